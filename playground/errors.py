@@ -1,0 +1,27 @@
+"""The one exception and the one warning that callers need to know."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class PlaygroundError(Exception):
+    """A refusal. Its message is one line that names the cause and the remedy."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(" ".join(message.splitlines()))
+
+
+class PlaygroundWarning(UserWarning):
+    """A run went ahead, but not quite as asked: a knob had no effect, or text left the window."""
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """A ` (did you mean …?)` clause for a misspelt name, or nothing if no name is close."""
+    nearest = difflib.get_close_matches(name.lower(), list(known), n=1)
+    return f" (did you mean {nearest[0]}?)" if nearest else ""
+
+
+def brief(value: object, limit: int = 60) -> str:
+    """A value's repr, short enough to quote in a message."""
+    text = repr(value)
+    return text if len(text) <= limit else text[: limit - 1] + "…"

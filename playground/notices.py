@@ -1,0 +1,41 @@
+"""Say which knobs were set but can have no effect, so that none is ignored in silence."""
+
+from playground.order import PENALTIES, TRUNCATIONS
+from playground.settings import KNOBS, Settings
+
+# Mirostat is a truncation that steers itself; others beside it would fight its feedback.
+SKIPPED_BY_MIROSTAT = (*TRUNCATIONS, "xtc_probability")
+
+_USED_BY_BEAMS = {
+    *PENALTIES,
+    *("max_new_tokens", "min_new_tokens", "max_time", "n", "num_beams", "stop", "ignore_eos", "token_healing"),
+    *("guidance_scale", "logit_bias", "banned_phrases", "ban_brackets", "ban_eos", "no_repeat_ngram_size"),
+    "sampler_order",
+}
+
+
+def idle_knob_notices(settings: Settings) -> list[str]:
+    changed = settings.changed()
+    notices = [
+        f"{name} has no effect while {_all_of(KNOBS[name].needs)} off."
+        for name in changed
+        if KNOBS[name].needs and not any(needed in changed for needed in KNOBS[name].needs)
+    ]
+    if settings.repetition_slope and settings.repetition_range == 1:
+        notices.append("repetition_slope has no effect while repetition_range is 1.")
+    if settings.ban_eos:
+        idle = [name for name in ("ignore_eos", "min_new_tokens") if name in changed]
+        notices += [f"{name} has no effect while ban_eos is on." for name in idle]
+    if settings.num_beams > 1:
+        skipped = [name for name in changed if name not in _USED_BY_BEAMS and not KNOBS[name].needs]
+        if skipped:
+            notices.append(f"Beam search does not sample, so {_all_of(skipped)} not used.")
+    elif settings.mirostat_tau:
+        skipped = [name for name in changed if name in (*SKIPPED_BY_MIROSTAT, "top_k_schedule")]
+        if skipped:
+            notices.append(f"mirostat_tau does its own truncation, so {_all_of(skipped)} not used.")
+    return notices
+
+
+def _all_of(names: list[str] | tuple[str, ...]) -> str:
+    return f"{names[0]} is" if len(names) == 1 else f"{', '.join(names[:-1])} and {names[-1]} are"

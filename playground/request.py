@@ -1,0 +1,84 @@
+"""What goes into the engine and what comes out: plain data that can be pickled."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from playground.settings import Settings
+
+# "stop" is the end-of-text token or a stop string; "banned" means that the bans left no token.
+FinishReason = Literal["length", "stop", "time", "cancelled", "banned", "error"]
+Prompt = str | Sequence[int]
+
+
+@dataclass(frozen=True)
+class Request:
+    prompt: Prompt = ""
+    settings: Settings = field(default_factory=Settings)
+    # Ids generated earlier from this prompt. The run goes on from them as if it had never paused.
+    written: Sequence[int] = ()
+    # Ids to write next whatever the draw says: a token picked by hand, or a run being replayed.
+    forced: Sequence[int] = ()
+    # Sample i draws the random numbers of sample `first_sample + i` of the seed.
+    first_sample: int = 0
+    candidates: int = 20  # how many alternatives each trace lists
+
+
+@dataclass(frozen=True, slots=True)
+class Candidate:
+    token_id: int
+    raw_logprob: float  # as the model gave it
+    final_probability: float  # after the whole chain
+    removed_by: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class StageResult:
+    knob: str
+    tokens_left: int
+    mass_left: float  # the raw probability of those tokens
+    changed: bool  # whether the stage removed a token or moved a logit
+
+
+@dataclass(frozen=True, slots=True)
+class Trace:
+    """What the chain did at one position."""
+
+    candidates: tuple[Candidate, ...]  # by falling raw probability
+    stages: tuple[StageResult, ...]
+    entropy: float  # of the raw distribution, in nats
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    """One token of one sample.
+
+    `text` is what became safe to show, which may be nothing yet: half a character, or the
+    beginning of a stop string, is held back. If a sample ends between tokens while text is held
+    back, a last step without a token carries that text.
+    """
+
+    sample: int
+    text: str
+    token_id: int | None = None
+    piece: str = ""  # the characters that this token completed, held back or not
+    logprob: float | None = None  # raw
+    trace: Trace | None = None
+
+
+@dataclass
+class Sample:
+    text: str = ""
+    token_ids: list[int] = field(default_factory=list)
+    logprobs: list[float] = field(default_factory=list)
+    finish_reason: FinishReason | None = None
+    stop_string: str | None = None  # the one that ended it, if any did
+    noise_index: int = 0  # pass as `Request.first_sample` to go on with the same random numbers
+
+
+def describe_finish(sample: Sample) -> str:
+    """Why a sample ended, for a status line."""
+    if sample.finish_reason == "stop":
+        return "stop string" if sample.stop_string else "end of text"
+    words = {"time": "time limit", "banned": "every token is banned"}
+    return words.get(str(sample.finish_reason), str(sample.finish_reason))

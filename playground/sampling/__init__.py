@@ -1,0 +1,1 @@
+"""From logits to a token: the stages, their chain, and the draw."""

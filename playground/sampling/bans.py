@@ -1,0 +1,53 @@
+"""The stages that are fixed in front of the chain: guidance, biases and bans."""
+
+import numpy as np
+
+from playground.sampling.distribution import Distribution
+from playground.sampling.lexicon import as_ids
+from playground.sampling.position import Position
+
+
+def guidance_scale(live: Distribution, at: Position) -> Distribution:
+    assert at.negative_logits is not None
+    negative = live.with_logits(at.negative_logits[live.ids].astype(np.float64)).logprobs
+    return live.with_logits(negative + at.settings.guidance_scale * (live.logprobs - negative))
+
+
+def token_healing(live: Distribution, at: Position) -> Distribution:
+    if at.step or at.healing_ids is None:
+        return live
+    return live.keep(np.isin(live.ids, at.healing_ids))
+
+
+def logit_bias(live: Distribution, at: Position) -> Distribution:
+    return live.shifted(at.lexicon.bias_ids, at.lexicon.biases)
+
+
+def banned_phrases(live: Distribution, at: Position) -> Distribution:
+    banned = list(at.lexicon.ids_finishing_a_phrase(at.history))
+    for *start, last in at.lexicon.banned_sequences:
+        if not start or at.history[-len(start) :].tolist() == start:
+            banned.append(last)
+    return live.without(np.concatenate([as_ids(banned), at.lexicon.ids_holding_a_phrase]))
+
+
+def ban_brackets(live: Distribution, at: Position) -> Distribution:
+    return live.without(at.lexicon.bracket_ids)
+
+
+def no_repeat_ngram_size(live: Distribution, at: Position) -> Distribution:
+    size, history = at.settings.no_repeat_ngram_size, at.history
+    ends = np.arange(size - 1, len(history))
+    for back in range(1, size):
+        if not len(ends):
+            break
+        ends = ends[history[ends - back] == history[-back]]
+    return live.without(history[ends])
+
+
+def ban_eos(live: Distribution, at: Position) -> Distribution:
+    return live.without(at.lexicon.eos_ids)
+
+
+def min_new_tokens(live: Distribution, at: Position) -> Distribution:
+    return ban_eos(live, at) if at.step < at.settings.min_new_tokens else live

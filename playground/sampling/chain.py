@@ -1,0 +1,87 @@
+"""Run the stages in order, and draw from what is left."""
+
+import math
+from collections.abc import Callable
+
+from playground.notices import SKIPPED_BY_MIROSTAT
+from playground.order import PENALTIES, SHAPING, TRUNCATIONS
+from playground.sampling import bans, penalties, shaping, truncation
+from playground.sampling.distribution import Distribution, Mask
+from playground.sampling.lexicon import as_ids
+from playground.sampling.outcome import Outcome
+from playground.sampling.position import Position
+from playground.settings import Settings
+
+Stage = Callable[[Distribution, Position], Distribution]
+Cut = Callable[[Distribution, Position], Mask]
+
+# A stage is the function that bears its knob's name.
+_FRONT = (
+    "guidance_scale",
+    "token_healing",
+    "logit_bias",
+    "banned_phrases",
+    "ban_brackets",
+    "no_repeat_ngram_size",
+    "ban_eos",
+    "min_new_tokens",
+)
+_STAGES: dict[str, Stage] = {
+    name: getattr(module, name)
+    for module, names in ((bans, _FRONT), (penalties, (*PENALTIES, "punish_rate")), (shaping, SHAPING))
+    for name in names
+}
+_CUTS: dict[str, Cut] = {name: getattr(truncation, name) for name in (*TRUNCATIONS, "xtc_probability", "mirostat_tau")}
+_ALSO_SWITCHED_ON_BY = {"temperature": ("dynatemp_range", "temperature_schedule"), "top_k": ("top_k_schedule",)}
+
+
+class Chain:
+    """The stages that these settings switch on."""
+
+    def __init__(self, settings: Settings) -> None:
+        changed = settings.changed()
+        order = [str(stage) for stage in settings.sampler_order]
+        if settings.num_beams > 1:
+            order = [stage for stage in order if stage in PENALTIES]
+        elif settings.mirostat_tau:
+            order = [*(stage for stage in order if stage not in SKIPPED_BY_MIROSTAT), "mirostat_tau"]
+        self.stages = [
+            stage
+            for stage in (*_FRONT, *order)
+            if any(knob in changed for knob in (stage, *_ALSO_SWITCHED_ON_BY.get(stage, ())))
+        ]
+
+    def run(self, raw: Distribution, at: Position) -> Outcome:
+        live, after = raw, []
+        shared = None  # what independent filters all judge
+        for stage in self.stages:
+            if at.settings.independent_filters and shared is None and stage in SHAPING + TRUNCATIONS:
+                shared = live
+            if stage in _STAGES:
+                live = _STAGES[stage](live, at)
+            elif shared is not None and stage in TRUNCATIONS:
+                live = _cut(live, _CUTS[stage](shared, at)[shared.find(live.ids)[0]])
+            else:
+                live = _cut(live, _CUTS[stage](live, at))
+            after.append((stage, live))
+            if not len(live):
+                break
+        return Outcome(raw, after)
+
+
+def _cut(live: Distribution, keep: Mask) -> Distribution:
+    return live.keep(keep) if keep.any() else live.only_best()
+
+
+def draw(final: Distribution, at: Position) -> int:
+    if len(final) == 1:
+        return int(final.ids[0])
+    return int(final.ids[(final.logits + at.noise.gumbel(final.ids)).argmax()])
+
+
+def next_mirostat_mu(final: Distribution, token: int, at: Position) -> float:
+    positions, live = final.find(as_ids([token]))
+    if not live[0]:  # picked by hand from outside the cut, so it says nothing about the cut
+        return at.mirostat_mu
+    surprise = -float(final.logprobs[positions[0]]) / math.log(2)
+    return at.mirostat_mu - at.settings.mirostat_eta * (surprise - at.settings.mirostat_tau)

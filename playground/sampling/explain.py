@@ -1,0 +1,103 @@
+"""The chain on logits of your own, with no model."""
+
+import operator
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from playground.errors import PlaygroundError, PlaygroundWarning
+from playground.notices import idle_knob_notices
+from playground.request import Trace
+from playground.sampling.chain import Chain
+from playground.sampling.distribution import Distribution, Floats
+from playground.sampling.lexicon import Lexicon, as_ids
+from playground.sampling.noise import Noise, fresh_seed
+from playground.sampling.position import Position
+from playground.settings import Settings
+from playground.tokenizer import Tokenizer
+
+_ABOUT_A_WHOLE_RUN = (
+    *("max_new_tokens", "max_time", "n", "best_of", "num_beams", "length_penalty", "stop", "ignore_eos"),
+    *("token_healing", "negative_prompt", "mirostat_eta"),
+)
+
+
+@dataclass(frozen=True)
+class Explanation:
+    probs: Floats  # one per id, after the whole chain
+    removed_by: list[str | None]  # per id, the knob that removed it
+    trace: Trace
+
+
+def explain(
+    logits: Any,
+    history: Sequence[int] = (),
+    *,
+    prompt_length: int = 0,
+    negative_logits: Any = None,
+    tokenizer: Tokenizer | None = None,
+    **knobs: Any,
+) -> Explanation:
+    """What the knobs do to one row of logits (a list, an array or a tensor).
+
+    `history` holds the ids so far; its first `prompt_length` are the prompt and the rest count as
+    generated. Guidance needs `negative_logits`, and knobs that name text need a `tokenizer`.
+    """
+    settings = Settings.of(knobs)
+    unused = [name for name in _ABOUT_A_WHOLE_RUN if name in settings.changed()]
+    notices = [f"{name} is about a whole run and has no effect on one position." for name in unused]
+    for notice in notices + idle_knob_notices(settings):
+        warnings.warn(notice, PlaygroundWarning, stacklevel=2)
+
+    row = _as_row(logits, "logits")
+    past = _as_history(history, len(row))
+    if not 0 <= prompt_length <= len(past):
+        raise PlaygroundError(f"prompt_length must be from 0 to the length of history ({len(past)}).")
+    at = Position(
+        settings,
+        Lexicon(settings, tokenizer, len(row)),
+        as_ids(past),
+        Noise(fresh_seed() if settings.seed is None else settings.seed, 0, len(past) - prompt_length),
+        mirostat_mu=2 * settings.mirostat_tau,
+        negative_logits=_as_negative_row(negative_logits, row) if settings.guidance_scale != 1 else None,
+    )
+    outcome = Chain(settings.model_copy(update={"num_beams": 1})).run(Distribution.of(row), at)
+    trace = outcome.trace(20)
+    if not len(outcome.final):
+        raise PlaygroundError(f"No token is left after {trace.stages[-1].knob}; ban fewer.")
+    ids = np.arange(len(row))
+    return Explanation(outcome.final_probs(ids), outcome.removed_by(ids), trace)
+
+
+def _as_row(logits: Any, name: str) -> Floats:
+    try:
+        row = np.array(logits.tolist() if hasattr(logits, "tolist") else logits, dtype=np.float64)
+    except (TypeError, ValueError):
+        raise PlaygroundError(f"{name} must be a list, an array or a tensor of numbers.") from None
+    if row.ndim != 1 or not len(row):
+        raise PlaygroundError(f"{name} must be one row of numbers, not of shape {row.shape}.")
+    if not np.isfinite(row.max()):
+        raise PlaygroundError(f"{name} must hold at least one finite number, and no NaN or +inf.")
+    return row
+
+
+def _as_negative_row(negative_logits: Any, row: Floats) -> Floats:
+    if negative_logits is None:
+        raise PlaygroundError("guidance_scale needs negative_logits, the logits after the negative prompt.")
+    negative = _as_row(negative_logits, "negative_logits")
+    if len(negative) != len(row) or not np.isfinite(negative[row > -np.inf]).all():
+        raise PlaygroundError("negative_logits must have a finite number wherever logits has one.")
+    return negative
+
+
+def _as_history(history: Sequence[int], size: int) -> list[int]:
+    try:
+        ids = [operator.index(token) for token in history]
+    except TypeError:
+        raise PlaygroundError("history must be a list of token ids.") from None
+    if any(not 0 <= token < size for token in ids):
+        raise PlaygroundError(f"history must hold ids from 0 to {size - 1}, as there are {size} logits.")
+    return ids

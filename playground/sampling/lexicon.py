@@ -1,0 +1,89 @@
+"""The knobs that name tokens by their text, turned into ids once per run."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from playground.errors import PlaygroundError, brief
+from playground.sampling.distribution import Ids
+from playground.settings import DEFAULTS, Settings
+from playground.tokenizer import Tokenizer
+
+
+def as_ids(ids: Iterable[int]) -> Ids:
+    return np.fromiter(ids, np.int64)
+
+
+class Lexicon:
+    def __init__(self, settings: Settings, tokenizer: Tokenizer | None, vocabulary_size: int) -> None:
+        self._tokenizer = tokenizer
+        self.vocabulary_size = vocabulary_size
+
+        biases: dict[int, float] = {}
+        for key, bias in settings.logit_bias.items():
+            token = self._single_token(key) if isinstance(key, str) else self._checked("logit_bias", [key])[0]
+            biases[token] = biases.get(token, 0) + bias
+        self.bias_ids, self.biases = as_ids(biases), np.array(list(biases.values()))
+
+        phrases = settings.banned_phrases
+        self.banned_sequences = [self._checked("banned_phrases", ids) for ids in phrases if not isinstance(ids, str)]
+        self._banned_texts = [text.encode() for text in phrases if isinstance(text, str)]
+        self.ids_holding_a_phrase = as_ids(self._holding("banned_phrases", self._banned_texts))
+        self.bracket_ids = as_ids(self._holding("ban_brackets", [b"[", b"]"] if settings.ban_brackets else []))
+
+        for knob in ("ban_eos", "min_new_tokens"):
+            if getattr(settings, knob):
+                self._tokenizer_for(knob)
+        self.eos_ids = as_ids(tokenizer.eos_ids if tokenizer else ())
+        self.breaker_ids = frozenset(self._breakers(settings) if settings.dry_multiplier else ())
+        newline = tokenizer.last_token_of("\n") if tokenizer and settings.xtc_probability else []
+        self.xtc_protected_ids = as_ids([*self.eos_ids, *newline])
+
+    def ids_finishing_a_phrase(self, history: Ids) -> Iterator[int]:
+        """The tokens that would complete a banned phrase whose beginning ends the text."""
+        if not self._banned_texts:
+            return
+        tokenizer = self._tokenizer_for("banned_phrases")
+        recent = history[-max(map(len, self._banned_texts)) - 1 :].tolist()
+        tail = b"".join(map(tokenizer.piece, recent, [None, *recent]))
+        for phrase in self._banned_texts:
+            for begun in range(1, len(phrase)):
+                if tail.endswith(phrase[:begun]):
+                    yield from tokenizer.starting_with(phrase[begun:])
+
+    def _tokenizer_for(self, knob: str) -> Tokenizer:
+        if self._tokenizer is None:
+            raise PlaygroundError(f"{knob} needs to know the tokens' text; pass tokenizer=model.tokenizer.")
+        return self._tokenizer
+
+    def _checked(self, knob: str, ids: Iterable[int]) -> list[int]:
+        if self._tokenizer is not None:
+            return self._tokenizer.checked(ids, knob)
+        for token in ids:
+            if not 0 <= token < self.vocabulary_size:
+                raise PlaygroundError(f"{knob} has the id {token}; use ids from 0 to {self.vocabulary_size - 1}.")
+        return list(ids)
+
+    def _single_token(self, text: str) -> int:
+        tokenizer = self._tokenizer_for("logit_bias")
+        ids = tokenizer.encode_inside(text)
+        if len(ids) != 1:
+            parts = brief([tokenizer.label(token) for token in ids])
+            raise PlaygroundError(
+                f"logit_bias names {brief(text)}, which is {len(ids)} tokens for this model ({parts}); "
+                "bias one of them, or use banned_phrases."
+            )
+        return ids[0]
+
+    def _holding(self, knob: str, parts: list[bytes]) -> set[int]:
+        return {token for part in parts for token in self._tokenizer_for(knob).containing(part)}
+
+    def _breakers(self, settings: Settings) -> Iterator[int]:
+        knob = "dry_sequence_breakers"
+        if self._tokenizer is None and settings.dry_sequence_breakers == DEFAULTS[knob]:
+            return
+        for breaker in settings.dry_sequence_breakers:
+            if isinstance(breaker, str):
+                yield from self._tokenizer_for(knob).last_token_of(breaker)
+            else:
+                yield from self._checked(knob, [breaker])

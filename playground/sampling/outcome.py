@@ -1,0 +1,71 @@
+"""What a pass through the chain did, worked out by comparing the survivors of its stages."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from playground.request import Candidate, StageResult, Trace
+from playground.sampling.distribution import Distribution, Floats, Ids
+from playground.sampling.lexicon import as_ids
+
+
+class Outcome:
+    def __init__(self, raw: Distribution, after: list[tuple[str, Distribution]]) -> None:
+        self.raw = raw
+        self.final = after[-1][1] if after else raw
+        self._after = after
+
+    def removed_by(self, ids: Ids) -> list[str | None]:
+        """The stage that removed each id; None if it survived, or was out from the start."""
+        names: list[str | None] = [None] * len(ids)
+        alive, count = self.raw.find(ids)[1], len(self.raw)
+        for stage, live in self._after:
+            if len(live) < count:
+                still_alive = live.find(ids)[1]
+                for index in np.flatnonzero(alive & ~still_alive).tolist():
+                    names[index] = stage
+                alive, count = still_alive, len(live)
+        return names
+
+    def final_probs(self, ids: Ids) -> Floats:
+        if not len(self.final):
+            return np.zeros(len(ids))
+        positions, live = self.final.find(ids)
+        return np.where(live, self.final.probs[positions], 0.0)
+
+    def raw_logprobs(self, ids: Ids) -> Floats:
+        positions, live = self.raw.find(ids)
+        return np.where(live, self.raw.logits[positions] - self.raw.log_total, -np.inf)
+
+    def trace(self, count: int, also: Sequence[int] = ()) -> Trace:
+        return Trace(self._candidates(count, also), self._funnel(), self.raw.entropy)
+
+    def _candidates(self, count: int, also: Sequence[int]) -> tuple[Candidate, ...]:
+        # The likeliest at the end may be far down the raw list, after a bias or a penalty.
+        listed = {*self.raw.ids[self.raw.top(count)].tolist(), *self.final.ids[self.final.top(count // 4)].tolist()}
+        ids = as_ids(sorted(listed.union(also)))
+        rows = zip(
+            ids.tolist(),
+            self.raw_logprobs(ids).tolist(),
+            self.final_probs(ids).tolist(),
+            self.removed_by(ids),
+            strict=True,
+        )
+        return tuple(Candidate(*row) for row in sorted(rows, key=lambda row: -row[1]))
+
+    def _funnel(self) -> tuple[StageResult, ...]:
+        results = []
+        before, mass = self.raw, 1.0
+        for stage, live in self._after:
+            removed = len(live) < len(before)
+            if removed:
+                mass = self._raw_mass(live)
+            moved = not removed and len(live) > 1 and live is not before
+            results.append(StageResult(stage, len(live), mass, removed or moved))
+            before = live
+        return tuple(results)
+
+    def _raw_mass(self, live: Distribution) -> float:
+        probs = np.zeros(self.raw.ids[-1] + 1)
+        probs[self.raw.ids] = self.raw.probs
+        return float(probs[live.ids].sum())

@@ -1,0 +1,38 @@
+"""Everything besides the logits that a stage may look at."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeVar
+
+import numpy as np
+
+from playground.sampling.distribution import Floats, Ids
+from playground.sampling.lexicon import Lexicon
+from playground.sampling.noise import Noise
+from playground.settings import Settings
+
+Level = TypeVar("Level", int, float)
+
+
+@dataclass
+class Position:
+    settings: Settings
+    lexicon: Lexicon
+    history: Ids  # the prompt, then what was generated
+    noise: Noise
+    mirostat_mu: float = 0.0
+    negative_logits: Floats | None = None
+    healing_ids: Ids | None = None  # the tokens that begin with the prompt's last one
+
+    @property
+    def step(self) -> int:
+        """How many tokens were generated since the original prompt."""
+        return self.noise.step
+
+    @cached_property
+    def generated_counts(self) -> tuple[Ids, Ids]:
+        """The distinct generated ids, and how often each occurs."""
+        return np.unique(self.history[len(self.history) - self.step :], return_counts=True)
+
+    def scheduled(self, schedule: tuple[tuple[Level, int], ...], otherwise: Level) -> Level:
+        return next((level for level, bound in schedule if self.step < bound), otherwise)

@@ -1,0 +1,26 @@
+"""Stages that sharpen or flatten the distribution."""
+
+import math
+
+from playground.sampling.distribution import Distribution
+from playground.sampling.position import Position
+
+_GREEDY_BELOW = 1e-9  # dividing by less could overflow, and the result is greedy anyway
+
+
+def temperature(live: Distribution, at: Position) -> Distribution:
+    settings = at.settings
+    level = at.scheduled(settings.temperature_schedule, settings.temperature)
+    if settings.dynatemp_range and len(live) > 1:
+        low, high = max(0, level - settings.dynatemp_range), level + settings.dynatemp_range
+        level = low + (high - low) * (live.entropy / math.log(len(live))) ** settings.dynatemp_exponent
+    if level < _GREEDY_BELOW:
+        return live.only_best()
+    return live if level == 1 else live.with_logits(live.logits / level)
+
+
+def smoothing_factor(live: Distribution, at: Position) -> Distribution:
+    factor, curve = at.settings.smoothing_factor, at.settings.smoothing_curve
+    best = live.logits[live.best]
+    gap = live.logits - best
+    return live.with_logits(best + gap * gap * (factor * (curve - 1) / 2 * gap - factor * (3 - curve) / 2))

@@ -1,0 +1,113 @@
+"""Stages that cut tokens. Each says which to keep; the chain sees to it that one always survives."""
+
+import math
+
+import numpy as np
+
+from playground.sampling.distribution import Distribution, Floats, Mask
+from playground.sampling.position import Position
+
+# Float32 logits cannot state a probability more finely, so .5 must count as having reached .5.
+_ROUNDING = 1e-7
+
+
+def top_k(live: Distribution, at: Position) -> Mask:
+    k = at.scheduled(at.settings.top_k_schedule, at.settings.top_k)
+    if not 0 < k < len(live):
+        return _all(live)
+    return _gated(live.logits >= live.kth_logit(k), live, at)
+
+
+def top_p(live: Distribution, at: Position) -> Mask:
+    return _gated(_lowest_until(-live.logits, live.probs, at.settings.top_p), live, at)
+
+
+def min_p(live: Distribution, at: Position) -> Mask:
+    return _at_least(live, at.settings.min_p * live.probs[live.best])
+
+
+def top_a(live: Distribution, at: Position) -> Mask:
+    return _at_least(live, at.settings.top_a * live.probs[live.best] ** 2)
+
+
+def adaptive_filter_scale(live: Distribution, at: Position) -> Mask:
+    bar = at.settings.adaptive_filter_scale * live.probs[live.best] ** at.settings.adaptive_filter_power
+    return _gated(_at_least(live, bar), live, at)
+
+
+def epsilon_cutoff(live: Distribution, at: Position) -> Mask:
+    return _at_least(live, min(at.settings.epsilon_cutoff, live.probs[live.best]))
+
+
+def eta_cutoff(live: Distribution, at: Position) -> Mask:
+    eta = at.settings.eta_cutoff
+    return _at_least(live, min(eta, math.sqrt(eta) * math.exp(-live.entropy), live.probs[live.best]))
+
+
+def top_n_sigma(live: Distribution, at: Position) -> Mask:
+    return live.logits >= float(live.logits[live.best] - at.settings.top_n_sigma * live.logits.std())
+
+
+def typical_p(live: Distribution, at: Position) -> Mask:
+    return _lowest_until(np.abs(live.logprobs + live.entropy), live.probs, at.settings.typical_p)
+
+
+def tfs(live: Distribution, at: Position) -> Mask:
+    # Removed tokens count as zeros, but past the second one they add no curvature.
+    zeros = np.zeros(min(2, at.lexicon.vocabulary_size - len(live)))
+    curvature = np.abs(np.diff(np.concatenate([np.sort(live.probs)[::-1], zeros]), n=2)).cumsum()
+    if not len(curvature) or not curvature[-1]:
+        return _all(live)
+    return _lowest(-live.logits, 1 + int(np.count_nonzero(curvature <= at.settings.tfs * curvature[-1])))
+
+
+def xtc_probability(live: Distribution, at: Position) -> Mask:
+    keep = _all(live)
+    if at.noise.uniform("xtc") < at.settings.xtc_probability:
+        excluded = live.top(int(np.count_nonzero(live.probs >= at.settings.xtc_threshold)))[:-1]
+        if set(at.lexicon.xtc_protected_ids.tolist()).isdisjoint(live.ids[excluded].tolist()):
+            keep[excluded] = False
+    return keep
+
+
+def mirostat_tau(live: Distribution, at: Position) -> Mask:
+    return live.logprobs >= -at.mirostat_mu * math.log(2)
+
+
+def _all(live: Distribution) -> Mask:
+    return np.ones(len(live), np.bool_)
+
+
+def _at_least(live: Distribution, probability: float) -> Mask:
+    return live.probs >= probability
+
+
+def _gated(keep: Mask, live: Distribution, at: Position) -> Mask:
+    gate = at.settings.max_probability_to_filter
+    return keep if gate == 1 else keep | _at_least(live, gate)
+
+
+def _lowest(keys: Floats, count: int) -> Mask:
+    """The `count` lowest keys, the earlier first among equals."""
+    count = min(count, len(keys))
+    bar = np.partition(keys, count - 1)[count - 1]
+    keep: Mask = keys < bar
+    keep[np.flatnonzero(keys == bar)[: count - np.count_nonzero(keep)]] = True
+    return keep
+
+
+def _lowest_until(keys: Floats, probs: Floats, mass: float) -> Mask:
+    """The shortest run of tokens, by rising key, whose probabilities reach `mass`.
+
+    Only a head of the list is sorted, and it grows until it holds enough.
+    """
+    size = 256
+    while True:
+        head = np.flatnonzero(_lowest(keys, size)) if size < len(keys) else np.arange(len(keys))
+        if size >= len(keys) or probs[head].sum() >= mass:
+            break
+        size *= 8
+    head = head[np.argsort(keys[head], kind="stable")]
+    keep = np.zeros(len(keys), np.bool_)
+    keep[head[: 1 + probs[head].cumsum().searchsorted(mass - _ROUNDING)]] = True
+    return keep

@@ -1,0 +1,7 @@
+"""Text to token ids and back, behind one interface."""
+
+from playground.tokenizer.base import TextDecoder, Tokenizer
+from playground.tokenizer.files import TOKENIZER_FILES, read_tokenizer
+from playground.tokenizer.simple import ByteTokenizer
+
+__all__ = ["TOKENIZER_FILES", "ByteTokenizer", "TextDecoder", "Tokenizer", "read_tokenizer"]

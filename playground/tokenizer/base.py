@@ -1,0 +1,133 @@
+"""The tokenizer interface. Every token is a string of bytes; decoding is the same for all kinds."""
+
+import codecs
+import operator
+from abc import ABC, abstractmethod
+from bisect import bisect_left
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from itertools import takewhile
+
+from playground.errors import PlaygroundError, brief
+
+_LONGEST_CHARACTER = 4  # in UTF-8 bytes
+
+
+class Tokenizer(ABC):
+    pieces: Sequence[bytes | None]  # by id; None where the id is no real token
+    special_ids: frozenset[int] = frozenset()
+    eos_ids: frozenset[int] = frozenset()
+    prefix_ids: tuple[int, ...] = ()  # what the model expects before every text
+    start_id: int  # what an empty prompt starts from
+    unwritable_ids: frozenset[int] = frozenset()  # may occur in a prompt, but are never drawn
+    pads_first_word = False  # whether encoding puts a space before the text
+
+    def __len__(self) -> int:
+        return len(self.pieces)
+
+    @abstractmethod
+    def _encode(self, text: str) -> list[int]: ...
+
+    def encode(self, text: str, *, prefix: bool = True) -> list[int]:
+        """The ids of a text, after the start token if the model expects one."""
+        if not isinstance(text, str):
+            raise PlaygroundError(f"Only text can be encoded, not {brief(text)}.")
+        try:
+            text.encode()
+        except UnicodeEncodeError as error:
+            raise PlaygroundError(f"The text holds half of a character ({text[error.start]!a}); remove it.") from None
+        ids = self._encode(text)
+        return [*self.prefix_ids, *ids] if prefix and not self._has_prefix(ids) else ids
+
+    def encode_inside(self, text: str) -> list[int]:
+        """The ids of a text that stands in the middle of another, so that no space is put before it."""
+        ids = self.encode(text, prefix=False)
+        if not self.pads_first_word:
+            return ids
+        anchor = self._encode("\n")
+        anchored = self._encode("\n" + text)
+        return anchored[len(anchor) :] if anchored[: len(anchor)] == anchor else ids
+
+    def last_token_of(self, text: str) -> list[int]:
+        """The token that ends a text when it follows a word; none if the text cannot be written."""
+        return self._encode("a" + text)[-1:]
+
+    def decode(self, ids: Iterable[int]) -> str:
+        decoder = TextDecoder(self)
+        return "".join(map(decoder.push, self.checked(ids))) + decoder.flush()
+
+    def checked(self, ids: Iterable[int], owner: str = "The text") -> list[int]:
+        """The ids as plain integers, or a refusal if one is no token."""
+        try:
+            checked = [operator.index(token) for token in ids]
+        except TypeError:
+            raise PlaygroundError(f"{owner} must be text or a list of token ids, not {brief(ids)}.") from None
+        for token in checked:
+            if not 0 <= token < len(self) or self.pieces[token] is None:
+                raise PlaygroundError(
+                    f"{owner} has the id {token}, which is no token; use ids from 0 to {len(self) - 1}."
+                )
+        return checked
+
+    def piece(self, token: int, previous: int | None) -> bytes:
+        """The bytes that a token adds to the text after `previous`, which is None at the start."""
+        piece = self.pieces[token] or b""
+        if previous is None and token in self.prefix_ids:
+            return b""
+        if self.pads_first_word and (previous is None or previous in self.prefix_ids):
+            return piece.removeprefix(b" ")
+        return piece
+
+    def label(self, token: int) -> str:
+        """A token on its own, with bytes that are not whole characters written as \\xNN."""
+        return (self.pieces[token] or b"").decode(errors="backslashreplace")
+
+    def starting_with(self, start: bytes) -> list[int]:
+        """The ordinary tokens whose bytes begin with `start`."""
+        table = self._sorted_pieces
+        onwards = (table[row] for row in range(bisect_left(table, (start,)), len(table)))
+        return [token for _, token in takewhile(lambda entry: entry[0].startswith(start), onwards)]
+
+    def containing(self, part: bytes) -> list[int]:
+        """The ordinary tokens whose bytes hold `part`."""
+        return [token for piece, token in self._sorted_pieces if part in piece]
+
+    @cached_property
+    def unreal_ids(self) -> list[int]:
+        """The ids below `len(self)` that are never drawn."""
+        return sorted(self.unwritable_ids.union(token for token, piece in enumerate(self.pieces) if piece is None))
+
+    @cached_property
+    def _sorted_pieces(self) -> list[tuple[bytes, int]]:
+        return sorted(
+            (piece, token) for token, piece in enumerate(self.pieces) if piece and token not in self.special_ids
+        )
+
+    def _has_prefix(self, ids: list[int]) -> bool:
+        return tuple(ids[: len(self.prefix_ids)]) == self.prefix_ids
+
+
+class TextDecoder:
+    """Turns tokens into whole characters as they arrive."""
+
+    def __init__(self, tokenizer: Tokenizer, after: Sequence[int] = (), skip_bytes: int = 0) -> None:
+        """`after` is the text so far, whose last character may be unfinished.
+
+        `skip_bytes` leaves out the start of a healed token, which the prompt already shows.
+        """
+        self._tokenizer = tokenizer
+        self._utf8 = codecs.getincrementaldecoder("utf-8")(errors="replace")
+        self._previous: int | None = None
+        self._skip_bytes = 0
+        for token in after[-_LONGEST_CHARACTER:]:
+            self.push(token)
+        self._skip_bytes = skip_bytes
+
+    def push(self, token: int) -> str:
+        piece = self._tokenizer.piece(token, self._previous)[self._skip_bytes :]
+        self._previous, self._skip_bytes = token, 0
+        return self._utf8.decode(piece)
+
+    def flush(self) -> str:
+        """A replacement character if the text ends inside a character."""
+        return self._utf8.decode(b"", final=True)
