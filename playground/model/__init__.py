@@ -1,0 +1,1 @@
+"""The network, and everything needed to fill it from a checkpoint."""

@@ -1,0 +1,77 @@
+"""Attention over a pool of cached tokens, for several sequences packed into one pass."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from numpy.typing import NDArray
+from torch import Tensor
+
+from playground.model.config import ModelConfig
+from playground.model.rotary import Rotary
+
+
+class TokenPool:
+    """A slot per cached token: its keys and values in every layer, and its final state.
+
+    With the final state, the logits after any cached token cost one product and no forward pass.
+    On a CPU, slots take memory only once they are written.
+    """
+
+    def __init__(self, config: ModelConfig, slots: int, dtype: torch.dtype, device: torch.device) -> None:
+        self.config = config
+        shape = (config.layers, slots, config.kv_heads, config.head_size)
+        self.keys = torch.empty(shape, dtype=dtype, device=device)
+        self.values = torch.empty(shape, dtype=dtype, device=device)
+        self.states = torch.empty((slots, config.width), dtype=dtype, device=device)
+
+    @staticmethod
+    def slot_bytes(config: ModelConfig, dtype: torch.dtype) -> int:
+        return (2 * config.layers * config.kv_heads * config.head_size + config.width) * dtype.itemsize
+
+
+@dataclass(frozen=True)
+class Span:
+    """A sequence's slots from its first token on. The last `new` of them are filled by this pass."""
+
+    slots: NDArray[np.int64]
+    new: int
+
+
+class PackedAttention:
+    """One forward pass. Every span's new keys are stored before any is read, so spans may share them."""
+
+    def __init__(self, pool: TokenPool, spans: Sequence[Span]) -> None:
+        device = pool.keys.device
+        self._pool, self._spans = pool, spans
+        positions = [np.arange(len(span.slots) - span.new, len(span.slots)) for span in spans]
+        self.positions = torch.from_numpy(np.concatenate(positions)).to(device)
+        self.new_slots = torch.from_numpy(np.concatenate([span.slots[-span.new :] for span in spans])).to(device)
+        self._rotary = Rotary(pool.config, self.positions)
+        self._reads = [_selector(span.slots, device) for span in spans]
+
+    def __call__(self, layer: int, qkv: Tensor) -> Tensor:
+        queries, new_keys, new_values = self._rotary.split(qkv)
+        keys, values = self._pool.keys[layer], self._pool.values[layer]
+        keys[self.new_slots], values[self.new_slots] = new_keys.to(keys.dtype), new_values
+        parts = queries.split([span.new for span in self._spans])
+        mixed = [_attend(part, keys[slots], values[slots]) for part, slots in zip(parts, self._reads, strict=True)]
+        return torch.cat(mixed).to(qkv.dtype)
+
+
+def _selector(slots: NDArray[np.int64], device: torch.device) -> slice | Tensor:
+    """A slice where the slots are in a row, which saves copying them."""
+    if (np.diff(slots) == 1).all():
+        return slice(int(slots[0]), int(slots[-1]) + 1)
+    return torch.from_numpy(slots).to(device)
+
+
+def _attend(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+    new, total = len(queries), len(keys)
+    visible = torch.ones(new, total, dtype=torch.bool, device=keys.device).tril(total - new) if new > 1 else None
+    # Small Pythias' scores overflow float16, so this is float32 in every precision.
+    q, k, v = (part.float().transpose(0, 1)[None] for part in (queries, keys, values))
+    mixed = F.scaled_dot_product_attention(q, k, v, attn_mask=visible, enable_gqa=q.shape[1] != k.shape[1])
+    return mixed[0].transpose(0, 1).flatten(1)

@@ -1,0 +1,64 @@
+"""The switches that make one Transformer into GPT-J, GPT-NeoX, GPT-2 or Llama."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Activation = Literal["gelu", "gelu_tanh", "silu", "relu"]
+# sequential: attention, then the MLP. parallel: both read the block's input, each through its own
+# norm. shared_norm: the same through one norm.
+BlockStyle = Literal["sequential", "parallel", "shared_norm"]
+
+
+@dataclass(frozen=True)
+class RotaryScaling:
+    """Slows the rotation by `factor`; with `band` (Llama 3), only the long wavelengths."""
+
+    factor: float = 1.0
+    band: tuple[float, float] | None = None  # the wavelengths between which the slowing fades in
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelConfig:
+    vocab_size: int
+    context: int
+    width: int
+    layers: int
+    heads: int
+    kv_heads: int
+    head_size: int
+    mlp_width: int
+    block: BlockStyle = "sequential"
+    activation: Activation = "gelu"
+    gated_mlp: bool = False
+    rotary_dims: int = 0  # 0 means learnt positions
+    rotary_base: float = 10000.0
+    rotary_scaling: RotaryScaling = RotaryScaling()
+    rms_norm: bool = False
+    norm_eps: float = 1e-5
+    norm_bias: bool = True
+    qkv_bias: bool = True
+    attention_out_bias: bool = True
+    mlp_bias: bool = True
+    head_bias: bool = False
+    tied_head: bool = False
+    bos_id: int | None = None
+    eos_ids: tuple[int, ...] = ()
+
+    @property
+    def qkv_width(self) -> int:
+        return (self.heads + 2 * self.kv_heads) * self.head_size
+
+    @property
+    def embedding_parameters(self) -> int:
+        return (self.vocab_size + (0 if self.rotary_dims else self.context)) * self.width
+
+    @property
+    def matrix_parameters(self) -> int:
+        """The weights that every token is multiplied with, the output matrix included."""
+        per_block = self.qkv_width + self.heads * self.head_size + (2 + self.gated_mlp) * self.mlp_width
+        return (self.layers * per_block + self.vocab_size) * self.width
+
+    @property
+    def parameters(self) -> int:
+        """Without norms and biases, which are a thousandth of a model."""
+        return self.embedding_parameters + self.matrix_parameters - self.tied_head * self.vocab_size * self.width

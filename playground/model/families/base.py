@@ -1,0 +1,119 @@
+"""What a family of checkpoints must say about itself."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from playground.errors import PlaygroundError, brief
+from playground.model.config import Activation, ModelConfig, RotaryScaling
+
+_ACTIVATIONS: dict[str, Activation] = {
+    "gelu": "gelu",
+    **dict.fromkeys(("gelu_new", "gelu_fast", "gelu_pytorch_tanh"), "gelu_tanh"),
+    **dict.fromkeys(("silu", "swish"), "silu"),
+    "relu": "relu",
+}
+
+
+class ConfigFile:
+    """A foreign config, read with checks whose messages name the file and the key."""
+
+    def __init__(self, values: Mapping[str, Any], origin: object) -> None:
+        self.values, self.origin = values, origin
+
+    def get(self, key: str, default: Any = None) -> Any:
+        value = self.values.get(key)
+        return default if value is None else value
+
+    def size(self, key: str, default: int | None = None) -> int:
+        value = self.get(key, default)
+        if type(value) is not int or not 0 < value < 2**31:
+            raise PlaygroundError(f"{self.origin} must give {key} as a positive whole number, not {brief(value)}.")
+        return value
+
+    def number(self, key: str, default: float | None = None) -> float:
+        value = self.get(key, default)
+        if type(value) not in (int, float) or not 0 <= value < 1e30:
+            raise PlaygroundError(f"{self.origin} must give {key} as a number from 0 up, not {brief(value)}.")
+        return float(value)
+
+    def flag(self, key: str, default: bool) -> bool:
+        return bool(self.one_of(key, default, not default))
+
+    def one_of(self, key: str, *supported: Any) -> Any:
+        """The key's value, which must be supported. The first supported value is the default."""
+        value = self.get(key, supported[0])
+        if value not in supported:
+            choices = " or ".join(map(repr, supported))
+            raise PlaygroundError(
+                f"{self.origin} sets {key} to {brief(value)}, which is not supported; it must be {choices}."
+            )
+        return value
+
+    def section(self, *keys: str) -> "ConfigFile":
+        values: Any = next((self.values[key] for key in keys if self.values.get(key)), {})
+        if not isinstance(values, Mapping):
+            raise PlaygroundError(f"{self.origin} must give {keys[0]} as an object, not {brief(values)}.")
+        return ConfigFile(values, self.origin)
+
+    def activation(self, key: str, default: str) -> Activation:
+        return _ACTIVATIONS[self.one_of(key, default, *(name for name in _ACTIVATIONS if name != default))]
+
+    def heads(self, width_key: str, heads_key: str) -> dict[str, Any]:
+        """The sizes of plain multi-head attention."""
+        width, heads = self.size(width_key), self.size(heads_key)
+        if width % heads:
+            raise PlaygroundError(f"{self.origin} gives {heads} heads, which do not divide the width {width}.")
+        return {"width": width, "heads": heads, "kv_heads": heads, "head_size": width // heads}
+
+    def special_ids(self) -> dict[str, Any]:
+        bos, eos = self.get("bos_token_id"), self.get("eos_token_id")
+        ends = eos if isinstance(eos, list) else [eos]
+        return {
+            "bos_id": bos if isinstance(bos, int) else None,
+            "eos_ids": tuple(end for end in ends if isinstance(end, int)),
+        }
+
+    def rotary(self, head_size: int, base_key: str, share: float = 1.0) -> dict[str, Any]:
+        """Rotary settings as transformers 4 or 5 writes them."""
+        rope = self.section("rope_scaling", "rope_parameters")
+        kind = rope.one_of("type" if "type" in rope.values else "rope_type", "default", "linear", "llama3")
+        factor, band = 1.0 if kind == "default" else rope.number("factor"), None
+        if kind == "llama3":
+            trained = rope.size("original_max_position_embeddings")
+            band = (trained / rope.number("high_freq_factor"), trained / rope.number("low_freq_factor"))
+        share = rope.number("partial_rotary_factor", self.number("partial_rotary_factor", share))
+        return {
+            "rotary_dims": int(head_size * share),
+            "rotary_base": rope.number("rope_theta", self.number(base_key, self.number("rope_theta", 10000))),
+            "rotary_scaling": RotaryScaling(factor, band),
+        }
+
+
+@dataclass(frozen=True)
+class Family:
+    title: str
+    read_config: Callable[[ConfigFile], ModelConfig]
+    # Our part's name -> theirs, with {} for the layer. Several are stacked, row on row.
+    parts: Mapping[str, str | tuple[str, ...]]
+    prefix: str = ""  # starts most of their names, but some files leave it out
+    ignored: str = "$^"  # a pattern for stored buffers that are no weights
+    transposed: bool = False  # whether matrices inside blocks are stored as inputs by outputs
+    # Which stored row goes where, if they are not all queries, all keys, then all values.
+    qkv_rows: Callable[[ModelConfig], Tensor] | None = None
+    renamed: tuple[tuple[str, str], ...] = ()  # other spellings of their names: pattern, replacement
+
+    def stored_names(self, name: str) -> list[str]:
+        """Their names, without the prefix, for one of our tensors, such as `blocks.3.qkv.weight`."""
+        *path, kind = name.split(".")
+        theirs = self.parts[path[-1]]
+        return [f"{part.format(*path[1:2])}.{kind}" for part in ([theirs] if isinstance(theirs, str) else theirs)]
+
+
+def rows_grouped_by_head(config: ModelConfig) -> Tensor:
+    """For files that store each group's queries, key and value together."""
+    grouped = torch.arange(config.qkv_width).view(config.kv_heads, -1, config.head_size)
+    return torch.cat([grouped[:, :-2].flatten(), grouped[:, -2].flatten(), grouped[:, -1].flatten()])

@@ -1,0 +1,71 @@
+"""What this computer has to offer, container limits included."""
+
+import math
+import os
+from pathlib import Path
+
+import psutil
+import torch
+
+from playground.errors import PlaygroundError, brief
+
+CGROUP = Path("/sys/fs/cgroup")
+# Limit, usage and statistics, for versions 2 and 1 of control groups.
+_MEMORY_FILES = (
+    ("memory.max", "memory.current", "memory.stat"),
+    ("memory/memory.limit_in_bytes", "memory/memory.usage_in_bytes", "memory/memory.stat"),
+)
+
+
+def gigabytes(count: float) -> str:
+    return f"{count / 1e9:.1f} GB" if count >= 1e9 else f"{count / 1e6:.0f} MB"
+
+
+def choose_device(name: str | torch.device | None) -> torch.device:
+    present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
+    if name is None or name == "auto":
+        return torch.device(next(kind for kind, found in present.items() if found))
+    try:
+        device = torch.device(name)
+    except (RuntimeError, TypeError):
+        device = torch.device("meta")
+    if device.type not in present:
+        raise PlaygroundError(f"device must be auto, cpu, cuda, cuda:N or mps, not {brief(name)}.")
+    if not present[device.type] or (device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count()):
+        raise PlaygroundError(f"The device {name} is not available on this computer; use auto or cpu.")
+    return device
+
+
+def free_memory(device: torch.device) -> int:
+    if device.type == "cuda":
+        return (
+            torch.cuda.mem_get_info(device)[0]
+            + torch.cuda.memory_reserved(device)
+            - torch.cuda.memory_allocated(device)
+        )
+    free = psutil.virtual_memory().available
+    for limit_file, usage_file, statistics_file in _MEMORY_FILES:
+        limit, usage, statistics = _words(limit_file), _words(usage_file), _words(statistics_file)
+        if limit and usage and limit[0].isdigit():
+            counters = dict(zip(statistics[::2], statistics[1::2], strict=False))
+            page_cache = sum(int(counters.get(key, 0)) for key in ("active_file", "inactive_file"))
+            free = min(free, int(limit[0]) - int(usage[0]) + page_cache)
+    return max(0, free)
+
+
+def usable_cores() -> int:
+    """Threads beyond a container's CPU quota only make each other wait."""
+    cores = psutil.cpu_count(logical=False) or os.cpu_count() or 1
+    if hasattr(os, "sched_getaffinity"):
+        cores = min(cores, len(os.sched_getaffinity(0)))
+    quota = _words("cpu.max") or _words("cpu/cpu.cfs_quota_us") + _words("cpu/cpu.cfs_period_us")
+    if len(quota) == 2 and quota[0].isdigit():
+        cores = min(cores, math.floor(int(quota[0]) / int(quota[1])))
+    return max(1, cores)
+
+
+def _words(name: str) -> list[str]:
+    try:
+        return (CGROUP / name).read_text().split()
+    except OSError:
+        return []

@@ -1,0 +1,69 @@
+"""From what a user types to a folder or a Hub repository."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from playground.errors import PlaygroundError, brief, suggestion
+
+_PYTHIA_SIZES = ("14m", "31m", "70m", "160m", "410m", "1b", "1.4b", "2.8b", "6.9b", "12b")
+
+
+@dataclass(frozen=True)
+class Repository:
+    id: str
+    revision: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.id}@{self.revision}" if self.revision else self.id
+
+
+ALIASES: dict[str, Repository | Path] = {
+    **{f"pythia-{size}": Repository(f"EleutherAI/pythia-{size}") for size in _PYTHIA_SIZES},
+    **{f"pythia-{size}-deduped": Repository(f"EleutherAI/pythia-{size}-deduped") for size in _PYTHIA_SIZES[2:]},
+    "gpt-j-6b": Repository("EleutherAI/gpt-j-6b", "float16"),  # 12 GB; `main` holds twice that
+    "gpt2": Repository("openai-community/gpt2"),
+}
+
+
+def locate(name: str | Path, revision: str | None = None, what: str = "model") -> Repository | Path:
+    """An alias comes first, so that a stray folder cannot stand in for it; write ./gpt2 for the folder."""
+    if not isinstance(name, str | Path) or not str(name).strip():
+        raise PlaygroundError(f"A {what} is named by an alias, a Hub id or a path, not {brief(name)}.")
+    place: Repository | Path | None = _local(name)
+    if place is None:
+        base, _, suffix = str(name).strip().partition("@")
+        if suffix and revision and suffix != revision:
+            raise PlaygroundError(f"{name} already names a revision, so it cannot also be {revision}; give one.")
+        revision = suffix or revision
+        place = ALIASES.get(base) or _local(base) or _on_the_hub(base, what)
+    if isinstance(place, Repository):
+        return Repository(place.id, revision or place.revision)
+    if revision:
+        raise PlaygroundError(f"{name} is on this computer and has no revision {revision}; leave the revision out.")
+    return place
+
+
+def offered_name(name: str) -> str:
+    """What clients call a model. A local path goes by its base name."""
+    path = _local(name)
+    return path.resolve().name if path else name
+
+
+def _local(name: str | Path) -> Path | None:
+    try:
+        path = Path(name).expanduser()
+        return path if name not in ALIASES and path.exists() else None
+    except (OSError, ValueError, RuntimeError):  # too long, a NUL, an unknown ~user
+        return None
+
+
+def _on_the_hub(name: str, what: str) -> Repository:
+    if re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name) and not name.endswith(
+        (".pt", ".pth", ".bin", ".safetensors", ".tar")
+    ):
+        return Repository(name)
+    raise PlaygroundError(
+        f"There is no {what} {brief(name, 200)}{suggestion(name, ALIASES)}; "
+        "give an alias such as pythia-160m, a Hub id such as EleutherAI/pythia-1b, or a path that exists."
+    )

@@ -1,0 +1,56 @@
+"""Which precision to run in, and what it takes in memory."""
+
+import torch
+
+from playground.errors import PlaygroundError, brief
+from playground.model.attention import TokenPool
+from playground.model.config import ModelConfig
+from playground.model.machine import gigabytes
+
+PRECISIONS = ("auto", "exact", "bf16", "fp16")
+_HALF_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
+_LARGE_MODEL = 10**9
+_SHORTEST_CONTEXT = 2048  # a longer context is shortened if its cache does not fit
+_WORKING_MEMORY = 2 * 10**8
+_CACHE_BYTES = 10**9  # more only if one context needs it
+
+
+def check_precision(precision: str) -> None:
+    if precision not in PRECISIONS:
+        raise PlaygroundError(f"precision must be one of {', '.join(PRECISIONS)}, not {brief(precision)}.")
+
+
+def compute_dtype(precision: str) -> torch.dtype:
+    return _HALF_TYPES.get(precision, torch.float32)
+
+
+def weight_bytes(config: ModelConfig, precision: str, stored: torch.dtype) -> int:
+    return (config.embedding_parameters + config.matrix_parameters) * _HALF_TYPES.get(precision, stored).itemsize
+
+
+def needed_bytes(config: ModelConfig, precision: str, stored: torch.dtype) -> int:
+    cache = min(config.context, _SHORTEST_CONTEXT) * TokenPool.slot_bytes(config, compute_dtype(precision))
+    return weight_bytes(config, precision, stored) + cache + _WORKING_MEMORY
+
+
+def choose_precision(
+    name: str, asked: str, config: ModelConfig, stored: torch.dtype, device: torch.device, free: int
+) -> str:
+    """The precision asked for; for `auto`, the most exact one that fits in `free` bytes."""
+    choices = ["exact"] if asked == "auto" else [asked]
+    if asked == "auto" and device.type != "cpu" and config.parameters >= _LARGE_MODEL:
+        choices[0] = next((half for half, dtype in _HALF_TYPES.items() if dtype == stored), "exact")
+    for precision in choices:
+        if needed_bytes(config, precision, stored) <= free:
+            return precision
+    raise PlaygroundError(
+        f"{name} needs {gigabytes(needed_bytes(config, choices[-1], stored))} of memory at precision {choices[-1]}, "
+        f"and {gigabytes(free)} is free on {device.type}; free some memory or choose a smaller model."
+    )
+
+
+def cache_slots(config: ModelConfig, precision: str, free: int) -> int:
+    """How many tokens to cache, given the memory left beside the weights."""
+    slot = TokenPool.slot_bytes(config, compute_dtype(precision))
+    wanted = max(config.context * 5 // 4, min(32 * config.context, _CACHE_BYTES // slot))
+    return max(min(config.context, _SHORTEST_CONTEXT), min(wanted, free // 2 // slot))
