@@ -1,0 +1,29 @@
+"""Play with a base language model, and see what sampling does to it."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from playground.errors import PlaygroundError, PlaygroundWarning
+from playground.sampling.explain import explain
+
+if TYPE_CHECKING:
+    from playground.engine.language_model import LanguageModel
+
+__all__ = ["PlaygroundError", "PlaygroundWarning", "explain", "load"]
+
+
+def load(
+    name: str | Path,
+    *,
+    precision: str = "auto",
+    tokenizer: str | Path | None = None,
+    revision: str | None = None,
+    device: str | None = None,
+) -> "LanguageModel":
+    """Load a model by alias, Hub id, folder or file. `NAME@REVISION` names a revision too."""
+    # Imported here because PyTorch takes seconds, and `explain` and `--help` do not need it.
+    from playground.engine.language_model import LanguageModel
+    from playground.model.loader import Host, ModelSpec, load_model
+
+    spec = ModelSpec(str(name.absolute()) if isinstance(name, Path) else name, precision, tokenizer, revision, device)
+    return LanguageModel(load_model(spec, Host()))

@@ -1,0 +1,1 @@
+"""One path from a request to its tokens: decoders ask, the scheduler gathers, the runner answers."""

@@ -1,0 +1,1 @@
+"""Small generators that ask for logits and choose tokens."""

@@ -1,0 +1,93 @@
+"""Beam search, as transformers does it with `early_stopping=False`."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from playground.engine.job import Decoder, Interrupted
+from playground.engine.plan import Plan
+from playground.engine.row import Row
+from playground.request import FinishReason, Trace
+from playground.sampling.distribution import Distribution, Floats
+from playground.sampling.lexicon import as_ids
+from playground.sampling.outcome import Outcome
+
+
+@dataclass(frozen=True)
+class _Beam:
+    score: float = 0.0  # the sum of log-probabilities, after penalties
+    tokens: tuple[int, ...] = ()
+    records: tuple[tuple[float, Trace], ...] = ()  # per token, its raw log-probability and trace
+
+
+def beam_search(plan: Plan, rows: Sequence[Row]) -> Decoder:
+    """Nothing is known until the end, so the rows get their tokens all at once, best beam first."""
+    width = plan.settings.num_beams
+    live = [_Beam()]
+    finished: list[_Beam] = []
+
+    def merit(beam: _Beam) -> float:
+        return float(beam.score / max(1, len(beam.tokens)) ** plan.settings.length_penalty)
+
+    reason: FinishReason = "banned" if plan.settings.max_new_tokens else "length"
+    try:
+        while live and plan.settings.max_new_tokens:
+            asked = [plan.questions([*plan.written, *beam.tokens]) for beam in live]
+            received = iter((yield [question for questions in asked for question in questions]))
+            grown = [
+                candidate
+                for beam, questions in zip(live, asked, strict=True)
+                for candidate in _extensions(plan, beam, [next(received) for _ in questions])
+            ]
+            live = []
+            for rank, (beam, outcome) in enumerate(sorted(grown, key=lambda entry: -entry[0].score)):
+                if not _has_ended(plan, beam):
+                    live.append(_recorded(plan, beam, outcome))
+                elif rank < width:
+                    finished.append(_recorded(plan, beam, outcome))
+                if len(live) == width:
+                    break
+            finished = sorted(finished, key=merit, reverse=True)[:width]
+            if live and len(finished) == width and merit(live[0]) <= merit(finished[-1]):
+                break
+    except Interrupted as interruption:
+        reason, finished = interruption.reason, sorted(finished + live, key=merit, reverse=True)
+    for row, beam in zip(rows, finished, strict=False):
+        for token, record in zip(beam.tokens, beam.records, strict=True):
+            row.add(token, *record)
+    for row in rows:
+        row.finish(reason)
+
+
+def _extensions(plan: Plan, beam: _Beam, answers: list[Floats]) -> Iterator[tuple[_Beam, Outcome]]:
+    raw = Distribution.of(answers[0][0])
+    outcome = plan.chain.run(raw.with_logits(raw.logprobs), plan.position([*plan.written, *beam.tokens], answers, 0))
+    final = outcome.final
+    if len(beam.tokens) < len(plan.forced):
+        yield replace(beam, tokens=(*beam.tokens, plan.forced[len(beam.tokens)])), outcome
+        return
+    # Enough that a full set of beams goes on even if the best candidates all end the text.
+    count = (1 + max(1, len(plan.tokenizer.eos_ids))) * plan.settings.num_beams
+    for position in final.top(min(count, len(final))):
+        yield (
+            replace(
+                beam, score=beam.score + float(final.logits[position]), tokens=(*beam.tokens, int(final.ids[position]))
+            ),
+            outcome,
+        )
+
+
+def _recorded(plan: Plan, beam: _Beam, outcome: Outcome) -> _Beam:
+    token = beam.tokens[-1]
+    record = (float(outcome.raw_logprobs(as_ids([token]))[0]), outcome.trace(plan.request.candidates, [token]))
+    return replace(beam, records=(*beam.records, record))
+
+
+def _has_ended(plan: Plan, beam: _Beam) -> bool:
+    if plan.is_end(beam.tokens[-1]) or len(beam.tokens) >= plan.settings.max_new_tokens:
+        return True
+    if not plan.settings.stop:
+        return False
+    rehearsal = Row(plan, 0, lambda _: None)
+    for token in beam.tokens:
+        rehearsal.add(token, 0, None)
+    return rehearsal.finished

@@ -1,0 +1,81 @@
+"""Which slot of the token pool holds which token: a trie with one node per slot.
+
+Sequences with a common beginning share its slots, so samples, beams and branches never copy anything.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from playground.sampling.distribution import Ids
+
+_ROOT = -1
+_FREE = np.iinfo(np.int64).max  # as a time of last use, sorts after every real one
+_SPARE_EVICTIONS = 256  # so that a full pool is not sorted on every tick
+
+
+class PrefixCache:
+    def __init__(self, capacity: int) -> None:
+        self.capacity = capacity
+        self._children: dict[tuple[int, int], int] = {}  # (parent slot, token) -> slot
+        self._edges: dict[int, tuple[int, int]] = {}
+        self._last_used = np.full(capacity, _FREE)
+        self._depth = np.zeros(capacity, np.int64)
+        self._free = list(reversed(range(capacity)))
+        self._tick = 0
+        self._claimed = 0
+
+    def __len__(self) -> int:
+        return len(self._edges)
+
+    def next_tick(self) -> None:
+        """Release all claims."""
+        self._tick += 1
+        self._claimed = 0
+
+    def longest_prefix(self, tokens: Sequence[int]) -> Ids:
+        slots, slot = [], _ROOT
+        for token in tokens:
+            child = self._children.get((slot, token))
+            if child is None:
+                break
+            slots.append(slot := child)
+        return np.array(slots, np.int64)
+
+    def claim(self, slots: Ids, more: int) -> bool:
+        """Protect these slots for this tick and set `more` aside, unless the pool is spoken for.
+
+        Setting aside all that a sequence still needs keeps long prompts from evicting each other for ever.
+        """
+        needed = int(np.count_nonzero(self._last_used[slots] != self._tick)) + more
+        if self._claimed + needed > self.capacity:
+            return False
+        self._claimed += needed
+        self._last_used[slots] = self._tick
+        return True
+
+    def extend(self, slots: Ids, tokens: Sequence[int]) -> Ids:
+        """Give slots to tokens that follow a claimed prefix. Returns the longer path."""
+        if len(tokens) > len(self._free):
+            self._evict(len(tokens) - len(self._free))
+        parent, added = int(slots[-1]) if len(slots) else _ROOT, []
+        for token in tokens:
+            slot = self._free.pop()
+            self._children[parent, token], self._edges[slot] = slot, (parent, token)
+            added.append(parent := slot)
+        self._last_used[added] = self._tick
+        self._depth[added] = np.arange(len(slots), len(slots) + len(added))
+        return np.concatenate([slots, added])
+
+    def forget(self, slots: Ids) -> None:
+        """Free some slots. Their descendants must be among them."""
+        for slot in slots.tolist():
+            del self._children[self._edges.pop(slot)]
+        self._last_used[slots] = _FREE
+        self._free += sorted(slots.tolist(), reverse=True)
+
+    def _evict(self, needed: int) -> None:
+        # Using a token uses all before it, so oldest first, then deepest first, removes only leaves.
+        idle = int(np.count_nonzero(self._last_used < self._tick - 1))
+        count = max(needed, min(idle, _SPARE_EVICTIONS, self.capacity // 16))
+        self.forget(np.lexsort((-self._depth, self._last_used))[:count])

@@ -1,0 +1,95 @@
+"""Answers "what are the logits after these tokens?" for many askers in one forward pass."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from playground.engine.prefix_cache import PrefixCache
+from playground.model.attention import PackedAttention, Span, TokenPool
+from playground.model.transformer import Transformer
+from playground.sampling.distribution import Floats, Ids
+from playground.tokenizer import Tokenizer
+
+_ROWS_PER_TICK = 64  # sequences that advance by one token
+_CPU_WORK_PER_TICK = 4 * 10**10  # multiplications; keeps Stop prompt while a long text is read
+
+
+@dataclass(frozen=True, eq=False)
+class Question:
+    tokens: tuple[int, ...]
+    count: int = 1  # the answer has a row of logits for each of this many last tokens
+
+
+class Runner:
+    def __init__(self, network: Transformer, tokenizer: Tokenizer, slots: int) -> None:
+        config, sample = network.config, network.final_norm.weight
+        self._network, self.device = network, sample.device
+        self._pool = TokenPool(config, slots, sample.dtype, self.device)
+        self._cache = PrefixCache(slots)
+        self._vocabulary_size, self._unreal_ids = len(tokenizer), tokenizer.unreal_ids
+        self.context = min(config.context, slots)
+        self.cache_bytes = slots * TokenPool.slot_bytes(config, sample.dtype)
+        on_cpu = self.device.type == "cpu"
+        self.chunk = min(512, max(32, _CPU_WORK_PER_TICK // config.matrix_parameters)) if on_cpu else 2048
+        self.forward_passes = 0
+        self.tokens_read = 0
+
+    @torch.inference_mode()
+    def answer(self, questions: Sequence[Question]) -> list[Floats | None]:
+        """Earlier questions come first. None means "ask again": a long one advances a chunk at a time."""
+        self._cache.next_tick()
+        spans: list[Span] = []
+        tokens: list[int] = []
+        try:
+            ready = self._plan(questions, spans, tokens)
+            if spans:
+                self._forward(spans, tokens)
+        except BaseException:
+            for span in reversed(spans):  # these slots were promised keys that they never got
+                self._cache.forget(span.slots[-span.new :])
+            raise
+        logits = iter(self._logits([slots for slots in ready if slots is not None]))
+        return [None if slots is None else next(logits) for slots in ready]
+
+    def _plan(self, questions: Sequence[Question], spans: list[Span], tokens: list[int]) -> list[Ids | None]:
+        """Choose this tick's work. Returns, per question, the slots whose states will answer it."""
+        ready: list[Ids | None] = []
+        rows, chunk = _ROWS_PER_TICK, self.chunk
+        for number, question in enumerate(questions):
+            ready.append(None)
+            if rows <= 0 and chunk <= 0:
+                continue
+            slots = self._cache.longest_prefix(question.tokens)
+            missing = len(question.tokens) - len(slots)
+            is_row = missing <= 1 and question.count == 1
+            if (rows if is_row else chunk) <= 0 or not self._cache.claim(slots, missing):
+                continue
+            # Half of the chunk is left for those behind, so that a short prompt need not wait for a long one.
+            share = chunk if number == len(questions) - 1 else min(chunk, max(1, self.chunk // 2))
+            new = missing if is_row else min(missing, share)
+            if new:
+                fresh = question.tokens[len(slots) : len(slots) + new]
+                slots = self._cache.extend(slots, fresh)
+                spans.append(Span(slots, new))
+                tokens += fresh
+            if new == missing:
+                ready[-1] = slots[-question.count :]
+            rows, chunk = (rows - 1, chunk) if is_row else (rows, chunk - max(new, question.count))
+        return ready
+
+    def _forward(self, spans: list[Span], tokens: list[int]) -> None:
+        attention = PackedAttention(self._pool, spans)
+        embedded = self._network.embed(torch.tensor(tokens, device=self.device))
+        self._pool.states[attention.new_slots] = self._network(embedded, attention.positions, attention)
+        self.forward_passes += 1
+        self.tokens_read += len(tokens)
+
+    def _logits(self, wanted: list[Ids]) -> list[Floats]:
+        if not wanted:
+            return []
+        states = self._pool.states[torch.from_numpy(np.concatenate(wanted)).to(self.device)]
+        logits = self._network.head(states)[:, : self._vocabulary_size].float().cpu().numpy()
+        logits[:, self._unreal_ids] = -np.inf
+        return np.split(logits, np.cumsum([len(slots) for slots in wanted[:-1]], dtype=np.int64))

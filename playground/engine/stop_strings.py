@@ -1,0 +1,42 @@
+"""Find stop strings in a stream without ever showing a part of one."""
+
+from collections.abc import Sequence
+
+
+class StopScanner:
+    def __init__(self, stops: Sequence[str], shown: str = "") -> None:
+        """`shown` was written before a pause; a stop string may have begun in it."""
+        self._stops = stops
+        self._tail = shown[len(shown) - self._begun(shown) :]
+        self._shown = len(self._tail)  # how much of the tail is on screen already
+        self.found: str | None = None
+
+    def push(self, text: str) -> str:
+        """Returns the text that is now safe to show."""
+        self._tail += text
+        matches = [
+            (start, stop)
+            for stop in self._stops
+            if (start := self._tail.find(stop, max(0, self._shown - len(stop) + 1))) >= 0
+        ]
+        if matches:
+            start, self.found = min(matches)
+            safe, self._tail = self._tail[self._shown : start], ""
+            return safe
+        end = len(self._tail) - self._begun(self._tail)
+        safe, self._tail, self._shown = self._tail[self._shown : end], self._tail[end:], max(0, self._shown - end)
+        return safe
+
+    def release(self) -> str:
+        held, self._tail = self._tail[self._shown :], ""
+        return held
+
+    def _begun(self, text: str) -> int:
+        """The length of the longest end of the text that could grow into a stop string."""
+        lengths = (
+            size
+            for stop in self._stops
+            for size in range(1, min(len(stop), len(text) + 1))
+            if text.endswith(stop[:size])
+        )
+        return max(lengths, default=0)
