@@ -1,0 +1,32 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.runs
+READY_TO_TEST := .venv/.tests
+
+.PHONY: run test lint docs
+
+run: $(READY)
+	$(BIN)/python app.py $(ARGS)
+
+test: $(READY_TO_TEST)
+	$(BIN)/python -m pytest $(ARGS)
+
+lint: $(READY_TO_TEST)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+docs: $(READY)
+	$(BIN)/python -m playground.reference > docs/knobs.md
+
+$(READY): requirements.txt constraints.txt pyproject.toml
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --constraint constraints.txt --editable .
+	touch $@
+
+$(READY_TO_TEST): $(READY)
+	$(BIN)/python -m pip install --constraint constraints.txt --editable '.[dev]'
+	command -v chromium || command -v chromium-browser || command -v google-chrome \
+		|| $(BIN)/playwright install chromium || echo "No browser could be had, so its tests will be skipped."
+	touch $@

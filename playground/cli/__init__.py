@@ -1,0 +1,39 @@
+"""The `playground` command. Each subcommand is a module with `add_arguments` and `run`."""
+
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+
+from playground.cli import generate, serve
+from playground.cli.arguments import Parser
+from playground.errors import PlaygroundError, PlaygroundWarning
+
+_COMMANDS = {"serve": serve, "generate": generate}
+
+
+def build_parser() -> Parser:
+    parser = Parser(prog="playground", description="Play with a base language model, and see what sampling does to it.")
+    commands = parser.add_subparsers(dest="command", required=True)
+    for name, module in _COMMANDS.items():
+        module.add_arguments(commands.add_parser(name, help=module.__doc__, description=module.__doc__))
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    # Gradio and the Hub client read these when they are imported.
+    os.environ.setdefault("GRADIO_ANALYTICS_ENABLED", "False")
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    try:
+        arguments = build_parser().parse_args(argv)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", PlaygroundWarning)  # each command shows notices in its own way
+            _COMMANDS[arguments.command].run(arguments)
+    except PlaygroundError as error:
+        print(error, file=sys.stderr)
+        sys.exit(1)
+    except KeyboardInterrupt:
+        sys.exit(130)
+    except BrokenPipeError:  # as in `playground generate | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(141)

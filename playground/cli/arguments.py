@@ -1,0 +1,89 @@
+"""Flags that several commands share. The knobs' flags come from their declarations."""
+
+import argparse
+import re
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import playground
+from playground.errors import PlaygroundError, suggestion
+from playground.knob_text import describe_default, from_entries
+from playground.settings import DEFAULTS, KNOBS, Settings
+
+if TYPE_CHECKING:
+    from playground.engine.language_model import LanguageModel
+
+DEFAULT_MODEL = "pythia-160m"
+MODEL_HELP = "an alias, a Hub id, a folder or a file; NAME@REVISION names a revision"
+
+
+class Parser(argparse.ArgumentParser):
+    """Refuses in one line, and suggests the nearest flag."""
+
+    def __init__(self, **options: Any) -> None:
+        # An abbreviation that works today would break when a later knob made it ambiguous.
+        super().__init__(allow_abbrev=False, **options)
+
+    def error(self, message: str) -> NoReturn:
+        raise PlaygroundError(f"{message[0].upper()}{message[1:]}; see {self.prog} --help.")
+
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        arguments, unknown = super().parse_known_args(args, namespace)
+        if unknown:
+            name = re.sub(r"=.*", "", unknown[0])
+            hint = suggestion(name, self._option_string_actions)
+            knob = re.search(r"--([\w-]+)", hint)
+            if knob and (nearest := knob[1].replace("-", "_")) in KNOBS:
+                hint = f" (did you mean {flag(nearest)}, the knob {nearest}?)"
+            self.error(f"there is no option {name}{hint}")
+        return arguments, unknown
+
+
+def flag(knob: str) -> str:
+    return "--" + knob.replace("_", "-")
+
+
+def add_loading_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--precision", default="auto", help="auto (the default), exact, bf16 or fp16")
+    parser.add_argument("--tokenizer", help="a Hub id, a folder, a file or 'bytes', if the model has none of its own")
+    parser.add_argument("--revision", help="a branch, tag or commit on the Hub, such as step1000")
+    parser.add_argument("--device", help="auto (the default), cpu, cuda, cuda:N or mps")
+
+
+def add_model_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--model", default=DEFAULT_MODEL, help=f"{MODEL_HELP} (default: {DEFAULT_MODEL})")
+    add_loading_arguments(parser)
+
+
+def loading_options(arguments: argparse.Namespace) -> dict[str, Any]:
+    return {name: getattr(arguments, name) for name in ("precision", "tokenizer", "revision", "device")}
+
+
+def model_from(arguments: argparse.Namespace) -> "LanguageModel":
+    return playground.load(arguments.model, **loading_options(arguments))
+
+
+def add_knob_arguments(parser: argparse.ArgumentParser) -> None:
+    groups = {title: parser.add_argument_group(title) for title in dict.fromkeys(knob.group for knob in KNOBS.values())}
+    for name, knob in KNOBS.items():
+        text = f"{Settings.model_fields[name].description} {describe_default(name)}"
+        if isinstance(DEFAULTS[name], bool):
+            options: dict[str, Any] = {"nargs": "?", "const": "true", "metavar": "true|false"}
+        elif knob.form in (None, "number"):
+            options = {"metavar": "N"}
+        else:
+            options = {"metavar": "TEXT"}
+            text += (f" For example '{knob.example}'." if knob.example else "") + (
+                " May be repeated." if knob.form in ("strings", "phrases", "biases") else ""
+            )
+        groups[knob.group].add_argument(flag(name), action="append", help=text, **options)
+
+
+def settings_from(arguments: argparse.Namespace) -> Settings:
+    typed = {name: entries for name in KNOBS if (entries := getattr(arguments, name))}
+    # As is usual for flags, the last of several single values wins.
+    return Settings.of(
+        {
+            name: from_entries(name, entries[-1:] if KNOBS[name].form in (None, "number") else entries)
+            for name, entries in typed.items()
+        }
+    )

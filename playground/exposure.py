@@ -1,0 +1,36 @@
+"""Who can reach the server."""
+
+import ipaddress
+import os
+from dataclasses import dataclass
+
+from playground.errors import PlaygroundError
+
+
+@dataclass(frozen=True)
+class Exposure:
+    host: str = "127.0.0.1"
+    port: int | None = None
+    share: bool = False
+    space: bool = False
+
+    @classmethod
+    def of(cls, host: str | None, port: int | None, share: bool) -> "Exposure":
+        if port is not None and not 0 < port < 2**16:
+            raise PlaygroundError(f"--port must be from 1 to 65535, not {port}.")
+        space = "SPACE_ID" in os.environ
+        # A Space says in GRADIO_SERVER_NAME where to listen; elsewhere only --host opens the server up.
+        usual = os.environ.get("GRADIO_SERVER_NAME", "0.0.0.0") if space else "127.0.0.1"
+        return cls(host or usual, port, share, space)
+
+    @property
+    def private(self) -> bool:
+        """Whether only this computer's user can connect. A tunnel's traffic comes from loopback too."""
+        return is_loopback(self.host) and not self.share and not self.space
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host.strip("[]")).is_loopback
+    except ValueError:
+        return host == "localhost"

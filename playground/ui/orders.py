@@ -1,0 +1,53 @@
+"""What the page's scripts send, checked like any other input from the network."""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+from pydantic import BaseModel, Field, ValidationError
+
+from playground.errors import PlaygroundError
+from playground.knob_text import from_entries, to_entries
+from playground.request import Request
+from playground.settings import KNOBS, Settings
+
+PanelValues = dict[str, Any]  # per knob, what its control shows: a number, a switch or typed text
+
+
+def panel_values(settings: Settings) -> PanelValues:
+    return {name: "\n".join(to_entries(name, value)) if KNOBS[name].form else value for name, value in settings}
+
+
+def panel_settings(values: Mapping[str, Any]) -> Settings:
+    def value_of(name: str, shown: Any) -> Any:
+        is_typed = isinstance(shown, str) and name in KNOBS and KNOBS[name].form
+        return from_entries(name, shown.split("\n")) if is_typed else shown
+
+    return Settings.of({name: value_of(name, shown) for name, shown in values.items()})
+
+
+class Order(BaseModel):
+    @classmethod
+    def read(cls, payload: Any) -> Self:
+        try:
+            return cls.model_validate(payload)
+        except ValidationError as error:
+            problem = error.errors()[0]
+            place = ".".join(map(str, problem["loc"])) or "request"
+            raise PlaygroundError(f"The page sent a bad {place} ({problem['msg']}); reload it.") from None
+
+
+class ModelOrder(Order):
+    model: str
+    large_download: bool = False
+
+
+class WriteOrder(Order):
+    model: str
+    prompt: str = ""
+    knobs: PanelValues = {}
+    written: list[int] = []
+    forced: list[int] = []
+    sample: int = Field(default=0, ge=0, lt=2**32)
+
+    def request(self) -> Request:
+        return Request(self.prompt, panel_settings(self.knobs), self.written, self.forced, self.sample)

@@ -1,0 +1,52 @@
+"""The page's layout and look."""
+
+from typing import Any
+
+import gradio as gr
+
+from playground.engine.library import ModelLibrary
+from playground.settings import Settings
+from playground.ui.panel import build_panel
+from playground.ui.picker import build_picker
+from playground.ui.view import STATIC
+from playground.ui.write import build_write_tab
+
+TITLE = "LM Playground"
+
+
+def build_page(library: ModelLibrary, opening: Settings | None = None) -> gr.Blocks:
+    page = gr.Blocks(title=TITLE, analytics_enabled=False, fill_width=True)
+    with page:
+        gr.HTML(
+            f"<h1>{TITLE}</h1><p>See what sampling does to a language model.</p>",
+            elem_id="masthead",
+            apply_default_css=False,
+            js_on_load=None,
+        )
+        with gr.Row():
+            with gr.Column(scale=5, min_width=320):
+                build_picker(library)
+                with gr.Tabs(elem_id="tabs"), gr.Tab("Write"):
+                    build_write_tab(library)
+            with gr.Column(scale=2, min_width=300, elem_id="knobs"):
+                build_panel(opening)
+    page.queue(max_size=1000, api_open=False)
+    return page
+
+
+def page_options() -> dict[str, Any]:
+    """The arguments of `launch` that concern looks. System fonts only, so the page asks no other host."""
+    theme = gr.themes.Default(
+        primary_hue="indigo",
+        neutral_hue="slate",
+        font=("system-ui", "sans-serif"),
+        font_mono=("ui-monospace", "monospace"),
+    ).set(
+        button_primary_background_fill="*primary_600",
+        button_primary_background_fill_hover="*primary_700",
+        block_info_text_color="*neutral_600",
+        block_title_text_color="*neutral_800",
+        block_title_text_weight="600",
+        body_text_color_subdued="*neutral_500",
+    )
+    return {"theme": theme, "css_paths": sorted(STATIC.glob("*.css")), "footer_links": ["gradio"]}

@@ -1,0 +1,64 @@
+"""The knob panel: one control per declaration."""
+
+from typing import Any
+
+import gradio as gr
+
+from playground.knob_text import describe_default
+from playground.presets import OPENING_PRESET, PRESETS
+from playground.settings import BASIC, KNOBS, Settings
+from playground.ui.orders import panel_values
+from playground.ui.view import View
+
+_ONE_PER_LINE = " One per line; \\\\n is a line break, and quotes keep spaces."
+_TYPING_HINTS = {"strings": _ONE_PER_LINE, "phrases": _ONE_PER_LINE, "biases": " One per line."}
+
+
+def build_panel(opening: Settings | None) -> None:
+    """`opening` holds the operator's knob flags, which become the first preset."""
+    presets = {"Server's choice": opening, **PRESETS} if opening else PRESETS
+    first = next(iter(presets)) if opening else OPENING_PRESET
+    values = panel_values(presets[first])
+    groups: dict[str, list[str]] = {}
+    for name, knob in KNOBS.items():
+        groups.setdefault(knob.group, []).append(name)
+
+    with gr.Row(elem_id="preset-row"):
+        preset = gr.Dropdown(
+            list(presets), value=first, label="Preset", filterable=False, interactive=True, min_width=120, scale=3
+        )
+        reset = gr.Button("Reset", size="md", min_width=80, scale=0)
+    view = View(
+        "panel",
+        presets={name: panel_values(settings) for name, settings in presets.items()},
+        neutral=panel_values(Settings()),
+        groups={title: names for title, names in groups.items() if title != BASIC},
+    )
+    controls = {name: _control(name, values[name]) for name in groups.pop(BASIC)}
+    sections = {}
+    for title, names in groups.items():
+        with gr.Accordion(title, open=False, elem_classes="knob-group") as sections[title]:
+            controls |= {name: _control(name, values[name]) for name in names}
+
+    view.control({"preset": preset, **controls}, sections)
+    view.on("applyPreset", preset.input)
+    view.on("reset", reset.click)
+    view.on("knobChanged", *(control.change for control in controls.values()))
+
+
+def _control(name: str, value: Any) -> gr.Slider | gr.Checkbox | gr.Textbox:
+    knob, field = KNOBS[name], Settings.model_fields[name]
+    common: dict[str, Any] = {
+        "label": field.title,
+        "info": f"{field.description}{_TYPING_HINTS.get(str(knob.form), '')} {describe_default(name)}".strip(),
+        "value": value,
+        "interactive": True,
+        "elem_id": f"knob-{name}",
+    }
+    if knob.slider:
+        low, high, step = knob.slider
+        return gr.Slider(min(low, value), max(high, value), step=step, **common)
+    if not knob.form:
+        return gr.Checkbox(**common)
+    lines = 1 if knob.form in ("number", "schedule") else 2
+    return gr.Textbox(placeholder=knob.example, lines=lines, max_lines=1 if lines == 1 else 8, **common)

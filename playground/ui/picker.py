@@ -1,0 +1,29 @@
+"""The model picker, with download progress and the model's facts."""
+
+from functools import partial
+
+import gradio as gr
+
+from playground.engine.library import ModelLibrary
+from playground.ui.feeds import model_feed
+from playground.ui.view import View
+
+
+def build_picker(library: ModelLibrary) -> None:
+    with gr.Row(elem_id="picker-row"):
+        model = gr.Dropdown(
+            list(library.offered),
+            value=library.default,
+            label="Model",
+            info="Pick one, or type a Hub id, a path or NAME@REVISION." if library.private else None,
+            allow_custom_value=library.private,
+            filterable=library.private,
+            interactive=True,
+            min_width=240,
+            elem_id="model",
+        )
+        view = View(
+            "picker", stream=partial(model_feed, library), offered=list(library.offered), private=library.private
+        )
+    view.control({"model": model})
+    view.on("choose", model.input)
