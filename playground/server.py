@@ -7,6 +7,7 @@ from typing import Any
 
 import gradio as gr
 from fastapi import FastAPI
+from starlette.middleware.trustedhost import TrustedHostMiddleware
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from playground.engine.library import ModelLibrary
@@ -14,7 +15,8 @@ from playground.errors import PlaygroundError
 from playground.exposure import Exposure
 from playground.settings import Settings
 from playground.ui.page import build_page, page_options
-from playground.ui.view import STATIC_ROUTE, static_files
+from playground.ui.routes import add_page_routes
+from playground.ui.view import ROUTE
 
 _MAX_UPLOAD = "64mb"
 
@@ -24,7 +26,10 @@ def launch(
 ) -> gr.Blocks:
     """Start serving in the background."""
     routes = FastAPI()
-    routes.mount(STATIC_ROUTE, static_files())
+    add_page_routes(routes, library)
+    if exposure.private:
+        # A web page could point its own name at 127.0.0.1 and so pass for ours.
+        routes.add_middleware(TrustedHostMiddleware, allowed_hosts=["localhost", "127.0.0.1", "[::1]", exposure.host])
     page = build_page(library, opening)
     try:
         page.launch(
@@ -35,7 +40,6 @@ def launch(
             ssr_mode=False,  # with it, a Node proxy owns the port and hides our routes
             app_kwargs={"lifespan": _in_front_of_gradio(routes)},
             prevent_thread_lock=True,
-            max_threads=200,  # an open stream holds one
             max_file_size=_MAX_UPLOAD,
             run_history=False,
             enable_monitoring=False,
@@ -65,7 +69,7 @@ def _in_front_of_gradio(routes: ASGIApp) -> Callable[[Any], AbstractAsyncContext
         gradio = app.middleware_stack
 
         async def dispatch(scope: Scope, receive: Receive, send: Send) -> None:
-            await (routes if scope.get("path", "").startswith(STATIC_ROUTE) else gradio)(scope, receive, send)
+            await (routes if scope.get("path", "").startswith(f"{ROUTE}/") else gradio)(scope, receive, send)
 
         app.middleware_stack = dispatch
         yield

@@ -97,7 +97,8 @@ def open_model(spec: ModelSpec, host: Host, device: torch.device) -> tuple[Check
     if missing := source.missing_weights():
         stored = torch.float32 if sum(missing.values()) > 3 * config.parameters else torch.float16
         choose_precision(spec.name, spec.precision, config, stored, device, host.available(device))
-    tokenizer = _tokenizer(spec, config, place)
+    # A byte-level model may have no tokenizer file, so once it is here the Hub is not asked for one.
+    tokenizer = _tokenizer(spec, config, folder if config.vocab_size == _BYTE_VOCABULARY and not missing else place)
     source.fetch(missing, lambda done, total: host.downloading(spec.name, done, total))
     return read_checkpoint(folder), tokenizer
 

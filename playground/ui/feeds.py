@@ -13,8 +13,8 @@ from playground.ui.orders import ModelOrder, WriteOrder
 Message = dict[str, Any]
 Feed = Generator[list[Message], None, None]  # a batch of messages for each update of the page
 
-# The browser, not the server, limits how often the page can be updated.
-UPDATE_SECONDS = 0.1
+# Every update takes processor time from the model, in the server and in the browser.
+UPDATE_SECONDS = 0.08
 
 
 def loaded_model(

@@ -27,10 +27,9 @@ def build_page(library: ModelLibrary, opening: Settings | None = None) -> gr.Blo
             with gr.Column(scale=5, min_width=320):
                 build_picker(library)
                 with gr.Tabs(elem_id="tabs"), gr.Tab("Write"):
-                    build_write_tab(library)
+                    build_write_tab()
             with gr.Column(scale=2, min_width=300, elem_id="knobs"):
                 build_panel(opening)
-    page.queue(max_size=1000, api_open=False)
     return page
 
 

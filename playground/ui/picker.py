@@ -1,11 +1,8 @@
 """The model picker, with download progress and the model's facts."""
 
-from functools import partial
-
 import gradio as gr
 
 from playground.engine.library import ModelLibrary
-from playground.ui.feeds import model_feed
 from playground.ui.view import View
 
 
@@ -22,8 +19,6 @@ def build_picker(library: ModelLibrary) -> None:
             min_width=240,
             elem_id="model",
         )
-        view = View(
-            "picker", stream=partial(model_feed, library), offered=list(library.offered), private=library.private
-        )
+        view = View("picker")
     view.control({"model": model})
     view.on("choose", model.input)

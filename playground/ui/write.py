@@ -1,12 +1,9 @@
 """The Write tab."""
 
 import json
-from functools import partial
 
 import gradio as gr
 
-from playground.engine.library import ModelLibrary
-from playground.ui.feeds import write_feed
 from playground.ui.view import View
 
 EXAMPLES = {
@@ -19,7 +16,7 @@ EXAMPLES = {
 _ACTIONS = ("Generate", "Stop", "Continue", "Retry", "Edit", "Undo")
 
 
-def build_write_tab(library: ModelLibrary) -> None:
+def build_write_tab() -> None:
     prompt = gr.Textbox(
         EXAMPLES["Fairy tale"],
         label="Prompt",
@@ -44,7 +41,7 @@ def build_write_tab(library: ModelLibrary) -> None:
             )
             for action in _ACTIONS
         }
-    view = View("write", stream=partial(write_feed, library))
+    view = View("write")
     view.control({"prompt": prompt}, buttons)
     for action, button in buttons.items():
         view.on(action, button.click)

@@ -1,6 +1,6 @@
 // Building elements. Strings always become text nodes, so nobody's text is ever read as HTML.
 
-import { Refusal } from "./view.js";
+import { Refusal } from "./server.js";
 
 /** `el("button.quiet", {onclick}, "Label")`. Children that are null or false are left out. */
 export function el(selector, attributes = {}, ...children) {

@@ -1,6 +1,7 @@
 // The model picker's status: download progress, then the model's facts.
 
 import { Messages, button, el, fill, progress } from "./dom.js";
+import { Channel } from "./server.js";
 import { mounted } from "./view.js";
 
 export async function chosenModel() {
@@ -11,6 +12,7 @@ export default function picker(view) {
   const status = el("p.facts", { role: "status" });
   const messages = new Messages();
   fill(view.root, status, messages.element);
+  const channel = new Channel();
   let shown = null;
 
   const load = messages.guard(async (model, large_download = false) => {
@@ -18,10 +20,10 @@ export default function picker(view) {
     fill(status);
     shown = model;
     try {
-      await view.follow({ model, large_download }, (message) => {
-        if (message.type === "loading") fill(status, progress(message));
-        if (message.type === "ready") fill(status, message.facts);
-        if (message.type === "confirm") fill(status, `${message.text}. `, button("Download it", () => load(model, true)));
+      await channel.follow("model", { model, large_download }, {
+        loading: (message) => fill(status, progress(message)),
+        ready: ({ facts }) => fill(status, facts),
+        confirm: ({ text }) => fill(status, `${text}. `, button("Download it", () => load(model, true))),
       });
     } catch (refusal) {
       fill(status);

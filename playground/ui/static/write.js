@@ -6,7 +6,7 @@ import { chosenModel } from "./picker.js";
 import { Writer } from "./writer.js";
 
 export default function write(view) {
-  const writer = new Writer(view, refreshButtons);
+  const writer = new Writer(refreshButtons);
   const { tree, messages } = writer;
   const undoable = []; // the nodes that were on screen before, null for none
   fill(view.root, writer.element);
@@ -46,7 +46,7 @@ export default function write(view) {
   }
 
   const actions = {
-    Stop: () => view.halt(),
+    Stop: () => writer.channel.stop(),
     async Generate() {
       const page = await gather();
       await startFrom(page.prompt, page);

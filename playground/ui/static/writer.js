@@ -1,6 +1,7 @@
 // Runs that grow a tree, and their display: the text, samples side by side, and the status line.
 
 import { Messages, button, count, el, fill, progress } from "./dom.js";
+import { Channel } from "./server.js";
 import { TokenText } from "./text.js";
 import { Tree } from "./tree.js";
 
@@ -9,14 +10,13 @@ export class Writer {
   current = null;
   busy = false;
   messages = new Messages();
-  #view;
+  channel = new Channel();
   #onChange;
   #output = el(".output");
   #status = el("p.status");
   #texts = new Map(); // by node id
 
-  constructor(view, onChange) {
-    this.#view = view;
+  constructor(onChange) {
     this.#onChange = onChange;
     this.element = el(".writer", {}, this.messages.element, this.#output, this.#status);
   }
@@ -63,7 +63,7 @@ export class Writer {
     this.#setBusy(true);
     let reason = "error";
     try {
-      await this.#view.follow(order, (message) => handlers[message.type](message));
+      await this.channel.follow("write", order, handlers);
       reason = "by you";
     } finally {
       for (const node of nodes) node.end ??= { reason, hidden: 0 };

@@ -1,0 +1,62 @@
+"""The routes that the page's scripts talk to.
+
+They bypass Gradio's queue, whose browser client now and then loses the end of a stream that starts
+just as another closes. A plain response also ends the moment its reader hangs up.
+"""
+
+import json
+import mimetypes
+from collections.abc import AsyncIterator, Callable
+from functools import partial
+from typing import Annotated, Any
+
+import anyio
+from fastapi import APIRouter, Body, FastAPI
+from starlette.responses import Response, StreamingResponse
+from starlette.staticfiles import StaticFiles
+
+from playground.engine.library import ModelLibrary
+from playground.errors import PlaygroundError
+from playground.ui.feeds import Feed, Message, model_feed, write_feed
+from playground.ui.view import ROUTE, STATIC
+
+_FEEDS: dict[str, Callable[[ModelLibrary, Any], Feed]] = {"model": model_feed, "write": write_feed}
+_OPEN_FEEDS = 1000  # each waits on a thread
+
+
+class _RevalidatedFiles(StaticFiles):
+    def file_response(self, *arguments: Any, **options: Any) -> Response:
+        response = super().file_response(*arguments, **options)
+        response.headers["Cache-Control"] = "no-cache"  # or an upgrade would meet old scripts
+        return response
+
+
+def add_page_routes(app: FastAPI, library: ModelLibrary) -> None:
+    router = APIRouter(prefix=ROUTE, include_in_schema=False)
+    threads = anyio.CapacityLimiter(_OPEN_FEEDS)
+
+    async def lines(feed: Feed) -> AsyncIterator[str]:
+        try:
+            while (messages := await anyio.to_thread.run_sync(next, feed, None, limiter=threads)) is not None:
+                yield _line(messages)  # an empty one keeps proxies from hanging up during a long prompt
+            yield _line([{"type": "closed"}])
+        except PlaygroundError as error:
+            yield _line([{"type": "refusal", "text": str(error)}])
+        finally:
+            feed.close()
+
+    def add(name: str, make_feed: Callable[[Any], Feed]) -> None:
+        @router.post(f"/feed/{name}")
+        async def follow(payload: Annotated[dict[str, Any], Body()]) -> Response:
+            headers = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
+            return StreamingResponse(lines(make_feed(payload)), media_type="text/event-stream", headers=headers)
+
+    for name, feed in _FEEDS.items():
+        add(name, partial(feed, library))
+    app.include_router(router)
+    mimetypes.add_type("text/javascript", ".js")  # Windows may call it text/plain, which browsers refuse
+    app.mount(f"{ROUTE}/static", _RevalidatedFiles(directory=STATIC))
+
+
+def _line(messages: list[Message]) -> str:
+    return f"data: {json.dumps(messages, separators=(',', ':'), allow_nan=False)}\n\n"
