@@ -1,0 +1,140 @@
+"""A running server, and Chromium to use it with."""
+
+import shutil
+import time
+from contextlib import contextmanager
+
+import pytest
+from playwright.sync_api import Error, expect, sync_playwright
+
+from playground.engine.library import ModelLibrary
+from playground.exposure import Exposure
+from playground.model.loader import ModelSpec
+from playground.server import launch
+from playground.settings import BASIC, KNOBS
+
+expect.set_options(timeout=20_000)
+_QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+
+
+class Server:
+    def __init__(self, *models, private=True, **options):
+        self.library = ModelLibrary([ModelSpec(str(name), device="cpu") for name in models], private=private)
+        self._options, self.port = options, None
+        self.start()
+
+    def start(self):
+        self._blocks = launch(self.library, Exposure(port=self.port), **self._options)
+        self.url, self.port = self._blocks.local_url, self._blocks.server_port
+
+    def stop(self):
+        self._blocks.close(verbose=False)
+
+
+@contextmanager
+def running(*models, **options):
+    server = Server(*models, **options)
+    try:
+        yield server
+    finally:
+        server.stop()
+
+
+def eventually(condition, seconds=20):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.01)
+
+
+class Visitor:
+    """One browser, with storage of its own."""
+
+    def __init__(self, browser, url, **options):
+        self.context = browser.new_context(**{"viewport": {"width": 1360, "height": 950}} | options)
+        self.page = self.context.new_page()
+        self.page.set_default_timeout(20_000)
+        self.errors = []
+        self.page.on("pageerror", lambda error: self.errors.append(error))
+        self.page.goto(url)
+        self.wait_for_model()
+
+    def wait_for_model(self):
+        expect(self.page.locator("#picker .facts")).to_contain_text("tokens")
+
+    def button(self, name):
+        return self.page.get_by_role("button", name=name, exact=True).locator("visible=true").first
+
+    def click(self, name):
+        self.button(name).click()
+
+    def choose(self, label, option):
+        self.page.get_by_label(label, exact=True).click()
+        self.page.get_by_role("option", name=option, exact=True).click()
+
+    def control(self, name):
+        holder = self.page.locator(f"#knob-{name}")
+        if KNOBS[name].group != BASIC and not holder.is_visible():
+            self.page.locator(".knob-group > button", has_text=KNOBS[name].group).click()
+        return holder.locator("input:not([type=range]), textarea").first
+
+    def set(self, **values):
+        for name, value in values.items():
+            control = self.control(name)
+            control.set_checked(value) if isinstance(value, bool) else control.fill(str(value))
+
+    @property
+    def prompt(self):
+        return self.page.locator("#prompt textarea")
+
+    @property
+    def status(self):
+        return self.page.locator("#write .status")
+
+    def run(self, action="Generate", view="#write"):
+        """Press a button, and wait for the run that it starts to end."""
+        self.page.locator(f"{view} .status").evaluate("status => status.replaceChildren()")
+        self.click(action) if isinstance(action, str) else action()
+        expect(self.page.locator(f"{view} .status")).to_contain_text("stopped")
+        return self.text(view)
+
+    def text(self, view="#write"):
+        return self.page.locator(f"{view} .output .token-text").first.text_content()
+
+    def samples(self):
+        return self.page.locator("#write .sample .token-text").all_text_contents()
+
+    def leave(self):
+        self.context.close()
+        assert not self.errors
+
+
+@pytest.fixture(scope="session")
+def browser():
+    installed = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+    with sync_playwright() as playwright:
+        try:
+            chromium = playwright.chromium.launch(executable_path=installed, args=_QUIET)
+        except Error as error:
+            pytest.skip(f"no browser: {error}")
+        yield chromium
+        chromium.close()
+
+
+@pytest.fixture
+def visit(browser):
+    visitors = []
+
+    def open_page(url, **options):
+        visitors.append(Visitor(browser, url, **options))
+        return visitors[-1]
+
+    yield open_page
+    for visitor in visitors:
+        visitor.leave()
+
+
+@pytest.fixture(scope="session")
+def tiny_server(bpe_folder, byte_folder):
+    with running(bpe_folder, byte_folder) as server:
+        yield server

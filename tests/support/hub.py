@@ -1,0 +1,91 @@
+"""A stand-in for the Hugging Face Hub, on loopback."""
+
+import hashlib
+import json
+import re
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import huggingface_hub
+import pytest
+from huggingface_hub import constants
+
+
+class MockHub(ThreadingHTTPServer):
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.repositories = {}  # (id, revision) -> {file name: bytes}
+        self.gated = set()
+        self.claimed_sizes = {}
+        self.broken_files = set()  # their downloads break off halfway
+        self.downloads = []
+        self.may_send_weights = threading.Event()
+        self.may_send_weights.set()
+
+    def publish(self, repository, folder, revision="main", **more_files):
+        files = {path.name: path.read_bytes() for path in folder.iterdir()}
+        self.repositories[repository, revision] = files | more_files
+
+    def stop(self):
+        self.may_send_weights.set()
+        self.shutdown()
+        self.server_close()
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def log_message(self, *_):
+        pass
+
+    def do_GET(self):
+        hub, path = self.server, self.path.partition("?")[0]
+        listing = re.fullmatch(r"/api/models/([^/]+/[^/]+)(?:/revision/(.+))?", path)
+        match = listing or re.fullmatch(r"/([^/]+/[^/]+)/resolve/([^/]+)/(.+)", path)
+        repository, revision = (match[1], match[2] or "main") if match else (None, None)
+        if all(name != repository for name, _ in hub.repositories):
+            return self._send(404, error="RepoNotFound")
+        if (repository, revision) not in hub.repositories:
+            return self._send(404, error="RevisionNotFound")
+        files, commit = hub.repositories[repository, revision], hashlib.sha1(revision.encode()).hexdigest()
+        if listing:
+            siblings = [
+                {"rfilename": name, "size": hub.claimed_sizes.get(name, len(data))} for name, data in files.items()
+            ]
+            return self._send(200, json.dumps({"id": repository, "sha": commit, "siblings": siblings}).encode())
+        if repository in hub.gated:
+            return self._send(401, error="GatedRepo")
+        name = match[3]
+        if name not in files:
+            return self._send(404, error="EntryNotFound")
+        if self.command == "GET":
+            hub.downloads.append(name)
+            if name.endswith(".safetensors"):
+                hub.may_send_weights.wait(30)
+        headers = {"X-Repo-Commit": commit, "ETag": f'"{hashlib.sha1(files[name]).hexdigest()}"'}
+        self._send(200, files[name], headers, whole=name not in hub.broken_files)
+
+    do_HEAD = do_GET  # noqa: N815
+
+    def _send(self, status, body=b"", headers=None, error="", whole=True):
+        self.send_response(status)
+        for name, value in {"Content-Length": len(body), "X-Error-Code": error, **(headers or {})}.items():
+            self.send_header(name, str(value))
+        self.end_headers()
+        if self.command != "HEAD":
+            self.wfile.write(body if whole else body[: len(body) // 2])
+
+
+@pytest.fixture
+def hub(tmp_path, monkeypatch):
+    server = MockHub()
+    threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+    monkeypatch.setattr(constants, "ENDPOINT", server.url)
+    monkeypatch.setattr(
+        constants, "HUGGINGFACE_CO_URL_TEMPLATE", server.url + "/{repo_id}/resolve/{revision}/{filename}"
+    )
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub-cache"))
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+    monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
+    monkeypatch.setattr(huggingface_hub.hf_api.api, "endpoint", server.url)
+    yield server
+    server.stop()

@@ -1,0 +1,172 @@
+"""Tiny random models written by transformers, and the real ones from the Hub."""
+
+import dataclasses
+import functools
+import io
+import json
+
+import pytest
+import sentencepiece
+import tokenizers
+import torch
+import transformers
+
+import playground
+from playground.engine.language_model import LanguageModel
+from playground.engine.scheduler import Scheduler
+from playground.model.hub import HubUnreachableError
+from playground.model.loader import Host, ModelSpec, load_model
+
+transformers.logging.set_verbosity_error()
+transformers.logging.disable_progress_bar()
+
+CORPUS = [
+    "Once upon a time there was a king who had three daughters, and the youngest was the fairest of them all.",
+    "The king said: [go] to the well, and then come home again before the night falls. The END! is near.",
+    "She went into the wood, where the wolf was waiting, and they walked together to the other side.\n\n",
+] * 5
+
+_GPT = {"n_embd": 64, "n_layer": 2, "n_head": 4, "n_positions": 128}
+_NEOX = {
+    "hidden_size": 64,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "intermediate_size": 96,
+    "max_position_embeddings": 128,
+}
+_LLAMA3_ROPE = {
+    "rope_type": "llama3",
+    "rope_theta": 500.0,
+    "factor": 4.0,
+    "low_freq_factor": 1.0,
+    "high_freq_factor": 4.0,
+    "original_max_position_embeddings": 32,
+}
+ARCHITECTURES = {
+    "gpt_neox": ("gpt_neox", _NEOX),
+    "gpt_neox-sequential": ("gpt_neox", _NEOX | {"use_parallel_residual": False, "attention_bias": False}),
+    "gptj": ("gptj", _GPT | {"rotary_dim": 8}),
+    "gpt2": ("gpt2", _GPT),
+    "llama": ("llama", _NEOX | {"num_key_value_heads": 2}),
+    "llama-3": ("llama", _NEOX | {"head_dim": 24, "rope_parameters": _LLAMA3_ROPE, "tie_word_embeddings": True}),
+    "llama-linear": ("llama", _NEOX | {"rope_parameters": {"rope_type": "linear", "factor": 2.0}, "mlp_bias": True}),
+    "mistral": ("mistral", _NEOX | {"num_key_value_heads": 1}),
+    "qwen2": ("qwen2", _NEOX | {"num_key_value_heads": 2}),
+}
+
+
+def random_reference(architecture="gpt_neox", vocab_size=256, eos=4, seed=0, **changes):
+    """Weights large enough that every norm, bias and position shows in the probabilities."""
+    kind, sizes = ARCHITECTURES[architecture]
+    config = transformers.AutoConfig.for_model(
+        kind, vocab_size=vocab_size, bos_token_id=eos, eos_token_id=eos, **sizes | changes
+    )
+    reference = transformers.AutoModelForCausalLM.from_config(config).eval()
+    generator = torch.Generator().manual_seed(seed)
+    for name, parameter in reference.named_parameters():
+        is_scale = parameter.ndim == 1 and name.endswith("weight")
+        parameter.data = is_scale + 0.25 * torch.randn(parameter.shape, generator=generator)
+    return reference
+
+
+def save_bpe(folder):
+    tokenizer = tokenizers.ByteLevelBPETokenizer()
+    tokenizer.train_from_iterator(CORPUS, 330, special_tokens=["<|endoftext|>"], show_progress=False)
+    tokenizer.save(str(folder / "tokenizer.json"))
+
+
+def save_sentencepiece(folder, size=320):
+    model = io.BytesIO()
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter(CORPUS),
+        model_writer=model,
+        vocab_size=size,
+        model_type="bpe",
+        byte_fallback=True,
+        normalization_rule_name="identity",
+        remove_extra_whitespaces=False,
+        minloglevel=2,
+    )
+    (folder / "tokenizer.model").write_bytes(model.getvalue())
+    (folder / "tokenizer_config.json").write_text(json.dumps({"tokenizer_class": "LlamaTokenizer"}))
+
+
+def edit_config(folder, **changes):
+    path = folder / "config.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+
+def driven(folder, slots=None, chunk=None):
+    """A model with an empty cache, and a scheduler that the test ticks itself."""
+    loaded = load_model(ModelSpec(str(folder), device="cpu"), Host())
+    scheduler = Scheduler(threaded=False)
+    model = LanguageModel(dataclasses.replace(loaded, cache_slots=slots or loaded.cache_slots), scheduler)
+    model._runner.chunk = chunk or model._runner.chunk
+    return model, scheduler
+
+
+def divergence(reference_logits, logits):
+    """Mean KL from the reference, over the ids that we treat as real."""
+    logits = logits.double()
+    reference = (
+        reference_logits[..., : logits.shape[-1]].double().masked_fill(logits.isinf(), -torch.inf).log_softmax(-1)
+    )
+    return (reference.exp() * (reference - logits.log_softmax(-1))).nansum(-1).mean().item()
+
+
+def logits_token_by_token(model, ids):
+    logits = torch.stack([model.next_logits(ids[: end + 1]) for end in range(len(ids))])
+    assert not logits.isnan().any()
+    return logits
+
+
+@functools.lru_cache(maxsize=2)
+def real_model(name):
+    try:
+        return playground.load(name, device="cpu")
+    except HubUnreachableError as error:
+        pytest.skip(str(error))
+
+
+@pytest.fixture(scope="session")
+def byte_folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("models") / "tiny-bytes"
+    random_reference("gptj").save_pretrained(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def bpe_folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("models") / "tiny-bpe"
+    random_reference("gpt_neox", vocab_size=384, eos=0).save_pretrained(folder)
+    save_bpe(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def sentencepiece_folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("models") / "tiny-sentencepiece"
+    random_reference("llama", vocab_size=384, eos=2).save_pretrained(folder)
+    edit_config(folder, bos_token_id=1)
+    save_sentencepiece(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def byte_model(byte_folder):
+    return playground.load(byte_folder, device="cpu")
+
+
+@pytest.fixture(scope="session")
+def bpe_model(bpe_folder):
+    return playground.load(bpe_folder, device="cpu")
+
+
+@pytest.fixture(scope="session")
+def sentencepiece_model(sentencepiece_folder):
+    return playground.load(sentencepiece_folder, device="cpu")
+
+
+@pytest.fixture(scope="session")
+def pythia():
+    return real_model("pythia-70m")

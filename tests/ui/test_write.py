@@ -1,0 +1,161 @@
+import itertools
+import json
+import re
+
+import pytest
+from playwright.sync_api import expect
+
+from playground import PlaygroundError
+from playground.engine.scheduler import SHARED
+from tests.support.browser import eventually, running
+
+PROMPT = "Once upon a time,"
+BALANCED = {"temperature": 0.8, "top_p": 0.95}
+MARKUP = '<img src=x onerror="window.ran=1"> ${6*7} {{x}} C:\\users </script>'
+
+
+@pytest.fixture(scope="module")
+def pythia_server(pythia, byte_folder):
+    with running("pythia-70m", byte_folder) as server:
+        yield server
+
+
+def start_long_run(visitor, seed):
+    visitor.set(max_new_tokens=2048, seed=seed, ban_eos=True)
+    visitor.click("Generate")
+    visitor.page.locator("#write .token").nth(3).wait_for(state="attached")
+
+
+def token_count(visitor):
+    return visitor.page.locator("#write .token").count()
+
+
+def test_move_a_slider_generate_stop_and_continue(visit, pythia_server, pythia):
+    visitor = visit(pythia_server.url)
+    expect(visitor.page.locator("#picker .facts")).to_contain_text("70M · 2,048 tokens · exact")
+    slider = visitor.page.locator("#knob-temperature input[type=range]")
+    slider.press("ArrowRight")
+    slider.press("ArrowRight")
+    start_long_run(visitor, seed=7)
+    visitor.click("Stop")
+    expect(visitor.status).to_contain_text("seed 7 · stopped: by you")
+    eventually(lambda: not SHARED.jobs, seconds=3)
+    count = token_count(visitor)
+    visitor.set(max_new_tokens=10)
+    expected = pythia.generate(PROMPT, temperature=0.82, top_p=0.95, seed=7, ban_eos=True, max_new_tokens=count + 10)
+    assert visitor.run("Continue") == PROMPT + expected.text
+    expect(visitor.status).to_contain_text(re.compile(r"10 tokens · [\d.]+ tokens/s · seed 7 · stopped: length"))
+
+
+def test_two_browsers_do_not_disturb_each_other(visit, pythia_server, pythia):
+    first, second = visit(pythia_server.url), visit(pythia_server.url)
+    start_long_run(first, seed=1)
+    start_long_run(second, seed=2)
+    first.click("Stop")
+    expect(first.status).to_contain_text("stopped")
+    first.choose("Model", "tiny-bytes")
+    expect(first.page.locator("#picker .facts")).to_contain_text("GPT-J")
+    second.page.locator("#write .token").nth(token_count(second) + 5).wait_for(state="attached")
+    expect(second.page.locator("#picker .facts")).to_contain_text("70M")
+    text = second.text().removeprefix(PROMPT)
+    second.page.close()
+    eventually(lambda: not SHARED.jobs, seconds=5)
+    with pythia.generate(PROMPT, seed=2, ban_eos=True, max_new_tokens=2048, **BALANCED) as solo:
+        for step in solo:
+            assert text[: len(step.text)] == step.text[: len(text)]
+            if not (text := text[len(step.text) :]):
+                break
+
+
+def test_retry_undo_edit_and_samples(visit, tiny_server, bpe_model):
+    visitor = visit(tiny_server.url)
+    visitor.set(max_new_tokens=12, banned_phrases="\\n\n" + '"\\r"', ban_eos=True)
+    first = visitor.run()
+    assert visitor.run("Retry") != first
+    visitor.click("Undo")
+    expect(visitor.page.locator("#write .token-text")).to_have_js_property("textContent", first)
+
+    visitor.click("Edit")
+    expect(visitor.prompt).to_have_value(first)
+    visitor.prompt.fill("The wolf")
+    visitor.set(n=3, seed=1, banned_phrases="")
+    visitor.run("Continue")
+    expected = bpe_model.generate("The wolf", n=3, seed=1, max_new_tokens=12, ban_eos=True, **BALANCED).samples
+    assert visitor.samples() == [sample.text for sample in expected]
+
+    visitor.page.get_by_role("button", name="Choose").last.click()
+    visitor.set(n=1)
+    expected = bpe_model.generate("The wolf", n=3, seed=1, max_new_tokens=24, ban_eos=True, **BALANCED).samples
+    assert visitor.run("Continue") == "The wolf" + expected[2].text
+
+
+def test_examples_presets_and_reset(visit, tiny_server):
+    visitor = visit(tiny_server.url)
+    visitor.click("Recipe")
+    expect(visitor.prompt).to_have_value(re.compile("apple cake"))
+    visitor.choose("Preset", "Focused")
+    expect(visitor.control("top_k")).to_have_value("40")
+    expect(visitor.page.get_by_text("Repetition (3 active)")).to_be_visible()
+    visitor.set(top_k=7)
+    visitor.click("Reset")
+    expect(visitor.control("top_k")).to_have_value("40")
+
+
+def test_a_refusal_is_pythons_sentence_and_the_text_stays(visit, tiny_server, bpe_model):
+    visitor = visit(tiny_server.url)
+    visitor.set(max_new_tokens=5)
+    text = visitor.run()
+    visitor.set(n=3, best_of=2)
+    visitor.click("Generate")
+    with pytest.raises(PlaygroundError) as in_python:
+        bpe_model.generate(PROMPT, n=3, best_of=2)
+    expect(visitor.page.locator("#write .refusal")).to_have_text(str(in_python.value))
+    assert (visitor.text(), visitor.prompt.input_value()) == (text, PROMPT)
+
+
+def test_markup_is_shown_as_typed(visit, tiny_server):
+    visitor = visit(tiny_server.url)
+    visitor.choose("Model", "tiny-bytes")
+    visitor.prompt.fill(MARKUP)
+    # Banning every other way to go on makes the model write markup too.
+    script = "><b ${6*7}\\u"
+    following = dict(itertools.pairwise(script))
+    bans = [[ord(last), ord(other)] for last, wanted in following.items() for other in script if other != wanted]
+    visitor.set(
+        max_new_tokens=len(script) - 1,
+        logit_bias=json.dumps({ord(letter): 100 for letter in script}),
+        banned_phrases=json.dumps(bans),
+    )
+    assert visitor.run() == MARKUP + script[1:]
+    visitor.page.get_by_label("Model", exact=True).fill(MARKUP)
+    visitor.page.keyboard.press("Enter")
+    expect(visitor.page.locator("#picker .refusal")).to_contain_text('<img src=x onerror="window.ran=1"> ${6*7} {{x}}')
+    assert visitor.page.evaluate("window.ran") is None
+
+
+def test_the_page_keeps_up_with_2000_tokens(visit, tiny_server):
+    visitor = visit(tiny_server.url)
+    visitor.set(max_new_tokens=2000, ban_eos=True)
+    visitor.click("Generate")
+    first = visitor.page.locator("#write .token").first.element_handle()
+    eventually(lambda: not SHARED.jobs, seconds=60)
+    # Most of the text is on screen already: updates were appended, and none queued up.
+    assert token_count(visitor) > 1000
+    expect(visitor.status).to_contain_text("2,000 tokens")
+    assert first.evaluate("token => token.isConnected")
+    expect(visitor.page.locator("#write .notice")).to_contain_text("no longer sees its first")
+
+
+def test_the_picker_asks_before_a_large_download_and_shows_progress(visit, tiny_server, hub, byte_folder):
+    hub.publish("someone/large", byte_folder)
+    hub.claimed_sizes["model.safetensors"] = 3 * 10**9
+    hub.may_send_weights.clear()
+    visitor = visit(tiny_server.url)
+    facts = visitor.page.locator("#picker .facts")
+    visitor.page.get_by_label("Model", exact=True).fill("someone/large")
+    visitor.page.keyboard.press("Enter")
+    expect(facts).to_contain_text("is a download of 3.0 GB")
+    visitor.click("Download it")
+    expect(facts).to_contain_text("Downloading someone/large: 0 MB of 3.0 GB")
+    hub.may_send_weights.set()
+    expect(facts).to_contain_text("GPT-J")
