@@ -69,7 +69,7 @@ CASES = {
     "n": (2, {}),
     "best_of": (8, {}),
     "num_beams": (3, {}),
-    "length_penalty": (-2, {"num_beams": 4, "logit_bias": {0: 7}}),
+    "length_penalty": (-2, {"num_beams": 4, "logit_bias": {0: 5}}),
     "temperature_schedule": ([(0.1, 20)], {}),
     "top_k_schedule": ([(1, 20)], {}),
     "sampler_order": (["top_p", "temperature"], {"temperature": 3, "top_p": 0.3}),

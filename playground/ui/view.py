@@ -25,6 +25,7 @@ class View:
             html_template="",
             js_on_load=f"{_MODULE}.then((module) => module.mount({self._name}, {gradio}, {json.dumps(setup)}));",
             apply_default_css=False,
+            min_width=260,
             elem_id=name,
             elem_classes="view",
         )
