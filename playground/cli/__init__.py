@@ -5,11 +5,11 @@ import sys
 import warnings
 from collections.abc import Sequence
 
-from playground.cli import generate, serve
+from playground.cli import generate, serve, train
 from playground.cli.arguments import Parser
 from playground.errors import PlaygroundError, PlaygroundWarning
 
-_COMMANDS = {"serve": serve, "generate": generate}
+_COMMANDS = {"serve": serve, "generate": generate, "train": train}
 
 
 def build_parser() -> Parser:

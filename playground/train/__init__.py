@@ -1,0 +1,1 @@
+"""Train a byte-level GPT-J on plain text."""

@@ -1,0 +1,59 @@
+"""What to train. A resumed run must have the same recipe; only its budget may change."""
+
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from playground.errors import PlaygroundError
+from playground.tokenizer.simple import END_OF_TEXT_BYTE
+
+
+@dataclass(frozen=True)
+class Recipe:
+    width: int = field(default=256, metadata={"help": "the size of a token's vector"})
+    layers: int = field(default=4, metadata={"help": "the number of blocks"})
+    heads: int = field(default=4, metadata={"help": "attention heads per block"})
+    context: int = field(default=512, metadata={"help": "how many bytes the model sees"})
+    batch: int = field(default=8, metadata={"help": "sequences per step"})
+    learning_rate: float = field(default=0.01, metadata={"help": "Muon's peak rate"})
+    seed: int = field(default=1, metadata={"help": "for the first weights and the order of the text"})
+
+    def __post_init__(self) -> None:
+        for option in fields(self):
+            value = getattr(self, option.name)
+            if not (0 < value < 2**31 or (option.name, value) == ("seed", 0)):
+                raise PlaygroundError(f"--{option.name.replace('_', '-')} must be a positive number, not {value}.")
+        if self.width % (4 * self.heads):
+            raise PlaygroundError(f"--width ({self.width}) must be a multiple of four times --heads ({self.heads}).")
+
+    def hugging_face_config(self) -> dict[str, Any]:
+        return {
+            "model_type": "gptj",
+            "architectures": ["GPTJForCausalLM"],
+            "vocab_size": 256,
+            "n_positions": self.context,
+            "n_embd": self.width,
+            "n_layer": self.layers,
+            "n_head": self.heads,
+            "rotary_dim": self.width // self.heads // 2,
+            "activation_function": "gelu",
+            "layer_norm_epsilon": 1e-5,
+            "tie_word_embeddings": False,
+            "bos_token_id": END_OF_TEXT_BYTE,
+            "eos_token_id": END_OF_TEXT_BYTE,
+        }
+
+
+@dataclass(frozen=True)
+class Budget:
+    """Training ends at whichever comes first, and the learning rate falls to zero towards it."""
+
+    minutes: float | None = None
+    steps: int | None = None
+
+    def __post_init__(self) -> None:
+        for name, value in (("minutes", self.minutes), ("steps", self.steps)):
+            if value is not None and not 0 < value < 1e12:
+                raise PlaygroundError(f"--{name} must be a positive number, not {value}.")
+
+    def spent(self, steps: int, seconds: float) -> float:
+        return min(1, max(steps / self.steps if self.steps else 0, seconds / 60 / self.minutes if self.minutes else 0))

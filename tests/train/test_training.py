@@ -1,0 +1,157 @@
+import codecs
+import csv
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+import transformers
+
+import playground
+from playground import PlaygroundError
+from playground.cli import main
+from playground.train.corpus import read_corpus
+from tests.support.browser import eventually
+from tests.support.models import CORPUS, divergence, logits_token_by_token
+
+SMALL = ["--width", "32", "--layers", "1", "--heads", "2", "--context", "32", "--batch", "4", "--device", "cpu"]
+TEXT = "“Café au lait,” said the king’s daughter — naïvely.\nAnd off she went.\n"
+
+
+@pytest.fixture
+def book(tmp_path):
+    (tmp_path / "book.txt").write_text("\n".join(CORPUS * 3))
+    return tmp_path / "book.txt"
+
+
+def train(book, out, *more):
+    main(["train", str(book), "--out", str(out), *SMALL, *map(str, more)])
+    return list(csv.DictReader((out / "log.csv").read_text().splitlines()))
+
+
+def assert_transformers_agrees(folder, model):
+    text = "Once upon a time, é 🤗"
+    ids = transformers.AutoTokenizer.from_pretrained(folder).encode(text)
+    assert ids == model.tokenizer.encode(text) == list(text.encode())
+    reference = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    assert type(reference) is transformers.GPTJForCausalLM
+    with torch.no_grad():
+        theirs, ours = reference(torch.tensor([ids])).logits[0], logits_token_by_token(model, ids)
+    assert divergence(theirs, ours) < 1e-8
+    torch.testing.assert_close(ours, theirs, atol=1e-3, rtol=0)
+
+
+def test_it_learns_and_writes_a_model_that_transformers_loads(book, tmp_path, capsys):
+    (tmp_path / "check.txt").write_text(CORPUS[0][:32])
+    log = train(book, tmp_path / "out", "--steps", 200, "--validation", tmp_path / "check.txt")
+    assert (log[-1]["step"], log[-1]["bytes_seen"]) == ("200", str(200 * 4 * 32))
+    bits = float(log[-1]["validation_bits_per_byte"])
+    assert bits < 2.5
+    assert "bits per byte in validation" in capsys.readouterr().err
+    model = playground.load(tmp_path / "out", device="cpu")
+    saved_bits = -sum(model.score("\x04" + CORPUS[0][:32]).logprobs[1:]) / 32 / 0.693147
+    assert saved_bits == pytest.approx(bits, abs=0.05), "the saved model is the one that was trained"
+    assert_transformers_agrees(tmp_path / "out", model)
+
+
+def test_a_killed_run_resumes_to_the_same_weights(book, tmp_path, capsys):
+    out = tmp_path / "killed"
+    command = [
+        sys.executable,
+        "-m",
+        "playground",
+        "train",
+        book,
+        "--out",
+        out,
+        *SMALL,
+        "--steps",
+        "60",
+        "--check-every",
+        "0",
+    ]
+    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
+        eventually(lambda: (out / "log.csv").exists() and (out / "log.csv").read_text().count("\n") > 3, seconds=90)
+        process.kill()
+    log = train(book, out, "--steps", 60)
+    assert "Resuming at step" in capsys.readouterr().err
+    assert 3 < len(log) < 60
+    train(book, tmp_path / "unbroken", "--steps", 60)
+    assert (out / "model.safetensors").read_bytes() == (tmp_path / "unbroken" / "model.safetensors").read_bytes()
+
+
+def test_a_time_budget(book, tmp_path):
+    assert float(train(book, tmp_path / "out", "--minutes", 0.005)[-1]["seconds"]) >= 0.3
+
+
+def test_a_version_1_folder_opens_and_resumes(tmp_path, capsys):
+    sample = shutil.copytree(Path(__file__).parents[1] / "data" / "trained-v1", tmp_path / "sample")
+    assert playground.load(sample).config.byte_level
+    log = train(sample / "book.txt", sample, "--steps", 8, "--width", 8, "--heads", 1)
+    assert [row["step"] for row in log] == ["5", "8"]
+
+
+@pytest.mark.parametrize(
+    ("more", "words"),
+    [
+        (["--seed", 2], "holds a run with --seed 1"),
+        (["--width", 30], "multiple"),
+        (["--minutes", "nan"], "--minutes"),
+        (["--context", 10**6], "too few"),
+    ],
+)
+def test_refusals_leave_the_folder_alone(book, tmp_path, capsys, more, words):
+    train(book, tmp_path / "out", "--steps", 1)
+    before = {file: file.read_bytes() for file in (tmp_path / "out").iterdir()}
+    with pytest.raises(SystemExit):
+        train(book, tmp_path / "out", *more)
+    assert words in capsys.readouterr().err.splitlines()[-1]
+    assert before == {file: file.read_bytes() for file in (tmp_path / "out").iterdir()}
+
+
+def test_someone_elses_folder_is_not_overwritten(book, tmp_path, capsys):
+    with pytest.raises(SystemExit):
+        train(book, tmp_path, "--steps", 1)
+    assert "is not empty" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"])
+def test_files_as_people_save_them(tmp_path, encoding, newline):
+    (tmp_path / "book.TXT").write_bytes(TEXT.replace("\n", newline).encode(encoding))
+    (tmp_path / ".DS_Store").write_bytes(b"\0\1")
+    said = []
+    assert read_corpus([tmp_path], None, said.append).tobytes() == b"\x04" + TEXT.encode()
+    assert bool(said) == (encoding == "cp1252")
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        ("从前有一个国王，他有三个女儿。".encode("gbk"), "not UTF-8 text"),
+        ("Жил-был король, и было у него три дочери.".encode("cp1251"), "not UTF-8 text"),
+        (TEXT.encode() + b"\xff", "line 3"),
+        (codecs.BOM_UTF16_LE + b"a", "UTF-16"),
+        (b"PK\x03\x04\0\0\0\0", "not plain text"),
+        (b" \n", "no text"),
+    ],
+)
+def test_files_that_cannot_be_read_as_they_are(tmp_path, content, words):
+    (tmp_path / "book.txt").write_bytes(content)
+    with pytest.raises(PlaygroundError, match=words):
+        read_corpus([tmp_path / "book.txt"], None, print)
+
+
+def test_a_named_encoding(tmp_path):
+    (tmp_path / "book.txt").write_bytes("国王".encode("gbk"))
+    assert read_corpus([tmp_path], "gbk", print).tobytes()[1:] == "国王".encode()
+
+
+def test_the_bundled_model():
+    model, folder = playground.load("tales-byte", device="cpu"), Path(__file__).parents[2] / "assets" / "tales-byte"
+    assert model.context >= 512
+    assert sum(file.stat().st_size for file in folder.iterdir()) < 10**7
+    assert -sum(model.score(CORPUS[0]).logprobs[1:]) / len(CORPUS[0]) / 0.693147 < 1.5
+    assert_transformers_agrees(folder, model)
