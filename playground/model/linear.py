@@ -1,11 +1,23 @@
-"""Linear layers for inference."""
+"""Linear layers for inference. Quantisation is a swap of these, and nothing else changes."""
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-_WIDENED_AT_ONCE = {"cpu": 2**19}  # elements; on a CPU, few enough to stay in its cache
-_WIDENED_AT_ONCE_ELSEWHERE = 2**26
+from playground.model.panels import PANEL, Panels, pack
+
+
+def make_linear(name: str, weight: Tensor, bias: Tensor | None, dtype: torch.dtype, bits: int | None) -> nn.Module:
+    if bits and name == "head":
+        return CentredLinear(weight, bias)
+    if bits:
+        return PanelLinear(pack(weight, bits), len(weight), bias)
+    return StoredLinear(weight if dtype == torch.float32 else weight.to(dtype), bias)
+
+
+def _widened_at_once(x: Tensor) -> int:
+    """How many weights to convert at a time: on a CPU, few enough to stay in its cache."""
+    return 2**19 if x.is_cpu else 2**26
 
 
 class StoredLinear(nn.Module):
@@ -22,6 +34,38 @@ class StoredLinear(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         if self.weight.dtype == x.dtype:
             return F.linear(x, self.weight, self.bias)
-        rows = max(1, _WIDENED_AT_ONCE.get(x.device.type, _WIDENED_AT_ONCE_ELSEWHERE) // self.weight.shape[1])
+        rows = max(1, _widened_at_once(x) // self.weight.shape[1])
         product = torch.cat([F.linear(x, block.to(x.dtype)) for block in self.weight.split(rows)], dim=-1)
         return product if self.bias is None else product + self.bias
+
+
+class PanelLinear(nn.Module):
+    """Only the weights are quantised. Rounding the activations too wrecks a Pythia's probabilities."""
+
+    def __init__(self, panels: Panels, outputs: int, bias: Tensor | None) -> None:
+        super().__init__()
+        self.panels, self.outputs, self.bias = panels, outputs, bias
+
+    def forward(self, x: Tensor) -> Tensor:
+        count, inputs, _ = self.panels.values.shape
+        step = max(1, _widened_at_once(x) // (PANEL * inputs))
+        blocks = [x @ self.panels.weights(slice(start, start + step)) for start in range(0, count, step)]
+        product = torch.cat(blocks).transpose(0, 1).flatten(1)[:, : self.outputs]
+        return product if self.bias is None else product + self.bias
+
+
+class CentredLinear(nn.Module):
+    """The output matrix in int8, also under int4, which it cannot bear.
+
+    Its rows share a large common part that would swamp their differences, so that is kept apart.
+    """
+
+    def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
+        super().__init__()
+        self.centre = torch.stack([rows.float().sum(0) for rows in weight.split(1024)]).sum(0) / len(weight)
+        self.rest = PanelLinear(pack(weight, 8, self.centre), len(weight), bias)
+
+    def forward(self, x: Tensor) -> Tensor:
+        # This shifts all logits alike, but the classic repetition penalty depends on it.
+        logits: Tensor = self.rest(x) + (x * self.centre).sum(-1, keepdim=True)
+        return logits

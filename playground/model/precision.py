@@ -6,8 +6,10 @@ from playground.errors import PlaygroundError, brief
 from playground.model.attention import TokenPool
 from playground.model.config import ModelConfig
 from playground.model.machine import gigabytes
+from playground.model.panels import bytes_per_weight
 
-PRECISIONS = ("auto", "exact", "bf16", "fp16")
+PRECISIONS = ("auto", "exact", "bf16", "fp16", "int8", "int4")
+QUANTISED_BITS = {"int8": 8, "int4": 4}
 _HALF_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 _LARGE_MODEL = 10**9
 _SHORTEST_CONTEXT = 2048  # a longer context is shortened if its cache does not fit
@@ -25,6 +27,10 @@ def compute_dtype(precision: str) -> torch.dtype:
 
 
 def weight_bytes(config: ModelConfig, precision: str, stored: torch.dtype) -> int:
+    if bits := QUANTISED_BITS.get(precision):
+        head = config.vocab_size * config.width
+        matrices = head * bytes_per_weight(8) + (config.matrix_parameters - head) * bytes_per_weight(bits)
+        return config.embedding_parameters * stored.itemsize + int(matrices)
     return (config.embedding_parameters + config.matrix_parameters) * _HALF_TYPES.get(precision, stored).itemsize
 
 
@@ -37,15 +43,16 @@ def choose_precision(
     name: str, asked: str, config: ModelConfig, stored: torch.dtype, device: torch.device, free: int
 ) -> str:
     """The precision asked for; for `auto`, the most exact one that fits in `free` bytes."""
-    choices = ["exact"] if asked == "auto" else [asked]
+    choices = ["exact", *QUANTISED_BITS] if asked == "auto" else [asked]
     if asked == "auto" and device.type != "cpu" and config.parameters >= _LARGE_MODEL:
         choices[0] = next((half for half, dtype in _HALF_TYPES.items() if dtype == stored), "exact")
     for precision in choices:
         if needed_bytes(config, precision, stored) <= free:
             return precision
+    remedy = "a smaller model" if choices[-1] == "int4" else "precision auto or a smaller model"
     raise PlaygroundError(
         f"{name} needs {gigabytes(needed_bytes(config, choices[-1], stored))} of memory at precision {choices[-1]}, "
-        f"and {gigabytes(free)} is free on {device.type}; free some memory or choose a smaller model."
+        f"and {gigabytes(free)} is free on {device.type}; free some memory, or choose {remedy}."
     )
 
 

@@ -1,15 +1,16 @@
 """Build the network from a checkpoint, under Lightning Fabric."""
 
+import logging
 import os
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import torch
-from torch import Tensor, nn
 
 from playground.model.checkpoint import Checkpoint
-from playground.model.linear import StoredLinear
+from playground.model.linear import make_linear
 from playground.model.machine import usable_cores
-from playground.model.precision import compute_dtype
+from playground.model.precision import QUANTISED_BITS, compute_dtype
 from playground.model.transformer import Transformer
 from playground.model.weights import CheckpointWeights
 
@@ -22,6 +23,7 @@ _FABRIC_PRECISIONS = {"bf16": "bf16-true", "fp16": "16-true"}
 def make_fabric(device: torch.device, precision: Any) -> "Fabric":
     from lightning.fabric import Fabric  # takes seconds, which a refusal should not wait for
 
+    logging.getLogger("lightning.fabric.utilities.rank_zero").setLevel(logging.WARNING)  # it would announce each choice
     if "OMP_NUM_THREADS" not in os.environ:
         torch.set_num_threads(min(torch.get_num_threads(), usable_cores()))
     devices = [device.index or 0] if device.type == "cuda" else 1
@@ -31,11 +33,8 @@ def make_fabric(device: torch.device, precision: Any) -> "Fabric":
 def build_network(checkpoint: Checkpoint, precision: str, device: torch.device) -> Transformer:
     fabric = make_fabric(device, _FABRIC_PRECISIONS.get(precision, "32-true"))
     dtype = compute_dtype(precision)
-
-    def make_linear(name: str, weight: Tensor, bias: Tensor | None) -> nn.Module:
-        return StoredLinear(weight if dtype == torch.float32 else weight.to(dtype), bias)
-
-    weights = CheckpointWeights(checkpoint, make_linear, dtype, fabric.device)
+    linear = partial(make_linear, dtype=dtype, bits=QUANTISED_BITS.get(precision))
+    weights = CheckpointWeights(checkpoint, linear, dtype, fabric.device)
     network = Transformer(checkpoint.config, weights).eval()
     weights.check_all_used()
     # Fabric's wrapper is left behind: its forward swaps the default dtype of the whole process,
