@@ -19,11 +19,17 @@ def load(
     tokenizer: str | Path | None = None,
     revision: str | None = None,
     device: str | None = None,
+    heads: int | None = None,
 ) -> "LanguageModel":
-    """Load a model by alias, Hub id, folder or file. `NAME@REVISION` names a revision too."""
+    """Load a model by alias, Hub id, folder or file. `NAME@REVISION` names a revision too.
+
+    `heads` is for a checkpoint without a config, as tensors cannot tell their head count.
+    """
     # Imported here because PyTorch takes seconds, and `explain` and `--help` do not need it.
     from playground.engine.language_model import LanguageModel
     from playground.model.loader import Host, ModelSpec, load_model
 
-    spec = ModelSpec(str(name.absolute()) if isinstance(name, Path) else name, precision, tokenizer, revision, device)
+    spec = ModelSpec(
+        str(name.absolute()) if isinstance(name, Path) else name, precision, tokenizer, revision, device, heads
+    )
     return LanguageModel(load_model(spec, Host()))

@@ -43,9 +43,10 @@ def flag(knob: str) -> str:
 
 
 def add_loading_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--precision", default="auto", help="auto (the default), exact, bf16 or fp16")
+    parser.add_argument("--precision", default="auto", help="auto (the default), exact, bf16, fp16, int8 or int4")
     parser.add_argument("--tokenizer", help="a Hub id, a folder, a file or 'bytes', if the model has none of its own")
     parser.add_argument("--revision", help="a branch, tag or commit on the Hub, such as step1000")
+    parser.add_argument("--heads", type=int, help="the head count of a checkpoint that has no config")
     parser.add_argument("--device", help="auto (the default), cpu, cuda, cuda:N or mps")
 
 
@@ -55,7 +56,7 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def loading_options(arguments: argparse.Namespace) -> dict[str, Any]:
-    return {name: getattr(arguments, name) for name in ("precision", "tokenizer", "revision", "device")}
+    return {name: getattr(arguments, name) for name in ("precision", "tokenizer", "revision", "device", "heads")}
 
 
 def model_from(arguments: argparse.Namespace) -> "LanguageModel":

@@ -1,6 +1,7 @@
 """Open the playground in a browser."""
 
 import argparse
+import sys
 
 from playground.cli.arguments import (
     MODEL_HELP,
@@ -12,7 +13,8 @@ from playground.cli.arguments import (
 from playground.errors import PlaygroundError
 from playground.exposure import Exposure
 
-_USUAL_MODELS = ("pythia-160m", "pythia-70m", "pythia-410m", "gpt2")
+_BUNDLED_MODEL = "tales-byte"
+_USUAL_MODELS = ("pythia-160m", "pythia-70m", "pythia-410m", "gpt2", _BUNDLED_MODEL)
 _PRIVATE_MODELS = ("gpt-j-6b",)  # too large a download for a visitor to start
 
 
@@ -32,13 +34,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     opening = settings_from(arguments)
     exposure = Exposure.of(arguments.host, arguments.port, arguments.share)
-    if not arguments.model and (arguments.tokenizer or arguments.revision):
-        raise PlaygroundError("--tokenizer and --revision belong to a model; name it with --model.")
+    if not arguments.model and (arguments.tokenizer or arguments.revision or arguments.heads):
+        raise PlaygroundError("--tokenizer, --revision and --heads belong to a model; name it with --model.")
     if arguments.max_memory is not None and not 0 < arguments.max_memory < 1e6:
         raise PlaygroundError(f"--max-memory must be a positive number of GB, not {arguments.max_memory}.")
 
     # These take seconds to import, so they come after the checks.
     from playground.engine.library import ModelLibrary
+    from playground.model.hub import HubUnreachableError
     from playground.model.loader import ModelSpec
     from playground.server import serve
 
@@ -48,5 +51,15 @@ def run(arguments: argparse.Namespace) -> None:
         private=exposure.private,
         max_memory=arguments.max_memory and int(arguments.max_memory * 1e9),
     )
-    library.get(library.default, large_download=True)
+    try:
+        library.get(library.default, large_download=True)
+    except HubUnreachableError as error:
+        if arguments.model:
+            raise
+        library.default, library.default_note = (
+            _BUNDLED_MODEL,
+            f"{error} Meanwhile, this is the bundled {_BUNDLED_MODEL}.",
+        )
+        print(library.default_note, file=sys.stderr)
+        library.get(library.default)
     serve(library, exposure, opening if opening.changed() else None, open_browser=not arguments.no_browser)

@@ -73,6 +73,7 @@ class ModelLibrary:
         if len(self.offered) < len(offered):
             raise PlaygroundError("Two of the models would be offered under one name; rename a folder or drop one.")
         self.default = next(iter(self.offered))
+        self.default_note = ""  # why the default is not the usual one
         self.private = private
         self._budget = max_memory
         self._entries: OrderedDict[str, Loading] = OrderedDict()  # least recently used first
@@ -128,7 +129,7 @@ class ModelLibrary:
                 raise NotOfferedError(
                     f"This server does not offer {brief(name)}; choose from {', '.join(self.offered)}."
                 )
-            spec = replace(self.offered[self.default], name=name, tokenizer=None, revision=None)
+            spec = replace(self.offered[self.default], name=name, tokenizer=None, revision=None, heads=None)
         with self._lock:
             is_new = name not in self._entries
             if is_new:

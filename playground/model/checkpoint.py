@@ -10,8 +10,11 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from playground.errors import PlaygroundError
 from playground.model.config import ModelConfig
 from playground.model.families import Family
+
+GPT2_VOCABULARY = 50257
 
 # Left on names by torch.compile, DistributedDataParallel and Fabric.
 _WRAPPER_PREFIXES = re.compile(r"^(_orig_mod\.|module\.|_forward_module\.)+")
@@ -24,6 +27,7 @@ class StoredTensor:
     shape: tuple[int, ...]
     dtype: torch.dtype
     read: Callable[[], Tensor]
+    spare: bool = False  # whether it may go unused
 
 
 Tensors = Mapping[str, StoredTensor]
@@ -35,6 +39,8 @@ class Checkpoint:
     family: Family
     config: ModelConfig
     tensors: Tensors
+    tokenizer: str | Path | None = None  # the one that goes with this format, if none lies beside the weights
+    may_be_bytes: bool = True  # whether 256 entries and no tokenizer mean UTF-8
 
     @property
     def dtype(self) -> torch.dtype:
@@ -48,3 +54,13 @@ class Checkpoint:
 
 def unwrapped(name: str) -> str:
     return _WRAPPER_PREFIXES.sub("", name)
+
+
+def required(tensors: Tensors, name: str, path: Path, dimensions: int) -> StoredTensor:
+    if name not in tensors or len(tensors[name].shape) != dimensions or 0 in tensors[name].shape:
+        raise PlaygroundError(f"{path} is missing the tensor {name}; check that the file is whole.")
+    return tensors[name]
+
+
+def layer_count(tensors: Tensors) -> int:
+    return len({match[1] for name in tensors if (match := re.search(r"\bh\.(\d+)\.", name))})

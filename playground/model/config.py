@@ -1,12 +1,12 @@
-"""The switches that make one Transformer into GPT-J, GPT-NeoX, GPT-2 or Llama."""
+"""The switches that make one Transformer into GPT-J, GPT-NeoX, GPT-2, Llama or a causal BERT."""
 
 from dataclasses import dataclass
 from typing import Literal
 
 Activation = Literal["gelu", "gelu_tanh", "silu", "relu"]
 # sequential: attention, then the MLP. parallel: both read the block's input, each through its own
-# norm. shared_norm: the same through one norm.
-BlockStyle = Literal["sequential", "parallel", "shared_norm"]
+# norm. shared_norm: the same through one norm. post_norm: BERT's, with each norm after its sum.
+BlockStyle = Literal["sequential", "parallel", "shared_norm", "post_norm"]
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,7 @@ class ModelConfig:
     mlp_bias: bool = True
     head_bias: bool = False
     tied_head: bool = False
+    byte_level: bool = False
     bos_id: int | None = None
     eos_ids: tuple[int, ...] = ()
 

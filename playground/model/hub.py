@@ -16,7 +16,7 @@ from tqdm import tqdm
 from playground.errors import PlaygroundError
 from playground.model.machine import gigabytes
 from playground.model.names import Repository
-from playground.model.readers.hugging_face import CONFIG, entry_file, shard_names
+from playground.model.readers.hugging_face import CONFIG, QUANTIZE_CONFIG, entry_file, shard_names
 from playground.tokenizer import TOKENIZER_FILES
 
 Progress = Callable[[int, int], None]  # bytes done, bytes in all
@@ -40,6 +40,7 @@ class HubModel:
             return cached.parent
         if CONFIG not in self._sizes:
             raise PlaygroundError(f"{self._repository} has no {CONFIG}; download its files and name their folder.")
+        self._download_present([QUANTIZE_CONFIG])
         return self._download(CONFIG).parent
 
     def missing_weights(self) -> dict[str, int]:

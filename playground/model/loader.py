@@ -8,22 +8,19 @@ from typing import NoReturn
 import torch
 from tqdm import tqdm
 
-from playground.errors import PlaygroundError
 from playground.model.attention import TokenPool
 from playground.model.checkpoint import Checkpoint
-from playground.model.config import ModelConfig
-from playground.model.families import recognise
+from playground.model.families import ConfigFile, recognise
 from playground.model.hub import HubModel
 from playground.model.machine import choose_device, free_memory
-from playground.model.names import Repository, locate, offered_name
+from playground.model.names import locate, offered_name
 from playground.model.precision import cache_slots, check_precision, choose_precision, compute_dtype, weight_bytes
 from playground.model.readers import read_checkpoint
-from playground.model.readers.hugging_face import read_config_file
+from playground.model.readers.hugging_face import quantisation_settings, read_config_file
 from playground.model.setup import build_network
 from playground.model.transformer import Transformer
-from playground.tokenizer import TOKENIZER_FILES, ByteTokenizer, Tokenizer, read_tokenizer
-
-_BYTE_VOCABULARY = 256
+from playground.model.vocabulary import BYTE_VOCABULARY, find_tokenizer
+from playground.tokenizer import Tokenizer
 
 
 @dataclass(frozen=True)
@@ -33,6 +30,7 @@ class ModelSpec:
     tokenizer: str | Path | None = None
     revision: str | None = None
     device: str | None = None
+    heads: int | None = None
 
 
 @dataclass(frozen=True)
@@ -86,48 +84,20 @@ def open_model(spec: ModelSpec, host: Host, device: torch.device) -> tuple[Check
     """Fetch and recognise a model without reading its weights."""
     place = locate(spec.name, spec.revision)
     if isinstance(place, Path):
-        checkpoint = read_checkpoint(place)
-        return checkpoint, _tokenizer(spec, checkpoint.config, place if place.is_dir() else place.parent)
+        found = read_checkpoint(place, spec.heads)
+        home = place if place.is_dir() else place.parent
+        return found, find_tokenizer(spec.name, found.config, spec.tokenizer, home, found.tokenizer, found.may_be_bytes)
 
     source = HubModel(place)
     folder = source.config_folder()
-    config_file = read_config_file(folder)
-    config_file.origin = f"The config of {place}"
+    config_file = ConfigFile(read_config_file(folder).values, f"The config of {place}")
     _, config = recognise(config_file)
+    is_packed = quantisation_settings(config_file, folder).values
     if missing := source.missing_weights():
-        stored = torch.float32 if sum(missing.values()) > 3 * config.parameters else torch.float16
+        stored = torch.float32 if is_packed or sum(missing.values()) > 3 * config.parameters else torch.float16
         choose_precision(spec.name, spec.precision, config, stored, device, host.available(device))
     # A byte-level model may have no tokenizer file, so once it is here the Hub is not asked for one.
-    tokenizer = _tokenizer(spec, config, folder if config.vocab_size == _BYTE_VOCABULARY and not missing else place)
+    is_settled = config.vocab_size == BYTE_VOCABULARY and not missing
+    tokenizer = find_tokenizer(spec.name, config, spec.tokenizer, folder if is_settled else place)
     source.fetch(missing, lambda done, total: host.downloading(spec.name, done, total))
-    return read_checkpoint(folder), tokenizer
-
-
-def _tokenizer(spec: ModelSpec, config: ModelConfig, home: Repository | Path) -> Tokenizer:
-    if spec.tokenizer == "bytes":
-        place = None
-    elif spec.tokenizer is not None:
-        place = _tokenizer_path(locate(spec.tokenizer, what="tokenizer"))
-        if place is None:
-            raise PlaygroundError(f"{spec.tokenizer} has no {' or '.join(TOKENIZER_FILES)}; name another tokenizer.")
-    else:
-        place = _tokenizer_path(home)
-        if place is None and config.vocab_size != _BYTE_VOCABULARY:
-            raise PlaygroundError(
-                f"{spec.name} comes without a tokenizer; name one with --tokenizer (tokenizer= in Python)."
-            )
-    tokenizer = read_tokenizer(place, config.bos_id, config.eos_ids) if place else ByteTokenizer()
-    if len(tokenizer) > config.vocab_size:
-        raise PlaygroundError(
-            f"The tokenizer {place or 'bytes'} has {len(tokenizer)} entries, but {spec.name} has only "
-            f"{config.vocab_size}; name the tokenizer that it was trained with."
-        )
-    return tokenizer
-
-
-def _tokenizer_path(place: Repository | Path) -> Path | None:
-    if isinstance(place, Repository):
-        return HubModel(place).tokenizer_file()
-    if place.is_file():
-        return place
-    return next((place / name for name in TOKENIZER_FILES if (place / name).is_file()), None)
+    return read_checkpoint(folder, spec.heads), tokenizer

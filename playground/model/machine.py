@@ -36,6 +36,13 @@ def choose_device(name: str | torch.device | None) -> torch.device:
     return device
 
 
+def has_fast_bfloat16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    # Other processors emulate it, far more slowly than they do float32.
+    return device.type == "cpu" and bool(getattr(torch.cpu, "_is_avx512_bf16_supported", bool)())
+
+
 def free_memory(device: torch.device) -> int:
     if device.type == "cuda":
         return (

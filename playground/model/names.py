@@ -6,6 +6,9 @@ from pathlib import Path
 
 from playground.errors import PlaygroundError, brief, suggestion
 
+_PACKAGE = Path(__file__).parents[1]
+# A wheel carries the assets inside the package; a checkout has them beside it.
+ASSETS = _PACKAGE / "assets" if (_PACKAGE / "assets").is_dir() else _PACKAGE.with_name("assets")
 _PYTHIA_SIZES = ("14m", "31m", "70m", "160m", "410m", "1b", "1.4b", "2.8b", "6.9b", "12b")
 
 
@@ -22,6 +25,7 @@ ALIASES: dict[str, Repository | Path] = {
     **{f"pythia-{size}": Repository(f"EleutherAI/pythia-{size}") for size in _PYTHIA_SIZES},
     **{f"pythia-{size}-deduped": Repository(f"EleutherAI/pythia-{size}-deduped") for size in _PYTHIA_SIZES[2:]},
     "gpt-j-6b": Repository("EleutherAI/gpt-j-6b", "float16"),  # 12 GB; `main` holds twice that
+    "tales-byte": ASSETS / "tales-byte",
     "gpt2": Repository("openai-community/gpt2"),
 }
 

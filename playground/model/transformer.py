@@ -59,10 +59,15 @@ class Block(nn.Module):
         self.mlp_out = weights.linear(f"{name}.mlp_out", config.mlp_width, width, config.mlp_bias)
 
     def forward(self, x: Tensor, attention: Attention) -> Tensor:
-        normed = self.attention_norm(x)
+        style = self.config.block
+        normed = x if style == "post_norm" else self.attention_norm(x)
         attended: Tensor = x + self.attention_out(attention(self.layer, self.qkv(normed)))
-        if self.config.block != "shared_norm":
-            normed = self.mlp_norm(x if self.config.block == "parallel" else attended)
+        if style == "post_norm":
+            attended = self.attention_norm(attended)
+            output: Tensor = self.mlp_norm(attended + self._mlp(attended))
+            return output
+        if style != "shared_norm":
+            normed = self.mlp_norm(x if style == "parallel" else attended)
         return attended + self._mlp(normed)
 
     def _mlp(self, x: Tensor) -> Tensor:
@@ -83,6 +88,9 @@ class Transformer(nn.Module):
         self.embedding = weights.table("embedding.weight", config.vocab_size, config.width)
         self.positions = None if config.rotary_dims else weights.table("positions.weight", config.context, config.width)
         self.blocks = nn.ModuleList(Block(config, weights, layer) for layer in range(config.layers))
+        if config.block == "post_norm":
+            self.embedding_norm = Norm(config, weights, "embedding_norm")
+            self.head_transform = weights.linear("head_transform", config.width, config.width, bias=True)
         self.final_norm = Norm(config, weights, "final_norm")
         self.head = weights.linear("head", config.width, config.vocab_size, config.head_bias)
 
@@ -94,7 +102,11 @@ class Transformer(nn.Module):
         """From embedded tokens to the states that `head` turns into logits."""
         if self.positions is not None:
             x = x + F.embedding(positions, self.positions).to(x.dtype)
+        if self.config.block == "post_norm":
+            x = self.embedding_norm(x)
         for block in self.blocks:
             x = block(x, attention)
+        if self.config.block == "post_norm":
+            x = _ACTIVATIONS[self.config.activation](self.head_transform(x))
         states: Tensor = self.final_norm(x)
         return states

@@ -21,7 +21,7 @@ class CheckpointWeights:
         self._checkpoint, self._family, self._config = checkpoint, checkpoint.family, checkpoint.config
         self._make_linear, self._dtype, self._device = make_linear, dtype, device
         self._stored_names = {self._plain(name): name for name in checkpoint.tensors}
-        self._unread = set(self._stored_names)
+        self._unread = {plain for plain, name in self._stored_names.items() if not checkpoint.tensors[name].spare}
 
     def vector(self, name: str, size: int) -> nn.Parameter:
         return nn.Parameter(self.tensor(name, size).to(self._device, self._dtype), requires_grad=False)

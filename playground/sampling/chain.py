@@ -53,6 +53,9 @@ class Chain:
 
     def run(self, raw: Distribution, at: Position) -> Outcome:
         live, after = raw, []
+        if len(at.lexicon.unwritable_ids):
+            live = raw.without(at.lexicon.unwritable_ids)
+            after.append(("tokenizer", live))
         shared = None  # what independent filters all judge
         for stage in self.stages:
             if at.settings.independent_filters and shared is None and stage in SHAPING + TRUNCATIONS:

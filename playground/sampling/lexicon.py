@@ -35,6 +35,7 @@ class Lexicon:
             if getattr(settings, knob):
                 self._tokenizer_for(knob)
         self.eos_ids = as_ids(tokenizer.eos_ids if tokenizer else ())
+        self.unwritable_ids = as_ids(tokenizer.unwritable_ids if tokenizer else ())
         self.breaker_ids = frozenset(self._breakers(settings) if settings.dry_multiplier else ())
         newline = tokenizer.last_token_of("\n") if tokenizer and settings.xtc_probability else []
         self.xtc_protected_ids = as_ids([*self.eos_ids, *newline])

@@ -2,6 +2,6 @@
 
 from playground.tokenizer.base import TextDecoder, Tokenizer
 from playground.tokenizer.files import TOKENIZER_FILES, read_tokenizer
-from playground.tokenizer.simple import ByteTokenizer
+from playground.tokenizer.simple import ByteTokenizer, CharacterTokenizer
 
-__all__ = ["TOKENIZER_FILES", "ByteTokenizer", "TextDecoder", "Tokenizer", "read_tokenizer"]
+__all__ = ["TOKENIZER_FILES", "ByteTokenizer", "CharacterTokenizer", "TextDecoder", "Tokenizer", "read_tokenizer"]

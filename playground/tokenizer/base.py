@@ -94,8 +94,8 @@ class Tokenizer(ABC):
 
     @cached_property
     def unreal_ids(self) -> list[int]:
-        """The ids below `len(self)` that are never drawn."""
-        return sorted(self.unwritable_ids.union(token for token, piece in enumerate(self.pieces) if piece is None))
+        """The ids below `len(self)` that are no real token."""
+        return [token for token, piece in enumerate(self.pieces) if piece is None]
 
     @cached_property
     def _sorted_pieces(self) -> list[tuple[bytes, int]]:

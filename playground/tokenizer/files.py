@@ -1,38 +1,55 @@
-"""Find a tokenizer in a file or folder, and settle its start and end tokens."""
+"""Recognise a tokenizer file by its content, and settle its start and end tokens."""
 
-from collections.abc import Callable, Sequence
+import json
+import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import tokenizers
+
 from playground.errors import PlaygroundError
-from playground.files import read_json_object
+from playground.files import read_bytes, read_json_object, read_text
 from playground.tokenizer.base import Tokenizer
 from playground.tokenizer.subword import JsonTokenizer, SentencePieceTokenizer
+from playground.tokenizer.wordpiece import WordPieceTokenizer
 
 # By preference; a folder needs one of them.
-TOKENIZER_FILES = ("tokenizer.json", "tokenizer.model", "spiece.model", "vocab.json")
+TOKENIZER_FILES = ("tokenizer.json", "tokenizer.model", "spiece.model", "vocab.json", "vocab.txt")
 _USUAL_END_TOKENS = ("<|endoftext|>", "</s>")
 
 
 def read_tokenizer(path: Path, bos_id: int | None = None, eos_ids: Sequence[int] = ()) -> Tokenizer:
     """`bos_id` and `eos_ids` come from the model's config, and count only if they are special tokens."""
+    config_path = path.with_name("tokenizer_config.json")
+    config = read_json_object(config_path) if config_path.is_file() else {}
     try:
-        tokenizer = _reader(path)(path)
+        tokenizer = _read(path, config)
     except PlaygroundError:
         raise
     except Exception as error:  # the tokenizers library raises plain Exception
         raise PlaygroundError(f"{path} is not a readable tokenizer ({error}); fetch it again.") from None
-    config_path = path.with_name("tokenizer_config.json")
-    _settle_special_tokens(tokenizer, read_json_object(config_path) if config_path.is_file() else {}, bos_id, eos_ids)
+    if not isinstance(tokenizer, WordPieceTokenizer):
+        _settle_special_tokens(tokenizer, config, bos_id, eos_ids)
     return tokenizer
 
 
-def _reader(path: Path) -> Callable[[Path], Tokenizer]:
-    with path.open("rb") as file:
-        head = file.read(64)
-    if path.name == "vocab.json":
-        return JsonTokenizer.from_vocabulary_and_merges
-    return JsonTokenizer.from_file if head.lstrip().startswith(b"{") else SentencePieceTokenizer
+def _read(path: Path, config: dict[str, Any]) -> Tokenizer:
+    if re.match(rb"(?s)\n.\n", read_bytes(path)) and not path.name.endswith((".json", ".txt")):
+        return SentencePieceTokenizer(path)  # a protocol buffer that opens with its first piece
+    text = read_text(path)
+    lower_case = bool(config.get("do_lower_case"))
+    if not text.lstrip().startswith("{"):
+        # Not `splitlines`: the usual vocabulary has U+2028 as a word.
+        return WordPieceTokenizer(text.removesuffix("\n").split("\n"), lower_case, path)
+    description = json.loads(text)
+    if not isinstance(description.get("model"), dict):
+        return JsonTokenizer.from_vocabulary_and_merges(description, path)
+    if description["model"].get("type") == "WordPiece" or description["model"].get("max_input_chars_per_word"):
+        ids = description["model"]["vocab"]
+        lower_case = (description.get("normalizer") or {}).get("lowercase", lower_case)
+        return WordPieceTokenizer(sorted(ids, key=ids.get), lower_case, path)
+    return JsonTokenizer(tokenizers.Tokenizer.from_str(text), path)
 
 
 def _settle_special_tokens(

@@ -1,5 +1,8 @@
-"""Tokenizers that need no vocabulary file."""
+"""Tokenizers without subwords."""
 
+from collections.abc import Iterable
+
+from playground.errors import PlaygroundError
 from playground.tokenizer.base import Tokenizer
 
 END_OF_TEXT_BYTE = 4  # ASCII "end of transmission", as in Olmax
@@ -15,3 +18,25 @@ class ByteTokenizer(Tokenizer):
 
     def _encode(self, text: str) -> list[int]:
         return list(text.encode())
+
+
+class CharacterTokenizer(Tokenizer):
+    """One token per character of a fixed alphabet, with no end of text."""
+
+    def __init__(self, characters: Iterable[str]) -> None:
+        alphabet = list(characters)
+        self._ids = {character: token for token, character in enumerate(alphabet)}
+        self.pieces = [character.encode(errors="replace") for character in alphabet]
+        self.start_id = self._ids.get("\n", 0)
+
+    def _encode(self, text: str) -> list[int]:
+        try:
+            return [self._ids[character] for character in text]
+        except KeyError as error:
+            (lacking,) = error.args
+            raise PlaygroundError(
+                f"This model has no character {lacking!r} (U+{ord(lacking):04X}); remove or replace it."
+            ) from None
+
+    def last_token_of(self, text: str) -> list[int]:
+        return [self._ids[text[-1]]] if text[-1] in self._ids else []

@@ -10,6 +10,7 @@ import sentencepiece
 import tokenizers
 
 from playground.errors import PlaygroundError
+from playground.files import read_text
 from playground.tokenizer.base import Tokenizer
 
 _SPACE_MARK = "▁"
@@ -19,13 +20,13 @@ _FILLER = re.compile(r"<\|extratoken_\d+\|>")  # GPT-J pads its vocabulary with 
 
 class JsonTokenizer(Tokenizer):
     @classmethod
-    def from_file(cls, path: Path) -> "JsonTokenizer":
-        return cls(tokenizers.Tokenizer.from_file(str(path)), path)
-
-    @classmethod
-    def from_vocabulary_and_merges(cls, path: Path) -> "JsonTokenizer":
+    def from_vocabulary_and_merges(cls, vocabulary: dict[str, int], path: Path) -> "JsonTokenizer":
         """GPT-2's older pair of files, which many fine-tunes still ship."""
-        inner = tokenizers.Tokenizer(tokenizers.models.BPE.from_file(str(path), str(path.with_name("merges.txt"))))
+        lines = read_text(path.with_name("merges.txt")).split("\n")
+        merges = [
+            (line.split(" ")[0], line.split(" ")[1]) for line in lines if line and not line.startswith("#version")
+        ]
+        inner = tokenizers.Tokenizer(tokenizers.models.BPE(vocabulary, merges))
         inner.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
         if inner.token_to_id("<|endoftext|>") is not None:
             inner.add_special_tokens(["<|endoftext|>"])

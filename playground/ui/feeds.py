@@ -30,7 +30,13 @@ def model_feed(library: ModelLibrary, payload: Any) -> Feed:
     order = ModelOrder.read(payload)
     try:
         model = yield from loaded_model(library, order.model, order.large_download)
-        yield [{"type": "ready", "facts": model.facts}]
+        yield [
+            {
+                "type": "ready",
+                "facts": model.facts,
+                "note": library.default_note if order.model == library.default else "",
+            }
+        ]
     except LargeDownloadError as error:
         yield [{"type": "confirm", "text": str(error).partition(";")[0]}]
 

@@ -56,17 +56,20 @@ ARCHITECTURES = {
 
 
 def random_reference(architecture="gpt_neox", vocab_size=256, eos=4, seed=0, **changes):
-    """Weights large enough that every norm, bias and position shows in the probabilities."""
     kind, sizes = ARCHITECTURES[architecture]
     config = transformers.AutoConfig.for_model(
         kind, vocab_size=vocab_size, bos_token_id=eos, eos_token_id=eos, **sizes | changes
     )
-    reference = transformers.AutoModelForCausalLM.from_config(config).eval()
+    return randomised(transformers.AutoModelForCausalLM.from_config(config), seed)
+
+
+def randomised(reference, seed=0):
+    """Weights large enough that every norm, bias and position shows in the probabilities."""
     generator = torch.Generator().manual_seed(seed)
     for name, parameter in reference.named_parameters():
         is_scale = parameter.ndim == 1 and name.endswith("weight")
         parameter.data = is_scale + 0.25 * torch.randn(parameter.shape, generator=generator)
-    return reference
+    return reference.eval()
 
 
 def save_bpe(folder):

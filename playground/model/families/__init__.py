@@ -18,7 +18,6 @@ def recognise(file: ConfigFile) -> tuple[Family, ModelConfig]:
     if file.get("model_type") is None:
         raise PlaygroundError(f"{file.origin} has no model_type; add one of {', '.join(FAMILIES)}.")
     family = FAMILIES[file.one_of("model_type", *FAMILIES)]
-    file.one_of("quantization_config", None)
     return family, checked_config(family, file)
 
 

@@ -1,5 +1,6 @@
 """What a family of checkpoints must say about itself."""
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -36,8 +37,10 @@ class ConfigFile:
 
     def number(self, key: str, default: float | None = None) -> float:
         value = self.get(key, default)
-        if type(value) not in (int, float) or not 0 <= value < 1e30:
-            raise PlaygroundError(f"{self.origin} must give {key} as a number from 0 up, not {brief(value)}.")
+        if isinstance(value, str) and re.fullmatch(r"\d+e-?\d+", value):  # YAML takes 1e-05 for text
+            value = float(value)
+        if type(value) not in (int, float) or not 0 < value < 1e30:
+            raise PlaygroundError(f"{self.origin} must give {key} as a positive number, not {brief(value)}.")
         return float(value)
 
     def flag(self, key: str, default: bool) -> bool:
@@ -77,19 +80,25 @@ class ConfigFile:
             "eos_ids": tuple(end for end in ends if isinstance(end, int)),
         }
 
+    def llama3_scaling(self, trained_length_key: str) -> RotaryScaling:
+        trained = self.size(trained_length_key)
+        return RotaryScaling(
+            self.number("factor"), (trained / self.number("high_freq_factor"), trained / self.number("low_freq_factor"))
+        )
+
     def rotary(self, head_size: int, base_key: str, share: float = 1.0) -> dict[str, Any]:
         """Rotary settings as transformers 4 or 5 writes them."""
         rope = self.section("rope_scaling", "rope_parameters")
         kind = rope.one_of("type" if "type" in rope.values else "rope_type", "default", "linear", "llama3")
-        factor, band = 1.0 if kind == "default" else rope.number("factor"), None
         if kind == "llama3":
-            trained = rope.size("original_max_position_embeddings")
-            band = (trained / rope.number("high_freq_factor"), trained / rope.number("low_freq_factor"))
+            scaling = rope.llama3_scaling("original_max_position_embeddings")
+        else:
+            scaling = RotaryScaling(rope.number("factor") if kind == "linear" else 1)
         share = rope.number("partial_rotary_factor", self.number("partial_rotary_factor", share))
         return {
             "rotary_dims": int(head_size * share),
             "rotary_base": rope.number("rope_theta", self.number(base_key, self.number("rope_theta", 10000))),
-            "rotary_scaling": RotaryScaling(factor, band),
+            "rotary_scaling": scaling,
         }
 
 

@@ -21,6 +21,7 @@ def _read_config(file: ConfigFile) -> ModelConfig:
         qkv_bias=False,
         attention_out_bias=False,
         head_bias=True,
+        byte_level=file.flag("byte_level", False),
         tied_head=file.flag("tie_word_embeddings", False),
         **sizes,
         **file.special_ids(),

@@ -5,11 +5,13 @@ from pathlib import Path
 
 from playground.errors import PlaygroundError
 from playground.files import read_json_object
-from playground.model.checkpoint import Checkpoint, StoredTensor
+from playground.model.checkpoint import Checkpoint, StoredTensor, Tensors
 from playground.model.families import ConfigFile, recognise
+from playground.model.readers.gptq import check_settings, unpack_gptq
 from playground.model.readers.tensor_files import read_file, weights_in
 
 CONFIG = "config.json"
+QUANTIZE_CONFIG = "quantize_config.json"
 # By preference.
 _ENTRY_FILES = (
     "model.safetensors",
@@ -21,7 +23,8 @@ _ENTRY_FILES = (
 
 def entry_file(names: Collection[str]) -> str | None:
     """The weights file, or the index of shards, among a repository's or folder's files."""
-    return next((name for name in _ENTRY_FILES if name in names), None)
+    gptq = [name for name in names if name.startswith("gptq_model") and name.endswith(".safetensors")]
+    return next((name for name in (*_ENTRY_FILES, *gptq) if name in names), None)
 
 
 def shard_names(entry: Path) -> list[str]:
@@ -36,14 +39,35 @@ def shard_names(entry: Path) -> list[str]:
     return sorted(set(shards.values()))
 
 
+def read_shards(index: Path) -> Tensors:
+    tensors: dict[str, StoredTensor] = {}
+    for shard in map(index.with_name, shard_names(index)):
+        tensors |= weights_in(read_file(shard), shard)
+    return tensors
+
+
 def read_config_file(folder: Path) -> ConfigFile:
     return ConfigFile(read_json_object(folder / CONFIG), folder / CONFIG)
 
 
-def read_hugging_face(entry: Path) -> Checkpoint:
-    family, config = recognise(read_config_file(entry.parent))
-    tensors: dict[str, StoredTensor] = {}
-    for name in shard_names(entry):
-        shard = entry.with_name(name)
-        tensors |= weights_in(read_file(shard), shard)
-    return Checkpoint(entry, family, config, tensors)
+def quantisation_settings(file: ConfigFile, folder: Path) -> ConfigFile:
+    """Empty unless the weights are packed."""
+    settings = file.section("quantization_config")
+    if not settings.values and (folder / QUANTIZE_CONFIG).is_file():
+        settings = ConfigFile(read_json_object(folder / QUANTIZE_CONFIG), folder / QUANTIZE_CONFIG)
+    check_settings(settings)
+    return settings
+
+
+def read_hugging_face(path: Path, tensors: Tensors) -> Checkpoint:
+    file = read_config_file(path.parent) if path.with_name(CONFIG).is_file() else None
+    if file is None:
+        raise PlaygroundError(
+            f"{path} has no {CONFIG} beside it, and tensors cannot tell the head count; put it there."
+        )
+    if file.get("model_type") is None and any(name.endswith("h.0.attn.c_attn.weight") for name in tensors):
+        file = ConfigFile({**file.values, "model_type": "gpt2"}, file.origin)  # GPT2-Chinese's configs predate the key
+    family, config = recognise(file)
+    return Checkpoint(
+        path, family, config, unpack_gptq(tensors, quantisation_settings(file, path.parent), path, family.transposed)
+    )

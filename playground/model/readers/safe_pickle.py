@@ -56,7 +56,7 @@ class _Inert:
 _INERT = {
     *(("pathlib" + module, name) for module in ("", "._local") for name in ("PosixPath", "WindowsPath", "Path")),
     *((f"numpy.{core}.multiarray", name) for core in ("core", "_core") for name in ("scalar", "_reconstruct")),
-    *(("numpy", "dtype"), ("numpy", "ndarray"), ("argparse", "Namespace"), ("torch", "device"), ("torch", "Size")),
+    *(("numpy", "dtype"), ("numpy", "ndarray"), ("argparse", "Namespace"), ("torch", "device")),
     *(("torch", name) for name in ("float32", "float16", "bfloat16")),
     *(("_codecs", "encode"), ("__builtin__", "set")),
 }
@@ -87,6 +87,7 @@ class _Unpickler(pickle._Unpickler):  # the C one sizes its memo by a number tha
             return type(name, (_Inert,), {})
         allowed: dict[tuple[str, str], Callable[..., Any]] = {
             ("collections", "OrderedDict"): OrderedDict,
+            ("torch", "Size"): tuple,
             ("torch._utils", "_rebuild_tensor_v2"): self._file.describe,
             ("torch._utils", "_rebuild_parameter"): lambda tensor, *_: tensor,
         }

@@ -27,12 +27,18 @@ _SAFETENSORS_TYPES = {
 _WEIGHT_KEYS = ("model", "sd", "state_dict", "model_state_dict")  # where trainers put the weights
 
 
-def read_file(path: Path) -> Any:
+def first_bytes(path: Path, count: int) -> bytes:
     try:
         with path.open("rb") as file:
-            head = file.read(64)
+            return file.read(count)
     except OSError as error:
         raise PlaygroundError(f"{path} cannot be read ({error.strerror}); check the path.") from None
+
+
+def read_file(path: Path) -> Any:
+    head = first_bytes(path, 64)
+    if head.startswith((b"\x1f\x8b\x08", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ")):
+        raise PlaygroundError(f"{path} is compressed; unpack it first.")
     if head.startswith(b"version https://git-lfs"):
         raise PlaygroundError(f"{path} is only a Git LFS pointer; run git lfs pull in its folder.")
     if head[8:9] == b"{" and not head.startswith(b"PK\x03\x04"):

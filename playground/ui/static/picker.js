@@ -22,7 +22,10 @@ export default function picker(view) {
     try {
       await channel.follow("model", { model, large_download }, {
         loading: (message) => fill(status, progress(message)),
-        ready: ({ facts }) => fill(status, facts),
+        ready: ({ facts, note }) => {
+          fill(status, facts);
+          messages.show(note ? [note] : []);
+        },
         confirm: ({ text }) => fill(status, `${text}. `, button("Download it", () => load(model, true))),
       });
     } catch (refusal) {

@@ -1,0 +1,33 @@
+"""nanoGPT's `ckpt.pt`."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from playground.model.checkpoint import GPT2_VOCABULARY, Checkpoint, Tensors
+from playground.model.families import ConfigFile, checked_config
+from playground.model.families.gpt2 import GPT2
+
+_FAMILY = replace(GPT2, transposed=False)
+
+
+def read(path: Path, content: Mapping[str, Any], tensors: Tensors) -> Checkpoint:
+    whole = ConfigFile(content, path)
+    arguments = whole.section("model_args")
+    # nanoGPT has used exact GELU since May 2023. Older files do not say so, and differ very slightly.
+    values = {**arguments.values, "n_positions": arguments.size("block_size"), "activation_function": "gelu"}
+    bias = arguments.flag("bias", "transformer.ln_f.bias" in tensors)
+    config = checked_config(_FAMILY, ConfigFile({"vocab_size": 50304} | values, path))
+    config = replace(config, norm_bias=bias, qkv_bias=bias, attention_out_bias=bias, mlp_bias=bias)
+    if config.vocab_size >= GPT2_VOCABULARY:
+        return Checkpoint(path, _FAMILY, config, tensors, tokenizer="gpt2")
+    # nanoGPT keeps the characters in data/DATASET, beside its output folder.
+    dataset = Path(str(whole.section("config").get("dataset"))).name
+    places = [
+        path.with_name("meta.pkl"),
+        *(folder / "data" / dataset / "meta.pkl" for folder in path.absolute().parents[:2]),
+    ]
+    return Checkpoint(
+        path, _FAMILY, config, tensors, tokenizer=next(filter(Path.is_file, places), None), may_be_bytes=False
+    )

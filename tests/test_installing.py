@@ -1,0 +1,55 @@
+"""The wheel works away from the checkout, with no Hub."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import expect
+
+ROOT = Path(__file__).parents[1]
+
+
+@pytest.fixture(scope="module")
+def installed(tmp_path_factory):
+    """Arguments for running the installed command. Its dependencies are this environment's."""
+    place = tmp_path_factory.mktemp("install")
+    source = shutil.copytree(
+        ROOT, place / "source", ignore=shutil.ignore_patterns(".*", "build", "*.egg-info", "tests", "__pycache__")
+    )
+    pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--no-build-isolation", "--no-index"]
+    subprocess.run([*pip, "--target", place / "site", source], check=True)
+    shutil.rmtree(source)
+    environment = os.environ | {
+        "PYTHONPATH": str(place / "site"),
+        "HF_HUB_OFFLINE": "1",
+        "HF_HOME": str(place / "empty"),
+    }
+    return place / "site", {"cwd": place, "env": environment, "text": True, "stderr": subprocess.PIPE}
+
+
+def test_no_file_is_left_out(installed):
+    def files(folder):
+        return {path.relative_to(folder) for path in folder.rglob("*") if path.is_file() and path.suffix != ".pyc"}
+
+    assert files(installed[0] / "playground") == files(ROOT / "playground") | {
+        "assets" / path for path in files(ROOT / "assets")
+    }
+
+
+def test_without_a_network_the_page_opens_on_the_bundled_model_and_says_why(installed, visit):
+    site, options = installed
+    with subprocess.Popen([sys.executable, site / "bin" / "playground", "serve"], **options) as server:
+        try:
+            url = next(found[0] for line in server.stderr if (found := re.search(r"http://127\S+", line)))
+            visitor = visit(url)
+            expect(visitor.page.locator("#picker .notice")).to_contain_text(
+                re.compile("HF_HUB_OFFLINE.*bundled tales-byte")
+            )
+            visitor.set(seed=1)
+            assert " the " in visitor.run()
+        finally:
+            server.terminate()
