@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from playground.errors import PlaygroundError, brief
-from playground.settings import DEFAULTS, KNOBS
+from playground.settings import DEFAULTS, KNOBS, Settings
 
 _SCHEDULE_STEP = re.compile(r"\s*(\S+?)\s*(?:until|:)\s*(\S+)\s*")
 _NOT_JSON = object()
@@ -50,6 +50,21 @@ def to_entries(name: str, value: Any) -> list[str]:
     if form == "order":
         return [", ".join(value)]
     return [] if value is None else [str(value)]
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def to_flags(settings: Settings) -> list[str]:
+    """Command-line arguments for these settings."""
+    arguments = []
+    for name, value in settings.changed().items():
+        entries = (to_entries(name, value) or [""]) if KNOBS[name].form else [] if value is True else [str(value)]
+        for entry in entries:
+            arguments += [f"{flag(name)}={entry}"] if entry.startswith("-") else [flag(name), entry]
+        arguments += [] if entries else [flag(name)]
+    return arguments
 
 
 def describe_default(name: str) -> str:

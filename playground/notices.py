@@ -1,7 +1,7 @@
 """Say which knobs were set but can have no effect, so that none is ignored in silence."""
 
 from playground.order import PENALTIES, TRUNCATIONS
-from playground.settings import KNOBS, Settings
+from playground.settings import DEFAULTS, KNOBS, Settings
 
 # Mirostat is a truncation that steers itself; others beside it would fight its feedback.
 SKIPPED_BY_MIROSTAT = (*TRUNCATIONS, "xtc_probability")
@@ -12,15 +12,30 @@ _USED_BY_BEAMS = {
     *("guidance_scale", "logit_bias", "banned_phrases", "ban_brackets", "ban_eos", "no_repeat_ngram_size"),
     "sampler_order",
 }
+_ABOUT_A_WHOLE_RUN = (
+    *("max_new_tokens", "max_time", "n", "best_of", "num_beams", "length_penalty"),
+    *("stop", "ignore_eos", "token_healing"),
+)
+
+
+def without_run_knobs(settings: Settings, also: tuple[str, ...] = ()) -> tuple[Settings, list[str]]:
+    """The settings as far as they bear on given tokens, and a notice of the rest."""
+    unused = [name for name in settings.changed() if name in _ABOUT_A_WHOLE_RUN + also]
+    plain = {name: DEFAULTS[name] for name in unused} | {
+        "max_new_tokens": max(settings.min_new_tokens, DEFAULTS["max_new_tokens"])
+    }
+    return settings.but(**plain), [f"Nothing is generated here, so {_all_of(unused)} not used."] if unused else []
+
+
+def idle_knobs(settings: Settings) -> list[str]:
+    """The knobs that only tune another one, which is off."""
+    changed = settings.changed()
+    return [name for name in changed if KNOBS[name].needs and changed.keys().isdisjoint(KNOBS[name].needs)]
 
 
 def idle_knob_notices(settings: Settings) -> list[str]:
     changed = settings.changed()
-    notices = [
-        f"{name} has no effect while {_all_of(KNOBS[name].needs)} off."
-        for name in changed
-        if KNOBS[name].needs and not any(needed in changed for needed in KNOBS[name].needs)
-    ]
+    notices = [f"{name} has no effect while {_all_of(KNOBS[name].needs)} off." for name in idle_knobs(settings)]
     if settings.repetition_slope and settings.repetition_range == 1:
         notices.append("repetition_slope has no effect while repetition_range is 1.")
     if settings.ban_eos:

@@ -17,10 +17,12 @@ class Request:
     settings: Settings = field(default_factory=Settings)
     # Ids generated earlier from this prompt. The run goes on from them as if it had never paused.
     written: Sequence[int] = ()
-    # Ids to write next whatever the draw says: a token picked by hand, or a run being replayed.
+    # Ids to write next whatever the draw says: a token picked by hand.
     forced: Sequence[int] = ()
     # Sample i draws the random numbers of sample `first_sample + i` of the seed.
     first_sample: int = 0
+    retell: bool = False  # whether `written` is reported too, as steps with traces
+    most_tokens: int | None = None  # in place of `max_new_tokens`, which then stays as the user set it
     candidates: int = 20  # how many alternatives each trace lists
 
 
@@ -64,6 +66,17 @@ class Step:
     piece: str = ""  # the characters that this token completed, held back or not
     logprob: float | None = None  # raw
     trace: Trace | None = None
+    retold: bool = False  # a token of `Request.written`, which is not part of this run's text
+    mirostat_drift: float = 0.0  # how far Mirostat's bar has moved from where it began
+
+    @property
+    def chosen(self) -> Candidate | None:
+        """This token's line of the trace."""
+        return (
+            next((line for line in self.trace.candidates if line.token_id == self.token_id), None)
+            if self.trace
+            else None
+        )
 
 
 @dataclass

@@ -3,10 +3,9 @@
 import pytest
 
 from playground.cli import main
-from playground.cli.arguments import flag
-from playground.knob_text import to_entries
+from playground.knob_text import to_flags
 from playground.settings import KNOBS, Settings
-from playground.ui.orders import panel_values
+from playground.ui.feeds.orders import panel_values
 from tests.support.browser import Visitor
 
 PROMPT = "Once upon a time there was a"
@@ -76,12 +75,6 @@ CASES = {
 }
 
 
-def flags(knobs):
-    for name, shown in Settings.of(knobs).changed().items():
-        for entry in to_entries(name, shown) if KNOBS[name].form else [shown]:
-            yield flag(name) if entry is True else f"{flag(name)}={entry}"
-
-
 @pytest.fixture(scope="module")
 def page_texts(browser, tiny_server):
     visitor = Visitor(browser, tiny_server.url)
@@ -111,7 +104,7 @@ def test_knob_changes_the_result_everywhere(name, bpe_model, bpe_folder, page_te
     texts = [sample.text for sample in bpe_model.generate(PROMPT, **knobs).samples]
     assert texts != without
 
-    main(["generate", "--model", str(bpe_folder), "--device", "cpu", "--prompt", PROMPT, *flags(knobs)])
+    main(["generate", "--model", str(bpe_folder), "--device", "cpu", "--prompt", PROMPT, *to_flags(Settings.of(knobs))])
     assert capsys.readouterr().out == "".join(f"{text}\n" for text in texts)
 
     assert page_texts(knobs) == texts

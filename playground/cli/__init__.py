@@ -5,11 +5,11 @@ import sys
 import warnings
 from collections.abc import Sequence
 
-from playground.cli import generate, serve, train
+from playground.cli import generate, score, serve, train
 from playground.cli.arguments import Parser
 from playground.errors import PlaygroundError, PlaygroundWarning
 
-_COMMANDS = {"serve": serve, "generate": generate, "train": train}
+_COMMANDS = {"serve": serve, "generate": generate, "score": score, "train": train}
 
 
 def build_parser() -> Parser:

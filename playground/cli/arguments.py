@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import playground
 from playground.errors import PlaygroundError, suggestion
-from playground.knob_text import describe_default, from_entries
+from playground.knob_text import describe_default, flag, from_entries
 from playground.settings import DEFAULTS, KNOBS, Settings
 
 if TYPE_CHECKING:
@@ -36,10 +36,6 @@ class Parser(argparse.ArgumentParser):
                 hint = f" (did you mean {flag(nearest)}, the knob {nearest}?)"
             self.error(f"there is no option {name}{hint}")
         return arguments, unknown
-
-
-def flag(knob: str) -> str:
-    return "--" + knob.replace("_", "-")
 
 
 def add_loading_arguments(parser: argparse.ArgumentParser) -> None:

@@ -10,8 +10,8 @@ from statistics import fmean
 from tqdm import tqdm
 
 import playground
-from playground.cli.arguments import flag
 from playground.errors import PlaygroundError
+from playground.knob_text import flag
 from playground.train.corpus import hold_out, read_corpus
 from playground.train.recipe import Budget, Recipe
 

@@ -1,28 +1,31 @@
 """A loaded model, as users hold it."""
 
+import threading
 import warnings
-from dataclasses import dataclass, replace
+from collections import OrderedDict
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import torch
 
-from playground.engine.decoders.score import read_logits
 from playground.engine.job import Decoder, Job
 from playground.engine.plan import Plan, prompt_ids
 from playground.engine.run import Run
 from playground.engine.runner import Question, Runner
 from playground.engine.scheduler import SHARED, Scheduler
-from playground.engine.window import Window
+from playground.engine.scoring import Score
 from playground.errors import PlaygroundWarning
 from playground.model.loader import Loaded
-from playground.request import Prompt, Request
+from playground.notices import without_run_knobs
+from playground.request import Prompt, Request, Step, Trace
+from playground.sampling.chain import draw
 from playground.sampling.distribution import Distribution, Floats
+from playground.settings import Settings
+from playground.tokenizer import TextDecoder
 
-
-@dataclass(frozen=True)
-class Score:
-    token_ids: list[int]
-    logprobs: list[float | None]  # None for the first token, which nothing predicts
+_INSPECTED_POSITIONS = 64  # whose logits are kept, at 200 kB each
 
 
 class LanguageModel:
@@ -37,7 +40,8 @@ class LanguageModel:
         self.device = self._runner.device
         self.weight_bytes = loaded.weight_bytes
         self.memory_bytes = loaded.weight_bytes + self._runner.cache_bytes  # with a full cache
-        self._window = Window(self.context, self.tokenizer.prefix_ids)
+        self._inspected: OrderedDict[tuple[int, ...], Floats] = OrderedDict()
+        self._inspected_lock = threading.Lock()
 
     def __repr__(self) -> str:
         return f"<{self.name}: {self.facts}>"
@@ -55,34 +59,70 @@ class LanguageModel:
         """Start continuing a text or a list of token ids. `docs/knobs.md` lists the knobs."""
         request = prompt if isinstance(prompt, Request) else Request(prompt)
         request = replace(request, settings=request.settings.but(**knobs))
-        return Run(Plan(request, self.tokenizer, self.context), self._runner, self._scheduler)
+        return Run(self._plan(request), self._runner, self._scheduler)
 
     def next_logits(self, prompt: Prompt) -> torch.Tensor:
         """Float32 logits for the next token. Ids that are no real token are absent or -inf."""
-        ids = prompt_ids(prompt, self.tokenizer) or [self.tokenizer.start_id]
-        self._warn_if_cut(len(ids))
+        plan = self._plan(Request(prompt))
+        if notice := plan.window.notice(len(plan.prompt)):
+            warnings.warn(notice, PlaygroundWarning, stacklevel=2)
+        return torch.tensor(self._ask(plan.questions([]))[0][0])
+
+    def score(self, text: Prompt, **knobs: Any) -> Score:
+        """The raw log-probability of each token of a text of any length, and what the knobs would forbid."""
+        settings, notices = without_run_knobs(Settings.of(knobs))
+        for notice in notices:
+            warnings.warn(notice, PlaygroundWarning, stacklevel=2)
+        score = Score()
+        first, run = self.read(text, settings)
+        with run:
+            for step in chain(first, run):
+                score.add(step, self.tokenizer)
+        return score
+
+    def read(self, text: Prompt, settings: Settings, candidates: int = 0) -> tuple[list[Step], Run]:
+        """A step for a text's first token, if it has one, and a run that retells the others."""
+        ids = prompt_ids(text, self.tokenizer)
+        first = [Step(0, "", token, TextDecoder(self.tokenizer).push(token), retold=True) for token in ids[:1]]
+        return first, self.generate(
+            Request(ids[:1], settings, ids[1:], retell=True, most_tokens=0, candidates=candidates)
+        )
+
+    def inspect(
+        self, request: Request, also: Sequence[int] = (), mirostat_drift: float = 0
+    ) -> tuple[Trace, int | None]:
+        """The trace at the end of a request's text, and the token that its seed would draw there.
+
+        The logits are remembered, so asking again with other settings does not run the model.
+        """
+        plan = self._plan(request)
+        answers = [self._remembered(question) for question in plan.questions(plan.written)]
+        at = plan.position(plan.written, answers, request.first_sample, 2 * plan.settings.mirostat_tau + mirostat_drift)
+        outcome = plan.chain.run(Distribution.of(answers[0][0]), at)
+        drawn = [draw(outcome.final, at)] if len(outcome.final) and plan.settings.seed is not None else []
+        return outcome.trace(request.candidates, [*self.tokenizer.checked(also), *drawn]), next(iter(drawn), None)
+
+    def _plan(self, request: Request) -> Plan:
+        return Plan(request, self.tokenizer, self.context)
+
+    def _remembered(self, question: Question) -> Floats:
+        logits = self._inspected.get(question.tokens)
+        if logits is None:
+            logits = self._ask([question])[0].copy()  # not a view that keeps a whole batch alive
+        with self._inspected_lock:
+            self._inspected[question.tokens] = logits
+            self._inspected.move_to_end(question.tokens)
+            if len(self._inspected) > _INSPECTED_POSITIONS:
+                self._inspected.popitem(last=False)
+        return logits
+
+    def _ask(self, questions: list[Question]) -> list[Floats]:
         answers: list[Floats] = []
 
-        def ask() -> Decoder:
-            answers.extend((yield [Question(self._window.view(ids))]))
+        def decoder() -> Decoder:
+            answers.extend((yield questions))
 
-        self._complete(ask())
-        return torch.tensor(answers[0][0])
-
-    def score(self, text: Prompt) -> Score:
-        """The raw log-probability of each token of a text of any length."""
-        ids = prompt_ids(text, self.tokenizer)
-        self._warn_if_cut(len(ids) - 1)
-        logprobs: list[float | None] = [None] * len(ids)
-
-        def visit(position: int, logits: Floats) -> None:
-            logprobs[position] = float(logits[ids[position]]) - Distribution.of(logits).log_total
-
-        self._complete(read_logits(ids, self._window, visit))
-        return Score(ids, logprobs)
-
-    def _complete(self, decoder: Decoder) -> None:
-        job = Job(self._runner, [decoder])
+        job = Job(self._runner, [decoder()])
         self._scheduler.submit(job)
         try:
             self._scheduler.wait(job)
@@ -90,7 +130,4 @@ class LanguageModel:
             job.cancel()  # in case of Ctrl-C
         if job.error:
             raise job.error
-
-    def _warn_if_cut(self, length: int) -> None:
-        if notice := self._window.notice(length):
-            warnings.warn(notice, PlaygroundWarning, stacklevel=3)
+        return answers

@@ -6,7 +6,8 @@ import threading
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import asdict, replace
+from typing import Any
 
 import torch
 
@@ -122,14 +123,20 @@ class ModelLibrary:
             self._entries.pop(name, None)
         gc.collect()
 
+    def how_to_load(self, name: str) -> tuple[str, dict[str, Any]]:
+        """The arguments of `playground.load` that give this model."""
+        options, plain = asdict(self._spec(name)), asdict(ModelSpec(""))
+        return options.pop("name"), {option: value for option, value in options.items() if value != plain[option]}
+
+    def _spec(self, name: str) -> ModelSpec:
+        if name in self.offered:
+            return self.offered[name]
+        if not self.private:
+            raise NotOfferedError(f"This server does not offer {brief(name)}; choose from {', '.join(self.offered)}.")
+        return replace(self.offered[self.default], name=name, tokenizer=None, revision=None, heads=None)
+
     def _entry(self, name: str, large_download: bool) -> tuple[Loading, bool]:
-        spec = self.offered.get(name)
-        if spec is None:
-            if not self.private:
-                raise NotOfferedError(
-                    f"This server does not offer {brief(name)}; choose from {', '.join(self.offered)}."
-                )
-            spec = replace(self.offered[self.default], name=name, tokenizer=None, revision=None, heads=None)
+        spec = self._spec(name)
         with self._lock:
             is_new = name not in self._entries
             if is_new:

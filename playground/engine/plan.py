@@ -1,5 +1,6 @@
 """A request, checked and tokenized on the caller's thread, so that bad input fails before streaming."""
 
+from array import array
 from collections.abc import Sequence
 
 import numpy as np
@@ -7,11 +8,12 @@ import numpy as np
 from playground.engine.runner import Question
 from playground.engine.window import Window
 from playground.errors import PlaygroundError, brief
-from playground.request import Prompt, Request
+from playground.request import Prompt, Request, Step
 from playground.sampling.chain import Chain
 from playground.sampling.distribution import Floats, Ids
 from playground.sampling.lexicon import Lexicon, as_ids
 from playground.sampling.noise import Noise, fresh_seed
+from playground.sampling.outcome import Outcome
 from playground.sampling.position import Position
 from playground.tokenizer import TextDecoder, Tokenizer
 
@@ -28,7 +30,9 @@ class Plan:
         self.settings = settings = request.settings
         self.seed = fresh_seed() if settings.seed is None else settings.seed
         self.window = Window(context, tokenizer.prefix_ids)
-        self.written = tokenizer.checked(request.written, "The text so far")
+        self.most_tokens = settings.max_new_tokens if request.most_tokens is None else request.most_tokens
+        # An array, because the stages get a copy of the history at every step.
+        self.written = array("q", tokenizer.checked(request.written, "The text so far"))
         self.forced = tokenizer.checked(request.forced, "The choice")
         self.lexicon = Lexicon(settings, tokenizer, len(tokenizer))
         self.chain = Chain(settings)
@@ -44,16 +48,31 @@ class Plan:
             self._healing_ids = as_ids(tokenizer.starting_with(tokenizer.pieces[healed] or b""))
             self._healed_bytes = len(tokenizer.piece(healed, self.prompt[-1]))
 
-        self._negative: list[int] | None = None
+        self._starts = [self.prompt]
         if settings.guidance_scale != 1:
-            self._negative = (
-                tokenizer.encode(settings.negative_prompt) if settings.negative_prompt else self.prompt[-1:]
-            )
+            negative = tokenizer.encode(settings.negative_prompt) if settings.negative_prompt else []
+            self._starts.append(negative or self.prompt[-1:])
 
-    def questions(self, generated: Sequence[int]) -> list[Question]:
-        """What must be known to choose the token after `generated`."""
-        starts = [self.prompt] if self._negative is None else [self.prompt, self._negative]
-        return [Question(self.window.view([*start, *generated])) for start in starts]
+    def questions(self, generated: Sequence[int], count: int = 1) -> list[Question]:
+        """What must be known to choose the token after `generated`, and the `count - 1` before it."""
+        return [Question(self.window.view(start, generated), count) for start in self._starts]
+
+    def steps_in_same_window(self, step: int) -> int:
+        return 1 + min(self.window.room(len(start) + step) for start in self._starts)
+
+    def record(self, outcome: Outcome, token: int, mirostat_mu: float = 0) -> Step:
+        """A step that still lacks its sample and its text."""
+        logprob = float(outcome.raw_logprobs(as_ids([token]))[0])
+        trace = outcome.trace(self.request.candidates, [token])
+        return Step(
+            0,
+            "",
+            token,
+            "",
+            logprob,
+            trace,
+            mirostat_drift=mirostat_mu and mirostat_mu - 2 * self.settings.mirostat_tau,
+        )
 
     def position(
         self, generated: Sequence[int], answers: Sequence[Floats], sample: int, mirostat_mu: float = 0
@@ -61,7 +80,7 @@ class Plan:
         return Position(
             self.settings,
             self.lexicon,
-            np.concatenate([self._prompt_array, as_ids(generated)]),
+            np.concatenate([self._prompt_array, np.asarray(generated, np.int64)]),
             Noise(self.seed, sample, len(generated)),
             mirostat_mu,
             negative_logits=answers[1][0] if len(answers) > 1 else None,

@@ -1,26 +1,33 @@
 """One sample being written: turns its tokens into steps, and knows when it is over."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from playground.engine.plan import Plan
 from playground.engine.stop_strings import StopScanner
-from playground.request import FinishReason, Sample, Step, Trace
+from playground.request import FinishReason, Sample, Step
 
 
 class Row:
     def __init__(self, plan: Plan, index: int, publish: Callable[[Step], None]) -> None:
         self._plan, self._index, self._publish = plan, index, publish
         self.sample = Sample(noise_index=plan.request.first_sample + index)
-        self.generated = list(plan.written)  # since the original prompt
+        self.generated = plan.written[:]  # since the original prompt
         self._characters = plan.text_decoder()
-        self._scanner = StopScanner(plan.settings.stop, "".join(map(self._characters.push, plan.written)))
+        self._written_pieces = list(map(self._characters.push, plan.written))
+        self._scanner = StopScanner(plan.settings.stop, "".join(self._written_pieces))
 
     @property
     def finished(self) -> bool:
         return self.sample.finish_reason is not None
 
-    def add(self, token: int, logprob: float, trace: Trace | None) -> None:
-        sample = self.sample
+    def retell(self, index: int, record: Step) -> None:
+        self._publish(replace(record, sample=self._index, piece=self._written_pieces[index], retold=True))
+
+    def add(self, record: Step) -> None:
+        sample, token, logprob = self.sample, record.token_id, record.logprob
+        assert token is not None
+        assert logprob is not None
         self.generated.append(token)
         sample.token_ids.append(token)
         sample.logprobs.append(logprob)
@@ -31,12 +38,12 @@ class Row:
         sample.stop_string = self._scanner.found
         if is_end or sample.stop_string:
             sample.finish_reason = "stop"
-        elif len(sample.token_ids) >= self._plan.settings.max_new_tokens:
+        elif len(sample.token_ids) >= self._plan.most_tokens:
             sample.finish_reason = "length"
         if self.finished:
             text += self._scanner.release()
         sample.text += text
-        self._publish(Step(self._index, text, token, piece, logprob, trace))
+        self._publish(replace(record, sample=self._index, text=text, piece=piece))
 
     def finish(self, reason: FinishReason) -> None:
         """End between tokens, unless the sample has ended already."""

@@ -74,7 +74,7 @@ class Run:
         self._scheduler.wait(self._job, until=lambda: steps)
         if steps:
             return steps.popleft()
-        self._wait_for_end()
+        self.wait()
         raise StopIteration
 
     def __enter__(self) -> Self:
@@ -89,7 +89,7 @@ class Run:
     @property
     def samples(self) -> list[Sample]:
         """Waits for the end."""
-        self._wait_for_end()
+        self.wait()
         return [row.sample for row in self._writing.rows]
 
     @property
@@ -115,7 +115,8 @@ class Run:
         steps = self._writing.steps
         return [steps.popleft() for _ in range(len(steps))]
 
-    def _wait_for_end(self) -> None:
+    def wait(self) -> None:
+        """Until the end. Raises the run's error, if it had one."""
         self._scheduler.wait(self._job)
         if self._job.error:
             raise self._job.error

@@ -19,14 +19,14 @@ class Scheduler:
     def _reset(self, threaded: bool) -> None:
         self.threaded = threaded
         self.jobs: list[Job] = []
-        self._jobs_changed = threading.Condition()
+        self.jobs_changed = threading.Condition()
         self._ticking = threading.RLock()
         self._thread: threading.Thread | None = None
 
     def submit(self, job: Job) -> None:
-        with self._jobs_changed:
+        with self.jobs_changed:
             self.jobs = [*self.jobs, job]
-            self._jobs_changed.notify_all()
+            self.jobs_changed.notify_all()
             if self.threaded and self._thread is None:
                 self._thread = threading.Thread(target=self._serve, name="playground-engine", daemon=True)
                 self._thread.start()
@@ -43,9 +43,9 @@ class Scheduler:
             for job in jobs:
                 job.advance()
             if any(job.done for job in jobs):
-                with self._jobs_changed:
+                with self.jobs_changed:
                     self.jobs = [job for job in self.jobs if not job.done]
-                    self._jobs_changed.notify_all()
+                    self.jobs_changed.notify_all()
 
     def wait(self, job: Job, until: Callable[[], object] = lambda: False, timeout: float | None = None) -> None:
         """Return when the job is done, `until()` holds, or `timeout` seconds have passed."""
@@ -60,15 +60,15 @@ class Scheduler:
                 return
 
     def cancel_all(self, timeout: float = 30) -> None:
-        with self._jobs_changed:
+        with self.jobs_changed:
             for job in self.jobs:
                 job.cancel()
-            self._jobs_changed.wait_for(lambda: not self.jobs, timeout if self.threaded else 0)
+            self.jobs_changed.wait_for(lambda: not self.jobs, timeout if self.threaded else 0)
 
     def _serve(self) -> None:
         while True:
-            with self._jobs_changed:
-                self._jobs_changed.wait_for(lambda: self.jobs)
+            with self.jobs_changed:
+                self.jobs_changed.wait_for(lambda: self.jobs)
             self.tick()
 
     def _answer(self, runner: Runner, jobs: list[Job]) -> None:

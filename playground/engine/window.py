@@ -18,11 +18,14 @@ class Window:
         stride = max(1, self.context // 4)
         return max(0, -((self.context - length) // stride) * stride)
 
-    def view(self, tokens: Sequence[int], length: int | None = None) -> tuple[int, ...]:
-        """What is seen of the first `length` tokens, by default all of them."""
-        dropped = self.dropped(len(tokens) if length is None else length)
-        kept = len(self.prefix) if tuple(tokens[: len(self.prefix)]) == self.prefix else 0
-        return (*tokens[:kept], *tokens[kept + dropped : length])
+    def room(self, length: int) -> int:
+        """How many more tokens fit before it moves."""
+        return self.context + self.dropped(length) - length
+
+    def view(self, prompt: Sequence[int], generated: Sequence[int] = ()) -> tuple[int, ...]:
+        kept = len(self.prefix) if tuple(prompt[: len(self.prefix)]) == self.prefix else 0
+        first = kept + self.dropped(len(prompt) + len(generated))
+        return (*prompt[:kept], *prompt[first:], *generated[max(0, first - len(prompt)) :])
 
     def notice(self, length: int) -> str | None:
         dropped = self.dropped(length)

@@ -83,6 +83,8 @@ def draw(final: Distribution, at: Position) -> int:
 
 
 def next_mirostat_mu(final: Distribution, token: int, at: Position) -> float:
+    if not at.settings.mirostat_tau:
+        return 0
     positions, live = final.find(as_ids([token]))
     if not live[0]:  # picked by hand from outside the cut, so it says nothing about the cut
         return at.mirostat_mu

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from playground.errors import PlaygroundError, PlaygroundWarning
-from playground.notices import idle_knob_notices
+from playground.notices import idle_knob_notices, without_run_knobs
 from playground.request import Trace
 from playground.sampling.chain import Chain
 from playground.sampling.distribution import Distribution, Floats
@@ -18,11 +18,6 @@ from playground.sampling.noise import Noise, fresh_seed
 from playground.sampling.position import Position
 from playground.settings import Settings
 from playground.tokenizer import Tokenizer
-
-_ABOUT_A_WHOLE_RUN = (
-    *("max_new_tokens", "max_time", "n", "best_of", "num_beams", "length_penalty", "stop", "ignore_eos"),
-    *("token_healing", "negative_prompt", "mirostat_eta"),
-)
 
 
 @dataclass(frozen=True)
@@ -46,9 +41,7 @@ def explain(
     `history` holds the ids so far; its first `prompt_length` are the prompt and the rest count as
     generated. Guidance needs `negative_logits`, and knobs that name text need a `tokenizer`.
     """
-    settings = Settings.of(knobs)
-    unused = [name for name in _ABOUT_A_WHOLE_RUN if name in settings.changed()]
-    notices = [f"{name} is about a whole run and has no effect on one position." for name in unused]
+    settings, notices = without_run_knobs(Settings.of(knobs), also=("negative_prompt", "mirostat_eta"))
     for notice in notices + idle_knob_notices(settings):
         warnings.warn(notice, PlaygroundWarning, stacklevel=2)
 
@@ -64,7 +57,7 @@ def explain(
         mirostat_mu=2 * settings.mirostat_tau,
         negative_logits=_as_negative_row(negative_logits, row) if settings.guidance_scale != 1 else None,
     )
-    outcome = Chain(settings.model_copy(update={"num_beams": 1})).run(Distribution.of(row), at)
+    outcome = Chain(settings).run(Distribution.of(row), at)
     trace = outcome.trace(20)
     if not len(outcome.final):
         raise PlaygroundError(f"No token is left after {trace.stages[-1].knob}; ban fewer.")

@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from playground.engine.decoders.score import read_written
 from playground.engine.job import Decoder, Interrupted
 from playground.engine.plan import Plan
 from playground.engine.row import Row
-from playground.request import FinishReason, Trace
+from playground.request import FinishReason, Step
 from playground.sampling.distribution import Distribution, Floats
-from playground.sampling.lexicon import as_ids
 from playground.sampling.outcome import Outcome
 
 
@@ -16,7 +16,7 @@ from playground.sampling.outcome import Outcome
 class _Beam:
     score: float = 0.0  # the sum of log-probabilities, after penalties
     tokens: tuple[int, ...] = ()
-    records: tuple[tuple[float, Trace], ...] = ()  # per token, its raw log-probability and trace
+    records: tuple[Step, ...] = ()
 
 
 def beam_search(plan: Plan, rows: Sequence[Row]) -> Decoder:
@@ -28,9 +28,11 @@ def beam_search(plan: Plan, rows: Sequence[Row]) -> Decoder:
     def merit(beam: _Beam) -> float:
         return float(beam.score / max(1, len(beam.tokens)) ** plan.settings.length_penalty)
 
-    reason: FinishReason = "banned" if plan.settings.max_new_tokens else "length"
+    reason: FinishReason = "banned" if plan.most_tokens else "length"
     try:
-        while live and plan.settings.max_new_tokens:
+        for row in rows if plan.request.retell else ():
+            yield from read_written(plan, row)
+        while live and plan.most_tokens:
             asked = [plan.questions([*plan.written, *beam.tokens]) for beam in live]
             received = iter((yield [question for questions in asked for question in questions]))
             grown = [
@@ -52,8 +54,8 @@ def beam_search(plan: Plan, rows: Sequence[Row]) -> Decoder:
     except Interrupted as interruption:
         reason, finished = interruption.reason, sorted(finished + live, key=merit, reverse=True)
     for row, beam in zip(rows, finished, strict=False):
-        for token, record in zip(beam.tokens, beam.records, strict=True):
-            row.add(token, *record)
+        for record in beam.records:
+            row.add(record)
     for row in rows:
         row.finish(reason)
 
@@ -77,17 +79,15 @@ def _extensions(plan: Plan, beam: _Beam, answers: list[Floats]) -> Iterator[tupl
 
 
 def _recorded(plan: Plan, beam: _Beam, outcome: Outcome) -> _Beam:
-    token = beam.tokens[-1]
-    record = (float(outcome.raw_logprobs(as_ids([token]))[0]), outcome.trace(plan.request.candidates, [token]))
-    return replace(beam, records=(*beam.records, record))
+    return replace(beam, records=(*beam.records, plan.record(outcome, beam.tokens[-1])))
 
 
 def _has_ended(plan: Plan, beam: _Beam) -> bool:
-    if plan.is_end(beam.tokens[-1]) or len(beam.tokens) >= plan.settings.max_new_tokens:
+    if plan.is_end(beam.tokens[-1]) or len(beam.tokens) >= plan.most_tokens:
         return True
     if not plan.settings.stop:
         return False
     rehearsal = Row(plan, 0, lambda _: None)
     for token in beam.tokens:
-        rehearsal.add(token, 0, None)
+        rehearsal.add(Step(0, "", token, logprob=0))
     return rehearsal.finished

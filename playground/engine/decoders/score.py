@@ -1,25 +1,32 @@
-"""Read a given text, and say how likely each token was."""
+"""Read tokens that are already written, many at a time, as if each had just been drawn."""
 
-from collections.abc import Callable, Sequence
-from itertools import groupby
+from collections.abc import Generator
 
-from playground.engine.job import Decoder
+from playground.engine.plan import Plan
+from playground.engine.row import Row
 from playground.engine.runner import Question
-from playground.engine.window import Window
-from playground.sampling.distribution import Floats
+from playground.sampling.chain import next_mirostat_mu
+from playground.sampling.distribution import Distribution, Floats
 
 _ROWS_AT_ONCE = 128  # a row of logits is 200 kB
 
 
-def read_logits(tokens: Sequence[int], window: Window, visit: Callable[[int, Floats], None]) -> Decoder:
-    """Call `visit(i, logits)` with the logits that predict token i, for each i from 1.
+def read_written(plan: Plan, row: Row) -> Generator[list[Question], list[Floats], float]:
+    """Retell them if the request asks for it. Returns Mirostat's state after them.
 
-    The window slides as it does in generation, so scoring a generated text gives its own log-probabilities.
+    Mirostat is the one stage with a memory. It is rebuilt from the text, so nobody has to keep it.
     """
-    for _, same_window in groupby(range(1, len(tokens)), key=window.dropped):
-        positions = list(same_window)
-        for start in range(0, len(positions), _ROWS_AT_ONCE):
-            batch = positions[start : start + _ROWS_AT_ONCE]
-            (answer,) = yield [Question(window.view(tokens, batch[-1]), len(batch))]
-            for position, logits in zip(batch, answer, strict=True):
-                visit(position, logits)
+    written, mu = plan.written, 2 * plan.settings.mirostat_tau
+    start = 0 if plan.request.retell or plan.settings.mirostat_tau else len(written)
+    while start < len(written):
+        # The window slides as it does in generation, so a generated text scores its own log-probabilities.
+        count = min(_ROWS_AT_ONCE, len(written) - start, plan.steps_in_same_window(start))
+        answers = yield plan.questions(written[: start + count - 1], count)
+        for offset, step in enumerate(range(start, start + count)):
+            at = plan.position(written[:step], [answer[offset:] for answer in answers], row.sample.noise_index, mu)
+            outcome = plan.chain.run(Distribution.of(answers[0][offset]), at)
+            mu = next_mirostat_mu(outcome.final, written[step], at)
+            if plan.request.retell:
+                row.retell(step, plan.record(outcome, written[step], mu))
+        start += count
+    return mu
