@@ -1,0 +1,172 @@
+"""Give another tool's settings the meaning that they had at home. Foreign names stop here."""
+
+import json
+import math
+from typing import Any
+
+from playground.errors import PlaygroundError, brief
+from playground.notices import SKIPPED_BY_MIROSTAT, idle_knobs
+from playground.order import SHAPING
+from playground.settings import DEFAULTS, Settings
+
+_SAME_NAME = (
+    *("temperature", "top_k", "top_p", "top_a", "tfs", "min_p", "typical_p", "top_n_sigma", "repetition_penalty"),
+    *("presence_penalty", "frequency_penalty", "smoothing_factor", "smoothing_curve", "dynatemp_exponent"),
+    *("dry_multiplier", "dry_base", "dry_allowed_length", "xtc_threshold", "xtc_probability", "mirostat_eta"),
+    *("no_repeat_ngram_size", "guidance_scale", "negative_prompt", "max_new_tokens"),
+)
+_RENAMED = {name: name for name in _SAME_NAME} | {
+    "temp": "temperature",
+    "typical": "typical_p",
+    "nsigma": "top_n_sigma",
+    "rep_pen": "repetition_penalty",
+    "rep_pen_range": "repetition_range",
+    "repetition_penalty_range": "repetition_range",
+    "rep_pen_slope": "repetition_slope",
+    "use_alt_rep_pen": "repetition_subtractive",
+    "presence_pen": "presence_penalty",
+    "freq_pen": "frequency_penalty",
+    "dry_penalty_last_n": "dry_range",
+    "genamt": "max_new_tokens",
+    "use_default_badwordsids": "ban_eos",
+    "ban_eos_token": "ban_eos",
+}
+_LABELS = {"preset", "name", "description", "Preset Category", "Model Name", "Model Type", "Model Size", "uid", "Match"}
+# Settings that we lack, at the value where they do nothing. For all others that is zero, false or empty.
+_NEUTRAL_ELSEWHERE = {
+    **dict.fromkeys(("encoder_rep_pen", "encoder_repetition_penalty", "num_beams", "length_penalty", "n"), 1),
+    **dict.fromkeys(("add_bos_token", "skip_special_tokens"), True),
+    **{"seed": -1, "adaptive_decay": 0.9},
+}
+# text-generation-webui's default order, and our name for each stage.
+_WEBUI_STAGES = {
+    **{name: name for name in ("repetition_penalty", "presence_penalty", "frequency_penalty")},
+    **{"dry": "dry_multiplier", "top_n_sigma": "top_n_sigma", "temperature": "temperature"},
+    **{"dynamic_temperature": "temperature", "quadratic_sampling": "smoothing_factor"},
+    **{name: name for name in ("top_k", "top_p", "typical_p", "epsilon_cutoff", "eta_cutoff", "tfs", "top_a", "min_p")},
+    "xtc": "xtc_probability",
+}
+_KOBOLD_ORDER = [6, 0, 1, 2, 3, 4, 5]
+_ONLY_WEBUI_STYLE = {"typical_p", "sampler_priority", "temperature_last", "freq_pen", "presence_pen", "mirostat_mode"}
+_SWITCHES = {"do_sample", "mirostat_mode", "mirostat", "dynamic_temperature", "epsilon_cutoff", "eta_cutoff"}
+
+
+def translate(preset: dict[str, Any]) -> tuple[Settings, tuple[str, ...]]:
+    """The settings, and a line for each thing that could not be carried over."""
+    if not preset.keys() & (_RENAMED.keys() | _SWITCHES):
+        raise PlaygroundError("It has none of the settings of a KoboldAI, SillyTavern or text-generation-webui preset.")
+    return _Translation(preset).result()
+
+
+class _Translation:
+    def __init__(self, preset: dict[str, Any]) -> None:
+        self._left = {key: value for key, value in preset.items() if key not in _LABELS and value is not None}
+        self._knobs: dict[str, Any] = {}
+        self._lost: list[str] = []
+        has_kobold_names = bool(preset.keys() & {"temp", "rep_pen", "typical", "sampler_order"})
+        self._is_webui_style = not has_kobold_names or bool(preset.keys() & _ONLY_WEBUI_STYLE)
+        if not has_kobold_names:  # text-generation-webui itself
+            self._left.setdefault("repetition_penalty_range", 1024)
+            self._left.setdefault("dry_penalty_last_n", self._left["repetition_penalty_range"])
+
+    def result(self) -> tuple[Settings, tuple[str, ...]]:
+        for key in [key for key in self._left if key in _RENAMED]:
+            is_number = type(DEFAULTS[_RENAMED[key]]) in (int, float)
+            self._set(_RENAMED[key], self._number(key, 0) if is_number else self._left.pop(key))
+        for name in ("epsilon_cutoff", "eta_cutoff"):
+            self._set(name, self._number(name, 0) / 10_000)
+        self._breakers()
+        self._order(dynamic=self._dynamic_temperature())
+        self._mirostat()
+        if self._left.pop("do_sample", True) is False:
+            self._knobs = {
+                name: value for name, value in self._knobs.items() if name not in (*SHAPING, *SKIPPED_BY_MIROSTAT)
+            }
+            self._knobs |= {"temperature": 0, "dynatemp_range": 0, "mirostat_tau": 0}
+        settings = Settings.of(self._knobs)
+        while idle := idle_knobs(settings):  # they did nothing at home either
+            settings = settings.but(**dict.fromkeys(idle))
+        self._lost += [
+            f"{key} = {brief(value, 40)}"
+            for key, value in self._left.items()
+            if value and value != _NEUTRAL_ELSEWHERE.get(key)
+        ]
+        return settings, (*self._lost, *self._differences(settings))
+
+    def _number(self, key: str, default: float) -> float:
+        value = self._left.pop(key, default)
+        try:
+            if math.isfinite(number := float(value)):
+                return number
+        except (TypeError, ValueError, OverflowError):
+            pass
+        raise PlaygroundError(f"Its {key} is {brief(value)}, which is no number; repair the file.")
+
+    def _set(self, name: str, value: Any) -> None:
+        if value == -1 and name in ("top_k", "repetition_range", "dry_range"):
+            value = 0  # llama.cpp's way to say "no limit"
+        try:
+            Settings.of({name: value})
+            self._knobs[name] = value
+        except PlaygroundError as error:
+            self._lost.append(str(error).rstrip("."))
+
+    def _breakers(self) -> None:
+        breakers = self._left.pop("dry_sequence_breakers", None)
+        if isinstance(breakers, str):
+            try:
+                breakers = json.loads(breakers if breakers.lstrip().startswith("[") else f"[{breakers}]", strict=False)
+            except (ValueError, RecursionError):
+                raise PlaygroundError(
+                    "Its dry_sequence_breakers are no list of quoted strings; repair the file."
+                ) from None
+        self._set("dry_sequence_breakers", breakers)
+
+    def _dynamic_temperature(self) -> bool:
+        switched_on = [self._left.pop(key, False) for key in ("dynatemp", "dynamic_temperature")]
+        low, high = (
+            self._number("min_temp", self._number("dynatemp_low", 1)),
+            self._number("max_temp", self._number("dynatemp_high", 1)),
+        )
+        if any(switched_on):
+            if self._knobs.get("temperature", 1) != 1:
+                self._lost.append(
+                    f"temperature = {self._knobs['temperature']:g}, as the dynamic temperature replaces it"
+                )
+            self._set("temperature", round((low + high) / 2, 9))
+            self._set("dynatemp_range", round((high - low) / 2, 9))
+        return any(switched_on)
+
+    def _order(self, dynamic: bool) -> None:
+        priority, numbers = self._left.pop("sampler_priority", None), self._left.pop("sampler_order", None)
+        last = self._left.pop("temperature_last", False)
+        if not self._is_webui_style or (numbers and not priority and not last):
+            return self._set("sampler_order", numbers or _KOBOLD_ORDER)
+        if numbers:
+            self._lost.append("sampler_order, as text-generation-webui's order is used in its place")
+        listed = priority.replace(",", "\n").split() if isinstance(priority, str) else priority or [*_WEBUI_STAGES]
+        if not isinstance(listed, list):
+            raise PlaygroundError("Its sampler_priority is no list of names; repair the file.")
+        names = [name for name in _WEBUI_STAGES if name not in listed]  # unlisted stages run first
+        names += [name for name in listed if isinstance(name, str) and name in _WEBUI_STAGES]
+        unused = "temperature" if dynamic else "dynamic_temperature"
+        order = list(dict.fromkeys(_WEBUI_STAGES[name] for name in names if name != unused))
+        self._set("sampler_order", sorted(order, key=lambda stage: stage in SHAPING) if last else order)
+
+    def _mirostat(self) -> None:
+        mode, target = self._number("mirostat_mode", self._number("mirostat", 0)), self._number("mirostat_tau", 5)
+        if mode == 2:
+            self._set("mirostat_tau", target)
+        elif mode:
+            self._lost.append(f"Mirostat version {mode:g}, as only version 2 is offered")
+        for name in SKIPPED_BY_MIROSTAT if self._knobs.get("mirostat_tau") else ():
+            if (value := self._knobs.pop(name, DEFAULTS[name])) != DEFAULTS[name] and self._is_webui_style:
+                self._lost.append(f"{name} = {value:g}, as Mirostat replaces it here")
+
+    def _differences(self, settings: Settings) -> list[str]:
+        differences = {
+            "presence_penalty": "counts only generated tokens here, not the prompt",
+            "frequency_penalty": "counts only generated tokens here, not the prompt",
+            "no_repeat_ngram_size": "bans before the truncations here, not after",
+        }
+        return [f"{name} {words}" for name, words in differences.items() if getattr(settings, name)]

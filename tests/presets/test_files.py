@@ -1,0 +1,135 @@
+import contextlib
+import json
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from playground import PlaygroundError
+from playground.presets import PRESETS
+from playground.presets.files import read_presets, write_preset
+from playground.sampling.chain import Chain
+
+SAMPLES = Path(__file__).parents[1] / "data" / "presets"
+
+
+def imported(name):
+    return read_presets((SAMPLES / name).read_bytes(), name)
+
+
+def knobs(preset):
+    return {name: value for name, value in preset.settings.changed().items() if name != "sampler_order"}
+
+
+def test_koboldai():
+    first, second = imported("kobold.presets")
+    assert (first.name, first.not_carried) == ("Fireside", ())
+    assert knobs(first) == {
+        **{"temperature": 0.7, "top_k": 500, "top_p": 0.9, "tfs": 0.97, "max_new_tokens": 80},
+        **{"repetition_penalty": 1.1, "repetition_range": 1024, "repetition_slope": 0.7},
+    }
+    assert Chain(first.settings).stages == ["repetition_penalty", "top_k", "top_p", "tfs", "temperature"]
+    assert (second.name, knobs(second)) == ("Früh 🌅", {"temperature": 1.2})
+
+
+def test_sillytavern_kobold():
+    (preset,) = imported("tavern-kobold.json")
+    assert Chain(preset.settings).stages == ["ban_eos", "repetition_penalty", "top_p", "min_p", "temperature"]
+    assert (preset.name, preset.settings.max_new_tokens, preset.not_carried) == (
+        "tavern-kobold",
+        150,
+        ("max_length = 4096",),
+    )
+
+
+def test_sillytavern_text_completion():
+    (preset,) = imported("tavern-completion.json")
+    assert knobs(preset) == {
+        **{"min_p": 0.1, "epsilon_cutoff": 0.0003, "frequency_penalty": 0.2, "dynatemp_range": 0.5},
+        **{"dry_multiplier": 0.8, "dry_sequence_breakers": ("\n", ":")},
+    }
+    assert Chain(preset.settings).stages == [
+        "frequency_penalty",
+        "dry_multiplier",
+        "epsilon_cutoff",
+        "min_p",
+        "temperature",
+    ]
+    assert [line.split()[0] for line in preset.not_carried] == ["encoder_rep_pen", "logit_bias", "frequency_penalty"]
+
+
+def test_text_generation_webui():
+    (preset,) = imported("webui.yaml")
+    settings = preset.settings
+    assert (settings.repetition_range, settings.dry_range, settings.dynatemp_range) == (1024, 1024, 0)
+    assert (settings.eta_cutoff, settings.dry_sequence_breakers) == (pytest.approx(0.001078), ("\n", "*"))
+    assert Chain(settings).stages[2:] == ["top_n_sigma", "temperature", "smoothing_factor", "top_p", "eta_cutoff"]
+    assert [line.split()[0] for line in preset.not_carried] == ["smoothing_curve"]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected", "lost"),
+    [
+        ("do_sample: false\ntop_p: 0.5", {"temperature": 0}, 0),
+        ("mirostat_mode: 2\nmirostat_tau: 8\ntop_p: 0.9", {"mirostat_tau": 8}, 1),
+        ("mirostat_mode: 1", {}, 1),
+        ("mirostat_tau: 8\ntop_k: 4", {"top_k": 4}, 0),
+    ],
+)
+def test_switches(text, expected, lost):
+    (preset,) = read_presets(text.encode(), "p.yaml")
+    assert (knobs(preset), len(preset.not_carried)) == (expected, lost)
+
+
+def test_our_own_files():
+    for name, settings in PRESETS.items():
+        (preset,) = read_presets(write_preset(name, settings).encode(), "p.json")
+        assert (preset.name, preset.settings) == (name, settings)
+    assert knobs(imported("version-1.json")[0]) == {
+        "top_p": 0.9,
+        "stop": ("\n",),
+        "logit_bias": {" the": -2, 7: 1},
+        "top_k_schedule": ((5, 3),),
+    }
+
+
+@pytest.mark.parametrize("name", ["kobold.presets", "webui.yaml"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le"])
+def test_files_saved_on_windows(name, encoding):
+    text = (SAMPLES / name).read_text(encoding="utf-8")
+    assert read_presets(text.replace("\n", "\r\n").encode(encoding), name) == imported(name)
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        (b'{"temp": 0.7', "not valid JSON"),
+        (b'{"temp": "hot"}', "temp is 'hot'"),
+        (b'{"temp": NaN}', "no number"),
+        (b'{"prompt": "a story"}', "none of the settings"),
+        (b"[]", "no presets"),
+        (b"top_p: !!python/object/apply:os.getpid []", "not plain YAML"),
+        (b"a: &a [1]\ntop_p: *a", "aliases"),
+        (b'{"format": "lm-playground-preset", "version": 2}', "newer release"),
+        pytest.param(b"[" * 100_000, "not valid JSON", id="deep"),
+        pytest.param(b" " * 2**21, "larger than", id="large"),
+    ],
+)
+def test_damaged_files(content, words):
+    with pytest.raises(PlaygroundError, match=f"mine.json.*{words}"):
+        read_presets(content, "mine.json")
+
+
+JSON = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=4),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=2), inner, max_size=2),
+    max_leaves=4,
+)
+TAVERN = json.loads((SAMPLES / "tavern-completion.json").read_text())
+
+
+@given(st.dictionaries(st.sampled_from([*TAVERN, "sampler_order", "format", "knobs", "preset"]), JSON, max_size=4))
+def test_any_values_are_imported_or_refused(changes):
+    with contextlib.suppress(PlaygroundError):
+        assert len(read_presets(json.dumps(TAVERN | changes).encode(), "p.json")) == 1
