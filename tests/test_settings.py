@@ -11,7 +11,7 @@ from playground.notices import idle_knob_notices
 from playground.presets import PRESETS
 from playground.reference import knob_reference
 from playground.settings import Settings
-from playground.ui.orders import panel_settings, panel_values
+from playground.ui.feeds.orders import panel_settings, panel_values
 
 
 @pytest.mark.parametrize(

@@ -8,8 +8,8 @@ from playground.engine.library import ModelLibrary
 from playground.settings import Settings
 from playground.ui.panel import build_panel
 from playground.ui.picker import build_picker
+from playground.ui.tabs import build_compare_tab, build_score_tab, build_write_tab
 from playground.ui.view import STATIC
-from playground.ui.write import build_write_tab
 
 TITLE = "LM Playground"
 
@@ -24,10 +24,15 @@ def build_page(library: ModelLibrary, opening: Settings | None = None) -> gr.Blo
             js_on_load=None,
         )
         with gr.Row():
-            with gr.Column(scale=5, min_width=320):
+            with gr.Column(scale=5, min_width=320, elem_id="main"):
                 build_picker(library)
-                with gr.Tabs(elem_id="tabs"), gr.Tab("Write"):
-                    build_write_tab()
+                with gr.Tabs(elem_id="tabs"):
+                    with gr.Tab("Write"):
+                        build_write_tab()
+                    with gr.Tab("Compare"):
+                        build_compare_tab(library)
+                    with gr.Tab("Score"):
+                        build_score_tab()
             with gr.Column(scale=2, min_width=300, elem_id="knobs"):
                 build_panel(opening)
     return page
@@ -48,4 +53,6 @@ def page_options() -> dict[str, Any]:
         block_title_text_weight="600",
         body_text_color_subdued="*neutral_500",
     )
-    return {"theme": theme, "css_paths": sorted(STATIC.glob("*.css")), "footer_links": ["gradio"]}
+    # Not `css_paths`: Gradio rewrites those sheets, and drops container queries as it does.
+    styles = "".join(f"<style>{sheet.read_text(encoding='utf-8')}</style>" for sheet in sorted(STATIC.glob("*.css")))
+    return {"theme": theme, "head": styles, "footer_links": ["gradio"]}

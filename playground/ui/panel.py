@@ -7,7 +7,7 @@ import gradio as gr
 from playground.knob_text import describe_default
 from playground.presets import OPENING_PRESET, PRESETS
 from playground.settings import BASIC, KNOBS, Settings
-from playground.ui.orders import panel_values
+from playground.ui.feeds.orders import panel_values
 from playground.ui.view import View
 
 _ONE_PER_LINE = " One per line; \\\\n is a line break, and quotes keep spaces."
@@ -32,6 +32,7 @@ def build_panel(opening: Settings | None) -> None:
         "panel",
         presets={name: panel_values(settings) for name, settings in presets.items()},
         neutral=panel_values(Settings()),
+        knobs={name: _description(name) for name in KNOBS},
         groups={title: names for title, names in groups.items() if title != BASIC},
     )
     controls = {name: _control(name, values[name]) for name in groups.pop(BASIC)}
@@ -39,11 +40,17 @@ def build_panel(opening: Settings | None) -> None:
     for title, names in groups.items():
         with gr.Accordion(title, open=False, elem_classes="knob-group") as sections[title]:
             controls |= {name: _control(name, values[name]) for name in names}
+            if "sampler_order" in names:
+                View("order")
 
     view.control({"preset": preset, **controls}, sections)
     view.on("applyPreset", preset.input)
     view.on("reset", reset.click)
-    view.on("knobChanged", *(control.change for control in controls.values()))
+    view.on("knobChanged", preset.change, *(control.change for control in controls.values()))
+
+
+def _description(name: str) -> dict[str, Any]:
+    return {"title": Settings.model_fields[name].title, "slider": KNOBS[name].slider}
 
 
 def _control(name: str, value: Any) -> gr.Slider | gr.Checkbox | gr.Textbox:

@@ -12,13 +12,13 @@ def build_picker(library: ModelLibrary) -> None:
             list(library.offered),
             value=library.default,
             label="Model",
-            info="Pick one, or type a Hub id, a path or NAME@REVISION." if library.private else None,
+            info="Or type a Hub id, a path or NAME@REVISION." if library.private else None,
             allow_custom_value=library.private,
             filterable=library.private,
             interactive=True,
             min_width=240,
             elem_id="model",
         )
-        view = View("picker")
+        view = View("picker", offered=list(library.offered), anyModel=library.private)
     view.control({"model": model})
     view.on("choose", model.input)

@@ -17,10 +17,10 @@ from starlette.staticfiles import StaticFiles
 
 from playground.engine.library import ModelLibrary
 from playground.errors import PlaygroundError
-from playground.ui.feeds import Feed, Message, model_feed, write_feed
+from playground.ui.feeds import FEEDS
+from playground.ui.feeds.orders import Feed, Message
 from playground.ui.view import ROUTE, STATIC
 
-_FEEDS: dict[str, Callable[[ModelLibrary, Any], Feed]] = {"model": model_feed, "write": write_feed}
 _OPEN_FEEDS = 1000  # each waits on a thread
 
 
@@ -51,7 +51,7 @@ def add_page_routes(app: FastAPI, library: ModelLibrary) -> None:
             headers = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
             return StreamingResponse(lines(make_feed(payload)), media_type="text/event-stream", headers=headers)
 
-    for name, feed in _FEEDS.items():
+    for name, feed in FEEDS.items():
         add(name, partial(feed, library))
     app.include_router(router)
     mimetypes.add_type("text/javascript", ".js")  # Windows may call it text/plain, which browsers refuse

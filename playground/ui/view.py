@@ -35,7 +35,8 @@ class View:
         outputs = {**inputs, **(others or {})}
         read, write = f"resolveRead({json.dumps(list(inputs))}, values)", f"takeUpdates({json.dumps(list(outputs))})"
         self._html.read(None, list(inputs.values()), js=self._js(read), **_IN_BROWSER)
-        self._html.write(None, None, list(outputs.values()), js=self._js(write), **_IN_BROWSER)
+        writing = self._html.write(None, None, list(outputs.values()), js=self._js(write), **_IN_BROWSER)
+        writing.then(None, js=self._js("updatesApplied()"), **_IN_BROWSER)
 
     def on(self, action: str, *triggers: Any) -> None:
         """Run one of the script's actions on Gradio events."""

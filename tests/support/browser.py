@@ -13,6 +13,9 @@ from playground.model.loader import ModelSpec
 from playground.server import launch
 from playground.settings import BASIC, KNOBS
 
+PROMPT = "Once upon a time,"
+BALANCED = {"temperature": 0.8, "top_p": 0.95}
+
 expect.set_options(timeout=20_000)
 _QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 
@@ -101,6 +104,29 @@ class Visitor:
     def text(self, view="#write"):
         return self.page.locator(f"{view} .output .token-text").first.text_content()
 
+    def tab(self, name):
+        self.page.get_by_role("tab", name=name).click()
+
+    def select(self, place):
+        """Click a token, and wait for its chart."""
+        self.page.locator("#write .why-body").evaluate("body => body.replaceChildren()")
+        self.page.locator("#write .output .token").nth(place).click()
+        expect(self.page.locator("#write .candidate.chosen")).to_be_visible()
+
+    def download(self, button):
+        with self.page.expect_download() as download:
+            self.click(button)
+        return download.value.path().read_bytes()
+
+    def upload(self, view, name, content):
+        self.page.locator(f"{view} input[type=file]").first.set_input_files(
+            {"name": name, "mimeType": "text/plain", "buffer": content}
+        )
+
+    def reload(self):
+        self.page.reload()
+        self.wait_for_model()
+
     def samples(self):
         return self.page.locator("#write .sample .token-text").all_text_contents()
 
@@ -138,3 +164,22 @@ def visit(browser):
 def tiny_server(bpe_folder, byte_folder):
     with running(bpe_folder, byte_folder) as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def tales_server():
+    with running("tales-byte", "pythia-70m") as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def tales(tales_server):
+    return tales_server.library.get("tales-byte")
+
+
+@pytest.fixture
+def visitor(visit, tales_server):
+    """On the bundled model, set for short seeded runs."""
+    visitor = visit(tales_server.url)
+    visitor.set(seed=1, max_new_tokens=30)
+    return visitor

@@ -7,10 +7,8 @@ from playwright.sync_api import expect
 
 from playground import PlaygroundError
 from playground.engine.scheduler import SHARED
-from tests.support.browser import eventually, running
+from tests.support.browser import BALANCED, PROMPT, eventually, running
 
-PROMPT = "Once upon a time,"
-BALANCED = {"temperature": 0.8, "top_p": 0.95}
 MARKUP = '<img src=x onerror="window.ran=1"> ${6*7} {{x}} C:\\users </script>'
 
 

@@ -1,6 +1,6 @@
 """What the page's scripts send, checked like any other input from the network."""
 
-from collections.abc import Mapping
+from collections.abc import Generator, Mapping
 from typing import Any, Self
 
 from pydantic import BaseModel, Field, ValidationError
@@ -10,6 +10,8 @@ from playground.knob_text import from_entries, to_entries
 from playground.request import Request
 from playground.settings import KNOBS, Settings
 
+Message = dict[str, Any]
+Feed = Generator[list[Message], None, None]  # a batch of messages for each update of the page
 PanelValues = dict[str, Any]  # per knob, what its control shows: a number, a switch or typed text
 
 
@@ -36,11 +38,6 @@ class Order(BaseModel):
             raise PlaygroundError(f"The page sent a bad {place} ({problem['msg']}); reload it.") from None
 
 
-class ModelOrder(Order):
-    model: str
-    large_download: bool = False
-
-
 class WriteOrder(Order):
     model: str
     prompt: str = ""
@@ -48,6 +45,16 @@ class WriteOrder(Order):
     written: list[int] = []
     forced: list[int] = []
     sample: int = Field(default=0, ge=0, lt=2**32)
+    retell: bool = False
+    most_tokens: int | None = Field(default=None, ge=0)
 
     def request(self) -> Request:
-        return Request(self.prompt, panel_settings(self.knobs), self.written, self.forced, self.sample)
+        return Request(
+            self.prompt,
+            panel_settings(self.knobs),
+            self.written,
+            self.forced,
+            self.sample,
+            self.retell,
+            self.most_tokens,
+        )

@@ -28,16 +28,16 @@ export function progress({ text, fraction }) {
   return el("span.progress", {}, el("progress", { max: 1, value: fraction, "aria-label": "Progress" }), text);
 }
 
-export function count(number, noun) {
-  return `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
-}
-
 /** A place for a view's refusals and notices. */
 export class Messages {
   element = el(".messages", { role: "alert" });
 
   show(notices = [], kind = "notice") {
     fill(this.element, notices.map((notice) => el(`p.${kind}`, {}, notice)));
+  }
+
+  guardAll(actions) {
+    return Object.fromEntries(Object.entries(actions).map(([name, action]) => [name, this.guard(action)]));
   }
 
   /** Wrap an action so that a refusal is shown here. */

@@ -1,39 +1,61 @@
-// The knob panel: presets, Reset, and how many knobs of each group are on.
+// The knob panel: its values, its presets, and how many knobs of each group are on.
 
-import { mounted } from "./view.js";
+import { Messages, button, el, fill } from "./dom.js";
+import { download, packed, uploadButton } from "./files.js";
+import { Refusal, ask } from "./server.js";
+import { Store } from "./store.js";
+import { actionsOf } from "./view.js";
 
-// These say how much to write, not how, so a preset leaves them alone.
+// These say how much to write, not how, so a preset that is silent on them leaves them alone.
 const KEPT_BY_PRESETS = ["max_new_tokens", "seed", "n"];
 
-/** What the panel's controls show now, by knob name. */
-export async function knobValues() {
-  return (await mounted("panel")).actions.values();
+/** The panel, for other views. Its knobs travel as an object of those away from their defaults. */
+export function knobPanel() {
+  return actionsOf("panel");
 }
 
-export default function panel(view, { presets, neutral, groups }) {
-  const changed = (values) => Object.fromEntries(Object.entries(values).filter(([name, value]) => value !== neutral[name]));
-
-  function set(values) {
-    view.update(Object.fromEntries(Object.entries(values).map(([name, value]) => [name, { value }])));
-  }
+export default function panel(view, { presets: builtIn, neutral, groups, knobs: declared }) {
+  const messages = new Messages();
+  const store = new Store("panel", (problem) => messages.show([problem], "refusal"));
+  const listeners = [];
+  const saved = new Map(); // the user's own presets
+  const changed = (values) => Object.fromEntries(Object.entries(values).filter(([name, value]) => name in neutral && value !== neutral[name]));
+  const presets = () => new Map([...Object.entries(builtIn).map(([name, values]) => [name, changed(values)]), ...saved]);
 
   async function values() {
-    const { preset, ...knobs } = await view.read();
-    return changed(knobs);
+    return changed(await view.read());
   }
 
-  async function applyPreset() {
-    const { preset } = await view.read();
-    set(Object.fromEntries(Object.entries(presets[preset]).filter(([name, value]) => !KEPT_BY_PRESETS.includes(name) || value !== neutral[name])));
+  /** Set some knobs. A slider stretches to take a value from beyond its ends. */
+  function set(knobs) {
+    const update = ([name, value]) => {
+      const [low, high] = declared[name].slider ?? [];
+      return [name, declared[name].slider && typeof value === "number" ? { value, minimum: Math.min(low, value), maximum: Math.max(high, value) } : { value }];
+    };
+    view.update(Object.fromEntries(Object.entries(knobs).filter(([name]) => name in declared).map(update)));
   }
 
-  async function reset() {
-    set(presets[(await view.read()).preset]);
+  function setAll(knobs) {
+    set({ ...neutral, ...knobs });
+  }
+
+  function showPreset(name) {
+    view.update({ preset: { choices: [...presets().keys()].map((choice) => [choice, choice]), value: name } });
+  }
+
+  async function applyPreset(name) {
+    const shown = await view.read();
+    const kept = Object.fromEntries(KEPT_BY_PRESETS.map((knob) => [knob, shown[knob]]));
+    setAll({ ...kept, ...presets().get(name ?? shown.preset) });
   }
 
   let labels = "";
   async function knobChanged() {
-    const active = await values();
+    const shown = await view.read();
+    const active = changed(shown);
+    store.save(() => ({ preset: shown.preset, knobs: active, saved: [...saved] }));
+    remove.disabled = !saved.has(shown.preset);
+    for (const listener of listeners) listener(active);
     const updates = Object.entries(groups).map(([title, names]) => {
       const number = names.filter((name) => name in active).length;
       return [title, { label: number ? `${title} (${number} active)` : title }];
@@ -41,6 +63,68 @@ export default function panel(view, { presets, neutral, groups }) {
     if (labels !== (labels = JSON.stringify(updates))) view.update(Object.fromEntries(updates));
   }
 
-  knobChanged();
-  return { values, applyPreset, reset, knobChanged };
+  /** Save under a name that no other settings have. */
+  function keep(wanted, knobs) {
+    let name = wanted;
+    const taken = () => presets().has(name) && JSON.stringify(presets().get(name)) !== JSON.stringify(knobs);
+    for (let number = 2; taken(); number++) name = `${wanted} (${number})`;
+    if (!Object.hasOwn(builtIn, name)) saved.set(name, knobs);
+    return name;
+  }
+
+  const name = el("input", { type: "text", placeholder: "Name", "aria-label": "Preset name" });
+  const save = messages.guard(async () => {
+    if (!name.value.trim()) throw new Refusal("Give the preset a name.");
+    const knobs = await values();
+    await ask("export-preset", { name: name.value, knobs }); // refuses bad values
+    const given = keep(name.value.trim(), knobs);
+    showPreset(given);
+    messages.show([`Saved as ${given}, in this browser.`], "good");
+  });
+  const exportFile = messages.guard(async () => {
+    const title = name.value.trim() || (await view.read()).preset;
+    download(`${title}.json`, (await ask("export-preset", { name: title, knobs: await values() })).content);
+  });
+  const importFile = messages.guard(async (file) => {
+    const imported = (await ask("import-presets", await packed(file, 1))).presets;
+    const names = imported.map((preset) => keep(preset.name, changed(preset.knobs)));
+    showPreset(names[0]);
+    await applyPreset(names[0]);
+    const losses = imported.flatMap(({ notCarried }, index) => (notCarried.length ? [`Not carried over from ${names[index]}: ${notCarried.join("; ")}.`] : []));
+    messages.show([`Imported ${names.join(", ")}.`, ...losses], losses.length ? "notice" : "good");
+  });
+  const remove = button("Delete", async () => {
+    const { preset } = await view.read();
+    saved.delete(preset);
+    showPreset(Object.keys(builtIn)[0]);
+    messages.show([`Deleted ${preset}. The knobs are as they were.`], "good");
+  });
+  const tools = [el(".toolbar", {}, name, button("Save", save)), el(".toolbar", {}, button("Export", exportFile), uploadButton("Import…", ".json,.presets,.yaml,.yml,.settings", importFile), remove)];
+  fill(view.root, el("details", {}, el("summary", {}, "Save, export or import presets"), tools, el("p.hint", {}, "Imports from KoboldAI, SillyTavern and text-generation-webui too.")), messages.element);
+
+  const adopt = (data) => data.saved.forEach(([title, knobs]) => saved.set(title, knobs));
+  store.load((data) => {
+    adopt(data);
+    showPreset(presets().has(data.preset) ? data.preset : Object.keys(builtIn)[0]);
+    setAll(data.knobs);
+  });
+  store.onOtherTab(async (data) => {
+    adopt(data);
+    showPreset((await view.read()).preset);
+  });
+  view.settled().then(knobChanged);
+
+  return {
+    declared,
+    neutral,
+    presets,
+    values,
+    set,
+    setAll,
+    knobChanged,
+    onChange: (listener) => listeners.push(listener),
+    title: (knob) => declared[knob]?.title ?? knob,
+    applyPreset: () => applyPreset(),
+    reset: async () => setAll(presets().get((await view.read()).preset)),
+  };
 }

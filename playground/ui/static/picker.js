@@ -2,18 +2,21 @@
 
 import { Messages, button, el, fill, progress } from "./dom.js";
 import { Channel } from "./server.js";
-import { mounted } from "./view.js";
+import { Store } from "./store.js";
+import { actionsOf } from "./view.js";
 
-export async function chosenModel() {
-  return (await (await mounted("picker")).read()).model ?? "";
+export function modelPicker() {
+  return actionsOf("picker");
 }
 
-export default function picker(view) {
+export default function picker(view, { offered, anyModel }) {
   const status = el("p.facts", { role: "status" });
   const messages = new Messages();
-  fill(view.root, status, messages.element);
+  const store = new Store("model", (problem) => messages.show([problem], "refusal"));
   const channel = new Channel();
+  const listeners = [];
   let shown = null;
+  fill(view.root, status, messages.element);
 
   const load = messages.guard(async (model, large_download = false) => {
     messages.show();
@@ -22,11 +25,12 @@ export default function picker(view) {
     try {
       await channel.follow("model", { model, large_download }, {
         loading: (message) => fill(status, progress(message)),
+        confirm: ({ text }) => fill(status, `${text}. `, button("Download it", () => load(model, true))),
         ready: ({ facts, note }) => {
           fill(status, facts);
           messages.show(note ? [note] : []);
+          for (const listener of listeners) listener();
         },
-        confirm: ({ text }) => fill(status, `${text}. `, button("Download it", () => load(model, true))),
       });
     } catch (refusal) {
       fill(status);
@@ -35,11 +39,25 @@ export default function picker(view) {
     }
   });
 
-  async function choose() {
-    const model = await chosenModel();
-    if (model !== shown) await load(model);
+  async function chosen() {
+    return (await view.read()).model ?? "";
   }
 
-  choose();
-  return { choose };
+  async function choose() {
+    const model = await chosen();
+    if (model === shown) return;
+    store.save(() => ({ model, wasOffered: offered.includes(model) }));
+    await load(model);
+  }
+
+  function set(model) {
+    view.update({ model: { value: model } });
+    choose();
+  }
+
+  // A model that an earlier server offered may mean nothing to this one.
+  const last = store.load();
+  if (last && (offered.includes(last.model) || (anyModel && !last.wasOffered))) view.update({ model: { value: last.model } });
+  chosen().then(load);
+  return { chosen, choose, set, onReady: (listener) => listeners.push(listener) };
 }

@@ -42,3 +42,10 @@ export class Channel {
     this.#controller?.abort();
   }
 }
+
+/** The result of a feed that has just one. */
+export async function ask(feed, payload, onOther = () => {}) {
+  let result;
+  await follow(feed, payload, (message) => (message.type === "result" ? (result = message) : onOther(message)));
+  return result;
+}

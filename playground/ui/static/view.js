@@ -10,15 +10,19 @@ function slot(name) {
   return views.get(name);
 }
 
-/** Resolves once the named view is on the page. */
+/** Resolves to the named view once it is on the page. */
 export function mounted(name) {
   return slot(name).ready;
 }
 
-export async function mount(name, gradio, setup) {
+/** Resolves to what the named view's script offers, once that has started. */
+export async function actionsOf(name) {
+  return (await mounted(name)).actions;
+}
+
+export function mount(name, gradio, setup) {
   const view = new View(gradio);
-  const module = await import(`./${name}.js`);
-  view.actions = module.default(view, setup);
+  view.actions = import(`./${name}.js`).then((module) => module.default(view, setup));
   slot(name).resolve(view);
 }
 
@@ -26,6 +30,8 @@ class View {
   #gradio;
   #reads = [];
   #updates = {};
+  #writing = null;
+  #written = null;
 
   constructor(gradio) {
     this.#gradio = gradio;
@@ -34,12 +40,18 @@ class View {
     gradio.element.after(this.root);
   }
 
-  act(name) {
-    this.actions[name]();
+  async act(name) {
+    (await this.actions)[name]();
+  }
+
+  /** Resolves once the updates asked for so far have reached the controls. */
+  async settled() {
+    while (this.#writing) await this.#writing;
   }
 
   /** The present values of this view's Gradio controls. */
-  read() {
+  async read() {
+    await this.settled();
     return new Promise((resolve) => {
       this.#reads.push(resolve);
       this.#gradio.read();
@@ -54,12 +66,25 @@ class View {
   /** Change controls, as in `update({prompt: {value: "Hi"}, Stop: {interactive: false}})`. */
   update(changes) {
     for (const [name, change] of Object.entries(changes)) this.#updates[name] = { ...this.#updates[name], ...change };
+    if (this.#writing) return;
+    this.#writing = new Promise((resolve) => (this.#written = resolve));
     this.#gradio.write();
+  }
+
+  /** Switch buttons on or off, as in `enable({Stop: false})`. */
+  enable(buttons) {
+    this.update(Object.fromEntries(Object.entries(buttons).map(([name, interactive]) => [name, { interactive }])));
   }
 
   takeUpdates(names) {
     const updates = names.map((name) => ({ __type__: "update", ...this.#updates[name] }));
     this.#updates = {};
     return names.length === 1 ? updates[0] : updates;
+  }
+
+  updatesApplied() {
+    this.#written();
+    this.#writing = null;
+    if (Object.keys(this.#updates).length) this.update({});
   }
 }

@@ -1,80 +1,194 @@
-// The Write tab's buttons.
+// The Write tab: what its buttons do, and what it keeps in the browser.
 
+import { Branches } from "./branches.js";
+import { Carry, replayOrder, takeLink } from "./carry.js";
 import { fill } from "./dom.js";
-import { knobValues } from "./panel.js";
-import { chosenModel } from "./picker.js";
+import { knobPanel } from "./panel.js";
+import { modelPicker } from "./picker.js";
+import { ask } from "./server.js";
+import { Store } from "./store.js";
 import { Writer } from "./writer.js";
 
-export default function write(view) {
-  const writer = new Writer(refreshButtons);
-  const { tree, messages } = writer;
-  const undoable = []; // the nodes that were on screen before, null for none
-  fill(view.root, writer.element);
-  writer.select(null);
+const UNDO_STEPS = 200;
 
-  function refreshButtons() {
+export default async function write(view) {
+  const [panel, picker] = await Promise.all([knobPanel(), modelPicker()]);
+  const writer = new Writer(panel, { onChange: refresh, onStart: accepted, onUse: (...choice) => actions.use(...choice) });
+  const { tree, messages } = writer;
+  const store = new Store("write", (problem) => messages.show([problem], "refusal"));
+  const branches = new Branches(writer, { go, forgetOthers });
+  const carry = new Carry(messages, { link: linkOrder, code: codeOrder });
+  let undoable = []; // the nodes that were on screen before
+  let typed = (await view.read()).text;
+  fill(view.root, writer.element, branches.element, carry.element);
+
+  const hasText = () => Boolean(writer.current?.batch);
+
+  function refresh() {
     const idle = !writer.busy;
-    const hasText = idle && Boolean(writer.current);
-    const enabled = { Generate: idle, Stop: !idle, Continue: hasText, Retry: hasText, Edit: hasText, Undo: idle && undoable.length > 0 };
-    view.update(Object.fromEntries(Object.entries(enabled).map(([name, interactive]) => [name, { interactive }])));
+    const written = idle && hasText();
+    const canGoOn = written || (idle && Boolean(writer.current?.draft));
+    view.enable({ Generate: idle, Stop: !idle, Continue: canGoOn, Step: idle, Retry: written, Edit: written, Undo: idle && undoable.length > 0 });
+    branches.draw();
+    save();
   }
 
+  function save() {
+    store.save(() => ({ prompt: typed, current: writer.current?.id, undo: undoable.slice(-UNDO_STEPS).map((node) => node.id), nodes: [...tree.nodes.values()] }));
+  }
+  // A long run is saved as far as it got, even if the page goes away.
+  setInterval(() => writer.busy && save(), 2000);
+
   async function gather() {
-    const [{ prompt }, model, knobs] = await Promise.all([view.read(), chosenModel(), knobValues()]);
+    const [{ text: prompt }, model, knobs] = await Promise.all([view.read(), picker.chosen(), panel.values()]);
     return { prompt, model, knobs };
   }
 
-  function run(options) {
-    return writer.run(options, () => {
-      undoable.push(writer.current);
-      view.update({ prompt: { value: tree.root(options.parent).prompt } });
-    });
+  /** Put a node's prompt in the box. Whatever was typed there and never used goes into the history. */
+  function showPrompt(node) {
+    const { prompt, model } = tree.root(node);
+    if (typed === prompt) return;
+    if (edited) tree.rootFor(typed, model).draft = true;
+    [typed, edited] = [prompt, false];
+    view.update({ text: { value: prompt } });
+  }
+  let edited = false;
+
+  function remember() {
+    if (writer.current) undoable.push(tree.nodes.has(writer.current.id) ? writer.current : tree.rootFor(writer.current.prompt, writer.current.model));
   }
 
-  function startFrom(prompt, { model, knobs }) {
-    return run({ parent: tree.rootFor(prompt, model, Boolean(knobs.token_healing)), start: 0, knobs });
+  function accepted(parent) {
+    remember();
+    showPrompt(parent);
+    edited = false;
+    carry.close();
   }
 
-  /** Write on after the first `start` tokens on screen, unless the prompt was edited or the model changed. */
-  async function goOn(start, sameLuck) {
+  function go(node, undoing = false) {
+    if (!undoing) remember();
+    showPrompt(node);
+    messages.show();
+    writer.select(node);
+  }
+
+  function forgetOthers() {
+    if (!confirm("Forget every other prompt and its branches? This cannot be undone.")) return;
+    tree.keepOnly([writer.current]);
+    undoable = undoable.filter((node) => tree.nodes.has(node.id));
+    refresh();
+  }
+
+  /** While nothing is written, show the prompt as it stands and what could come next. */
+  async function preview() {
+    if (writer.busy || hasText()) return;
+    const { prompt, model } = await gather();
+    if (writer.busy || hasText()) return;
+    writer.select({ id: 0, parent: null, start: 0, tokens: [], prompt, model, healing: false, draft: writer.current?.draft });
+  }
+
+  function startFrom(prompt, { model, knobs }, options = {}) {
+    return writer.run({ from: tree.rootFor(prompt, model, Boolean(knobs.token_healing)), start: 0, knobs, ...options });
+  }
+
+  /** Write on after the first `start` tokens of a node, with the random numbers that it had there. */
+  function branch(node, start, knobs, options) {
+    const { seed, sample } = tree.owner(node, start);
+    return writer.run({ from: node, start, knobs: { seed, ...knobs }, sample, ...options });
+  }
+
+  /** Go on from the text on screen, unless the prompt was edited or the model changed. */
+  async function goOn(options = {}, single = {}) {
     const [page, node] = [await gather(), writer.current];
-    const root = tree.root(node);
-    if (page.prompt !== root.prompt || start === 0) return startFrom(page.prompt, page);
-    if (page.model !== root.model) return startFrom(tree.text(sameLuck ? node : { parent: node.id, start, tokens: [] }), page);
-    const luck = sameLuck ? { knobs: { seed: node.seed, ...page.knobs }, sample: node.sample } : { knobs: page.knobs };
-    return run({ parent: sameLuck ? node : tree.parent(node), start, ...luck });
+    Object.assign(page.knobs, single);
+    if (!hasText() || page.prompt !== tree.root(node).prompt) return startFrom(page.prompt, page, options);
+    if (page.model !== tree.root(node).model) return startFrom(tree.text(node), page, options);
+    return branch(node, tree.tokens(node).length, page.knobs, options);
   }
 
-  const actions = {
+  async function linkOrder() {
+    const page = await gather();
+    return hasText() && page.prompt === tree.root(writer.current).prompt ? replayOrder(tree, writer.current) : page;
+  }
+
+  async function codeOrder() {
+    const page = await gather();
+    return { ...page, knobs: { seed: writer.current?.seed, ...page.knobs } };
+  }
+
+  const ONE_SAMPLE = { n: undefined, best_of: undefined };
+  const actions = messages.guardAll({
     Stop: () => writer.channel.stop(),
+    Continue: () => goOn(),
+    Step: () => goOn({ more: { most_tokens: 1 } }, ONE_SAMPLE),
+    Undo: () => go(undoable.pop(), true),
+
     async Generate() {
       const page = await gather();
       await startFrom(page.prompt, page);
     },
-    Continue: () => goOn(tree.tokens(writer.current).length, true),
+
     async Retry() {
-      const before = writer.current;
-      await goOn(before.start, false);
+      const [page, before] = [await gather(), writer.current];
+      const root = tree.root(before);
+      const picked = before.tokens[0]?.picked ? 1 : 0; // a token picked by hand stays
+      if (page.prompt !== root.prompt || before.start + picked === 0) await startFrom(page.prompt, page);
+      else if (page.model !== root.model) await startFrom(tree.text({ parent: before.id, start: before.start + picked, tokens: [] }), page);
+      else await writer.run({ from: before, start: before.start + picked, knobs: page.knobs });
       if (writer.current !== before && writer.current.seed === before.seed && tree.text(writer.current) === tree.text(before)) {
         messages.show(["The same seed and settings give the same text; clear the seed for a different try."]);
       }
     },
-    async Edit() {
-      const node = writer.current;
-      const { prompt } = await view.read();
+
+    Edit() {
       // If the prompt was changed after this text was written, the change is kept.
-      const text = prompt + tree.text(node).slice(tree.root(node).prompt.length);
-      undoable.push(node);
-      view.update({ prompt: { value: text } });
-      writer.select(tree.rootFor(text, tree.root(node).model, false));
+      const draft = tree.rootFor(typed + tree.continuation(writer.current), tree.root(writer.current).model);
+      [draft.draft, edited] = [true, false];
+      go(draft);
       document.querySelector("#prompt textarea").focus();
     },
-    Undo() {
-      const [left, node] = [writer.current, undoable.pop()];
-      if (node && tree.root(node) !== tree.root(left)) view.update({ prompt: { value: tree.root(node).prompt } });
-      messages.show();
-      writer.select(node);
+
+    async use({ node, place }, id) {
+      const [page, choice] = [await gather(), { picked: [place], more: { forced: [id] } }];
+      await (node.batch ? branch(node, place, page.knobs, choice) : startFrom(node.prompt, { ...page, model: node.model }, choice));
     },
+
+    async openLink() {
+      const text = takeLink();
+      if (text === null) return;
+      const link = await ask("open-link", { link: text });
+      writer.channel.stop();
+      panel.setAll(link.knobs);
+      picker.set(link.model);
+      const knobs = await panel.values();
+      if (!link.written.length && !link.drawn) return go(tree.rootFor(link.prompt, link.model));
+      const more = { written: link.written, retell: true, most_tokens: link.drawn };
+      await startFrom(link.prompt, { model: link.model, knobs: { ...knobs, ...ONE_SAMPLE, max_time: undefined } }, { sample: link.sample, picked: link.picked, more });
+    },
+  });
+
+  let pause;
+  actions.textChanged = async () => {
+    const { text } = await view.read();
+    if (text === typed) return;
+    [typed, edited] = [text, true];
+    save();
+    clearTimeout(pause);
+    pause = setTimeout(preview, 350);
   };
-  return Object.fromEntries(Object.entries(actions).map(([name, action]) => [name, messages.guard(action)]));
+
+  store.load((data) => {
+    tree.adopt(data.nodes);
+    for (const node of tree.nodes.values()) if (node.batch) node.end ??= { reason: "the page was closed", hidden: 0 };
+    undoable = data.undo.map((id) => tree.nodes.get(id)).filter(Boolean);
+    const current = tree.nodes.get(data.current) ?? null;
+    [typed, edited] = [data.prompt, data.prompt !== (current && tree.root(current).prompt)];
+    view.update({ text: { value: typed } });
+    writer.select(current);
+  });
+  store.onOtherTab((data) => tree.adopt(data.nodes));
+  picker.onReady(preview);
+  addEventListener("hashchange", actions.openLink);
+  preview().then(actions.openLink);
+  return actions;
 }

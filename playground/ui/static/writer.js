@@ -1,9 +1,12 @@
-// Runs that grow a tree, and their display: the text, samples side by side, and the status line.
+// Runs that grow a tree, and their display: the text, samples side by side, the status, and "why this token?".
 
-import { Messages, button, count, el, fill, progress } from "./dom.js";
+import { Messages, button, el, fill, progress } from "./dom.js";
+import { count, percent } from "./format.js";
 import { Channel } from "./server.js";
+import { legend } from "./shading.js";
 import { TokenText } from "./text.js";
 import { Tree } from "./tree.js";
+import { Why } from "./why.js";
 
 export class Writer {
   tree = new Tree();
@@ -11,51 +14,65 @@ export class Writer {
   busy = false;
   messages = new Messages();
   channel = new Channel();
-  #onChange;
+  #panel;
+  #hooks;
+  #why;
   #output = el(".output");
   #status = el("p.status");
-  #texts = new Map(); // by node id
+  #effects = el("p.effects");
+  #texts = new Map(); // by node
 
-  constructor(onChange) {
-    this.#onChange = onChange;
-    this.element = el(".writer", {}, this.messages.element, this.#output, this.#status);
+  /** `hooks` has `onChange()`, `onStart(parent)` for when the server accepts a run, and `onUse(position, id)`. */
+  constructor(panel, hooks) {
+    [this.#panel, this.#hooks] = [panel, hooks];
+    this.#why = new Why(panel, hooks.onUse);
+    this.element = el(".writer", {}, this.messages.element, this.#output, el(".under-text", {}, this.#status, legend()), this.#effects, this.#why.element);
   }
 
-  select(node) {
+  /** Show a node, with the token at `place` selected: by default its first. */
+  select(node, place = node?.start) {
     this.current = node;
     this.#draw();
-    this.#onChange();
+    this.#inspect(this.busy ? null : (place ?? null), false);
+    this.#hooks.onChange();
   }
 
-  /** Write on from the first `start` tokens of `parent`. `onStart` is called once the server has accepted. */
-  async run({ parent, start, knobs, sample = 0, forced = [] }, onStart) {
+  /** What the server needs in order to stand after the first `start` tokens of `node`. */
+  #order(node, start) {
+    const { model, prompt } = this.tree.root(node);
+    return { model, prompt, written: this.tree.tokens(node).slice(0, start).map((token) => token.id) };
+  }
+
+  /** Write on from the first `start` tokens of `from`. `more` goes into the server's order. */
+  async run({ from, start, knobs, sample = 0, picked = [], more = {} }) {
     if (this.busy) return;
-    const root = this.tree.root(parent);
-    const written = this.tree.tokens(parent).slice(0, start).map((token) => token.id);
-    const order = { model: root.model, prompt: root.prompt, knobs: { ...knobs, token_healing: root.healing }, written, forced, sample };
+    const parent = this.tree.owner(from, start - 1);
+    const order = { ...this.#order(from, start), knobs: { ...knobs, token_healing: this.tree.root(from).healing }, sample, ...more };
     let nodes = [];
     let began = 0;
     const handlers = {
       loading: (message) => fill(this.#status, progress(message)),
       notices: ({ notices }) => this.messages.show(notices),
+      effects: ({ effects }) => (nodes[0].effects = effects),
       start: ({ seed, samples }) => {
-        onStart();
+        this.#hooks.onStart(parent);
         began = performance.now();
-        const batch = this.tree.lastId + 1;
-        nodes = Array.from({ length: samples }, (_, index) => this.tree.add({ parent: parent.id, start, batch, seed, sample: sample + index, knobs }));
+        const common = { parent: parent.id, start, batch: this.tree.newId(), seed, knobs, given: more.retell ? more.written.length : 0 };
+        nodes = Array.from({ length: samples }, (_, index) => this.tree.add({ ...common, sample: sample + index }));
         this.select(nodes[0]);
       },
-      tokens: ({ sample, tokens }) => {
-        nodes[sample].tokens.push(...tokens);
+      tokens: ({ sample: index, tokens }) => {
+        const node = nodes[index];
+        for (const token of tokens) node.tokens.push(picked.includes(start + node.tokens.length) ? Object.assign(token, { picked: true }) : token);
         nodes[0].seconds = (performance.now() - began) / 1000;
-        this.#texts.get(nodes[sample].id)?.append(tokens);
+        this.#texts.get(node)?.append(tokens);
         this.#drawStatus();
       },
       end: ({ samples, seconds }) => {
         nodes[0].seconds = seconds;
-        samples.forEach(({ sample, ...end }, index) => {
-          Object.assign(nodes[index], { sample, end });
-          this.#texts.get(nodes[index].id)?.hideEnd(end.hidden);
+        samples.forEach(({ sample: noise, ...end }, index) => {
+          Object.assign(nodes[index], { sample: noise, end });
+          this.#texts.get(nodes[index])?.hideEnd(end.hidden);
         });
       },
     };
@@ -69,48 +86,105 @@ export class Writer {
       for (const node of nodes) node.end ??= { reason, hidden: 0 };
       this.#setBusy(false);
       this.#drawStatus();
+      // After a single step, the question is what comes next.
+      if (nodes.length && !this.#output.querySelector(".selected")) this.#inspect(more.most_tokens === 1 ? start + 1 : start, false);
     }
   }
 
   #setBusy(busy) {
     this.busy = busy;
     this.element.setAttribute("aria-busy", busy);
-    this.#onChange();
+    this.#hooks.onChange();
+  }
+
+  #inspect(place, reveal = true) {
+    const { tree, current: node } = this;
+    const offset = node && this.#texts.size > 1 ? node.start : 0;
+    for (const [owner, text] of this.#texts) text.mark(owner === node && place !== null ? place - offset : null, reveal);
+    if (place === null) return this.#why.show(null);
+    const tokens = tree.tokens(node);
+    place = Math.min(place, tokens.length);
+    const { seed, sample = 0 } = tree.owner(node, place);
+    this.#why.show({
+      node,
+      place,
+      token: tokens[place],
+      order: { ...this.#order(node, place), sample, drift: tokens[place - 1]?.drift ?? 0 },
+      fallback: { seed },
+      // Before anything is written, healing is still the user's to change.
+      fixed: tokens.length ? { token_healing: tree.root(node).healing } : {},
+    });
   }
 
   #draw() {
     const { tree, current } = this;
     this.#texts.clear();
     this.#drawStatus();
-    if (!current) return fill(this.#output, el("p.empty", {}, "Press Generate, and the text appears here."));
-    const [prompt, tokens, batch] = [tree.root(current).prompt, tree.tokens(current), tree.batch(current)];
-    const text = (node, ...content) => this.#texts.set(node.id, new TokenText().show(...content, node.end?.hidden)).get(node.id).element;
+    this.#output.hidden = !current;
+    if (!current) return;
+    const [root, tokens, batch] = [tree.root(current), tree.tokens(current), tree.batch(current)];
+    const { prompt } = root;
+    const text = (node, offset, ...content) => {
+      const onSelect = (place) => {
+        if (node !== this.current) this.#choose(node);
+        this.#inspect(offset + place);
+      };
+      this.#texts.set(node, new TokenText({ onSelect, offerNext: true }).show(...content, node.end?.hidden));
+      return this.#texts.get(node).element;
+    };
     if (batch.length === 1) {
-      fill(this.#output, text(current, prompt, tokens));
+      fill(this.#output, text(current, 0, prompt, tokens));
     } else {
-      const card = (node, index) =>
-        el(
-          `.sample${node === current ? ".chosen" : ""}`,
-          {},
-          el("header", {}, `Sample ${index + 1}`, button(node === current ? "✓ Chosen" : "Choose", () => this.select(node), { "aria-pressed": String(node === current) })),
-          text(node, "", node.tokens),
-        );
+      const card = (node, index) => {
+        const choose = () => {
+          this.#choose(node);
+          this.#inspect(node.start);
+        };
+        return el(".sample", {}, el("header", {}, `Sample ${index + 1}`, button("", choose)), text(node, node.start, "", node.tokens));
+      };
       fill(this.#output, new TokenText().show(prompt, tokens.slice(0, current.start)).element, el(".samples", {}, batch.map(card)));
+      this.#markChosen();
     }
     for (const box of this.#output.querySelectorAll(".token-text")) box.scrollTop = box.scrollHeight;
   }
 
+  /** Make another sample of the same run the current one, without redrawing. */
+  #choose(node) {
+    this.current = node;
+    this.#markChosen();
+    this.#drawStatus();
+    this.#hooks.onChange();
+  }
+
+  #markChosen() {
+    for (const [node, { element }] of this.#texts) {
+      const chosen = element.parentElement.classList.toggle("chosen", node === this.current);
+      fill(element.parentElement.querySelector("button"), chosen ? "✓ Chosen" : "Choose");
+    }
+  }
+
   #drawStatus() {
     const node = this.current;
+    fill(this.#effects);
     if (!node?.batch) return fill(this.#status);
     const batch = this.tree.batch(node);
+    const [{ seconds, effects = {} }] = batch;
     const tokens = batch.reduce((sum, sample) => sum + sample.tokens.length, 0);
     const parts = [
       count(tokens, "token"),
-      tokens && batch[0].seconds && `${(tokens / batch[0].seconds).toFixed(tokens / batch[0].seconds < 10 ? 1 : 0)} tokens/s`,
+      tokens && seconds && `${(tokens / seconds).toFixed(tokens / seconds < 10 ? 1 : 0)} tokens/s`,
       `seed ${node.seed}`,
       node.end ? `stopped: ${node.end.reason}` : "writing…",
     ];
     fill(this.#status, parts.filter(Boolean).join(" · "));
+    if (!node.end) return;
+    const tallies = Object.entries(effects).map(([knob, [changes, mass]]) => ({ title: this.#panel.title(knob), changes, mass }));
+    const [most] = tallies.toSorted((one, other) => other.mass - one.mass);
+    const idle = tallies.filter(({ changes }) => !changes).map(({ title }) => title);
+    fill(
+      this.#effects,
+      most?.mass > 0 && [el("b", {}, most.title), ` cut most: ${percent(most.mass)} of the model's probability per token. `],
+      idle.length > 0 && [el("b", {}, idle.join(", ")), " changed nothing."],
+    );
   }
 }

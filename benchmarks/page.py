@@ -1,0 +1,97 @@
+"""How the page keeps up, in a real Chromium beside the server.
+
+Usage: python benchmarks/page.py [MODEL ...]
+"""
+
+import re
+import shutil
+import sys
+import time
+from statistics import median
+
+from playwright.sync_api import Page, sync_playwright
+
+from playground.engine.language_model import LanguageModel
+from playground.engine.library import ModelLibrary
+from playground.engine.scheduler import SHARED
+from playground.exposure import Exposure
+from playground.model.loader import ModelSpec
+from playground.server import launch
+
+# From the slider's input event to the first frame in which the chart shows the new value.
+MOVE_SLIDER = """async (k) => {
+  const slider = document.querySelector('#knob-top_k input[type=range]');
+  const began = performance.now();
+  slider.value = k;
+  slider.dispatchEvent(new Event('input', {bubbles: true}));
+  while (!document.querySelector('#write .funnel').textContent.includes(`Top-k${k} tokens`)) await new Promise(requestAnimationFrame);
+  return performance.now() - began;
+}"""
+# Resolves to the clock's time in the first frame after a run has ended on screen.
+WATCH_FOR_END = """() => {
+  const status = document.querySelector('#write .status');
+  status.replaceChildren();
+  window.ended = new Promise((resolve) => new MutationObserver(() => {
+    if (status.textContent.includes('stopped')) requestAnimationFrame(() => resolve(Date.now() / 1000));
+  }).observe(status, {childList: true}));
+}"""
+
+
+def set_knob(page: Page, name: str, value: object) -> None:
+    page.locator(f"#knob-{name}").locator("input:not([type=range]), textarea").first.fill(str(value))
+
+
+def generate_on_page(page: Page, prompt: str, tokens: int) -> tuple[float, float]:
+    """Seconds from the click to the finished page, and how long after the model's last token that was."""
+    page.locator("#prompt textarea").fill(prompt)
+    set_knob(page, "max_new_tokens", tokens)
+    page.wait_for_timeout(1500)
+    page.evaluate(WATCH_FOR_END)
+    began = page.get_by_role("button", name="Generate").evaluate("button => (button.click(), Date.now() / 1000)")
+    with SHARED.jobs_changed:
+        SHARED.jobs_changed.wait_for(lambda: SHARED.jobs)
+        SHARED.jobs_changed.wait_for(lambda: not SHARED.jobs)
+    model_done = time.time()
+    page_done = page.evaluate("window.ended")
+    assert re.match(f"{tokens:,} tokens", page.inner_text("#write .status"))
+    return page_done - began, page_done - model_done
+
+
+def generate_in_python(model: LanguageModel, prompt: str, tokens: int) -> float:
+    began = time.perf_counter()
+    for _ in model.generate(prompt, max_new_tokens=tokens, temperature=0.8, top_k=40, top_p=0.95, ban_eos=True):
+        pass
+    return time.perf_counter() - began
+
+
+def measure(page: Page, name: str) -> None:
+    library = ModelLibrary([ModelSpec(name, device="cpu")], private=True)
+    model, blocks = library.get(library.default), launch(library, Exposure())
+    page.goto(blocks.local_url)
+    page.wait_for_selector("#write .candidate")
+    page.get_by_text("Bans and biases").click()
+    page.locator("#knob-ban_eos input").check()
+    set_knob(page, "top_k", 40)
+    rounds = [
+        generate_in_python(model, f"Chapter {number}.", 400) / generate_on_page(page, f"Part {number}.", 400)[0] for number in range(3)
+    ]
+    print(f"{name}: the browser gets {median(rounds):.0%} of Python's speed")
+    lag = generate_on_page(page, "Once upon a time,", 2000)[1]
+    print(f"{name}: with 2,000 tokens, the page ends {lag:.3f} s after the model")
+    page.wait_for_selector("#write .candidate.chosen")
+    delays = [page.evaluate(MOVE_SLIDER, k) for k in range(2, 33)]
+    print(f"{name}: the chart follows a slider in {median(delays):.0f} ms (median; slowest {max(delays):.0f} ms)", flush=True)
+    blocks.close(verbose=False)
+
+
+def main(names: list[str]) -> None:
+    with sync_playwright() as playwright:
+        quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=quiet)
+        for name in names:
+            with browser.new_page(viewport={"width": 1360, "height": 950}) as page:
+                measure(page, name)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:] or ["pythia-160m", "pythia-410m"])

@@ -1,0 +1,92 @@
+"""Taking a run elsewhere: links, code and preset files."""
+
+import shlex
+from typing import Any
+
+from pydantic import Base64Bytes
+
+from playground.engine.library import ModelLibrary
+from playground.errors import PlaygroundError, brief
+from playground.knob_text import flag, to_flags
+from playground.links import Link
+from playground.presets.files import read_presets, write_preset
+from playground.settings import Settings
+from playground.ui.feeds.orders import Feed, Order, PanelValues, WriteOrder, panel_settings, panel_values
+
+
+class _LinkOrder(WriteOrder):
+    picked: tuple[int, ...] = ()
+
+
+class _OpenOrder(Order):
+    link: str
+
+
+class _ExportOrder(Order):
+    name: str
+    knobs: PanelValues
+
+
+class _ImportOrder(Order):
+    name: str
+    content: Base64Bytes
+
+
+def make_link(library: ModelLibrary, payload: Any) -> Feed:
+    order = _LinkOrder.read(payload)
+    _check_offered(library, order.model)
+    link = Link(
+        **order.model_dump(include={"model", "prompt", "sample", "written", "picked"}),
+        knobs=panel_settings(order.knobs).changed(),
+        drawn=order.most_tokens or 0,
+    )
+    try:
+        yield [{"type": "result", "link": link.encode()}]
+    except ValueError:
+        raise PlaygroundError("The prompt holds half of a character; remove it.") from None
+
+
+def open_link(library: ModelLibrary, payload: Any) -> Feed:
+    link = Link.decode(_OpenOrder.read(payload).link)
+    _check_offered(library, link.model)
+    yield [{"type": "result", **link.model_dump(), "knobs": panel_values(Settings.of(link.knobs))}]
+
+
+def _check_offered(library: ModelLibrary, model: str) -> None:
+    """Also on a private server: a link comes from somebody else."""
+    if model not in library.offered:
+        raise PlaygroundError(
+            f"A link can only use a model that the server offers, and {brief(model)} is not one; "
+            "start the server with --model to offer it."
+        )
+
+
+def show_code(library: ModelLibrary, payload: Any) -> Feed:
+    order = WriteOrder.read(payload)
+    settings = panel_settings(order.knobs)
+    # Visitors are not told the operator's paths.
+    name, options = library.how_to_load(order.model) if library.private else (order.model, {})
+    loading = ", ".join([repr(name), *(f"{option}={value!r}" for option, value in options.items())])
+    arguments = "".join(
+        f"    {line},\n"
+        for line in [repr(order.prompt), *(f"{knob}={value!r}" for knob, value in settings.changed().items())]
+    )
+    shown = "for sample in run.samples:\n    print(sample.text)" if settings.n > 1 else "print(run.text)"
+    flags = ["--model", name, *(part for option, value in options.items() for part in (flag(option), str(value)))]
+    python = f"import playground\n\nmodel = playground.load({loading})\nrun = model.generate(\n{arguments})\n{shown}"
+    shell = shlex.join(["playground", "generate", *flags, f"--prompt={order.prompt}", *to_flags(settings)])
+    yield [{"type": "result", "python": python, "shell": shell}]
+
+
+def export_preset(library: ModelLibrary, payload: Any) -> Feed:
+    order = _ExportOrder.read(payload)
+    yield [{"type": "result", "content": write_preset(order.name, panel_settings(order.knobs))}]
+
+
+def import_presets(library: ModelLibrary, payload: Any) -> Feed:
+    order = _ImportOrder.read(payload)
+    presets = [
+        {"name": preset.name, "knobs": panel_values(preset.settings), "notCarried": preset.not_carried}
+        for preset in read_presets(order.content, order.name)
+    ]
+    yield [{"type": "result", "presets": presets}]

@@ -1,0 +1,73 @@
+"""Looking without generating: one position's candidates, or a whole text's score."""
+
+from dataclasses import asdict
+from typing import Any
+
+from pydantic import Field
+
+from playground.engine.library import ModelLibrary
+from playground.engine.scoring import Score
+from playground.notices import idle_knob_notices, without_run_knobs
+from playground.ui.feeds.loading import loaded_model
+from playground.ui.feeds.orders import Feed, Order, PanelValues, WriteOrder, panel_settings
+from playground.ui.feeds.report import UPDATE_SECONDS, token_message
+
+
+class _InspectOrder(WriteOrder):
+    drift: float = Field(default=0, allow_inf_nan=False)
+
+
+class _StagesOrder(Order):
+    knobs: PanelValues
+
+
+def inspect_feed(library: ModelLibrary, payload: Any) -> Feed:
+    """`forced` holds the token that stands at the position, so that it is listed however unlikely it is."""
+    order = _InspectOrder.read(payload)
+    request = order.request()
+    model = yield from loaded_model(library, order.model)
+    trace, drawn = model.inspect(request, order.forced, order.drift)
+    candidates = [
+        {"id": line.token_id, "label": model.tokenizer.label(line.token_id), "lp": line.raw_logprob}
+        | {"q": line.final_probability, "cut": line.removed_by}
+        for line in trace.candidates
+    ]
+    yield [
+        {
+            "type": "result",
+            "candidates": candidates,
+            "stages": [asdict(stage) for stage in trace.stages],
+            "vocabulary": len(model.tokenizer) - len(model.tokenizer.unreal_ids),
+            "entropy": trace.entropy,
+            "drawn": drawn if request.settings.num_beams == 1 else None,
+            "notices": idle_knob_notices(request.settings),
+        }
+    ]
+
+
+def order_feed(library: ModelLibrary, payload: Any) -> Feed:
+    """Every stage, in the order that a typed list of some of them stands for."""
+    yield [{"type": "result", "stages": panel_settings(_StagesOrder.read(payload).knobs).sampler_order}]
+
+
+def score_feed(library: ModelLibrary, payload: Any) -> Feed:
+    order = WriteOrder.read(payload)
+    settings, notices = without_run_knobs(panel_settings(order.knobs))
+    model = yield from loaded_model(library, order.model)
+    tokenizer, score = model.tokenizer, Score()
+    steps, run = model.read(order.prompt, settings, candidates=1)
+    with run:
+        yield [{"type": "start"}]
+        while steps or not run.exhausted:
+            tokens = []
+            for step in steps:
+                score.add(step, tokenizer)
+                tokens.append(
+                    token_message(step, tokenizer) | {"bytes": (tokenizer.pieces[score.token_ids[-1]] or b"").hex(" ")}
+                )
+            yield [
+                {"type": "tokens", "tokens": tokens, "perplexity": score.perplexity, "bitsPerByte": score.bits_per_byte}
+            ]
+            steps = run.take(2 * UPDATE_SECONDS)
+        run.wait()
+        yield [{"type": "notices", "notices": notices + run.notices}]

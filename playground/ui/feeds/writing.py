@@ -1,0 +1,52 @@
+"""Generating: one run for the Write tab, or several in step for the Compare tab."""
+
+from contextlib import ExitStack
+from typing import Any
+
+from pydantic import Field
+
+from playground.engine.library import ModelLibrary
+from playground.request import Request
+from playground.ui.feeds.loading import loaded_model
+from playground.ui.feeds.orders import Feed, Order, WriteOrder, panel_settings
+from playground.ui.feeds.report import UPDATE_SECONDS, RunReport
+
+MOST_CELLS = 128
+
+
+class _CompareOrder(Order):
+    prompt: str
+    cells: list[WriteOrder] = Field(min_length=1, max_length=MOST_CELLS)
+
+
+def write_feed(library: ModelLibrary, payload: Any) -> Feed:
+    order = WriteOrder.read(payload)
+    request = order.request()
+    model = yield from loaded_model(library, order.model)
+    with model.generate(request) as run:
+        report = RunReport(run, model.tokenizer)
+        yield [report.start()]
+        while not run.exhausted:
+            yield report.progress(run.take(UPDATE_SECONDS))
+        yield report.end()
+
+
+def compare_feed(library: ModelLibrary, payload: Any) -> Feed:
+    order = _CompareOrder.read(payload)
+    requests = [Request(order.prompt, panel_settings(cell.knobs)) for cell in order.cells]
+    models = []
+    for cell in order.cells:
+        models.append((yield from loaded_model(library, cell.model)))
+    with ExitStack() as runs:
+        reports = {
+            cell: RunReport(runs.enter_context(model.generate(request)), model.tokenizer)
+            for cell, (model, request) in enumerate(zip(models, requests, strict=True))
+        }
+        yield [{"type": "start"}]
+        while reports:
+            messages, patience = [], UPDATE_SECONDS
+            for cell, report in list(reports.items()):
+                news, patience = report.progress(report.run.take(patience)), 0
+                news += reports.pop(cell).end() if report.run.exhausted else []
+                messages += [message | {"cell": cell} for message in news]
+            yield messages
