@@ -102,7 +102,7 @@ class Visitor:
         return self.text(view)
 
     def text(self, view="#write"):
-        return self.page.locator(f"{view} .output .token-text").first.text_content()
+        return self.page.locator(f"{view} .token-text").first.text_content()
 
     def tab(self, name):
         self.page.get_by_role("tab", name=name).click()
