@@ -73,14 +73,18 @@ def measure(page: Page, name: str) -> None:
     page.locator("#knob-ban_eos input").check()
     set_knob(page, "top_k", 40)
     rounds = [
-        generate_in_python(model, f"Chapter {number}.", 400) / generate_on_page(page, f"Part {number}.", 400)[0] for number in range(3)
+        generate_in_python(model, f"Chapter {number}.", 400) / generate_on_page(page, f"Part {number}.", 400)[0]
+        for number in range(3)
     ]
     print(f"{name}: the browser gets {median(rounds):.0%} of Python's speed")
     lag = generate_on_page(page, "Once upon a time,", 2000)[1]
     print(f"{name}: with 2,000 tokens, the page ends {lag:.3f} s after the model")
     page.wait_for_selector("#write .candidate.chosen")
     delays = [page.evaluate(MOVE_SLIDER, k) for k in range(2, 33)]
-    print(f"{name}: the chart follows a slider in {median(delays):.0f} ms (median; slowest {max(delays):.0f} ms)", flush=True)
+    print(
+        f"{name}: the chart follows a slider in {median(delays):.0f} ms (median; slowest {max(delays):.0f} ms)",
+        flush=True,
+    )
     blocks.close(verbose=False)
 
 

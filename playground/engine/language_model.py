@@ -32,10 +32,11 @@ class LanguageModel:
     def __init__(self, loaded: Loaded, scheduler: Scheduler = SHARED) -> None:
         self.name = loaded.name
         self.tokenizer = loaded.tokenizer
-        self.precision = loaded.precision
+        self.precision = loaded.backend.precision
+        self._backend_note = loaded.backend.note
         self.config = loaded.network.config
         self._family, self._scheduler = loaded.family, scheduler
-        self._runner = Runner(loaded.network, loaded.tokenizer, loaded.cache_slots)
+        self._runner = Runner(loaded.network, loaded.backend.attention, loaded.tokenizer, loaded.cache_slots)
         self.context = self._runner.context
         self.device = self._runner.device
         self.weight_bytes = loaded.weight_bytes
@@ -53,7 +54,9 @@ class LanguageModel:
         context = f"{self.context:,} tokens" + (
             " (shortened to fit in memory)" if self.context < self.config.context else ""
         )
-        return " · ".join([self._family, size, context, self.precision, self.device.type.upper()])
+        return " · ".join(
+            filter(None, [self._family, size, context, self.precision, self.device.type.upper(), self._backend_note])
+        )
 
     def generate(self, prompt: Prompt | Request = "", **knobs: Any) -> Run:
         """Start continuing a text or a list of token ids. `docs/knobs.md` lists the knobs."""

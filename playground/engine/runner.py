@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from playground.engine.prefix_cache import PrefixCache
-from playground.model.attention import PackedAttention, Span, TokenPool
+from playground.model.attention import MakeAttention, Span, TokenPool
 from playground.model.transformer import Transformer
 from playground.sampling.distribution import Floats, Ids
 from playground.tokenizer import Tokenizer
@@ -23,9 +23,9 @@ class Question:
 
 
 class Runner:
-    def __init__(self, network: Transformer, tokenizer: Tokenizer, slots: int) -> None:
+    def __init__(self, network: Transformer, attention: MakeAttention, tokenizer: Tokenizer, slots: int) -> None:
         config, sample = network.config, network.final_norm.weight
-        self._network, self.device = network, sample.device
+        self._network, self._attention, self.device = network, attention, sample.device
         self._pool = TokenPool(config, slots, sample.dtype, self.device)
         self._cache = PrefixCache(slots)
         self._vocabulary_size, self._unreal_ids = len(tokenizer), tokenizer.unreal_ids
@@ -80,7 +80,7 @@ class Runner:
         return ready
 
     def _forward(self, spans: list[Span], tokens: list[int]) -> None:
-        attention = PackedAttention(self._pool, spans)
+        attention = self._attention(self._pool, spans)
         embedded = self._network.embed(torch.tensor(tokens, device=self.device))
         self._pool.states[attention.new_slots] = self._network(embedded, attention.positions, attention)
         self.forward_passes += 1

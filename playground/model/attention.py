@@ -1,7 +1,8 @@
 """Attention over a pool of cached tokens, for several sequences packed into one pass."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 import torch
@@ -22,7 +23,7 @@ class TokenPool:
 
     def __init__(self, config: ModelConfig, slots: int, dtype: torch.dtype, device: torch.device) -> None:
         self.config = config
-        shape = (config.layers, slots, config.kv_heads, config.head_size)
+        shape = (config.layers, config.kv_heads, slots, config.head_size)
         self.keys = torch.empty(shape, dtype=dtype, device=device)
         self.values = torch.empty(shape, dtype=dtype, device=device)
         self.states = torch.empty((slots, config.width), dtype=dtype, device=device)
@@ -40,24 +41,38 @@ class Span:
     new: int
 
 
+def token_places(spans: Sequence[Span]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """Each new token's position in its sequence, and its slot."""
+    positions = [np.arange(len(span.slots) - span.new, len(span.slots)) for span in spans]
+    return np.concatenate(positions), np.concatenate([span.slots[-span.new :] for span in spans])
+
+
+class PassAttention(Protocol):
+    positions: Tensor
+    new_slots: Tensor
+
+    def __call__(self, layer: int, qkv: Tensor) -> Tensor: ...
+
+
+MakeAttention = Callable[[TokenPool, Sequence[Span]], PassAttention]
+
+
 class PackedAttention:
     """One forward pass. Every span's new keys are stored before any is read, so spans may share them."""
 
     def __init__(self, pool: TokenPool, spans: Sequence[Span]) -> None:
         device = pool.keys.device
         self._pool, self._spans = pool, spans
-        positions = [np.arange(len(span.slots) - span.new, len(span.slots)) for span in spans]
-        self.positions = torch.from_numpy(np.concatenate(positions)).to(device)
-        self.new_slots = torch.from_numpy(np.concatenate([span.slots[-span.new :] for span in spans])).to(device)
+        self.positions, self.new_slots = (torch.from_numpy(array).to(device) for array in token_places(spans))
         self._rotary = Rotary(pool.config, self.positions)
         self._reads = [_selector(span.slots, device) for span in spans]
 
     def __call__(self, layer: int, qkv: Tensor) -> Tensor:
-        queries, new_keys, new_values = self._rotary.split(qkv)
+        queries, new_keys, new_values = (part.transpose(0, 1) for part in self._rotary.split(qkv))
         keys, values = self._pool.keys[layer], self._pool.values[layer]
-        keys[self.new_slots], values[self.new_slots] = new_keys.to(keys.dtype), new_values
-        parts = queries.split([span.new for span in self._spans])
-        mixed = [_attend(part, keys[slots], values[slots]) for part, slots in zip(parts, self._reads, strict=True)]
+        keys[:, self.new_slots], values[:, self.new_slots] = new_keys.to(keys.dtype), new_values
+        parts = zip(queries.split([span.new for span in self._spans], dim=1), self._reads, strict=True)
+        mixed = [_attend(part, keys[:, slots], values[:, slots]) for part, slots in parts]
         return torch.cat(mixed).to(qkv.dtype)
 
 
@@ -69,9 +84,9 @@ def _selector(slots: NDArray[np.int64], device: torch.device) -> slice | Tensor:
 
 
 def _attend(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
-    new, total = len(queries), len(keys)
+    new, total = queries.shape[1], keys.shape[1]
     visible = torch.ones(new, total, dtype=torch.bool, device=keys.device).tril(total - new) if new > 1 else None
     # Small Pythias' scores overflow float16, so this is float32 in every precision.
-    q, k, v = (part.float().transpose(0, 1)[None] for part in (queries, keys, values))
+    q, k, v = (part.float()[None] for part in (queries, keys, values))
     mixed = F.scaled_dot_product_attention(q, k, v, attn_mask=visible, enable_gqa=q.shape[1] != k.shape[1])
     return mixed[0].transpose(0, 1).flatten(1)

@@ -7,14 +7,6 @@ from torch import Tensor, nn
 from playground.model.panels import PANEL, Panels, pack
 
 
-def make_linear(name: str, weight: Tensor, bias: Tensor | None, dtype: torch.dtype, bits: int | None) -> nn.Module:
-    if bits and name == "head":
-        return CentredLinear(weight, bias)
-    if bits:
-        return PanelLinear(pack(weight, bits), len(weight), bias)
-    return StoredLinear(weight if dtype == torch.float32 else weight.to(dtype), bias)
-
-
 def _widened_at_once(x: Tensor) -> int:
     """How many weights to convert at a time: on a CPU, few enough to stay in its cache."""
     return 2**19 if x.is_cpu else 2**26
@@ -60,10 +52,10 @@ class CentredLinear(nn.Module):
     Its rows share a large common part that would swamp their differences, so that is kept apart.
     """
 
-    def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
+    def __init__(self, weight: Tensor, bias: Tensor | None, panel_linear: type[PanelLinear]) -> None:
         super().__init__()
         self.centre = torch.stack([rows.float().sum(0) for rows in weight.split(1024)]).sum(0) / len(weight)
-        self.rest = PanelLinear(pack(weight, 8, self.centre), len(weight), bias)
+        self.rest = panel_linear(pack(weight, 8, self.centre), len(weight), bias)
 
     def forward(self, x: Tensor) -> Tensor:
         # This shifts all logits alike, but the classic repetition penalty depends on it.

@@ -9,6 +9,7 @@ import torch
 from tqdm import tqdm
 
 from playground.model.attention import TokenPool
+from playground.model.backend import Backend, choose_backend
 from playground.model.checkpoint import Checkpoint
 from playground.model.families import ConfigFile, recognise
 from playground.model.hub import HubModel
@@ -39,7 +40,7 @@ class Loaded:
     family: str
     network: Transformer
     tokenizer: Tokenizer
-    precision: str
+    backend: Backend
     cache_slots: int
     weight_bytes: int
 
@@ -73,11 +74,12 @@ def load_model(spec: ModelSpec, host: Host) -> Loaded:
     name = offered_name(spec.name) + (f"@{spec.revision}" if spec.revision and "@" not in spec.name else "")
     config, stored = checkpoint.config, checkpoint.dtype
     precision = choose_precision(name, spec.precision, config, stored, device, host.available(device))
+    backend = choose_backend(precision, device)
     weights = weight_bytes(config, precision, stored)
     slots = cache_slots(config, precision, host.available(device) - weights)
     with host.room_for(weights + slots * TokenPool.slot_bytes(config, compute_dtype(precision)), device):
-        network = build_network(checkpoint, precision, device)
-    return Loaded(name, checkpoint.family.title, network, tokenizer, precision, slots, weights)
+        network = build_network(checkpoint, backend, device)
+    return Loaded(name, checkpoint.family.title, network, tokenizer, backend, slots, weights)
 
 
 def open_model(spec: ModelSpec, host: Host, device: torch.device) -> tuple[Checkpoint, Tokenizer]:

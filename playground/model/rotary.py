@@ -10,7 +10,7 @@ from playground.model.config import ModelConfig
 
 
 @cache
-def _frequencies(config: ModelConfig) -> Tensor:
+def frequencies(config: ModelConfig) -> Tensor:
     with torch.inference_mode(False):
         exponents = torch.arange(0, config.rotary_dims, 2, dtype=torch.float32) / max(1, config.rotary_dims)
         plain: Tensor = 1.0 / config.rotary_base**exponents
@@ -26,7 +26,7 @@ class Rotary:
 
     def __init__(self, config: ModelConfig, positions: Tensor) -> None:
         self._config = config
-        angles = positions.to(torch.float32)[..., None, None] * _frequencies(config).to(positions.device)
+        angles = positions.to(torch.float32)[..., None, None] * frequencies(config).to(positions.device)
         self.cos, self.sin = angles.cos(), angles.sin()
 
     def split(self, qkv: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -2,15 +2,14 @@
 
 import logging
 import os
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import torch
 
+from playground.model.backend import Backend
 from playground.model.checkpoint import Checkpoint
-from playground.model.linear import make_linear
 from playground.model.machine import usable_cores
-from playground.model.precision import QUANTISED_BITS, compute_dtype
+from playground.model.precision import compute_dtype
 from playground.model.transformer import Transformer
 from playground.model.weights import CheckpointWeights
 
@@ -30,12 +29,10 @@ def make_fabric(device: torch.device, precision: Any) -> "Fabric":
     return Fabric(accelerator=device.type, devices=devices, precision=precision)
 
 
-def build_network(checkpoint: Checkpoint, precision: str, device: torch.device) -> Transformer:
-    fabric = make_fabric(device, _FABRIC_PRECISIONS.get(precision, "32-true"))
-    dtype = compute_dtype(precision)
-    linear = partial(make_linear, dtype=dtype, bits=QUANTISED_BITS.get(precision))
-    weights = CheckpointWeights(checkpoint, linear, dtype, fabric.device)
-    network = Transformer(checkpoint.config, weights).eval()
+def build_network(checkpoint: Checkpoint, backend: Backend, device: torch.device) -> Transformer:
+    fabric = make_fabric(device, _FABRIC_PRECISIONS.get(backend.precision, "32-true"))
+    weights = CheckpointWeights(checkpoint, backend.linear, compute_dtype(backend.precision), fabric.device)
+    network = Transformer(backend.operations(checkpoint.config), weights).eval()
     weights.check_all_used()
     # Fabric's wrapper is left behind: its forward swaps the default dtype of the whole process,
     # which other threads would see.

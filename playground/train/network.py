@@ -5,6 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from playground.model.config import ModelConfig
+from playground.model.operations import Operations
 from playground.model.rotary import Rotary
 from playground.model.transformer import Transformer
 
@@ -30,7 +31,7 @@ class FreshWeights:
 class Learner(nn.Module):
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
-        self.network = Transformer(config, FreshWeights())
+        self.network = Transformer(Operations(config), FreshWeights())
 
     def forward(self, windows: Tensor) -> Tensor:
         """The mean surprise, in nats, of every byte of each row but its first."""

@@ -1,0 +1,125 @@
+"""The engines under test, behind one interface. Each lives in a process of its own."""
+
+import itertools
+import multiprocessing
+import time
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import psutil
+
+SAMPLING = {"temperature": 0.8, "top_k": 40, "top_p": 0.95}
+
+
+class Ours:
+    def __init__(self, name: str, precision: str, threads: int) -> None:
+        import playground
+
+        self.model = playground.load(name, precision=precision, device="cpu")
+
+    def stream(self, ids: list[int], count: int, **knobs: Any) -> Iterator[object]:
+        return self.model.generate(ids, max_new_tokens=count, ignore_eos=True, **SAMPLING | knobs)
+
+    def logits(self, ids: list[int]) -> np.ndarray:
+        self.model.next_logits(ids)
+        return np.stack([self.model.next_logits(ids[: end + 1]).numpy() for end in range(len(ids))])
+
+
+class Transformers:
+    def __init__(self, name: str, _: str, threads: int) -> None:
+        import torch
+        import transformers
+
+        transformers.logging.set_verbosity_error()
+        transformers.logging.disable_progress_bar()
+        torch.set_num_threads(threads)
+        self.model = transformers.AutoModelForCausalLM.from_pretrained(f"EleutherAI/{name}", dtype=torch.float32)
+
+    def times(self, ids: list[int], count: int) -> list[float]:
+        import torch
+
+        stamps: list[float] = []
+
+        class Clock:
+            def put(self, _: object) -> None:
+                stamps.append(time.perf_counter())
+
+            def end(self) -> None: ...
+
+        options = {"do_sample": True, "min_new_tokens": count, "max_new_tokens": count, "pad_token_id": 0, **SAMPLING}
+        self.model.generate(torch.tensor([ids]), streamer=Clock(), **options)
+        return stamps[1:]  # the first is the prompt
+
+    def logits(self, ids: list[int]) -> np.ndarray:
+        import torch
+
+        with torch.no_grad():
+            return self.model(torch.tensor([ids])).logits[0].numpy()
+
+
+class LlamaCpp:
+    def __init__(self, path: str, _: str, threads: int) -> None:
+        import llama_cpp
+
+        self._open = lambda **more: llama_cpp.Llama(
+            path, n_ctx=1024, n_threads=threads, n_threads_batch=threads, verbose=False, **more
+        )
+        self.model = self._open()
+
+    def stream(self, ids: list[int], count: int) -> Iterator[object]:
+        self.model.reset()
+        return itertools.islice(self.model.generate(ids, temp=0.8, top_k=40, top_p=0.95, min_p=0), count)
+
+    def logits(self, ids: list[int]) -> np.ndarray:
+        model = self._open(logits_all=True)
+        model.eval(ids)
+        return model.scores[: len(ids)].copy()
+
+
+_engine: Any = None
+
+
+def _start(kind: type, *arguments: Any) -> None:
+    global _engine
+    _engine = kind(*arguments)
+
+
+def _timed(ids: list[int], count: int, knobs: dict[str, Any]) -> np.ndarray:
+    began = time.perf_counter()
+    if isinstance(_engine, Transformers):
+        return np.array(_engine.times(ids, count)) - began
+    return np.array([time.perf_counter() - began for _ in _engine.stream(ids, count, **knobs)])
+
+
+def _logits(ids: list[int]) -> np.ndarray:
+    return _engine.logits(ids)
+
+
+def _peak_bytes() -> int:
+    status = Path("/proc/self/status")
+    if not status.exists():
+        return psutil.Process().memory_info().rss
+    return next(1024 * int(line.split()[1]) for line in status.read_text().splitlines() if line.startswith("VmHWM"))
+
+
+class Worker:
+    def __init__(self, kind: type, *arguments: Any) -> None:
+        self._process = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+        self._process.submit(_start, kind, *arguments).result()
+
+    def times(self, ids: list[int], count: int, **knobs: Any) -> np.ndarray:
+        """When each token arrived, in seconds from the request."""
+        time.sleep(0.05)  # lets the last engine's threads stop spinning
+        return self._process.submit(_timed, ids, count, knobs).result()
+
+    def logits(self, ids: list[int]) -> np.ndarray:
+        return self._process.submit(_logits, ids).result()
+
+    def peak_bytes(self) -> int:
+        return self._process.submit(_peak_bytes).result()
+
+    def close(self) -> None:
+        self._process.shutdown()

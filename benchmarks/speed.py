@@ -1,0 +1,165 @@
+"""Our speed and accuracy beside llama.cpp and transformers, in turns, in one run: `make bench`."""
+
+import argparse
+import random
+import time
+from collections.abc import Callable
+from pathlib import Path
+from pydoc_data.topics import topics
+from statistics import median
+
+import numpy as np
+import torch
+from engines import LlamaCpp, Ours, Transformers, Worker
+from gguf_files import CPU, gguf_file
+
+from playground.model.loader import Host, ModelSpec, open_model
+from playground.model.machine import usable_cores
+
+ALL_SAMPLERS = {
+    **{"min_p": 0.02, "top_a": 0.05, "typical_p": 0.98, "tfs": 0.98, "epsilon_cutoff": 3e-4, "eta_cutoff": 3e-4},
+    **{"top_n_sigma": 3, "adaptive_filter_scale": 0.01, "max_probability_to_filter": 0.9, "xtc_probability": 0.5},
+    **{"repetition_penalty": 1.2, "repetition_subtractive": True, "repetition_range": 512, "repetition_slope": 1},
+    **{"presence_penalty": 0.1, "frequency_penalty": 0.1, "punish_rate": 0.9, "no_repeat_ngram_size": 4},
+    **{"dry_multiplier": 0.8, "dynatemp_range": 0.3, "smoothing_factor": 0.3, "logit_bias": {" the": -1}},
+    **{"banned_phrases": ["suddenly"], "ban_brackets": True, "ban_eos": True},
+}
+PEERS = {"exact": "F16", "int8": "Q8_0", "int4": "Q4_0"}
+NEW_TOKENS = 48
+
+
+def bandwidth() -> float:
+    """Bytes per second that all cores can read from memory."""
+    data, best = torch.ones(2**28), 0.0
+    for _ in range(8):
+        began = time.perf_counter()
+        data.sum()
+        best = max(best, data.nbytes / (time.perf_counter() - began))
+    return best
+
+
+def rate(times: np.ndarray, samples: int = 1) -> float:
+    """Tokens per second after the first, which is the prompt's cost."""
+    return (len(times) - samples) / (times[-1] - times[samples - 1])
+
+
+def divergence(reference: np.ndarray, logits: np.ndarray) -> float:
+    real = min(reference.shape[1], logits.shape[1], 50277)
+    expected, found = (torch.from_numpy(rows[:, :real]).double().log_softmax(-1) for rows in (reference, logits))
+    return float((expected.exp() * (expected - found)).sum(-1).mean())
+
+
+class Bench:
+    def __init__(self, name: str, text: str, rounds: int) -> None:
+        checkpoint, tokenizer = open_model(ModelSpec(name), Host(), CPU)
+        self.name, self.config, self.rounds = name, checkpoint.config, rounds
+        self.ids, self._random = tokenizer.encode(text[:100_000]), random.Random(0)
+
+    def prompt(self, length: int) -> list[int]:
+        """One that no cache has seen."""
+        start = self._random.randrange(len(self.ids) - length)
+        return [self._random.randrange(1000, 50000), *self.ids[start : start + length - 1]]
+
+    def in_turns(self, trials: dict[str, Callable[[], float]], rounds: int | None = None) -> dict[str, float]:
+        results = [{name: trial() for name, trial in trials.items()} for _ in range(rounds or self.rounds)]
+        return {name: median(result[name] for result in results) for name in trials}
+
+    def beside_others(self, folder: Path) -> None:
+        threads = usable_cores()
+        workers = {"transformers": Worker(Transformers, self.name, "", threads)}
+        for precision, kind in PEERS.items():
+            workers[precision] = Worker(Ours, self.name, precision, threads)
+            workers[kind] = Worker(LlamaCpp, str(gguf_file(self.name, kind, folder)), "", threads)
+        for worker in workers.values():
+            worker.times(self.prompt(32), 4)
+        decode = self.in_turns(
+            {name: lambda w=worker: rate(w.times(self.prompt(32), NEW_TOKENS)) for name, worker in workers.items()}
+        )
+        read = self.in_turns(
+            {name: lambda w=worker: 512 / w.times(self.prompt(512), 1)[0] for name, worker in workers.items()}, 3
+        )
+        peaks = {name: worker.peak_bytes() for name, worker in workers.items()}
+        reference = workers["transformers"].logits(self.ids[:512])
+        print(
+            f"\n{self.name} on {threads} threads\n\n| Engine | Decoding, tokens/s | Reading 512, tokens/s | KL | Peak memory |\n|---|---|---|---|---|"
+        )
+        for name, worker in workers.items():
+            kl = 0 if name == "transformers" else divergence(reference, worker.logits(self.ids[:512]))
+            print(
+                f"| {name} | {decode[name]:.1f} | {read[name]:.0f} | {kl:.2g} | {peaks[name] / 1e9:.2f} GB |",
+                flush=True,
+            )
+            worker.close()
+        for ours, theirs in (*PEERS.items(), ("exact", "transformers")):
+            print(f"decoding, {ours} / {theirs}: {decode[ours] / decode[theirs]:.2f}")
+        print(f"reading, exact / F16: {read['exact'] / read['F16']:.2f}")
+        limit = bandwidth()
+        print(
+            f"exact uses {2 * self.config.matrix_parameters * decode['exact'] / limit:.0%} of {limit / 1e9:.1f} GB/s",
+            flush=True,
+        )
+
+    def beside_ourselves(self) -> None:
+        worker = Worker(Ours, self.name, "exact", 0)
+        worker.times(self.prompt(32), 4, **ALL_SAMPLERS)
+        speed = self.in_turns(
+            {
+                "one": lambda: rate(worker.times(self.prompt(32), NEW_TOKENS)),
+                "eight": lambda: rate(worker.times(self.prompt(32), NEW_TOKENS, n=8), 8),
+                "all samplers": lambda: rate(worker.times(self.prompt(32), NEW_TOKENS, **ALL_SAMPLERS)),
+                "no sampler": lambda: rate(worker.times(self.prompt(32), NEW_TOKENS, temperature=0, top_k=0, top_p=1)),
+            }
+        )
+        print(f"eight samples / one: {speed['eight'] / speed['one']:.2f}")
+        print(f"all samplers add {speed['no sampler'] / speed['all samplers'] - 1:.1%} to a greedy step")
+
+        def continue_gain() -> float:
+            prompt = self.prompt(1501)
+            return worker.times(prompt[:-1], 1)[0] / worker.times(prompt, 1)[0]
+
+        def late_over_early() -> float:
+            return rate(worker.times(self.prompt(1876), NEW_TOKENS)) / rate(worker.times(self.prompt(76), NEW_TOKENS))
+
+        ratios = self.in_turns({"continue": continue_gain, "late": late_over_early}, 3)
+        print(f"first token, cold start / Continue after 1,500: {ratios['continue']:.0f}")
+        print(f"decoding at position 1,900 / at 100: {ratios['late']:.2f}", flush=True)
+        worker.close()
+
+    def long_run(self) -> None:
+        worker = Worker(Ours, self.name, "exact", 0)
+        worker.times(self.prompt(32), 4)
+        short, short_peak = worker.times(self.prompt(32), 2000)[-1], worker.peak_bytes()
+        times, long_peak = worker.times(self.prompt(32), 20_000), worker.peak_bytes()
+        # The window is full from token 2,000 on, and then moves every 512 tokens.
+        early, late = (times[start + 4096] - times[start] for start in (2048, 2048 + 26 * 512))
+        print(
+            f"20,000 tokens / 2,000: time {times[-1] / short:.1f} ({times[-1]:.0f} s / {short:.0f} s), peak memory {long_peak / short_peak:.2f}"
+        )
+        print(f"time for 4,096 tokens near the end / just after 2,000: {late / early:.2f}", flush=True)
+        worker.close()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--models", nargs="+", default=["pythia-160m", "pythia-410m"])
+    parser.add_argument(
+        "--parts", nargs="+", default=["others", "ourselves", "long"], choices=["others", "ourselves", "long"]
+    )
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--text", type=Path, help="for prompts and KL (default: Python's language reference)")
+    parser.add_argument("--gguf", type=Path, default=Path("build/gguf"), help="where llama.cpp's files are kept")
+    arguments = parser.parse_args()
+    text = arguments.text.read_text(encoding="utf-8") if arguments.text else "\n".join(topics.values())
+    for name in arguments.models:
+        bench = Bench(name, text, arguments.rounds)
+        parts = {
+            "others": lambda b=bench: b.beside_others(arguments.gguf),
+            "ourselves": bench.beside_ourselves,
+            "long": bench.long_run,
+        }
+        for part in arguments.parts:
+            parts[part]()
+
+
+if __name__ == "__main__":
+    main()

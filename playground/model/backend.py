@@ -1,0 +1,44 @@
+"""Which code does the products and the attention: our kernels, or plain PyTorch with the same results."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from playground.model import kernels
+from playground.model.attention import MakeAttention, PackedAttention
+from playground.model.linear import CentredLinear, PanelLinear, StoredLinear
+from playground.model.operations import Operations
+from playground.model.panels import pack
+from playground.model.precision import QUANTISED_BITS, compute_dtype
+
+
+@dataclass(frozen=True)
+class Backend:
+    precision: str
+    panel_linear: type[PanelLinear] = PanelLinear
+    attention: MakeAttention = PackedAttention
+    operations: type[Operations] = Operations
+    note: str = ""  # why a CPU is slower than it could be
+
+    def linear(self, name: str, weight: Tensor, bias: Tensor | None) -> nn.Module:
+        bits, dtype = QUANTISED_BITS.get(self.precision), compute_dtype(self.precision)
+        if bits and name == "head":
+            return CentredLinear(weight, bias, self.panel_linear)
+        if bits or self.panel_linear is not PanelLinear:
+            return self.panel_linear(pack(weight, bits), len(weight), bias)
+        return StoredLinear(weight if dtype == torch.float32 else weight.to(dtype), bias)
+
+
+def choose_backend(precision: str, device: torch.device) -> Backend:
+    if device.type != "cpu":
+        return Backend(precision)
+    if (
+        reason := kernels.why_unavailable()
+        if compute_dtype(precision) == torch.float32
+        else f"there are no kernels for {precision}"
+    ):
+        return Backend(precision, note=f"plain PyTorch, as {reason}")
+    from playground.model.kernels.layers import KernelAttention, KernelLinear, KernelOperations
+
+    return Backend(precision, KernelLinear, KernelAttention, KernelOperations)

@@ -1,0 +1,149 @@
+"""The kernels behind the network's layers. They take bare addresses, so inputs are made contiguous first."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from playground.model.attention import Span, TokenPool, token_places
+from playground.model.config import ModelConfig
+from playground.model.kernels.attention import SLOTS_AHEAD, attention_kernel
+from playground.model.kernels.elementwise import activation_kernel, norm_kernel, sum_kernel
+from playground.model.kernels.product import product_kernel
+from playground.model.kernels.team import ARGUMENTS, TEAM
+from playground.model.kernels.vectors import address_of
+from playground.model.linear import PanelLinear
+from playground.model.operations import Operations, Rowwise
+from playground.model.panels import PANEL, Panels
+from playground.model.rotary import frequencies
+
+_TASKS_PER_THREAD = 6
+_ROWS_PER_TASK = 16
+
+
+def _padded(used: int, *arguments: int) -> tuple[int, ...]:
+    """The arguments that never change, to follow the `used` that do."""
+    return arguments + (0,) * (ARGUMENTS - used - len(arguments))
+
+
+class KernelLinear(PanelLinear):
+    def __init__(self, panels: Panels, outputs: int, bias: Tensor | None) -> None:
+        super().__init__(panels, outputs, bias)
+        TEAM.match_torch()
+        count, self._inputs, _ = panels.values.shape
+        self._width, self._tasks = count * PANEL, min(count, _TASKS_PER_THREAD * TEAM.size)
+        self._padded_bias = F.pad(torch.zeros(outputs) if bias is None else bias, (0, self._width - outputs))
+        self._kernel = product_kernel(
+            "int4" if panels.offsets is not None else str(panels.values.dtype).removeprefix("torch.")
+        ).address
+        groups = 1 if panels.scales is None else panels.scales.shape[1]
+        arrays = (panels.values, panels.scales, panels.offsets, self._padded_bias)
+        self._arguments = _padded(
+            3, self._inputs, count, groups, *(0 if array is None else array.data_ptr() for array in arrays)
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        rows, inputs = x.shape
+        assert (inputs, x.dtype) == (self._inputs, torch.float32)
+        x, out = x.contiguous(), x.new_empty(rows, self._width)
+        TEAM.run((self._kernel, self._tasks, x.data_ptr(), rows, out.data_ptr(), *self._arguments))
+        return out if self._width == self.outputs else out[:, : self.outputs]
+
+    __call__ = forward  # a module's own takes longer than a small product
+
+
+class _RowKernel:
+    def __init__(self, kernel: int, width: int, *arguments: int, keeps: object = None) -> None:
+        self._kernel, self._width, self._keeps = kernel, width, keeps  # what the addresses point into
+        self._arguments = _padded(3, width, *arguments)
+
+    def __call__(self, x: Tensor) -> Tensor:
+        rows = x.shape[0]
+        x, out = x.contiguous(), x.new_empty(rows, self._width)
+        TEAM.run((self._kernel, 1 + rows // _ROWS_PER_TASK, x.data_ptr(), rows, out.data_ptr(), *self._arguments))
+        return out
+
+
+class KernelOperations(Operations):
+    def __init__(self, config: ModelConfig) -> None:
+        super().__init__(config)
+        attention_kernel(config.head_size)  # compiled now, so that the first token does not wait for it
+        self._sum, self._sum_padding = sum_kernel.address, _padded(5)
+
+    def norm(self, weight: Tensor, bias: Tensor | None) -> Rowwise:
+        config = self.config
+        arrays = (
+            weight,
+            torch.zeros_like(weight) if bias is None else bias,
+            torch.tensor([config.norm_eps], dtype=torch.float32),
+        )
+        weight_at, bias_at, eps_at = (array.data_ptr() for array in arrays)
+        return _RowKernel(
+            norm_kernel.address, config.width, weight_at, bias_at, int(not config.rms_norm), eps_at, keeps=arrays
+        )
+
+    def activation(self, width: int, gated: bool) -> Rowwise:
+        return _RowKernel(activation_kernel(self.config.activation, gated).address, width)
+
+    def add(self, x: Tensor, y: Tensor) -> Tensor:
+        rows, width = x.shape
+        if rows <= _ROWS_PER_TASK:
+            return x + y  # the same to the bit, and PyTorch does so little on one thread
+        x, y, out = x.contiguous(), y.contiguous(), x.new_empty(rows, width)
+        TEAM.run(
+            (
+                self._sum,
+                rows // _ROWS_PER_TASK,
+                x.data_ptr(),
+                rows,
+                out.data_ptr(),
+                width,
+                y.data_ptr(),
+                *self._sum_padding,
+            )
+        )
+        return out
+
+
+class KernelAttention:
+    """Does what `PackedAttention` does."""
+
+    def __init__(self, pool: TokenPool, spans: Sequence[Span]) -> None:
+        config = pool.config
+        positions, new_slots = token_places(spans)
+        self.positions, self.new_slots = torch.from_numpy(positions), torch.from_numpy(new_slots)
+        slots = np.concatenate([*(span.slots for span in spans), np.zeros(SLOTS_AHEAD, np.int64)])
+        starts = np.cumsum([0, *(len(span.slots) for span in spans[:-1])]).repeat([span.new for span in spans])
+        angles = positions.astype(np.float32)[:, None] * frequencies(config).numpy()
+        longest = max(len(span.slots) for span in spans) + 16  # so that threads share no cache line
+        turns, seen = (
+            np.concatenate([np.cos(angles), np.sin(angles)], axis=1),
+            np.stack([starts, positions + 1], axis=1),
+        )
+        scratch = np.empty((config.kv_heads, longest), np.float32)
+        self._keeps = (slots, turns, seen, scratch)
+        # Each layer has used its result before the next one asks, so one buffer serves them all.
+        self._out = pool.keys.new_empty(len(positions), config.heads * config.head_size)
+        self._job = (attention_kernel(config.head_size).address, config.kv_heads)
+        self._keys, self._values, self._layer_bytes = (
+            pool.keys.data_ptr(),
+            pool.values.data_ptr(),
+            4 * pool.keys.stride(0),
+        )
+        sizes = (len(positions), config.heads, len(pool.states))
+        places = (
+            address_of(turns),
+            config.rotary_dims // 2,
+            address_of(slots),
+            address_of(seen),
+            address_of(scratch),
+            longest,
+        )
+        self._arguments = _padded(3, self._out.data_ptr(), *sizes, *places)
+
+    def __call__(self, layer: int, qkv: Tensor) -> Tensor:
+        qkv, offset = qkv.contiguous(), layer * self._layer_bytes
+        TEAM.run((*self._job, qkv.data_ptr(), self._keys + offset, self._values + offset, *self._arguments))
+        return self._out

@@ -1,0 +1,130 @@
+"""Rows of float32 times a matrix in panels, widened to float32 as it streams through the registers."""
+
+import os
+from functools import cache
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from playground.model.kernels.vectors import (
+    FEATURES,
+    FLOAT,
+    HALF,
+    I8,
+    I16,
+    I32,
+    I64,
+    Vectors,
+    floats,
+    integers_at,
+    task,
+)
+from playground.model.panels import PANEL
+
+LINE_BYTES = {"float32": 4 * PANEL, "float16": 2 * PANEL, "bfloat16": 2 * PANEL, "int8": PANEL, "int4": PANEL // 2}
+_MOST_ROWS = 6
+_SUMS_IN_REGISTERS = 24 * 16 if "avx512f" in FEATURES else 96
+_PREFETCH_BYTES = int(os.environ.get("PF", 2048))
+
+
+def _weights(code: Vectors, kind: str, line: Any, column: int, width: int) -> Any:
+    """Some of one input's weights as floats; if quantised, their levels."""
+    build, integers = code.ir, ir.VectorType(I32, width)
+    if kind == "int4":
+        packed = code.load(code.at(line, column % (PANEL // 2), 1), I8, width)
+        pairs = build.zext(packed, integers)
+        levels = (
+            build.lshr(pairs, integers([4] * width))
+            if column >= PANEL // 2
+            else build.and_(pairs, integers([15] * width))
+        )
+        return build.sitofp(levels, floats(width))
+    address = code.at(line, column, LINE_BYTES[kind] // PANEL)
+    if kind == "int8":
+        return build.sitofp(code.load(address, I8, width), floats(width))
+    if kind == "bfloat16":
+        return build.bitcast(
+            build.shl(build.zext(code.load(address, I16, width), integers), integers([16] * width)), floats(width)
+        )
+    return (
+        code.load(address, FLOAT, width)
+        if kind == "float32"
+        else build.fpext(code.load(address, HALF, width), floats(width))
+    )
+
+
+def _emit_tile(code: Vectors, kind: str, rows: int, columns: range, arguments: list[Any]) -> None:
+    """Keep the sums of some rows and columns in registers for one pass over the inputs."""
+    x, inputs, group_size, values, scales, offsets, bias, out, out_stride = arguments
+    build, width = code.ir, columns.step
+    sums = {
+        (row, column): cgutils.alloca_once_value(build, floats(width)(None))
+        for row in range(rows)
+        for column in columns
+    }
+
+    def factors(table: Any, group: Any) -> dict[int, Any]:
+        line = code.at(table, group, 2 * PANEL)
+        code.prefetch(code.at(line, 4, 2 * PANEL), 2 * PANEL)
+        return {
+            column: build.fpext(code.load(code.at(line, column, 2), HALF, width), floats(width)) for column in columns
+        }
+
+    with cgutils.for_range(build, build.sdiv(inputs, group_size)) as group:
+        scale = factors(scales, group.index) if kind.startswith("int") else {}
+        offset = factors(offsets, group.index) if kind == "int4" else {}
+        with cgutils.for_range(build, group_size) as member:
+            k = code.at(member.index, group.index, group_size)
+            line = code.at(values, k, LINE_BYTES[kind])
+            if columns.start == 0:
+                code.prefetch(code.at(line, _PREFETCH_BYTES, 1), LINE_BYTES[kind])
+            weights = {column: _weights(code, kind, line, column, width) for column in columns}
+            for column in scale:
+                level = weights[column]
+                weights[column] = (
+                    code.fma(level, scale[column], offset[column]) if offset else build.fmul(level, scale[column])
+                )
+            for row in range(rows):
+                factor = code.splat(code.load(code.at(x, code.at(k, row, inputs), 4), FLOAT), width)
+                for column in columns:
+                    build.store(code.fma(weights[column], factor, build.load(sums[row, column])), sums[row, column])
+    for (row, column), total in sums.items():
+        result = build.fadd(build.load(total), code.load(code.at(bias, column, 4), FLOAT, width))
+        code.store(code.at(code.at(out, row, out_stride), column, 4), result)
+
+
+@intrinsic(prefer_literal=True)
+def _tile(_: Any, kind: Any, rows: Any, arguments: Any) -> Any:
+    """Up to six rows times one panel."""
+
+    def generate(context: Any, build: Any, signature: Any, given: Any) -> None:
+        code, values = Vectors(build), cgutils.unpack_tuple(build, given[2])
+        for count in range(1, _MOST_ROWS + 1):
+            span = next(span for span in (64, 32, 16) if count * span <= _SUMS_IN_REGISTERS)
+            with build.if_then(build.icmp_signed("==", given[1], I64(count))):
+                for start in range(0, PANEL, span):
+                    _emit_tile(code, kind.literal_value, count, range(start, start + span, 16), values)
+
+    return (types.void(kind, rows, arguments), generate) if isinstance(kind, types.Literal) else None
+
+
+@cache
+def product_kernel(kind: str) -> Any:
+    line_bytes = LINE_BYTES[kind]
+
+    @task()
+    def product(index: int, tasks: int, arguments: int) -> None:
+        x, rows, out, inputs, panels, groups, values, scales, offsets, bias = integers_at(arguments, 10)
+        tiles, out_stride = (rows + _MOST_ROWS - 1) // _MOST_ROWS, 4 * PANEL * panels
+        for panel in range(index * panels // tasks, (index + 1) * panels // tasks):
+            factors = panel * groups * 2 * PANEL
+            for tile in range(tiles):
+                first, last = tile * rows // tiles, (tile + 1) * rows // tiles
+                source = (x + 4 * first * inputs, inputs, inputs // groups, values + panel * inputs * line_bytes)
+                target = (bias + 4 * PANEL * panel, out + first * out_stride + 4 * PANEL * panel, out_stride)
+                _tile(kind, last - first, source + (scales + factors, offsets + factors) + target)  # noqa: RUF005
+
+    return product

@@ -1,0 +1,148 @@
+"""Threads that share out a kernel's tasks.
+
+OpenMP will not do. Once a process has more of its threads than cores, as soon as a second thread has
+called PyTorch, they sleep between calls, and waking them costs more than a small product. Ours spin
+while a pass is under way. They take tasks one at a time, so a thread that loses its core to the
+browser holds up one task and not half of the work.
+"""
+
+import atexit
+import os
+import threading
+import time
+from typing import Any
+
+import numba
+import numpy as np
+import torch
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+from playground.model.kernels.vectors import I32, I64, Vectors, address_of, compiled, integers_at
+
+# Byte offsets on the board. Each counter has a cache line to itself.
+_UNCLAIMED, _DONE, _JOB = 0, 128, 256
+_IDLE_SPINS = 150_000  # some milliseconds: longer than the sampling between two passes
+ARGUMENTS = 14  # of every kernel, padded with zeros, so that one compiled `_run` serves them all
+
+
+@intrinsic
+def _fetch_and_add(_: Any, address: Any, amount: Any) -> Any:
+    def generate(context: Any, build: Any, signature: Any, given: Any) -> Any:
+        return build.atomic_rmw("add", build.inttoptr(given[0], I64.as_pointer()), given[1], "seq_cst")
+
+    return types.int64(types.int64, types.int64), generate
+
+
+@intrinsic
+def _publish(_: Any, address: Any, value: Any) -> Any:
+    def generate(context: Any, build: Any, signature: Any, given: Any) -> None:
+        build.store_atomic(given[1], build.inttoptr(given[0], I64.as_pointer()), "release", 8)
+
+    return types.void(types.int64, types.int64), generate
+
+
+@intrinsic
+def _glance(_: Any, address: Any) -> Any:
+    """Read a counter, after a pause that tells the processor that this is a waiting loop."""
+
+    def generate(context: Any, build: Any, signature: Any, given: Any) -> Any:
+        if build.module.triple.startswith("x86"):
+            Vectors(build).call("llvm.x86.sse2.pause", ir.VoidType())
+        else:
+            Vectors(build).call("llvm.aarch64.hint", ir.VoidType(), I32(1))
+        return build.load_atomic(build.inttoptr(given[0], I64.as_pointer()), "acquire", 8)
+
+    return types.int64(types.int64), generate
+
+
+@intrinsic
+def _call(_: Any, function: Any, task: Any, tasks: Any, arguments: Any) -> Any:
+    def generate(context: Any, build: Any, signature: Any, given: Any) -> None:
+        build.call(build.inttoptr(given[0], ir.FunctionType(ir.VoidType(), [I64] * 3).as_pointer()), given[1:])
+
+    return types.void(*[types.int64] * 4), generate
+
+
+@numba.njit
+def _work(board: int) -> None:
+    # The job is read only after a task is claimed, and cannot change until that task is done.
+    while True:
+        left = _fetch_and_add(board + _UNCLAIMED, -1)
+        if left <= 0:
+            return
+        job = integers_at(board + _JOB, 2)
+        _call(job[0], job[1] - left, job[1], board + _JOB + 16)
+        _fetch_and_add(board + _DONE, 1)
+
+
+@compiled(numba.njit, types.void(types.int64), nogil=True)
+def _help(board: int) -> None:
+    idle = 0
+    while idle < _IDLE_SPINS:
+        idle += 1
+        if _glance(board + _UNCLAIMED) > 0:
+            _work(board)
+            idle = 0
+
+
+@compiled(numba.njit, types.void(types.int64, types.UniTuple(types.int64, 2 + ARGUMENTS)), nogil=True)
+def _run(board: int, job: Any) -> None:
+    posted = integers_at(board + _JOB, len(job))
+    for place in range(len(job)):
+        posted[place] = job[place]
+    if job[1] == 1:
+        _call(job[0], 0, 1, board + _JOB + 16)
+        return
+    _publish(board + _DONE, 0)
+    _publish(board + _UNCLAIMED, job[1])
+    _work(board)
+    while _glance(board + _DONE) < job[1]:
+        pass
+
+
+class _Team:
+    def __init__(self) -> None:
+        self._memory = np.zeros(_JOB // 8 + 2 + ARGUMENTS, np.int64)
+        self._board = address_of(self._memory)
+        self._one_job_at_a_time = threading.Lock()
+        self._changed = threading.Condition()
+        self._helpers = self._asleep = 0
+        self.size = 1
+
+    def match_torch(self) -> None:
+        """Grow to PyTorch's thread count, which respects the container's quota and OMP_NUM_THREADS."""
+        with self._changed:
+            self.size = torch.get_num_threads()
+            while self._helpers < self.size - 1:
+                self._helpers += 1
+                threading.Thread(target=self._serve, name="playground-kernels", daemon=True).start()
+
+    def run(self, job: tuple[int, ...]) -> None:
+        """A job is a kernel's address, its number of tasks, and its `ARGUMENTS`."""
+        if self._asleep and job[1] > 1:
+            with self._changed:
+                self._changed.notify(self.size - 1)
+        with self._one_job_at_a_time:
+            _run(self._board, job)
+
+    def wait_until_asleep(self) -> None:
+        """Their compiled code is freed when Python exits."""
+        deadline = time.monotonic() + 1
+        while self._asleep < self._helpers and time.monotonic() < deadline:
+            time.sleep(0.005)
+
+    def _serve(self) -> None:
+        while True:
+            _help(self._board)
+            with self._changed:
+                self._asleep += 1
+                self._changed.wait()
+                self._asleep -= 1
+
+
+TEAM = _Team()
+atexit.register(TEAM.wait_until_asleep)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: _Team.__init__(TEAM))

@@ -1,0 +1,100 @@
+"""Building blocks for vector code in LLVM's IR, which LLVM fits to the processor at hand."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numba
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils, codegen
+from numba.extending import intrinsic
+
+FEATURES = {
+    name[1:]
+    for name in (numba.config.CPU_FEATURES or codegen.get_host_cpu_features()).split(",")
+    if name.startswith("+")
+}
+I8, I16, I32, I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
+FLOAT, HALF = ir.FloatType(), ir.HalfType()
+
+
+def compiled(decorator: Any, signature: Any, **options: Any) -> Callable[[Any], Any]:
+    def compile_now(function: Any) -> Any:
+        try:
+            return decorator(signature, cache=True, error_model="numpy", **options)(function)
+        except RuntimeError:  # no folder can hold the cache
+            return decorator(signature, error_model="numpy", **options)(function)
+
+    return compile_now
+
+
+def task(**options: Any) -> Callable[[Any], Any]:
+    """A kernel does one of so many tasks, given the address of its arguments: sizes, and addresses of arrays."""
+    return compiled(numba.cfunc, types.void(types.int64, types.int64, types.int64), **options)
+
+
+def address_of(array: Any) -> int:
+    return int(array.ctypes.data)
+
+
+@intrinsic
+def _pointer(_: Any, address: Any) -> Any:
+    return types.voidptr(types.int64), lambda context, build, signature, given: build.inttoptr(
+        given[0], I8.as_pointer()
+    )
+
+
+@numba.njit(forceinline=True)
+def floats_at(address: int, count: int) -> Any:
+    return numba.carray(_pointer(address), count, np.float32)
+
+
+@numba.njit(forceinline=True)
+def integers_at(address: int, count: int) -> Any:
+    return numba.carray(_pointer(address), count, np.int64)
+
+
+class Vectors:
+    """An IR builder that takes addresses as integers."""
+
+    def __init__(self, builder: Any) -> None:
+        self.ir = builder
+
+    def at(self, address: Any, index: Any, size: Any) -> Any:
+        """`address + index * size`, where the last two may be Python numbers."""
+        index, size = (I64(value) if isinstance(value, int) else value for value in (index, size))
+        return self.ir.add(address, self.ir.mul(index, size))
+
+    def load(self, address: Any, element: Any, count: int | None = None) -> Any:
+        kind = ir.VectorType(element, count) if count else element
+        return self.ir.load(self.ir.inttoptr(address, kind.as_pointer()), align=1)
+
+    def store(self, address: Any, value: Any) -> None:
+        self.ir.store(value, self.ir.inttoptr(address, value.type.as_pointer()), align=1)
+
+    def splat(self, value: Any, count: int) -> Any:
+        single = self.ir.insert_element(ir.VectorType(value.type, 1)(ir.Undefined), value, I32(0))
+        return self.ir.shuffle_vector(single, single, ir.VectorType(I32, count)([0] * count))
+
+    def fma(self, first: Any, second: Any, addend: Any) -> Any:
+        return self.call(f"llvm.fma.v{first.type.count}f32", first.type, first, second, addend)
+
+    def total(self, vector: Any) -> Any:
+        return self.call(
+            f"llvm.vector.reduce.fadd.v{vector.type.count}f32", FLOAT, FLOAT(0), vector, fastmath=("reassoc", "nsz")
+        )
+
+    def prefetch(self, address: Any, size: int) -> None:
+        """Start fetching `size` bytes. An address beyond the data does no harm."""
+        for line in range(0, size, 64):
+            pointer = self.ir.inttoptr(self.at(address, line, 1), I8.as_pointer())
+            self.call("llvm.prefetch.p0", ir.VoidType(), pointer, I32(0), I32(3), I32(1))
+
+    def call(self, name: str, result: Any, *arguments: Any, **options: Any) -> Any:
+        signature = ir.FunctionType(result, [argument.type for argument in arguments])
+        return self.ir.call(cgutils.get_or_insert_function(self.ir.module, signature, name), arguments, **options)
+
+
+def floats(count: int) -> Any:
+    return ir.VectorType(FLOAT, count)

@@ -1,0 +1,40 @@
+"""The network's small steps between its linear layers, in plain PyTorch. `kernels/` has faster ones for a CPU."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch.nn.functional as F
+from torch import Tensor
+
+from playground.model.config import ModelConfig
+
+Rowwise = Callable[[Tensor], Tensor]
+
+_ACTIVATIONS: dict[str, Rowwise] = {
+    "gelu": F.gelu,
+    "gelu_tanh": partial(F.gelu, approximate="tanh"),
+    "silu": F.silu,
+    "relu": F.relu,
+}
+
+
+class Operations:
+    def __init__(self, config: ModelConfig) -> None:
+        self.config = config
+
+    def norm(self, weight: Tensor, bias: Tensor | None) -> Rowwise:
+        common: dict[str, Any] = {
+            "normalized_shape": (self.config.width,),
+            "weight": weight,
+            "eps": self.config.norm_eps,
+        }
+        return partial(F.rms_norm, **common) if self.config.rms_norm else partial(F.layer_norm, bias=bias, **common)
+
+    def activation(self, width: int, gated: bool) -> Rowwise:
+        """If `gated`, its input has `width` gates and then as many values."""
+        function = _ACTIVATIONS[self.config.activation]
+        return (lambda x: function(x[..., :width]) * x[..., width:]) if gated else function
+
+    def add(self, x: Tensor, y: Tensor) -> Tensor:
+        return x + y
