@@ -3,7 +3,7 @@ BIN := .venv/bin
 READY := .venv/.runs
 READY_TO_TEST := .venv/.tests
 
-.PHONY: run test lint docs
+.PHONY: run test lint docs bench
 
 run: $(READY)
 	$(BIN)/python app.py $(ARGS)
@@ -16,6 +16,12 @@ lint: $(READY_TO_TEST)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# llama.cpp is built here, for this processor, which needs a C++ compiler and some minutes.
+bench: $(READY_TO_TEST)
+	$(BIN)/python -m pip install --no-binary llama-cpp-python llama-cpp-python==0.3.38 gguf
+	$(BIN)/python benchmarks/speed.py $(ARGS)
+	$(BIN)/python benchmarks/page.py
 
 docs: $(READY)
 	$(BIN)/python -m playground.reference > docs/knobs.md

@@ -3,6 +3,7 @@
 import itertools
 import multiprocessing
 import time
+import warnings
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
@@ -18,6 +19,7 @@ class Ours:
     def __init__(self, name: str, precision: str, threads: int) -> None:
         import playground
 
+        warnings.simplefilter("ignore", playground.PlaygroundWarning)
         self.model = playground.load(name, precision=precision, device="cpu")
 
     def stream(self, ids: list[int], count: int, **knobs: Any) -> Iterator[object]:
@@ -94,6 +96,14 @@ def _timed(ids: list[int], count: int, knobs: dict[str, Any]) -> np.ndarray:
     return np.array([time.perf_counter() - began for _ in _engine.stream(ids, count, **knobs)])
 
 
+def _long_run(ids: list[int], marks: tuple[int, ...]) -> tuple[np.ndarray, list[int]]:
+    began, times, peaks = time.perf_counter(), [], []
+    for _ in _engine.stream(ids, marks[-1]):
+        times.append(time.perf_counter() - began)
+        peaks += [_peak_bytes()] if len(times) in marks else []
+    return np.array(times), peaks
+
+
 def _logits(ids: list[int]) -> np.ndarray:
     return _engine.logits(ids)
 
@@ -117,6 +127,10 @@ class Worker:
 
     def logits(self, ids: list[int]) -> np.ndarray:
         return self._process.submit(_logits, ids).result()
+
+    def long_run(self, ids: list[int], marks: tuple[int, ...]) -> tuple[np.ndarray, list[int]]:
+        """When each token arrived, and the peak memory at each mark."""
+        return self._process.submit(_long_run, ids, marks).result()
 
     def peak_bytes(self) -> int:
         return self._process.submit(_peak_bytes).result()

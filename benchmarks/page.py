@@ -24,7 +24,8 @@ MOVE_SLIDER = """async (k) => {
   const began = performance.now();
   slider.value = k;
   slider.dispatchEvent(new Event('input', {bubbles: true}));
-  while (!document.querySelector('#write .funnel').textContent.includes(`Top-k${k} tokens`)) await new Promise(requestAnimationFrame);
+  const why = document.querySelector('#write .why');
+  while (!why.textContent.includes(`Top-k${k} tokens`)) await new Promise(requestAnimationFrame);
   return performance.now() - began;
 }"""
 # Resolves to the clock's time in the first frame after a run has ended on screen.

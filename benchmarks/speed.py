@@ -80,9 +80,8 @@ class Bench:
         )
         peaks = {name: worker.peak_bytes() for name, worker in workers.items()}
         reference = workers["transformers"].logits(self.ids[:512])
-        print(
-            f"\n{self.name} on {threads} threads\n\n| Engine | Decoding, tokens/s | Reading 512, tokens/s | KL | Peak memory |\n|---|---|---|---|---|"
-        )
+        print(f"\n{self.name} on {threads} threads\n")
+        print("| Engine | Decoding, tokens/s | Reading 512, tokens/s | KL | Peak memory |\n|---|---|---|---|---|")
         for name, worker in workers.items():
             kl = 0 if name == "transformers" else divergence(reference, worker.logits(self.ids[:512]))
             print(
@@ -128,13 +127,11 @@ class Bench:
     def long_run(self) -> None:
         worker = Worker(Ours, self.name, "exact", 0)
         worker.times(self.prompt(32), 4)
-        short, short_peak = worker.times(self.prompt(32), 2000)[-1], worker.peak_bytes()
-        times, long_peak = worker.times(self.prompt(32), 20_000), worker.peak_bytes()
+        times, (short_peak, long_peak) = worker.long_run(self.prompt(32), (2000, 20_000))
+        short = times[1999]
         # The window is full from token 2,000 on, and then moves every 512 tokens.
         early, late = (times[start + 4096] - times[start] for start in (2048, 2048 + 26 * 512))
-        print(
-            f"20,000 tokens / 2,000: time {times[-1] / short:.1f} ({times[-1]:.0f} s / {short:.0f} s), peak memory {long_peak / short_peak:.2f}"
-        )
+        print(f"20,000 tokens / 2,000: time {times[-1] / short:.1f}, peak memory {long_peak / short_peak:.2f}")
         print(f"time for 4,096 tokens near the end / just after 2,000: {late / early:.2f}", flush=True)
         worker.close()
 

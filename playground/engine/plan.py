@@ -62,8 +62,8 @@ class Plan:
 
     def record(self, outcome: Outcome, token: int, mirostat_mu: float = 0) -> Step:
         """A step that still lacks its sample and its text."""
-        logprob = float(outcome.raw_logprobs(as_ids([token]))[0])
         trace = outcome.trace(self.request.candidates, [token])
+        logprob = next(line.raw_logprob for line in trace.candidates if line.token_id == token)
         return Step(
             0,
             "",

@@ -24,6 +24,7 @@ class PrefixCache:
         self._free = list(reversed(range(capacity)))
         self._tick = 0
         self._claimed = 0
+        self._recent: tuple[dict[tuple[int, ...], Ids], ...] = ({}, {})  # this tick's paths, and the last's
 
     def __len__(self) -> int:
         return len(self._edges)
@@ -31,16 +32,23 @@ class PrefixCache:
     def next_tick(self) -> None:
         """Release all claims."""
         self._tick += 1
+        self._recent = ({}, self._recent[0])
         self._claimed = 0
 
     def longest_prefix(self, tokens: Sequence[int]) -> Ids:
-        slots, slot = [], _ROOT
-        for token in tokens:
+        # Usually the tokens are those of a question from the last tick, and one more.
+        known = self._recent[1].get(tuple(tokens[:-1]))
+        slots, slot = [], _ROOT if known is None else int(known[-1])
+        for token in tokens if known is None else tokens[-1:]:
             child = self._children.get((slot, token))
             if child is None:
                 break
             slots.append(slot := child)
-        return np.array(slots, np.int64)
+        return np.array(slots, np.int64) if known is None else np.append(known, slots) if slots else known
+
+    def remember(self, tokens: tuple[int, ...], slots: Ids) -> None:
+        """Spare the next tick a walk along these tokens, which are all cached."""
+        self._recent[0][tokens] = slots
 
     def claim(self, slots: Ids, more: int) -> bool:
         """Protect these slots for this tick and set `more` aside, unless the pool is spoken for.
@@ -72,6 +80,7 @@ class PrefixCache:
         for slot in slots.tolist():
             del self._children[self._edges.pop(slot)]
         self._last_used[slots] = _FREE
+        self._recent = ({}, {})
         self._free += sorted(slots.tolist(), reverse=True)
 
     def _evict(self, needed: int) -> None:

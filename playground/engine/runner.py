@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 
 import numpy as np
 import torch
@@ -76,20 +77,23 @@ class Runner:
                 tokens += fresh
             if new == missing:
                 ready[-1] = slots[-question.count :]
+                self._cache.remember(question.tokens, slots)
             rows, chunk = (rows - 1, chunk) if is_row else (rows, chunk - max(new, question.count))
         return ready
 
     def _forward(self, spans: list[Span], tokens: list[int]) -> None:
         attention = self._attention(self._pool, spans)
         embedded = self._network.embed(torch.tensor(tokens, device=self.device))
-        self._pool.states[attention.new_slots] = self._network(embedded, attention.positions, attention)
+        self._pool.states.index_copy_(0, attention.new_slots, self._network(embedded, attention.positions, attention))
         self.forward_passes += 1
         self.tokens_read += len(tokens)
 
     def _logits(self, wanted: list[Ids]) -> list[Floats]:
         if not wanted:
             return []
-        states = self._pool.states[torch.from_numpy(np.concatenate(wanted)).to(self.device)]
-        logits = self._network.head(states)[:, : self._vocabulary_size].float().cpu().numpy()
-        logits[:, self._unreal_ids] = -np.inf
-        return np.split(logits, np.cumsum([len(slots) for slots in wanted[:-1]], dtype=np.int64))
+        states = self._pool.states.index_select(0, torch.from_numpy(np.concatenate(wanted)).to(self.device))
+        logits = self._network.head(states).float().cpu().numpy()[:, : self._vocabulary_size]
+        if self._unreal_ids:
+            logits[:, self._unreal_ids] = -np.inf
+        ends = accumulate(map(len, wanted))
+        return [logits[end - len(slots) : end] for slots, end in zip(wanted, ends, strict=True)]

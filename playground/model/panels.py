@@ -4,6 +4,8 @@ Within a panel the 64 weights of one input lie side by side, so a product reads 
 """
 
 import math
+import mmap
+from contextlib import suppress
 from dataclasses import dataclass
 
 import torch
@@ -14,6 +16,7 @@ PANEL = 64
 GROUP = {8: 128, 4: 32}  # by bits, how many inputs share a scale
 _ELEMENTS_AT_ONCE = 2**19  # keeps the temporaries in the processor's cache
 _REFITS = 2
+_HUGE_PAGE = 2**21
 
 
 @dataclass(frozen=True)
@@ -49,10 +52,23 @@ def pack(weight: Tensor, bits: int | None = None, centre: Tensor | None = None) 
         rows = rows if centre is None else rows.float() - centre
         panels = F.pad(rows, (0, 0, 0, -len(rows) % PANEL)).view(-1, PANEL, inputs).mT
         parts = _quantised(panels, bits) if bits else [panels]
-        packed = packed or [part.new_empty((count, *part.shape[1:])) for part in parts]
+        packed = packed or [_allocate((count, *part.shape[1:]), part) for part in parts]
         for whole, part in zip(packed, parts, strict=True):
             whole[start : start + step] = part
     return Panels(*packed)
+
+
+def _allocate(shape: tuple[int, ...], like: Tensor) -> Tensor:
+    """In huge pages where Linux offers them, which spares a stream of weights an address look-up every 4 kB."""
+    size = math.prod(shape) * like.element_size()
+    if not like.is_cpu or not hasattr(mmap, "MADV_HUGEPAGE") or size < _HUGE_PAGE // 2:
+        return like.new_empty(shape)
+    memory = mmap.mmap(-1, size + 2 * _HUGE_PAGE, flags=mmap.MAP_PRIVATE)
+    data = torch.frombuffer(memory, dtype=torch.uint8)
+    start = -data.data_ptr() % _HUGE_PAGE
+    with suppress(OSError):  # a last page that would be mostly empty stays small
+        memory.madvise(mmap.MADV_HUGEPAGE, start, (size + _HUGE_PAGE // 2) // _HUGE_PAGE * _HUGE_PAGE)
+    return data[start : start + size].view(like.dtype).view(shape)
 
 
 def _quantised(panels: Tensor, bits: int) -> list[Tensor]:

@@ -9,7 +9,7 @@ from playground.sampling.position import Position
 
 def guidance_scale(live: Distribution, at: Position) -> Distribution:
     assert at.negative_logits is not None
-    negative = live.with_logits(at.negative_logits[live.ids].astype(np.float64)).logprobs
+    negative = live.with_logits(at.negative_logits[live.ids]).logprobs
     return live.with_logits(negative + at.settings.guidance_scale * (live.logprobs - negative))
 
 

@@ -34,8 +34,7 @@ class Outcome:
         return np.where(live, self.final.probs[positions], 0.0)
 
     def raw_logprobs(self, ids: Ids) -> Floats:
-        positions, live = self.raw.find(ids)
-        return np.where(live, self.raw.logits[positions] - self.raw.log_total, -np.inf)
+        return np.where(self.raw.find(ids)[1], self.raw.logits_of(ids) - self.raw.log_total, -np.inf)
 
     def trace(self, count: int, also: Sequence[int] = ()) -> Trace:
         return Trace(self._candidates(count, also), self._funnel(), self.raw.entropy)
@@ -59,13 +58,8 @@ class Outcome:
         for stage, live in self._after:
             removed = len(live) < len(before)
             if removed:
-                mass = self._raw_mass(live)
+                mass = max(0.0, live.mass_in(self.raw))
             moved = not removed and len(live) > 1 and live is not before
             results.append(StageResult(stage, len(live), mass, removed or moved))
             before = live
         return tuple(results)
-
-    def _raw_mass(self, live: Distribution) -> float:
-        probs = np.zeros(self.raw.ids[-1] + 1)
-        probs[self.raw.ids] = self.raw.probs
-        return float(probs[live.ids].sum())

@@ -18,7 +18,7 @@ def repetition_penalty(live: Distribution, at: Position) -> Distribution:
     strength = _sloped(settings.repetition_penalty, ages, settings.repetition_range, settings.repetition_slope)
     if settings.repetition_subtractive:
         return live.shifted(ids, -np.log(strength))
-    logits = live.logits[live.find(ids)[0]]
+    logits = live.logits_of(ids)
     return live.shifted(ids, np.where(logits > 0, logits / strength, logits * strength) - logits)
 
 

@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from playground.sampling.distribution import Distribution
 from playground.sampling.position import Position
 
@@ -16,11 +18,16 @@ def temperature(live: Distribution, at: Position) -> Distribution:
         level = low + (high - low) * (live.entropy / math.log(len(live))) ** settings.dynatemp_exponent
     if level < _GREEDY_BELOW:
         return live.only_best()
-    return live if level == 1 else live.with_logits(live.logits / level)
+    return live if level == 1 else live.with_logits(np.multiply(live.logits, 1 / level, dtype=np.float64))
 
 
 def smoothing_factor(live: Distribution, at: Position) -> Distribution:
     factor, curve = at.settings.smoothing_factor, at.settings.smoothing_curve
-    best = live.logits[live.best]
-    gap = live.logits - best
-    return live.with_logits(best + gap * gap * (factor * (curve - 1) / 2 * gap - factor * (3 - curve) / 2))
+    best = float(live.logits[live.best])
+    gap = np.subtract(live.logits, best, dtype=np.float64)
+    # In place, as each new array of a whole vocabulary costs more than the arithmetic.
+    weight = -factor if curve == 1 else factor * (curve - 1) / 2 * gap - factor * (3 - curve) / 2
+    gap *= gap
+    gap *= weight
+    gap += best
+    return live.with_logits(gap)

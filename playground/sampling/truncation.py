@@ -45,7 +45,7 @@ def eta_cutoff(live: Distribution, at: Position) -> Mask:
 
 
 def top_n_sigma(live: Distribution, at: Position) -> Mask:
-    return live.logits >= float(live.logits[live.best] - at.settings.top_n_sigma * live.logits.std())
+    return live.logits >= float(live.logits[live.best] - at.settings.top_n_sigma * live.logits.std(dtype=np.float64))
 
 
 def typical_p(live: Distribution, at: Position) -> Mask:
@@ -84,7 +84,7 @@ def _at_least(live: Distribution, probability: float) -> Mask:
 
 def _gated(keep: Mask, live: Distribution, at: Position) -> Mask:
     gate = at.settings.max_probability_to_filter
-    return keep if gate == 1 else keep | _at_least(live, gate)
+    return keep if gate == 1 else keep | (live.logits >= live.log_total + math.log(gate) if gate else True)
 
 
 def _lowest(keys: Floats, count: int) -> Mask:
@@ -101,7 +101,7 @@ def _lowest_until(keys: Floats, probs: Floats, mass: float) -> Mask:
 
     Only a head of the list is sorted, and it grows until it holds enough.
     """
-    size = 256
+    size = 512
     while True:
         head = np.flatnonzero(_lowest(keys, size)) if size < len(keys) else np.arange(len(keys))
         if size >= len(keys) or probs[head].sum() >= mass:

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from playground import PlaygroundError, PlaygroundWarning, explain
 from playground.order import DEFAULT_ORDER, complete_order
+from playground.sampling.distribution import Distribution
 from playground.sampling.noise import Noise
 from playground.settings import DEFAULTS, KNOBS
 
@@ -163,3 +164,27 @@ def test_draws_follow_the_probabilities(varied):
     ]
     expected = 6000 * np.exp(SIX)
     assert ((np.bincount(draws) - expected) ** 2 / expected).sum() < 20.5  # chi-squared, 5 degrees, p = 0.001
+
+
+@given(
+    st.lists(st.tuples(st.sets(st.integers(0, 11)), st.sampled_from([None, -1.5, 2.0])), max_size=6),
+    st.sets(st.integers(0, 11), max_size=5),
+)
+def test_listed_edits_equal_edits_made_at_once(edits, out_from_the_start):
+    logits, everyone = np.linspace(-1, 1, 12), np.arange(12)
+    logits[list(out_from_the_start)] = -np.inf
+    raw = live = Distribution.of(logits.copy())
+    for ids, shift in edits:
+        chosen = np.array(sorted(ids), np.int64)
+        live = live.without(chosen) if shift is None else live.shifted(chosen, shift)
+        logits[chosen] += -np.inf if shift is None else shift
+    left = np.flatnonzero(logits > -np.inf)
+    positions, found = live.find(everyone)
+    assert (len(live), np.flatnonzero(found).tolist(), positions[found].tolist()) == (
+        len(left),
+        left.tolist(),
+        [*range(len(left))],
+    )
+    assert live.logits_of(everyone)[left].tolist() == pytest.approx(logits[left].tolist())
+    assert live.mass_in(raw) == pytest.approx(raw.probs[raw.find(left)[0]].sum(), abs=1e-9)
+    assert (live.ids.tolist(), live.logits.tolist()) == (left.tolist(), pytest.approx(logits[left].tolist()))

@@ -1,0 +1,87 @@
+import os
+import platform
+import subprocess
+import sys
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+import playground
+from playground.model import kernels
+from playground.model.linear import PanelLinear
+from playground.model.panels import pack
+from tests.support.models import CORPUS, divergence, driven, logits_token_by_token, random_reference
+
+pytestmark = pytest.mark.skipif(bool(kernels.why_unavailable()), reason="no kernels on this machine")
+STORAGES = [
+    (torch.float32, None),
+    (torch.float16, None),
+    (torch.bfloat16, None),
+    (torch.float32, 8),
+    (torch.float32, 4),
+]
+IDS = list(CORPUS[0].encode())
+
+
+@given(st.sampled_from(STORAGES), st.integers(1, 20), st.sampled_from([1, 24, 96, 256]), st.integers(1, 900))
+def test_products_equal_pytorchs_whatever_the_batch(storage, rows, inputs, outputs):
+    from playground.model.kernels.layers import KernelLinear
+
+    generator = torch.Generator().manual_seed(outputs)
+    weight, bias, x = (
+        torch.randn(shape, generator=generator) for shape in ((outputs, inputs), (outputs,), (rows, inputs))
+    )
+    panels = pack(weight.to(storage[0]), storage[1])
+    layer = KernelLinear(panels, outputs, bias)
+    torch.testing.assert_close(layer(x), PanelLinear(panels, outputs, bias)(x), atol=1e-4, rtol=1e-5)
+    assert layer(x)[-1:].equal(layer(x[-1:]))
+
+
+@pytest.mark.parametrize("precision", ["exact", "int8", "int4"])
+@pytest.mark.parametrize(
+    ("family", "changes"), [("gpt_neox", {}), ("llama", {}), ("gpt2", {"activation_function": "relu"}), ("gptj", {})]
+)
+def test_plain_pytorch_takes_over_with_the_same_results_and_says_so(tmp_path, monkeypatch, family, changes, precision):
+    random_reference(family, **changes).save_pretrained(tmp_path)
+    fast = playground.load(tmp_path, precision=precision, device="cpu")
+    monkeypatch.setattr(kernels, "why_unavailable", lambda: "this processor lacks AVX2")
+    plain = playground.load(tmp_path, precision=precision, device="cpu")
+    assert plain.facts == f"{fast.facts} · plain PyTorch, as this processor lacks AVX2"
+    assert plain.score(IDS).logprobs[1:] == pytest.approx(fast.score(IDS).logprobs[1:], abs=1e-3)
+    assert divergence(logits_token_by_token(plain, IDS[::-1][:20]), logits_token_by_token(fast, IDS[::-1][:20])) < 1e-9
+    texts = [
+        [sample.text for sample in model.generate("a", n=3, seed=1, max_new_tokens=20).samples]
+        for model in (plain, fast)
+    ]
+    assert texts[0] == texts[1]
+
+
+def test_logits_do_not_depend_on_chunks_or_company_by_a_bit(pythia):
+    ids = pythia.tokenizer.encode(" ".join(CORPUS[:3]))
+    crowded, _ = driven("pythia-70m", chunk=7)
+    with crowded.generate("Another user", n=3, max_new_tokens=99):
+        assert crowded.next_logits(ids).equal(driven("pythia-70m")[0].next_logits(ids))
+
+
+@pytest.mark.skipif(platform.machine().lower() not in ("x86_64", "amd64"), reason="not an x86 processor")
+def test_the_code_for_avx2_gives_the_same_text(byte_folder, byte_model):
+    target = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma,+f16c"}
+    command = [
+        sys.executable,
+        "-m",
+        "playground",
+        "generate",
+        "--model",
+        byte_folder,
+        "--prompt",
+        CORPUS[0],
+        "--seed",
+        "1",
+        "--device",
+        "cpu",
+    ]
+    result = subprocess.run(command, env=os.environ | target, capture_output=True, check=True)
+    assert b"plain PyTorch" not in result.stderr
+    assert result.stdout.decode() == byte_model.generate(CORPUS[0], seed=1).text + "\n"
