@@ -17,6 +17,7 @@ from playground.engine.scheduler import SHARED
 from playground.exposure import Exposure
 from playground.model.loader import ModelSpec
 from playground.server import launch
+from playground.web.access import Access
 
 # From the slider's input event to the first frame in which the chart shows the new value.
 MOVE_SLIDER = """async (k) => {
@@ -67,7 +68,7 @@ def generate_in_python(model: LanguageModel, prompt: str, tokens: int) -> float:
 
 def measure(page: Page, name: str) -> None:
     library = ModelLibrary([ModelSpec(name, device="cpu")], private=True)
-    model, blocks = library.get(library.default), launch(library, Exposure())
+    model, blocks = library.get(library.default), launch(library, Access(Exposure()))
     page.goto(blocks.local_url)
     page.wait_for_selector("#write .candidate")
     page.get_by_text("Bans and biases").click()

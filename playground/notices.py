@@ -33,6 +33,13 @@ def idle_knobs(settings: Settings) -> list[str]:
     return [name for name in changed if KNOBS[name].needs and changed.keys().isdisjoint(KNOBS[name].needs)]
 
 
+def without_idle_knobs(settings: Settings) -> Settings:
+    """For other tools' requests and presets, which send every field whether it is in use or not."""
+    while idle := idle_knobs(settings):
+        settings = settings.but(**dict.fromkeys(idle))
+    return settings
+
+
 def idle_knob_notices(settings: Settings) -> list[str]:
     changed = settings.changed()
     notices = [f"{name} has no effect while {_all_of(KNOBS[name].needs)} off." for name in idle_knobs(settings)]

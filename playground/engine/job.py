@@ -57,14 +57,14 @@ class Job:
         self._decoders, self._on_end = decoders, on_end
         self._deadline = time.monotonic() + max_time if max_time else None
         self._askers: list[Asker] | None = None
-        self._cancelled = False
+        self.cancelled = False
         self.changed = threading.Condition()
         self.error: PlaygroundError | None = None
         self.done = False
 
     def cancel(self) -> None:
         """Safe from any thread, and never blocks."""
-        self._cancelled = True
+        self.cancelled = True
 
     def open_questions(self) -> Iterator[tuple[Asker, Question]]:
         for asker in self._askers or []:
@@ -77,7 +77,7 @@ class Job:
         try:
             if self._askers is None:
                 self._askers = [Asker(decoder) for decoder in self._decoders]
-            if self._cancelled:
+            if self.cancelled:
                 return self._end("cancelled")
             for asker in self._askers:
                 asker.resume_if_answered()

@@ -17,6 +17,7 @@ from playground.engine.runner import Question, Runner
 from playground.engine.scheduler import SHARED, Scheduler
 from playground.engine.scoring import Score
 from playground.errors import PlaygroundWarning
+from playground.limits import BusyError, Limits
 from playground.model.loader import Loaded
 from playground.notices import without_run_knobs
 from playground.request import Prompt, Request, Step, Trace
@@ -29,7 +30,8 @@ _INSPECTED_POSITIONS = 64  # whose logits are kept, at 200 kB each
 
 
 class LanguageModel:
-    def __init__(self, loaded: Loaded, scheduler: Scheduler = SHARED) -> None:
+    def __init__(self, loaded: Loaded, scheduler: Scheduler = SHARED, limits: Limits | None = None) -> None:
+        self._limits = limits
         self.name = loaded.name
         self.tokenizer = loaded.tokenizer
         self.precision = loaded.backend.precision
@@ -62,7 +64,7 @@ class LanguageModel:
         """Start continuing a text or a list of token ids. `docs/knobs.md` lists the knobs."""
         request = prompt if isinstance(prompt, Request) else Request(prompt)
         request = replace(request, settings=request.settings.but(**knobs))
-        return Run(self._plan(request), self._runner, self._scheduler)
+        return Run(self._plan(request), self._runner, self._scheduler, self._limits.seconds if self._limits else 0)
 
     def next_logits(self, prompt: Prompt) -> torch.Tensor:
         """Float32 logits for the next token. Ids that are no real token are absent or -inf."""
@@ -85,6 +87,8 @@ class LanguageModel:
 
     def read(self, text: Prompt, settings: Settings, candidates: int = 0) -> tuple[list[Step], Run]:
         """A step for a text's first token, if it has one, and a run that retells the others."""
+        if self._limits:
+            self._limits.check("prompt", len(text))
         ids = prompt_ids(text, self.tokenizer)
         first = [Step(0, "", token, TextDecoder(self.tokenizer).push(token), retold=True) for token in ids[:1]]
         return first, self.generate(
@@ -106,6 +110,9 @@ class LanguageModel:
         return outcome.trace(request.candidates, [*self.tokenizer.checked(also), *drawn]), next(iter(drawn), None)
 
     def _plan(self, request: Request) -> Plan:
+        if self._limits:
+            self._limits.check_request(request)
+            self._limits.check("queue", len(self._scheduler.jobs) + 1, BusyError)
         return Plan(request, self.tokenizer, self.context)
 
     def _remembered(self, question: Question) -> Floats:

@@ -13,6 +13,7 @@ import torch
 
 from playground.engine.language_model import LanguageModel
 from playground.errors import PlaygroundError, brief
+from playground.limits import Limits
 from playground.model.loader import Host, ModelSpec, load_model
 from playground.model.machine import free_memory, gigabytes
 from playground.model.names import offered_name
@@ -68,14 +69,21 @@ class Loading(Host):
 
 
 class ModelLibrary:
-    def __init__(self, offered: Sequence[ModelSpec], *, private: bool, max_memory: int | None = None) -> None:
+    def __init__(
+        self,
+        offered: Sequence[ModelSpec],
+        *,
+        private: bool,
+        max_memory: int | None = None,
+        limits: Limits | None = None,
+    ) -> None:
         """Only on a private server may the page name a model that is not offered."""
         self.offered = {offered_name(spec.name): spec for spec in offered}
         if len(self.offered) < len(offered):
             raise PlaygroundError("Two of the models would be offered under one name; rename a folder or drop one.")
         self.default = next(iter(self.offered))
         self.default_note = ""  # why the default is not the usual one
-        self.private = private
+        self.private, self.limits = private, limits or Limits()
         self._budget = max_memory
         self._entries: OrderedDict[str, Loading] = OrderedDict()  # least recently used first
         self._lock = threading.Lock()
@@ -128,11 +136,14 @@ class ModelLibrary:
         options, plain = asdict(self._spec(name)), asdict(ModelSpec(""))
         return options.pop("name"), {option: value for option, value in options.items() if value != plain[option]}
 
-    def _spec(self, name: str) -> ModelSpec:
-        if name in self.offered:
-            return self.offered[name]
-        if not self.private:
+    def check_offered(self, name: str) -> None:
+        if name not in self.offered:
             raise NotOfferedError(f"This server does not offer {brief(name)}; choose from {', '.join(self.offered)}.")
+
+    def _spec(self, name: str) -> ModelSpec:
+        if name in self.offered or not self.private:
+            self.check_offered(name)
+            return self.offered[name]
         return replace(self.offered[self.default], name=name, tokenizer=None, revision=None, heads=None)
 
     def _entry(self, name: str, large_download: bool) -> tuple[Loading, bool]:
@@ -147,7 +158,7 @@ class ModelLibrary:
 
     def _load(self, loading: Loading) -> None:
         try:
-            loading.outcome = LanguageModel(load_model(loading.spec, loading))
+            loading.outcome = LanguageModel(load_model(loading.spec, loading), limits=self.limits)
         except PlaygroundError as error:
             loading.outcome = error
         except Exception as error:

@@ -23,7 +23,7 @@ from playground.request import Sample, Step
 class _Writing:
     """The engine's side of a run. It holds no reference to the `Run`, so a dropped run can be noticed."""
 
-    def __init__(self, plan: Plan, runner: Runner) -> None:
+    def __init__(self, plan: Plan, runner: Runner, most_seconds: float) -> None:
         settings = plan.settings
         self.steps: deque[Step] = deque()
         self._kept = settings.n
@@ -32,7 +32,7 @@ class _Writing:
         publishers = [draft.append for draft in self._drafts] or [self._publish] * settings.n
         self.rows = [Row(plan, index, publish) for index, publish in enumerate(publishers)]
         decoders = [beam_search(plan, self.rows)] if settings.num_beams > 1 else map(partial(sample, plan), self.rows)
-        self.job = Job(runner, list(decoders), settings.max_time, self._keep_best)
+        self.job = Job(runner, list(decoders), settings.max_time or most_seconds, self._keep_best)
 
     def _publish(self, step: Step) -> None:
         with self.job.changed:
@@ -54,12 +54,12 @@ class _Writing:
 class Run:
     """Iterate over it to stream. Cancel it, leave its `with` block, or drop it, to stop the work."""
 
-    def __init__(self, plan: Plan, runner: Runner, scheduler: Scheduler) -> None:
+    def __init__(self, plan: Plan, runner: Runner, scheduler: Scheduler, most_seconds: float = 0) -> None:
         self.seed = plan.seed
         self.settings = plan.settings
         self.prompt_tokens = plan.prompt_tokens
         self._plan, self._scheduler = plan, scheduler
-        self._writing = _Writing(plan, runner)
+        self._writing = _Writing(plan, runner, most_seconds)
         self._job = self._writing.job
         self._warned: set[str] = set()
         self._warn()
@@ -103,6 +103,10 @@ class Run:
         plan = self._plan
         seen = max(len(row.generated) - bool(row.sample.token_ids) for row in self._writing.rows)
         return [*idle_knob_notices(plan.settings), *filter(None, [plan.window.notice(len(plan.prompt) + seen)])]
+
+    @property
+    def cancelled(self) -> bool:
+        return self._job.cancelled
 
     @property
     def exhausted(self) -> bool:

@@ -5,7 +5,7 @@ import math
 from typing import Any
 
 from playground.errors import PlaygroundError, brief
-from playground.notices import SKIPPED_BY_MIROSTAT, idle_knobs
+from playground.notices import SKIPPED_BY_MIROSTAT, without_idle_knobs
 from playground.order import SHAPING
 from playground.settings import DEFAULTS, Settings
 
@@ -83,9 +83,7 @@ class _Translation:
                 name: value for name, value in self._knobs.items() if name not in (*SHAPING, *SKIPPED_BY_MIROSTAT)
             }
             self._knobs |= {"temperature": 0, "dynatemp_range": 0, "mirostat_tau": 0}
-        settings = Settings.of(self._knobs)
-        while idle := idle_knobs(settings):  # they did nothing at home either
-            settings = settings.but(**dict.fromkeys(idle))
+        settings = without_idle_knobs(Settings.of(self._knobs))
         self._lost += [
             f"{key} = {brief(value, 40)}"
             for key, value in self._left.items()

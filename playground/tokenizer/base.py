@@ -20,6 +20,7 @@ class Tokenizer(ABC):
     prefix_ids: tuple[int, ...] = ()  # what the model expects before every text
     start_id: int  # what an empty prompt starts from
     unwritable_ids: frozenset[int] = frozenset()  # may occur in a prompt, but are never drawn
+    separates_lines = False  # whether a line break is a special token between sentences, as in BERT
     pads_first_word = False  # whether encoding puts a space before the text
 
     def __len__(self) -> int:
@@ -56,6 +57,9 @@ class Tokenizer(ABC):
         decoder = TextDecoder(self)
         return "".join(map(decoder.push, self.checked(ids))) + decoder.flush()
 
+    def is_token(self, token: int) -> bool:
+        return 0 <= token < len(self.pieces) and self.pieces[token] is not None
+
     def checked(self, ids: Iterable[int], owner: str = "The text") -> list[int]:
         """The ids as plain integers, or a refusal if one is no token."""
         try:
@@ -63,7 +67,7 @@ class Tokenizer(ABC):
         except TypeError:
             raise PlaygroundError(f"{owner} must be text or a list of token ids, not {brief(ids)}.") from None
         for token in checked:
-            if not 0 <= token < len(self) or self.pieces[token] is None:
+            if not self.is_token(token):
                 raise PlaygroundError(
                     f"{owner} has the id {token}, which is no token; use ids from 0 to {len(self) - 1}."
                 )

@@ -15,6 +15,8 @@ _LATIN = re.compile(r"[0-9A-Za-z\u00c0-\u024f]")
 class WordPieceTokenizer(Tokenizer):
     """A text starts with [CLS], and [SEP] is a line break. Encoding loses other white space."""
 
+    separates_lines = True
+
     def __init__(self, words: Sequence[str], lower_case: bool, path: Path) -> None:
         ids = {word: token for token, word in enumerate(words)}
         for needed in ("[UNK]", "[CLS]", "[SEP]"):

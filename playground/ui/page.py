@@ -6,6 +6,7 @@ import gradio as gr
 
 from playground.engine.library import ModelLibrary
 from playground.settings import Settings
+from playground.ui.endpoint import add_generate_endpoint
 from playground.ui.panel import build_panel
 from playground.ui.picker import build_picker
 from playground.ui.tabs import build_compare_tab, build_score_tab, build_write_tab
@@ -35,6 +36,8 @@ def build_page(library: ModelLibrary, opening: Settings | None = None) -> gr.Blo
                         build_score_tab()
             with gr.Column(scale=2, min_width=300, elem_id="knobs"):
                 build_panel(opening)
+        add_generate_endpoint(library)
+    page.queue(max_size=library.limits.queue, api_open=False)
     return page
 
 
@@ -55,4 +58,4 @@ def page_options() -> dict[str, Any]:
     )
     # Not `css_paths`: Gradio rewrites those sheets, and drops container queries as it does.
     styles = "".join(f"<style>{sheet.read_text(encoding='utf-8')}</style>" for sheet in sorted(STATIC.glob("*.css")))
-    return {"theme": theme, "head": styles, "footer_links": ["gradio"]}
+    return {"theme": theme, "head": styles, "footer_links": ["api", "gradio"]}

@@ -11,8 +11,8 @@ from functools import partial
 from typing import Annotated, Any
 
 import anyio
-from fastapi import APIRouter, Body, FastAPI
-from starlette.responses import Response, StreamingResponse
+from fastapi import Body, FastAPI
+from starlette.responses import Response
 from starlette.staticfiles import StaticFiles
 
 from playground.engine.library import ModelLibrary
@@ -20,6 +20,8 @@ from playground.errors import PlaygroundError
 from playground.ui.feeds import FEEDS
 from playground.ui.feeds.orders import Feed, Message
 from playground.ui.view import ROUTE, STATIC
+from playground.web.access import Access
+from playground.web.routing import event_stream, guarded_router
 
 _OPEN_FEEDS = 1000  # each waits on a thread
 
@@ -31,8 +33,15 @@ class _RevalidatedFiles(StaticFiles):
         return response
 
 
-def add_page_routes(app: FastAPI, library: ModelLibrary) -> None:
-    router = APIRouter(prefix=ROUTE, include_in_schema=False)
+def add_page_routes(app: FastAPI, library: ModelLibrary, access: Access) -> None:
+    checks = [access.check_source, access.check_login]
+    router = guarded_router(
+        checks,
+        library.limits,
+        lambda refusal: (refusal.status, {"message": refusal.message}),
+        prefix=ROUTE,
+        include_in_schema=False,
+    )
     threads = anyio.CapacityLimiter(_OPEN_FEEDS)
 
     async def lines(feed: Feed) -> AsyncIterator[str]:
@@ -48,8 +57,7 @@ def add_page_routes(app: FastAPI, library: ModelLibrary) -> None:
     def add(name: str, make_feed: Callable[[Any], Feed]) -> None:
         @router.post(f"/feed/{name}")
         async def follow(payload: Annotated[dict[str, Any], Body()]) -> Response:
-            headers = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
-            return StreamingResponse(lines(make_feed(payload)), media_type="text/event-stream", headers=headers)
+            return event_stream(lines(make_feed(payload)))
 
     for name, feed in FEEDS.items():
         add(name, partial(feed, library))

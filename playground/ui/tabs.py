@@ -5,7 +5,6 @@ import json
 import gradio as gr
 
 from playground.engine.library import ModelLibrary
-from playground.ui.feeds.writing import MOST_CELLS
 from playground.ui.view import View
 
 EXAMPLES = {
@@ -32,7 +31,7 @@ def build_write_tab() -> None:
 
 def build_compare_tab(library: ModelLibrary) -> None:
     prompt = _text_box("Prompt for all cells", "compare-prompt", EXAMPLES["Fairy tale"], lines=2)
-    View("compare-setup", models=list(library.offered), anyModel=library.private, mostCells=MOST_CELLS)
+    View("compare-setup", models=list(library.offered), anyModel=library.private, mostCells=library.limits.batch)
     buttons = _buttons("Compare", "Stop", "Export CSV", "Export JSON")
     _operate(View("compare"), prompt, buttons)
 

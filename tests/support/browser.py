@@ -4,6 +4,7 @@ import shutil
 import time
 from contextlib import contextmanager
 
+import httpx
 import pytest
 from playwright.sync_api import Error, expect, sync_playwright
 
@@ -12,6 +13,7 @@ from playground.exposure import Exposure
 from playground.model.loader import ModelSpec
 from playground.server import launch
 from playground.settings import BASIC, KNOBS
+from playground.web.access import Access
 
 PROMPT = "Once upon a time,"
 BALANCED = {"temperature": 0.8, "top_p": 0.95}
@@ -21,14 +23,20 @@ _QUIET = ["--disable-background-networking", "--disable-component-update", "--di
 
 
 class Server:
-    def __init__(self, *models, private=True, **options):
-        self.library = ModelLibrary([ModelSpec(str(name), device="cpu") for name in models], private=private)
-        self._options, self.port = options, None
+    def __init__(self, *models, private=True, limits=None, **access):
+        """It always listens on loopback. If not `private`, it behaves as on a Space."""
+        self.library = ModelLibrary(
+            [ModelSpec(str(name), device="cpu") for name in models], private=private, limits=limits
+        )
+        self._access, self.port = access, None
         self.start()
 
     def start(self):
-        self._blocks = launch(self.library, Exposure(port=self.port), **self._options)
+        self._blocks = launch(
+            self.library, Access(Exposure(port=self.port, space=not self.library.private), **self._access)
+        )
         self.url, self.port = self._blocks.local_url, self._blocks.server_port
+        self.http = httpx.Client(base_url=self.url, timeout=60, trust_env=False)
 
     def stop(self):
         self._blocks.close(verbose=False)

@@ -1,6 +1,5 @@
 """Rows of float32 times a matrix in panels, widened to float32 as it streams through the registers."""
 
-import os
 from functools import cache
 from typing import Any
 
@@ -27,7 +26,7 @@ from playground.model.panels import PANEL
 LINE_BYTES = {"float32": 4 * PANEL, "float16": 2 * PANEL, "bfloat16": 2 * PANEL, "int8": PANEL, "int4": PANEL // 2}
 _MOST_ROWS = 6
 _SUMS_IN_REGISTERS = 24 * 16 if "avx512f" in FEATURES else 96
-_PREFETCH_BYTES = int(os.environ.get("PF", 2048))
+_PREFETCH_BYTES = 2048
 
 
 def _weights(code: Vectors, kind: str, line: Any, column: int, width: int) -> Any:

@@ -11,12 +11,10 @@ from playground.ui.feeds.loading import loaded_model
 from playground.ui.feeds.orders import Feed, Order, WriteOrder, panel_settings
 from playground.ui.feeds.report import UPDATE_SECONDS, RunReport
 
-MOST_CELLS = 128
-
 
 class _CompareOrder(Order):
     prompt: str
-    cells: list[WriteOrder] = Field(min_length=1, max_length=MOST_CELLS)
+    cells: list[WriteOrder] = Field(min_length=1)
 
 
 def write_feed(library: ModelLibrary, payload: Any) -> Feed:
@@ -33,6 +31,7 @@ def write_feed(library: ModelLibrary, payload: Any) -> Feed:
 
 def compare_feed(library: ModelLibrary, payload: Any) -> Feed:
     order = _CompareOrder.read(payload)
+    library.limits.check("batch", len(order.cells))
     requests = [Request(order.prompt, panel_settings(cell.knobs)) for cell in order.cells]
     models = []
     for cell in order.cells:

@@ -1,0 +1,32 @@
+"""Other servers' routes, on the page's port. Each dialect turns its request into ours and calls `generate()`."""
+
+from fastapi import FastAPI
+from starlette.responses import Response
+
+from playground.api import jserv, kobold, olmax, openai, split_lm
+from playground.api.service import Service
+from playground.engine.library import ModelLibrary
+from playground.web.access import Access
+from playground.web.routing import Json
+
+# The server hands these paths to us, and all others to Gradio.
+PREFIXES = (
+    *("/v1/", "/api/v1/", "/api/latest/", "/api/extra/", "/request", "/engines/", "/split_lm"),
+    *("/encode", "/decode", "/check_tokens", "/token_completion", "/completion", "/health", "/docs", "/openapi.json"),
+)
+
+
+def add_api_routes(app: FastAPI, library: ModelLibrary, access: Access) -> None:
+    service = Service(library, access)
+    for dialect in (openai, kobold, jserv, olmax, split_lm):
+        for router in dialect.routers(service):
+            app.include_router(router)
+
+    @app.get("/health", tags=["Server"], responses={503: {"description": "No model is ready yet"}})
+    async def health() -> Response:
+        """Whether a model is ready. It needs no key."""
+        loaded = library.loaded()
+        models = {name: "ready" if name in loaded else "not loaded" for name in library.offered}
+        return Json(
+            {"status": "ok" if loaded else "loading", "ready": bool(loaded), "models": models}, 200 if loaded else 503
+        )

@@ -1,0 +1,173 @@
+"""The KoboldAI and KoboldCpp routes that KoboldAI Lite and SillyTavern use."""
+
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing
+from dataclasses import dataclass
+from typing import Any
+from weakref import WeakValueDictionary
+
+from fastapi import APIRouter
+from pydantic import BaseModel
+from starlette.concurrency import run_in_threadpool
+from starlette.requests import ClientDisconnect
+from starlette.requests import Request as HttpRequest
+from starlette.responses import Response
+
+from playground.api.kobold_request import DEFAULT_LENGTH, FORMATTING, KoboldRequest
+from playground.api.service import Service, follow
+from playground.engine.language_model import LanguageModel
+from playground.engine.run import Run
+from playground.errors import PlaygroundError
+from playground.request import Sample
+from playground.web.routing import Refusal, event_stream, to_json, with_notices
+
+_ERROR_TYPES = {401: "unauthorized", 403: "forbidden", 429: "service_unavailable"}
+
+
+class Genkey(BaseModel):
+    genkey: str = ""
+
+
+class TokenCount(BaseModel):
+    prompt: str
+    special: bool = True
+
+
+@dataclass
+class _Generation:
+    body: KoboldRequest
+    model: LanguageModel
+    run: Run
+    so_far: str = ""  # of the first sample
+
+    async def texts(self, http: HttpRequest) -> AsyncGenerator[str, None]:
+        async with aclosing(follow(http, [self.run])) as deltas:
+            async for news in deltas:
+                parts = (
+                    delta.text + (self.body.ending(delta.end) if delta.end else "")
+                    for delta in news
+                    if delta.index == 0
+                )
+                text = self.body.shown("".join(parts), self.model)
+                self.so_far += text
+                yield text
+
+    def result(self, sample: Sample) -> dict[str, str]:
+        text = self.body.formatted(self.body.shown(sample.text + self.body.ending(sample), self.model))
+        # KoboldCpp says "stop" for the end of text alone, and Lite relies on that.
+        return {
+            "text": text,
+            "finish_reason": "stop" if sample.finish_reason == "stop" and not sample.stop_string else "length",
+        }
+
+
+def _refuse(refusal: Refusal) -> tuple[int, Any]:
+    if refusal.problems:
+        return 422, {"detail": {refusal.field_name or "body": [refusal.problems[0]["msg"]]}}
+    return refusal.status, {"detail": {"msg": refusal.message, "type": _ERROR_TYPES.get(refusal.status, "bad_input")}}
+
+
+def _event(token: str, finish_reason: str = "null", **more: str) -> str:
+    return f"event: message\ndata: {to_json({'token': token, 'finish_reason': finish_reason, **more})}\n\n"
+
+
+def routers(service: Service) -> list[APIRouter]:
+    # Clients must be able to connect, and learn that a key is needed, before they have one.
+    facts, work = service.router("KoboldAI", _refuse, keyed=False), service.router("KoboldAI", _refuse)
+    _add_facts(facts, service)
+    by_genkey: WeakValueDictionary[str, _Generation] = WeakValueDictionary()  # an entry goes with its request
+
+    async def start(body: KoboldRequest) -> _Generation:
+        service.limits.check("prompt", len(body.memory) + len(body.prompt))
+        model = await service.model()
+        (run,) = await service.start(model, [await run_in_threadpool(body.request, model)])
+        generation = _Generation(body, model, run)
+        if body.genkey:
+            if (other := by_genkey.get(body.genkey)) and not other.run.exhausted and not other.run.cancelled:
+                run.cancel()
+                raise PlaygroundError("genkey belongs to a run in progress; choose another.")
+            by_genkey[body.genkey] = generation
+        return generation
+
+    @work.post("/api/v1/generate")
+    @work.post("/api/latest/generate", include_in_schema=False)
+    async def generate(body: KoboldRequest, http: HttpRequest) -> Response:
+        """Continue a prompt."""
+        generation = await start(body)
+        async with aclosing(generation.texts(http)) as texts:
+            async for _ in texts:
+                pass
+        return with_notices(
+            {"results": [generation.result(sample) for sample in generation.run.samples]}, generation.run.notices
+        )
+
+    @work.post("/api/extra/generate/stream")
+    async def stream(body: KoboldRequest, http: HttpRequest) -> Response:
+        """The same as an event stream."""
+        for name in (*FORMATTING, "n"):
+            if getattr(body, name) > (name == "n"):
+                raise PlaygroundError(f"{name} cannot be used in a stream; leave it out, or use /api/v1/generate.")
+        generation = await start(body)
+
+        async def events() -> AsyncIterator[str]:
+            try:
+                async with aclosing(generation.texts(http)) as texts:
+                    async for text in texts:
+                        yield _event(text)
+                yield _event("", generation.result(generation.run.samples[0])["finish_reason"])
+            except PlaygroundError as error:
+                yield _event("", "error", error=str(error))
+            except ClientDisconnect:
+                return
+
+        return event_stream(events())
+
+    @work.post("/api/extra/generate/check")
+    async def check(body: Genkey | None = None) -> Any:
+        """The text so far of the run with this genkey."""
+        return await check_by_query(body.genkey if body else "")
+
+    @work.get("/api/extra/generate/check")
+    async def check_by_query(genkey: str = "") -> Any:
+        generation = by_genkey.get(genkey)
+        return {"results": [{"text": generation.so_far if generation else ""}]}
+
+    @work.post("/api/extra/abort")
+    async def abort(body: Genkey | None = None) -> Any:
+        """Stop the run with this genkey. Without one nothing is stopped: hang up instead."""
+        if generation := by_genkey.get(body.genkey if body else ""):
+            generation.run.cancel()
+        return dict.fromkeys(("success", "done"), "true" if generation else "false")
+
+    @work.post("/api/extra/tokencount")
+    async def count_tokens(body: TokenCount) -> Any:
+        service.limits.check("prompt", len(body.prompt))
+        ids = await run_in_threadpool((await service.model()).tokenizer.encode, body.prompt, prefix=body.special)
+        return {"value": len(ids), "ids": ids}
+
+    return [facts, work]
+
+
+def _add_facts(router: APIRouter, service: Service) -> None:
+    def fact(path: str, value: Any) -> None:
+        async def tell() -> Any:
+            return await value() if callable(value) else value
+
+        router.get(path, name=path)(tell)
+        if "/v1/" in path:
+            router.get(path.replace("/v1/", "/latest/"), include_in_schema=False)(tell)
+
+    async def context() -> Any:
+        return {"value": (await service.model()).context}
+
+    fact("/api/v1/model", {"result": service.library.default})
+    fact("/api/v1/info/version", {"result": "1.2.5"})
+    fact("/api/v1/config/max_length", {"value": DEFAULT_LENGTH})
+    fact("/api/v1/config/max_context_length", context)
+    fact("/api/extra/true_max_context_length", context)
+    fact("/api/v1/config/soft_prompt", {"value": ""})
+    fact("/api/v1/config/soft_prompts_list", {"values": []})
+    fact("/api/extra/preloadstory", {})
+    # Lite offers features by this version, and we have all of those up to 1.76 but grammars.
+    features = {"protected": service.access.api_key is not None, "txt2img": False, "vision": False, "transcribe": False}
+    fact("/api/extra/version", {"result": "KoboldCpp", "version": "1.76", **features})

@@ -1,0 +1,100 @@
+"""KoboldAI's generate request, with KoboldCpp's defaults."""
+
+import re
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from playground.api.kobold_knobs import kobold_knobs
+from playground.api.service import refuse_lacking
+from playground.engine.language_model import LanguageModel
+from playground.notices import without_idle_knobs
+from playground.request import Request, Sample
+from playground.settings import KNOBS, Settings
+from playground.tidy import first_line, whole_sentences
+
+DEFAULT_LENGTH = 180
+FORMATTING = ("frmttriminc", "frmtrmblln", "frmtrmspch", "singleline")
+_FEWEST_PROMPT_TOKENS = 16
+
+
+class KoboldRequest(BaseModel):
+    """Further fields: KoboldCpp's samplers under its names, and our knobs under ours. Unknown ones are ignored."""
+
+    model_config = ConfigDict(
+        extra="allow", json_schema_extra={"examples": [{"prompt": "Once upon a time,", "max_length": 30}]}
+    )
+
+    prompt: str
+    memory: str = ""
+    genkey: str = ""
+    max_length: int = Field(default=DEFAULT_LENGTH, ge=1)
+    max_context_length: int | None = Field(default=None, ge=1)
+    n: int = Field(default=1, ge=1)
+    temperature: float = Field(default=0.7, ge=0)
+    top_k: int = Field(default=100, ge=-1)
+    top_p: float = Field(default=0.92, ge=0, le=1)
+    rep_pen: float | None = Field(default=None, gt=0)
+    rep_pen_range: int = Field(default=320, ge=-1)
+    rep_pen_slope: float = Field(default=1, ge=0)
+    sampler_order: list[int] = [6, 0, 1, 3, 4, 2, 5]
+    sampler_seed: int | None = None
+    stop_sequence: list[str] | None = None
+    trim_stop: bool = False
+    render_special: bool = False
+    logit_bias: dict[str, float] | None = None
+    mirostat: int = 0
+    dry_penalty_last_n: int = Field(default=320, ge=-1)
+    xtc_threshold: float = Field(default=0.2, ge=0, le=1)
+    frmttriminc: bool = False
+    frmtrmblln: bool = False
+    frmtrmspch: bool = False
+    frmtadsnsp: bool = False
+    singleline: bool = False
+
+    def request(self, model: LanguageModel) -> Request:
+        """Clients ask for more context than our models have, so lengths are clamped, not refused."""
+        context = min(self.max_context_length or model.context, model.context)
+        length = max(1, min(self.max_length, context - _FEWEST_PROMPT_TOKENS))
+        return Request(self._prompt_ids(model, max(1, context - length)), self._settings(length), candidates=0)
+
+    def _settings(self, length: int) -> Settings:
+        fields = {name: value for name, value in self if value is not None}
+        refuse_lacking(fields)
+        knobs: dict[str, Any] = {name: value for name, value in fields.items() if name in KNOBS} | kobold_knobs(fields)
+        knobs["max_new_tokens"] = length
+        knobs["logit_bias"] = {token: max(-100, min(100, bias)) for token, bias in (self.logit_bias or {}).items()}
+        if self.xtc_threshold > 0.5:  # no two tokens can both reach it, which is how KoboldCpp switches XTC off
+            knobs |= {"xtc_threshold": None, "xtc_probability": None}
+        settings = Settings.of(knobs)
+        dry_first = sorted(settings.sampler_order, key=lambda stage: stage != "dry_multiplier")
+        return without_idle_knobs(settings.but(sampler_order=dry_first))
+
+    def _prompt_ids(self, model: LanguageModel, room: int) -> list[int]:
+        """An over-long prompt loses its start, and the memory stays in front of what is left."""
+        tokenizer = model.tokenizer
+        text = (
+            " " + self.prompt
+            if self.frmtadsnsp and self.memory[-1:].strip() and self.prompt[:1].strip()
+            else self.prompt
+        )
+        if len(whole := tokenizer.encode(self.memory + text)) <= room:
+            return whole
+        room = max(1, room - len(tokenizer.prefix_ids))
+        story, memory = tokenizer.encode_inside(text), tokenizer.encode(self.memory, prefix=False)
+        memory = memory[max(0, len(memory) - room + min(len(story), _FEWEST_PROMPT_TOKENS, room)) :]
+        return [*tokenizer.prefix_ids, *memory, *story[max(0, len(story) - room + len(memory)) :]]
+
+    def shown(self, text: str, model: LanguageModel) -> str:
+        for token in () if self.render_special else model.tokenizer.eos_ids:
+            text = text.replace(model.tokenizer.label(token), "")
+        return text
+
+    def ending(self, sample: Sample) -> str:
+        return "" if self.trim_stop else sample.stop_string or ""
+
+    def formatted(self, text: str) -> str:
+        text = whole_sentences(text) if self.frmttriminc else text
+        text = text.replace("\n\n", "\n") if self.frmtrmblln else text
+        text = re.sub(r"[#/@%<>{}+=~|^]", "", text) if self.frmtrmspch else text
+        return first_line(text) if self.singleline else text

@@ -1,0 +1,119 @@
+"""OpenAI's completions, with all our knobs as extra fields."""
+
+from typing import Annotated, Any
+
+from fastapi import APIRouter
+from pydantic import BaseModel, ConfigDict, Field, StrictInt, WithJsonSchema, create_model
+from starlette.requests import Request as HttpRequest
+from starlette.responses import Response
+
+from playground.api.completions import Completion
+from playground.api.kobold_knobs import KOBOLD_FIELDS, kobold_knobs
+from playground.api.service import Service, follow, in_sequence, refuse_lacking
+from playground.errors import PlaygroundError, brief
+from playground.request import Prompt, Request
+from playground.settings import KNOBS, Settings
+from playground.web.routing import Refusal
+
+_EXAMPLE = {"prompt": "Once upon a time,", "max_tokens": 30, "temperature": 0.8, "min_p": 0.05}
+_ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
+_ERROR_CODES = {401: "invalid_api_key", 404: "model_not_found", 429: "rate_limit_exceeded"}
+
+
+class StreamOptions(BaseModel):
+    include_usage: bool = False
+
+
+class _OwnFields(BaseModel):
+    model_config = ConfigDict(extra="allow", json_schema_extra={"examples": [_EXAMPLE]})
+
+    model: str | None = None
+    prompt: str | list[StrictInt] | list[str | list[StrictInt]] | None = None
+    max_tokens: int | None = Field(default=None, ge=0, description="16 unless given")
+    stream: bool | None = False
+    stream_options: StreamOptions | None = None
+    logprobs: int | None = Field(default=None, ge=0, le=100)
+    echo: bool | None = False
+    trace: bool = Field(default=False, description="Add each token's candidates and sampler chain to its choice")
+    user: str | None = None
+
+
+def _knob_fields() -> dict[str, Any]:
+    """Documented here, but checked by `Settings`, so that a refusal reads as it does everywhere else."""
+    return {
+        name: (Annotated[Any, WithJsonSchema(schema)], None)
+        for name, schema in Settings.model_json_schema()["properties"].items()
+    }
+
+
+CompletionRequest: Any = create_model("CompletionRequest", __base__=_OwnFields, **_knob_fields())
+
+
+def _refuse(refusal: Refusal) -> tuple[int, Any]:
+    status, first_word = 400 if refusal.status == 422 else refusal.status, refusal.message.partition(" ")[0]
+    param = refusal.field_name or (first_word if first_word in KNOBS else None)
+    kind = _ERROR_TYPES.get(status, "invalid_request_error")
+    return status, {
+        "error": {"message": refusal.message, "type": kind, "param": param, "code": _ERROR_CODES.get(status)}
+    }
+
+
+def _prompts(prompt: Any) -> list[Prompt]:
+    if prompt == []:
+        raise PlaygroundError("prompt is an empty list; send a text, token ids, or a list of either.")
+    return [prompt or ""] if not isinstance(prompt, list) or isinstance(prompt[0], int) else list(prompt)
+
+
+def _settings(body: Any) -> Settings:
+    sent = {name: value for name, value in body if value is not None}
+    refuse_lacking(sent)
+    ours = {name: value for name, value in sent.items() if name in KNOBS}
+    # SillyTavern sends KoboldCpp's names to this route too. Ours win, except where theirs say what ours mean.
+    theirs = kobold_knobs(sent)
+    overriding = {name: theirs[name] for name in ("mirostat_tau", "dry_sequence_breakers", "top_k") if name in theirs}
+    knobs = {"max_new_tokens": sent.get("max_tokens", 16)} | theirs | ours | overriding
+    if type(seed := knobs.get("seed")) is int and seed < 0:
+        knobs["seed"] = None if seed == -1 else seed % 2**64
+    return Settings.of(knobs | ({"stop": None} if knobs.get("stop") == "" else {}))
+
+
+def routers(service: Service) -> list[APIRouter]:
+    router = service.router("OpenAI", _refuse, prefix="/v1")
+
+    def description(name: str) -> dict[str, Any]:
+        return {"id": name, "object": "model", "created": 0, "owned_by": "lm-playground"}
+
+    @router.get("/models")
+    async def list_models() -> Any:
+        """The offered models, the default first."""
+        names = dict.fromkeys([service.library.default, *service.library.offered])
+        return {"object": "list", "data": [description(name) for name in names]}
+
+    @router.get("/models/{name:path}")
+    async def describe_model(name: str) -> Any:
+        service.library.check_offered(name)
+        return description(name)
+
+    @router.post("/completions")
+    async def create_completion(body: CompletionRequest, http: HttpRequest) -> Response:
+        """Continue one prompt or a batch."""
+        settings, prompts = _settings(body), _prompts(body.prompt)
+        model = await service.model(body.model)
+        completion = Completion(model, body.model or service.library.default, body.logprobs, body.trace)
+        runs = await service.start(
+            model, [Request(prompt, settings, candidates=completion.candidates) for prompt in prompts]
+        )
+        unknown = sorted(name for name, value in body.model_extra.items() if value and name not in KOBOLD_FIELDS)
+        ignored = [f"These fields are unknown and were not used: {brief(unknown, 500)}."] if unknown else []
+        completion.notices = lambda: [*ignored, *(notice for run in runs for notice in run.notices)]
+        completion.prompt_tokens = sum(run.prompt_tokens for run in runs)
+        completion.more = {"seed": runs[0].seed} if len(runs) == 1 else {}
+
+        deltas = in_sequence(
+            [*([completion.echo(http, prompts, settings.n)] if body.echo else []), follow(http, runs)], runs
+        )
+        if body.stream:
+            return completion.streamed(deltas, bool(body.stream_options and body.stream_options.include_usage))
+        return await completion.whole(deltas)
+
+    return [router]

@@ -1,0 +1,133 @@
+"""What every dialect needs: the offered models, and runs that end when their client hangs up."""
+
+import asyncio
+import time
+from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
+from contextlib import ExitStack, aclosing
+from dataclasses import dataclass, field
+from itertools import accumulate
+from typing import Any
+
+from fastapi import APIRouter, Depends
+from fastapi.security import HTTPBearer
+from starlette.concurrency import run_in_threadpool
+from starlette.requests import ClientDisconnect
+from starlette.requests import Request as HttpRequest
+
+from playground.engine.language_model import LanguageModel
+from playground.engine.library import ModelLibrary
+from playground.engine.run import Run
+from playground.errors import PlaygroundError
+from playground.request import Request, Sample, Step
+from playground.web.access import Access
+from playground.web.routing import Refusal, guarded_router
+
+_POLL_SECONDS = 0.02
+_KEEP_ALIVE_SECONDS = 10  # proxies hang up on a silent stream
+
+# Features of other servers that we lack, and the value at which each does nothing.
+_LACKING: dict[str, Any] = {
+    **dict.fromkeys(
+        ("grammar", "grammar_string", "json_schema", "guided_json", "guided_regex", "suffix", "images", "tools")
+    ),
+    **dict.fromkeys(("use_memory", "use_story", "use_authors_note", "use_world_info", "penalty_alpha", "soft_prompt")),
+    **{"response_format": {"type": "text"}, "encoder_repetition_penalty": 1, "adaptive_target": -1},
+}
+
+
+@dataclass
+class Delta:
+    """What one sample has added."""
+
+    index: int  # counted across the runs
+    text: str = ""
+    steps: list[Step] = field(default_factory=list)
+    end: Sample | None = None
+
+
+Deltas = AsyncGenerator[list[Delta], None]
+
+
+class Service:
+    def __init__(self, library: ModelLibrary, access: Access) -> None:
+        self.library, self.access, self.limits = library, access, library.limits
+
+    def router(
+        self, title: str, refuse: Callable[[Refusal], tuple[int, Any]], keyed: bool = True, **options: Any
+    ) -> APIRouter:
+        checks = [self.access.check_source, *([self.access.check_key] if keyed else [])]
+        # This only gives /docs its Authorize button.
+        documented = [Depends(HTTPBearer(auto_error=False))] if keyed and self.access.api_key else []
+        return guarded_router(checks, self.limits, refuse, tags=[title], dependencies=documented, **options)
+
+    async def model(self, name: str | None = None) -> LanguageModel:
+        """An offered model; a request waits while it loads."""
+        name = name or self.library.default
+        self.library.check_offered(name)
+        return await run_in_threadpool(self.library.get, name, large_download=True)
+
+    async def start(self, model: LanguageModel, requests: Sequence[Request]) -> list[Run]:
+        """All of them, or none if one is refused."""
+        self.limits.check("batch", len(requests))
+
+        def start_all() -> list[Run]:
+            with ExitStack() as started:
+                runs = [started.enter_context(model.generate(request)) for request in requests]
+                started.pop_all()
+                return runs
+
+        return await run_in_threadpool(start_all)  # tokenizing a long prompt takes a while
+
+    async def complete(self, http: HttpRequest, model: LanguageModel, *requests: Request) -> list[Run]:
+        runs = await self.start(model, requests)
+        async with aclosing(follow(http, runs)) as deltas:
+            async for _ in deltas:
+                pass
+        return runs
+
+
+async def follow(http: HttpRequest, runs: Sequence[Run]) -> Deltas:
+    """The runs' news as it comes, and an empty list now and then if there is none."""
+    waiting = dict(zip(accumulate((run.settings.n for run in runs), initial=0), runs, strict=False))
+    last_word = time.monotonic()
+    try:
+        while waiting:
+            await asyncio.sleep(_POLL_SECONDS)
+            if await http.is_disconnected():
+                raise ClientDisconnect
+            news = []
+            for first, run in list(waiting.items()):
+                news += [Delta(first + step.sample, step.text, [step]) for step in run.take()]
+                if run.exhausted:
+                    news += [
+                        Delta(first + index, end=sample) for index, sample in enumerate(waiting.pop(first).samples)
+                    ]
+            if news or time.monotonic() - last_word > _KEEP_ALIVE_SECONDS:
+                yield news
+                last_word = time.monotonic()
+    finally:
+        for run in runs:
+            run.cancel()
+
+
+async def in_sequence(parts: Sequence[Deltas], runs: Sequence[Run]) -> Deltas:
+    """One part after another. The runs stop with it, even those that no part has reached."""
+    try:
+        for part in parts:
+            async with aclosing(part):
+                async for news in part:
+                    yield news
+    finally:
+        for run in runs:
+            run.cancel()
+
+
+def detail_refusal(refusal: Refusal) -> tuple[int, Any]:
+    """FastAPI's own shape, for the servers that were built on it."""
+    return refusal.status, {"detail": refusal.problems or refusal.message}
+
+
+def refuse_lacking(fields: Mapping[str, Any]) -> None:
+    for name, idle in _LACKING.items():
+        if fields.get(name) and fields[name] != idle:
+            raise PlaygroundError(f"{name} is not supported by this server; leave it out or switch it off.")

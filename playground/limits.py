@@ -1,0 +1,70 @@
+"""What one request may ask of a server. They stand above real use, and each has a flag. Python has none."""
+
+from dataclasses import dataclass, field, fields
+
+from playground.errors import PlaygroundError
+from playground.request import Request
+
+_LONGEST_ENTRY = 1000  # characters in a stop string, phrase or breaker
+
+
+class TooLargeError(PlaygroundError):
+    """A request's body is."""
+
+
+class BusyError(PlaygroundError):
+    """The queue is full; the same request may pass later."""
+
+
+def _limit(default: int, counts: str) -> int:
+    return field(default=default, metadata={"counts": counts})
+
+
+@dataclass(frozen=True)
+class Limits:
+    body_mb: int = _limit(100, "MB in a request")
+    json_depth: int = _limit(32, "levels of nesting in JSON")
+    prompt: int = _limit(4_000_000, "characters or token ids in a text")
+    batch: int = _limit(512, "prompts, cells or chunks in a request")
+    tokens: int = _limit(32_768, "new tokens in a sample")
+    samples: int = _limit(128, "samples of a prompt")
+    beams: int = _limit(32, "beams")
+    stops: int = _limit(256, "stop strings")
+    biases: int = _limit(2048, "biases, banned phrases or DRY breakers")
+    queue: int = _limit(2048, "runs in progress")
+    seconds: int = _limit(3600, "seconds for a run")
+
+    def __post_init__(self) -> None:
+        for limit in fields(self):
+            if getattr(self, limit.name) < 1:
+                raise PlaygroundError(f"{limit_flag(limit.name)} must be at least 1.")
+
+    def check(self, name: str, amount: float, error: type[PlaygroundError] = PlaygroundError) -> None:
+        if amount > getattr(self, name):
+            counts = next(limit.metadata["counts"] for limit in fields(self) if limit.name == name)
+            remedy = "try again shortly" if error is BusyError else "ask for less"
+            raise error(f"This server allows at most {getattr(self, name):,} {counts} ({limit_flag(name)}); {remedy}.")
+
+    def check_request(self, request: Request) -> None:
+        settings = request.settings
+        self.check(
+            "prompt",
+            max(len(request.prompt) + len(request.written) + len(request.forced), len(settings.negative_prompt)),
+        )
+        self.check("tokens", settings.max_new_tokens if request.most_tokens is None else request.most_tokens)
+        self.check("samples", max(settings.n, settings.best_of))
+        self.check("beams", settings.num_beams)
+        self.check("stops", len(settings.stop))
+        self.check(
+            "biases", max(map(len, (settings.logit_bias, settings.banned_phrases, settings.dry_sequence_breakers)))
+        )
+        self.check("seconds", settings.max_time)
+        for name in ("stop", "banned_phrases", "dry_sequence_breakers", "logit_bias"):
+            if any(not isinstance(entry, int) and len(entry) > _LONGEST_ENTRY for entry in getattr(settings, name)):
+                raise PlaygroundError(
+                    f"This server allows at most {_LONGEST_ENTRY:,} characters in an entry of {name}; shorten it."
+                )
+
+
+def limit_flag(name: str) -> str:
+    return f"--limit-{name.replace('_', '-')}"

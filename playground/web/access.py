@@ -1,0 +1,68 @@
+"""Who may make the server work."""
+
+import hmac
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from starlette.requests import Request
+
+from playground.errors import PlaygroundError, brief
+from playground.exposure import Exposure, is_loopback
+
+
+class ForbiddenError(PlaygroundError):
+    """The request comes from a web page that may not use this server."""
+
+
+class UnauthorisedError(PlaygroundError):
+    """The key or the login is missing or wrong."""
+
+
+@dataclass
+class Access:
+    exposure: Exposure
+    api_key: str | None = None
+    origins: tuple[str, ...] = ()
+    is_logged_in: Callable[[Request], bool] = lambda _: False  # the server sets this once Gradio is up
+
+    @property
+    def page_needs_login(self) -> bool:
+        return self.api_key is not None and not self.exposure.private
+
+    def accepts_login(self, user: str, password: str) -> bool:
+        return self._is_key(password)
+
+    def check_source(self, request: Request) -> None:
+        headers = request.headers
+        # A web page could point its own name at 127.0.0.1, and so pass for ours.
+        if self.exposure.private and not is_loopback(
+            headers.get("host", "").rpartition(":")[0] or headers.get("host", "")
+        ):
+            raise ForbiddenError(
+                "This server answers only to localhost; start it with --host to reach it by another name."
+            )
+        origin = headers.get("origin")
+        if (
+            origin is None
+            or origin in self.origins
+            or "*" in self.origins
+            or headers.get("sec-fetch-site") == "same-origin"
+        ):
+            return
+        if origin.partition("://")[2] not in (headers.get("host"), headers.get("x-forwarded-host")):
+            raise ForbiddenError(
+                f"Pages from {brief(origin)} may not use this server; start it with --allow-origin to let them."
+            )
+
+    def check_key(self, request: Request) -> None:
+        scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
+        given = bearer.strip() if scheme.lower() == "bearer" else request.headers.get("x-api-key", "")
+        if self.api_key is not None and not self._is_key(given):
+            raise UnauthorisedError("This server needs its API key; send it as Authorization: Bearer KEY.")
+
+    def check_login(self, request: Request) -> None:
+        if self.page_needs_login and not self.is_logged_in(request):
+            raise UnauthorisedError("You are not logged in; reload the page and log in. Your text is kept.")
+
+    def _is_key(self, given: str) -> bool:
+        return self.api_key is not None and hmac.compare_digest(given.encode(errors="replace"), self.api_key.encode())

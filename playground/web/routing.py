@@ -1,0 +1,129 @@
+"""A router whose routes read JSON whatever its content type, and refuse in one dialect's own shape."""
+
+import json
+import re
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from fastapi import APIRouter
+from fastapi.exceptions import RequestValidationError
+from fastapi.routing import APIRoute
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response, StreamingResponse
+
+from playground.engine.library import NotOfferedError
+from playground.errors import PlaygroundError
+from playground.limits import BusyError, Limits, TooLargeError
+from playground.web.access import ForbiddenError, UnauthorisedError
+
+_STATUSES = {UnauthorisedError: 401, ForbiddenError: 403, NotOfferedError: 404, TooLargeError: 413, BusyError: 429}
+_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "5"}}
+_JSON_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Refusal:
+    status: int
+    message: str
+    problems: list[dict[str, Any]] = field(default_factory=list)  # pydantic's, if the request had the wrong shape
+
+    @property
+    def field_name(self) -> str | None:
+        place = self.problems[0]["loc"] if self.problems else ()
+        return str(place[1]) if len(place) > 1 else None
+
+
+class Json(Response):
+    media_type = "application/json"
+
+    def render(self, content: Any) -> bytes:
+        return to_json(content).encode()
+
+
+def to_json(content: Any) -> str:
+    # Half a surrogate pair has no UTF-8 form; its escape is valid JSON.
+    return json.dumps(content, ensure_ascii=False, allow_nan=False).encode(errors="backslashreplace").decode()
+
+
+def with_notices(content: Any, notices: Iterable[str]) -> Response:
+    """For dialects whose bodies have no place for them."""
+    text = " ".join(dict.fromkeys(notices)).encode("unicode_escape").decode()[:2000]
+    return Json(content, headers={"X-Playground-Notice": text} if text else None)
+
+
+def event_stream(events: AsyncIterator[str]) -> Response:
+    return StreamingResponse(
+        events, media_type="text/event-stream", headers={"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
+    )
+
+
+def guarded_router(
+    checks: Iterable[Callable[[Request], None]],
+    limits: Limits,
+    refuse: Callable[[Refusal], tuple[int, Any]],
+    **options: Any,
+) -> APIRouter:
+    """`checks` run before the body is read. `refuse` gives the status and the body for a refusal."""
+
+    class GuardedRoute(APIRoute):
+        def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+            handle = super().get_route_handler()
+
+            async def guarded(request: Request) -> Response:
+                try:
+                    for check in checks:
+                        check(request)
+                    return await handle(await _as_json_request(request, limits))
+                except ClientDisconnect:
+                    return Response(status_code=499)
+                except (PlaygroundError, RequestValidationError, HTTPException) as error:
+                    status, body = refuse(_as_refusal(error))
+                    return Json(body, status, _HEADERS.get(status))
+
+            return guarded
+
+    return APIRouter(route_class=GuardedRoute, default_response_class=Json, **options)
+
+
+async def _as_json_request(request: Request, limits: Limits) -> Request:
+    """The old servers' clients, and curl, send JSON under other content types."""
+    declared, body = request.headers.get("content-length", ""), bytearray()
+    limits.check("body_mb", int(declared) / 1e6 if declared.isdecimal() else 0, TooLargeError)
+    async for chunk in request.stream():
+        body += chunk
+        limits.check("body_mb", len(body) / 1e6, TooLargeError)
+    limits.check("json_depth", _depth(body))
+    headers = [(name, value) for name, value in request.scope["headers"] if name != b"content-type"]
+    lenient = Request({**request.scope, "headers": [*headers, (b"content-type", b"application/json")]}, request.receive)
+    lenient._body = bytes(body)
+    return lenient
+
+
+def _depth(body: bytes | bytearray) -> int:
+    marks = np.frombuffer(_JSON_STRING.sub(b"", body).translate(None, bytes(set(range(256)) - set(b"[]{}"))), np.uint8)
+    return int(np.where(marks & 2, 1, -1).cumsum().max(initial=0))  # bit 1 is set in [ and { only
+
+
+def _as_refusal(error: Exception) -> Refusal:
+    if isinstance(error, RequestValidationError):
+        problems = [
+            {key: problem[key] for key in ("type", "loc", "msg")} | {"input": _echoed(problem.get("input"))}
+            for problem in error.errors()
+        ]
+        if problems[0]["type"] == "json_invalid":
+            return Refusal(422, "The body is not valid JSON.", [problems[0] | {"loc": ("body",)}])
+        place = problems[0]["loc"][1:2] or ("The body",)
+        return Refusal(422, f"{place[0]}: {problems[0]['msg']}.", problems[:20])
+    if isinstance(error, HTTPException):
+        return Refusal(error.status_code, "The body is not valid JSON." if error.status_code == 400 else error.detail)
+    return Refusal(next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), 400), str(error))
+
+
+def _echoed(value: Any) -> Any:
+    try:
+        return value if len(to_json(value)) < 1000 else None
+    except (TypeError, ValueError):
+        return None

@@ -1,0 +1,188 @@
+import json
+import os
+import socket
+import time
+
+import gradio_client
+import hypothesis
+import pytest
+import schemathesis
+from playwright.sync_api import expect
+
+from playground.engine.scheduler import SHARED
+from playground.limits import Limits
+from tests.support.browser import eventually, running
+
+EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", "25"))  # for each route
+LONG = 30_000
+WORKING_ROUTES = {
+    "/v1/completions": {"prompt": "a", "max_tokens": LONG, "ignore_eos": True},
+    "/v1/completions?": {"prompt": "a", "max_tokens": LONG, "ignore_eos": True, "stream": True},
+    "/v1/completions?echo": {
+        "prompt": "ab" * LONG,
+        "echo": True,
+        "logprobs": 1,
+        "max_tokens": LONG,
+        "ignore_eos": True,
+        "stream": True,
+    },
+    "/api/v1/generate": {"prompt": "a", "max_length": 490, "n": 100, "bypass_eos": True},
+    "/api/extra/generate/stream": {"prompt": "a", "max_length": 490, "best_of": 100, "bypass_eos": True},
+    "/request": {"text": "a", "max": LONG, "temperature": 0},
+    "/engines/completions?max_tokens=100&recursive_depth=290&top_k=1": {},
+    "/engines/completions?max_tokens=30000&top_k=1&stream=true": {},
+    "/completion": {"length": LONG, "error": False, "temperature": 0},
+    "/split_lm": {"data": "a", "length": LONG},
+    "/playground/feed/write": {"model": "tales-byte", "knobs": {"max_new_tokens": LONG, "ignore_eos": True}},
+}
+
+
+@pytest.mark.parametrize("path", WORKING_ROUTES)
+def test_a_client_that_hangs_up_stops_its_own_run(tales_server, tales, path):
+    body = json.dumps(WORKING_ROUTES[path]).encode()
+    with tales.generate("b", max_new_tokens=LONG, ignore_eos=True) as other:
+        with socket.create_connection(("127.0.0.1", tales_server.port)) as connection:
+            connection.sendall(
+                f"POST {path} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(body)}\r\n\r\n".encode() + body
+            )
+            eventually(lambda: len(SHARED.jobs) > 1)
+        eventually(lambda: SHARED.jobs == [other._job], seconds=3)
+        passes = tales._runner.forward_passes
+        eventually(lambda: tales._runner.forward_passes > passes + 50)
+        assert SHARED.jobs == [other._job]
+    eventually(lambda: not SHARED.jobs)
+
+
+def test_cancelling_a_gradio_job_stops_its_run(tales_server):
+    client = gradio_client.Client(tales_server.url, verbose=False, analytics_enabled=False)
+    job = client.submit("a", max_new_tokens=LONG, knobs={"ignore_eos": True}, api_name="/generate")
+    eventually(job.outputs)
+    job.cancel()
+    eventually(lambda: not SHARED.jobs, seconds=5)
+    client.close()
+
+
+def test_the_documented_examples_work(tales_server):
+    http = tales_server.http
+    assert "swagger" in http.get("/docs").text
+    assert http.get("/health").json()["models"]["tales-byte"] == "ready"
+    schema, tried = http.get("/openapi.json").json(), 0
+    assert not any(path.startswith(("/gradio_api", "/playground")) for path in schema["paths"])
+    for path, methods in schema["paths"].items():
+        name = json.dumps(methods.get("post", {}).get("requestBody")).partition("schemas/")[2].partition('"')[0]
+        for example in schema["components"]["schemas"].get(name, {}).get("examples", []):
+            assert http.post(path, json=example).status_code == 200, path
+            tried += 1
+    assert tried == 8
+
+
+def test_other_origins_are_refused_unless_allowed(tales_server, byte_folder):
+    origin = {"Origin": "https://lite.example"}
+    for path in ("/v1/completions", "/split_lm", "/playground/feed/write", "/gradio_api/queue/join"):
+        assert tales_server.http.post(path, content="{}", headers=origin).status_code == 403
+    assert (
+        tales_server.http.post("/v1/completions", content="{}", headers={"Host": "rebound.example"}).status_code == 403
+    )
+    with running(byte_folder, origins=("https://lite.example",)) as server:
+        asking = {
+            "Access-Control-Request-Method": "POST",
+            "Access-Control-Request-Headers": "authorization, content-type",
+        }
+        for response in (
+            server.http.options("/api/v1/generate", headers=origin | asking),
+            server.http.post("/v1/completions", json={}, headers=origin),
+        ):
+            assert (response.status_code, response.headers["access-control-allow-origin"]) == (
+                200,
+                "https://lite.example",
+            )
+        assert (
+            server.http.post("/v1/completions", json={}, headers={"Origin": "https://other.example"}).status_code == 403
+        )
+
+
+def test_a_key_guards_every_route_that_works_and_a_public_page(byte_folder, browser):
+    with running(byte_folder, private=False, api_key="sesame") as server:
+        posts = [
+            path for path, methods in server.http.get("/openapi.json").json()["paths"].items() if "post" in methods
+        ]
+        for path in (*posts, "/api/latest/generate", "/playground/feed/write", "/gradio_api/queue/join"):
+            for headers in ({}, {"Authorization": "Bearer wrong"}):
+                assert server.http.post(path, json={"data": []}, headers=headers).status_code == 401, path
+        assert (
+            server.http.post("/v1/completions", json={}, headers={"Authorization": "Bearer sesame"}).status_code == 200
+        )
+        assert server.http.get("/api/extra/version").json()["protected"]
+        with browser.new_page() as page:
+            page.goto(server.url)
+            page.get_by_label("username").fill("anyone")
+            page.get_by_label("password").fill("sesame")
+            page.get_by_role("button", name="Login").click()
+            expect(page.locator("#write .candidate").first).to_be_visible()
+
+
+SMALL = Limits(
+    body_mb=1, json_depth=5, prompt=50, batch=3, tokens=200, samples=4, beams=2, stops=2, biases=4, queue=3, seconds=1
+)
+
+
+@pytest.fixture(scope="module")
+def small_server(byte_folder):
+    with running(byte_folder, limits=SMALL) as server:
+        yield server
+
+
+@pytest.mark.parametrize(
+    ("fields", "flag"),
+    [
+        ({"user": "a" * 10**6}, "body-mb"),
+        ({"deep": [[[[[[]]]]]]}, "json-depth"),
+        ({"prompt": "a" * 51}, "prompt"),
+        ({"prompt": ["a"] * 4}, "batch"),
+        ({"max_tokens": 201}, "tokens"),
+        ({"best_of": 5}, "samples"),
+        ({"num_beams": 3}, "beams"),
+        ({"stop": ["a", "b", "c"]}, "stops"),
+        ({"logit_bias": dict.fromkeys("12345", 1)}, "biases"),
+        ({"max_time": 2}, "seconds"),
+    ],
+)
+def test_a_limit_is_named(small_server, fields, flag):
+    response = small_server.http.post("/v1/completions", json={"user": "[[[[[[\\"} | fields)
+    assert response.status_code == (413 if flag == "body-mb" else 400)
+    assert f"--limit-{flag}" in response.json()["error"]["message"]
+
+
+def test_a_full_queue_and_the_time_limit(small_server):
+    model = small_server.library.get("tiny-bytes")
+    with SHARED._ticking:  # holds the engine still
+        runs = [model.generate("a", max_new_tokens=200, ignore_eos=True) for _ in range(3)]
+        response = small_server.http.post("/v1/completions", json={})
+        assert (response.status_code, response.headers["retry-after"]) == (429, "5")
+        time.sleep(1.1)
+    assert [run.samples[0].finish_reason for run in runs] == ["time"] * 3
+
+
+def test_schemathesis_finds_no_server_error(small_server):
+    small_server.library.get("tiny-bytes")
+    operations = [
+        result.ok() for result in schemathesis.openapi.from_url(f"{small_server.url}openapi.json").get_all_operations()
+    ]
+    statuses = set()
+    for operation in operations:
+        cases = [
+            operation.as_strategy(generation_mode=mode)
+            for mode in schemathesis.GenerationMode
+            if operation.body or operation.query or mode == "positive"
+        ]
+
+        @hypothesis.settings(max_examples=EXAMPLES, suppress_health_check=list(hypothesis.HealthCheck))
+        @hypothesis.given(hypothesis.strategies.one_of(cases))
+        def no_server_error(case):
+            response = case.call()
+            statuses.add(response.status_code)
+            assert response.status_code < 500, response.text
+
+        no_server_error()
+    assert len(operations) > 20
+    assert {200, 400, 422} <= statuses
