@@ -12,6 +12,9 @@ import yaml
 
 from playground.errors import PlaygroundError
 
+_PACKAGE = Path(__file__).parent
+# A wheel carries the assets inside the package; a checkout has them beside it.
+ASSETS = _PACKAGE / "assets" if (_PACKAGE / "assets").is_dir() else _PACKAGE.with_name("assets")
 _BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
@@ -26,6 +29,14 @@ def read_bytes(path: Path) -> bytes:
         return path.read_bytes()
     except OSError as error:
         raise PlaygroundError(f"{path} cannot be read ({error.strerror}); check the path.") from None
+
+
+def read_limited(path: Path, most: int) -> bytes:
+    if path.is_file() and path.stat().st_size > most:
+        raise PlaygroundError(
+            f"{path} is larger than {most // 10**6} MB, the limit for such a file; check that it is the right one."
+        )
+    return read_bytes(path)
 
 
 def read_text(path: Path, encoding: str | None = None, say: Callable[[str], None] = lambda _: None) -> str:

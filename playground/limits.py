@@ -25,6 +25,8 @@ class Limits:
     body_mb: int = _limit(100, "MB in a request")
     json_depth: int = _limit(32, "levels of nesting in JSON")
     prompt: int = _limit(4_000_000, "characters or token ids in a text")
+    story: int = _limit(64_000_000, "characters in a story")
+    entries: int = _limit(20_000, "world info entries and keys")
     batch: int = _limit(512, "prompts, cells or chunks in a request")
     tokens: int = _limit(32_768, "new tokens in a sample")
     samples: int = _limit(128, "samples of a prompt")
@@ -51,6 +53,15 @@ class Limits:
             "prompt",
             max(len(request.prompt) + len(request.written) + len(request.forced), len(settings.negative_prompt)),
         )
+        if story := request.story:
+            self.check("story", len(story.prompt) + sum(map(len, story.actions)))
+            self.check(
+                "prompt",
+                len(story.memory)
+                + len(story.note) * max(1, story.note_template.count("<|>"))
+                + sum(len(entry.content) for entry in story.entries),
+            )
+            self.check("entries", sum(1 + len(entry.keys) + len(entry.secondary_keys) for entry in story.entries))
         self.check("tokens", settings.max_new_tokens if request.most_tokens is None else request.most_tokens)
         self.check("samples", max(settings.n, settings.best_of))
         self.check("beams", settings.num_beams)

@@ -18,6 +18,8 @@ class Link(BaseModel):
     model: str
     prompt: str
     knobs: dict[str, Any] = {}  # those away from their defaults, the seed among them
+    soft_prompt: str = ""  # names among those that the server offers
+    hooks: tuple[str, ...] = ()
     sample: int = Field(default=0, ge=0, lt=2**32)
     # The tokens up to the last one picked by hand or the last change of settings. The seed gives the rest.
     written: list[int] = []

@@ -2,9 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from playground.settings import Settings
+
+if TYPE_CHECKING:
+    from playground.hooks import InstalledHook
+    from playground.soft_prompt import SoftPrompt
+    from playground.story import Story
 
 # "stop" is the end-of-text token or a stop string; "banned" means that the bans left no token.
 FinishReason = Literal["length", "stop", "time", "cancelled", "banned", "error"]
@@ -24,6 +29,9 @@ class Request:
     retell: bool = False  # whether `written` is reported too, as steps with traces
     most_tokens: int | None = None  # in place of `max_new_tokens`, which then stays as the user set it
     candidates: int = 20  # how many alternatives each trace lists
+    story: "Story | None" = None  # with one, the prompt is its next turn
+    soft_prompt: "SoftPrompt | None" = None
+    hooks: "tuple[InstalledHook, ...]" = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,12 +94,13 @@ class Sample:
     logprobs: list[float] = field(default_factory=list)
     finish_reason: FinishReason | None = None
     stop_string: str | None = None  # the one that ended it, if any did
+    stopped_by: str | None = None  # the hook that ended it, if any did
     noise_index: int = 0  # pass as `Request.first_sample` to go on with the same random numbers
 
 
 def describe_finish(sample: Sample) -> str:
     """Why a sample ended, for a status line."""
     if sample.finish_reason == "stop":
-        return "stop string" if sample.stop_string else "end of text"
+        return "stop string" if sample.stop_string else sample.stopped_by or "end of text"
     words = {"time": "time limit", "banned": "every token is banned"}
     return words.get(str(sample.finish_reason), str(sample.finish_reason))

@@ -5,7 +5,7 @@ import uuid
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable
 from contextlib import aclosing
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from starlette.concurrency import run_in_threadpool
@@ -16,8 +16,7 @@ from starlette.responses import Response
 from playground.api.service import Delta, Deltas, follow
 from playground.engine.language_model import LanguageModel
 from playground.errors import PlaygroundError
-from playground.request import Prompt, Step
-from playground.settings import Settings
+from playground.request import Prompt, Request, Step
 from playground.web.routing import Json, event_stream, to_json
 
 
@@ -46,12 +45,13 @@ class Completion:
     def candidates(self) -> int:
         return max(self.logprobs or 0, 20 if self.trace else 0)
 
-    async def echo(self, http: HttpRequest, prompts: list[Prompt], n: int) -> Deltas:
+    async def echo(self, http: HttpRequest, prompts: list[Prompt], request: Request) -> Deltas:
         """Each prompt, once for each of its samples. The model reads it only if log-probabilities are wanted."""
+        n, plain = request.settings.n, Request(candidates=self.logprobs or 0, soft_prompt=request.soft_prompt)
         steps: list[list[Step]] = [[] for _ in prompts]
         if self.logprobs is not None:
             readings = await run_in_threadpool(
-                lambda: [self.model.read(prompt, Settings(), self.logprobs or 0) for prompt in prompts]
+                lambda: [self.model.read(replace(plain, prompt=prompt)) for prompt in prompts]
             )
             steps = [first for first, _ in readings]
             async with aclosing(follow(http, [run for _, run in readings])) as deltas:

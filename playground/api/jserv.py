@@ -20,7 +20,14 @@ from playground.request import Request, Sample
 from playground.settings import KNOBS, Settings
 from playground.web.routing import Refusal, with_notices
 
-_EXAMPLE = {"text": "Once upon a time,", "min": 0, "max": 30, "temperature": 0.8, "top_p": 0.9, "rep_pen": 1}
+_EXAMPLE: dict[str, Any] = {
+    "text": "Once upon a time,",
+    "min": 0,
+    "max": 30,
+    "temperature": 0.8,
+    "top_p": 0.9,
+    "rep_pen": 1,
+}
 
 
 class JservRequest(BaseModel):
@@ -122,7 +129,7 @@ def routers(service: Service) -> list[APIRouter]:
         completion.prompt_tokens, completion.notices = run.prompt_tokens, lambda: run.notices
 
         echoes = query.recursive_depth == 0 if query.echo is None else query.echo
-        echo = [completion.echo(http, [prompt], settings.n)] if echoes else []
+        echo = [completion.echo(http, [prompt], first)] if echoes else []
         deltas = in_sequence([*echo, _chunks(service, http, model, query, first, run)], [run])
         return completion.streamed(deltas) if query.stream else await completion.whole(deltas)
 

@@ -18,7 +18,8 @@ from playground.api.service import Service, follow
 from playground.engine.language_model import LanguageModel
 from playground.engine.run import Run
 from playground.errors import PlaygroundError
-from playground.request import Sample
+from playground.request import Request, Sample
+from playground.web.access import ForbiddenError
 from playground.web.routing import Refusal, event_stream, to_json, with_notices
 
 _ERROR_TYPES = {401: "unauthorized", 403: "forbidden", 429: "service_unavailable"}
@@ -26,6 +27,10 @@ _ERROR_TYPES = {401: "unauthorized", 403: "forbidden", 429: "service_unavailable
 
 class Genkey(BaseModel):
     genkey: str = ""
+
+
+class SoftPromptName(BaseModel):
+    value: str = ""
 
 
 class TokenCount(BaseModel):
@@ -76,11 +81,15 @@ def routers(service: Service) -> list[APIRouter]:
     facts, work = service.router("KoboldAI", _refuse, keyed=False), service.router("KoboldAI", _refuse)
     _add_facts(facts, service)
     by_genkey: WeakValueDictionary[str, _Generation] = WeakValueDictionary()  # an entry goes with its request
+    usual = SoftPromptName()  # for requests that name none
 
     async def start(body: KoboldRequest) -> _Generation:
         service.limits.check("prompt", len(body.memory) + len(body.prompt))
         model = await service.model()
-        (run,) = await service.start(model, [await run_in_threadpool(body.request, model)])
+        base = service.with_addons(
+            Request(candidates=0), usual.value if body.soft_prompt is None else body.soft_prompt, body.hooks
+        )
+        (run,) = await service.start(model, [await run_in_threadpool(body.request, model, base)])
         generation = _Generation(body, model, run)
         if body.genkey:
             if (other := by_genkey.get(body.genkey)) and not other.run.exhausted and not other.run.cancelled:
@@ -145,6 +154,21 @@ def routers(service: Service) -> list[APIRouter]:
         ids = await run_in_threadpool((await service.model()).tokenizer.encode, body.prompt, prefix=body.special)
         return {"value": len(ids), "ids": ids}
 
+    @facts.get("/api/v1/config/soft_prompt")
+    async def usual_soft_prompt() -> Any:
+        return usual
+
+    @work.put("/api/v1/config/soft_prompt")
+    async def set_usual_soft_prompt(body: SoftPromptName) -> Any:
+        """It holds for all of this dialect's clients, so on a public server each request must name its own."""
+        if not service.library.private:
+            raise ForbiddenError(
+                "Others use this server too; name the soft prompt in each request's soft_prompt field."
+            )
+        service.library.addons.soft_prompt(body.value)
+        usual.value = body.value
+        return {}
+
     return [facts, work]
 
 
@@ -165,8 +189,10 @@ def _add_facts(router: APIRouter, service: Service) -> None:
     fact("/api/v1/config/max_length", {"value": DEFAULT_LENGTH})
     fact("/api/v1/config/max_context_length", context)
     fact("/api/extra/true_max_context_length", context)
-    fact("/api/v1/config/soft_prompt", {"value": ""})
-    fact("/api/v1/config/soft_prompts_list", {"values": []})
+    fact(
+        "/api/v1/config/soft_prompts_list",
+        {"values": [{"value": name} for name in service.library.addons.soft_prompts]},
+    )
     fact("/api/extra/preloadstory", {})
     # Lite offers features by this version, and we have all of those up to 1.76 but grammars.
     features = {"protected": service.access.api_key is not None, "txt2img": False, "vision": False, "transcribe": False}

@@ -1,6 +1,7 @@
 """KoboldAI's generate request, with KoboldCpp's defaults."""
 
 import re
+from dataclasses import replace
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -28,6 +29,8 @@ class KoboldRequest(BaseModel):
     prompt: str
     memory: str = ""
     genkey: str = ""
+    soft_prompt: str | None = None
+    hooks: list[str] = []
     max_length: int = Field(default=DEFAULT_LENGTH, ge=1)
     max_context_length: int | None = Field(default=None, ge=1)
     n: int = Field(default=1, ge=1)
@@ -52,11 +55,13 @@ class KoboldRequest(BaseModel):
     frmtadsnsp: bool = False
     singleline: bool = False
 
-    def request(self, model: LanguageModel) -> Request:
+    def request(self, model: LanguageModel, base: Request) -> Request:
         """Clients ask for more context than our models have, so lengths are clamped, not refused."""
-        context = min(self.max_context_length or model.context, model.context)
+        context = min(self.max_context_length or model.context, model.context) - (
+            len(base.soft_prompt.rows) if base.soft_prompt else 0
+        )
         length = max(1, min(self.max_length, context - _FEWEST_PROMPT_TOKENS))
-        return Request(self._prompt_ids(model, max(1, context - length)), self._settings(length), candidates=0)
+        return replace(base, prompt=self._prompt_ids(model, max(1, context - length)), settings=self._settings(length))
 
     def _settings(self, length: int) -> Settings:
         fields = {name: value for name, value in self if value is not None}

@@ -1,5 +1,6 @@
 """OpenAI's completions, with all our knobs as extra fields."""
 
+from dataclasses import replace
 from typing import Annotated, Any
 
 from fastapi import APIRouter
@@ -15,7 +16,7 @@ from playground.request import Prompt, Request
 from playground.settings import KNOBS, Settings
 from playground.web.routing import Refusal
 
-_EXAMPLE = {"prompt": "Once upon a time,", "max_tokens": 30, "temperature": 0.8, "min_p": 0.05}
+_EXAMPLE: dict[str, Any] = {"prompt": "Once upon a time,", "max_tokens": 30, "temperature": 0.8, "min_p": 0.05}
 _ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 _ERROR_CODES = {401: "invalid_api_key", 404: "model_not_found", 429: "rate_limit_exceeded"}
 
@@ -35,6 +36,8 @@ class _OwnFields(BaseModel):
     logprobs: int | None = Field(default=None, ge=0, le=100)
     echo: bool | None = False
     trace: bool = Field(default=False, description="Add each token's candidates and sampler chain to its choice")
+    soft_prompt: str | None = Field(default=None, description="The file name of one that the server offers")
+    hooks: list[str] = Field(default=[], description="Names of the server's hooks to switch on")
     user: str | None = None
 
 
@@ -100,9 +103,10 @@ def routers(service: Service) -> list[APIRouter]:
         settings, prompts = _settings(body), _prompts(body.prompt)
         model = await service.model(body.model)
         completion = Completion(model, body.model or service.library.default, body.logprobs, body.trace)
-        runs = await service.start(
-            model, [Request(prompt, settings, candidates=completion.candidates) for prompt in prompts]
+        request = service.with_addons(
+            Request("", settings, candidates=completion.candidates), body.soft_prompt, body.hooks
         )
+        runs = await service.start(model, [replace(request, prompt=prompt) for prompt in prompts])
         unknown = sorted(name for name, value in body.model_extra.items() if value and name not in KOBOLD_FIELDS)
         ignored = [f"These fields are unknown and were not used: {brief(unknown, 500)}."] if unknown else []
         completion.notices = lambda: [*ignored, *(notice for run in runs for notice in run.notices)]
@@ -110,7 +114,7 @@ def routers(service: Service) -> list[APIRouter]:
         completion.more = {"seed": runs[0].seed} if len(runs) == 1 else {}
 
         deltas = in_sequence(
-            [*([completion.echo(http, prompts, settings.n)] if body.echo else []), follow(http, runs)], runs
+            [*([completion.echo(http, prompts, request)] if body.echo else []), follow(http, runs)], runs
         )
         if body.stream:
             return completion.streamed(deltas, bool(body.stream_options and body.stream_options.include_usage))

@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from contextlib import ExitStack, aclosing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import accumulate
 from typing import Any
 
@@ -30,7 +30,7 @@ _LACKING: dict[str, Any] = {
     **dict.fromkeys(
         ("grammar", "grammar_string", "json_schema", "guided_json", "guided_regex", "suffix", "images", "tools")
     ),
-    **dict.fromkeys(("use_memory", "use_story", "use_authors_note", "use_world_info", "penalty_alpha", "soft_prompt")),
+    **dict.fromkeys(("use_memory", "use_story", "use_authors_note", "use_world_info", "penalty_alpha")),
     **{"response_format": {"type": "text"}, "encoder_repetition_penalty": 1, "adaptive_target": -1},
 }
 
@@ -65,6 +65,10 @@ class Service:
         name = name or self.library.default
         self.library.check_offered(name)
         return await run_in_threadpool(self.library.get, name, large_download=True)
+
+    def with_addons(self, request: Request, soft_prompt: str | None, hooks: Sequence[str]) -> Request:
+        addons = self.library.addons
+        return replace(request, soft_prompt=addons.soft_prompt(soft_prompt or ""), hooks=addons.chosen_hooks(hooks))
 
     async def start(self, model: LanguageModel, requests: Sequence[Request]) -> list[Run]:
         """All of them, or none if one is refused."""

@@ -15,7 +15,12 @@ from playground.request import Request
 from playground.settings import Settings
 from playground.web.routing import Refusal, with_notices
 
-_EXAMPLE = {"data": "Once upon a time,", "temperature": [1.5, 0.7], "temperature-lens": [5, 30], "beam": 3}
+_EXAMPLE: dict[str, Any] = {
+    "data": "Once upon a time,",
+    "temperature": [1.5, 0.7],
+    "temperature-lens": [5, 30],
+    "beam": 3,
+}
 
 
 class SplitLmRequest(BaseModel):

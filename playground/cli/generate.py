@@ -6,11 +6,19 @@ import sys
 import time
 
 from playground.cli.arguments import add_knob_arguments, add_model_arguments, model_from, settings_from
+from playground.hooks import install
 from playground.request import Request, describe_finish
+from playground.soft_prompt import open_soft_prompt
+from playground.story.files import open_story
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--prompt", default="", help="the text to continue, or - to read it from standard input")
+    parser.add_argument("--story", metavar="FILE", help="a story to go on with; the prompt is then its next turn")
+    parser.add_argument("--soft-prompt", metavar="FILE", help="a KoboldAI soft prompt")
+    parser.add_argument(
+        "--hook", action="append", default=[], metavar="FILE", help="Python to run with each step; may be repeated"
+    )
     add_model_arguments(parser)
     add_knob_arguments(parser)
 
@@ -18,12 +26,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     settings = settings_from(arguments)
     prompt = sys.stdin.read() if arguments.prompt == "-" else arguments.prompt
+    story, notices = open_story(arguments.story) if arguments.story else (None, [])
+    soft_prompt = open_soft_prompt(arguments.soft_prompt) if arguments.soft_prompt else None
+    request = Request(prompt, settings, story=story, soft_prompt=soft_prompt, hooks=tuple(map(install, arguments.hook)))
     model = model_from(arguments)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # a model can write what a legacy code page cannot
-    _say(f"{model.name} · {model.facts}")
+    _say(f"{model.name} · {model.facts}", *notices)
     start = time.perf_counter()
-    with model.generate(Request(prompt, settings)) as generation:
+    with model.generate(request) as generation:
         for step in generation:
             if step.sample == 0:
                 print(step.text, end="", flush=True)

@@ -5,6 +5,7 @@ import os
 import re
 import sys
 from dataclasses import fields
+from pathlib import Path
 
 from playground.cli.arguments import (
     MODEL_HELP,
@@ -43,6 +44,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="URL",
         help="let pages from this origin, or *, use the API",
     )
+    parser.add_argument(
+        "--hook",
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="a hook that visitors can switch on; may be repeated",
+    )
+    parser.add_argument(
+        "--soft-prompt",
+        action="append",
+        default=[],
+        type=Path,
+        metavar="PATH",
+        help="a soft prompt to offer, or a folder of them",
+    )
     limits = parser.add_argument_group("Limits")
     for limit in fields(Limits):
         text = f"the most {limit.metadata['counts']} (default: {limit.default:,})"
@@ -71,6 +87,7 @@ def run(arguments: argparse.Namespace) -> None:
             )
 
     # These take seconds to import, so they come after the checks.
+    from playground.engine.addons import Addons
     from playground.engine.library import ModelLibrary
     from playground.model.hub import HubUnreachableError
     from playground.model.loader import ModelSpec
@@ -82,6 +99,7 @@ def run(arguments: argparse.Namespace) -> None:
         [ModelSpec(name, **loading_options(arguments)) for name in names],
         private=exposure.private,
         limits=limits,
+        addons=Addons(arguments.hook, arguments.soft_prompt),
         max_memory=arguments.max_memory and int(arguments.max_memory * 1e9),
     )
     try:

@@ -6,17 +6,21 @@ from collections import OrderedDict
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import chain
+from pathlib import Path
 from typing import Any
 
 import torch
 
+from playground.engine.hooked import edited_request
 from playground.engine.job import Decoder, Job
-from playground.engine.plan import Plan, prompt_ids
+from playground.engine.opening import prompt_ids
+from playground.engine.plan import Plan
 from playground.engine.run import Run
 from playground.engine.runner import Question, Runner
 from playground.engine.scheduler import SHARED, Scheduler
 from playground.engine.scoring import Score
-from playground.errors import PlaygroundWarning
+from playground.errors import PlaygroundError, PlaygroundWarning, brief
+from playground.hooks import install
 from playground.limits import BusyError, Limits
 from playground.model.loader import Loaded
 from playground.notices import without_run_knobs
@@ -24,6 +28,9 @@ from playground.request import Prompt, Request, Step, Trace
 from playground.sampling.chain import draw
 from playground.sampling.distribution import Distribution, Floats
 from playground.settings import Settings
+from playground.soft_prompt import SoftPrompt, open_soft_prompt
+from playground.story import Story
+from playground.story.files import open_story
 from playground.tokenizer import TextDecoder
 
 _INSPECTED_POSITIONS = 64  # whose logits are kept, at 200 kB each
@@ -60,16 +67,33 @@ class LanguageModel:
             filter(None, [self._family, size, context, self.precision, self.device.type.upper(), self._backend_note])
         )
 
-    def generate(self, prompt: Prompt | Request = "", **knobs: Any) -> Run:
-        """Start continuing a text or a list of token ids. `docs/knobs.md` lists the knobs."""
+    def generate(
+        self,
+        prompt: Prompt | Request = "",
+        *,
+        story: Story | str | Path | None = None,
+        soft_prompt: SoftPrompt | str | Path | None = None,
+        hooks: Sequence[object] = (),
+        **knobs: Any,
+    ) -> Run:
+        """Start continuing a text or a list of token ids. `docs/knobs.md` lists the knobs.
+
+        With a story, the prompt is the writer's next turn. `docs/stories.md` explains all three.
+        """
         request = prompt if isinstance(prompt, Request) else Request(prompt)
-        request = replace(request, settings=request.settings.but(**knobs))
+        request = replace(
+            request,
+            settings=request.settings.but(**knobs),
+            story=_story(story) or request.story,
+            soft_prompt=_soft_prompt(soft_prompt) or request.soft_prompt,
+            hooks=(*request.hooks, *map(install, hooks if isinstance(hooks, list | tuple) else [hooks])),
+        )
         return Run(self._plan(request), self._runner, self._scheduler, self._limits.seconds if self._limits else 0)
 
-    def next_logits(self, prompt: Prompt) -> torch.Tensor:
+    def next_logits(self, prompt: Prompt, *, soft_prompt: SoftPrompt | str | Path | None = None) -> torch.Tensor:
         """Float32 logits for the next token. Ids that are no real token are absent or -inf."""
-        plan = self._plan(Request(prompt))
-        if notice := plan.window.notice(len(plan.prompt)):
+        plan = self._plan(Request(prompt, soft_prompt=_soft_prompt(soft_prompt)))
+        if notice := plan.window.notice(len(plan.opening.ids)):
             warnings.warn(notice, PlaygroundWarning, stacklevel=2)
         return torch.tensor(self._ask(plan.questions([]))[0][0])
 
@@ -79,21 +103,19 @@ class LanguageModel:
         for notice in notices:
             warnings.warn(notice, PlaygroundWarning, stacklevel=2)
         score = Score()
-        first, run = self.read(text, settings)
+        first, run = self.read(Request(text, settings, candidates=0))
         with run:
             for step in chain(first, run):
                 score.add(step, self.tokenizer)
         return score
 
-    def read(self, text: Prompt, settings: Settings, candidates: int = 0) -> tuple[list[Step], Run]:
+    def read(self, request: Request) -> tuple[list[Step], Run]:
         """A step for a text's first token, if it has one, and a run that retells the others."""
         if self._limits:
-            self._limits.check("prompt", len(text))
-        ids = prompt_ids(text, self.tokenizer)
+            self._limits.check("prompt", len(request.prompt))
+        ids = prompt_ids(request.prompt, self.tokenizer)
         first = [Step(0, "", token, TextDecoder(self.tokenizer).push(token), retold=True) for token in ids[:1]]
-        return first, self.generate(
-            Request(ids[:1], settings, ids[1:], retell=True, most_tokens=0, candidates=candidates)
-        )
+        return first, self.generate(replace(request, prompt=ids[:1], written=ids[1:], retell=True, most_tokens=0))
 
     def inspect(
         self, request: Request, also: Sequence[int] = (), mirostat_drift: float = 0
@@ -113,7 +135,7 @@ class LanguageModel:
         if self._limits:
             self._limits.check_request(request)
             self._limits.check("queue", len(self._scheduler.jobs) + 1, BusyError)
-        return Plan(request, self.tokenizer, self.context)
+        return Plan(edited_request(request), self.tokenizer, self.context, self.config.width)
 
     def _remembered(self, question: Question) -> Floats:
         logits = self._inspected.get(question.tokens)
@@ -141,3 +163,22 @@ class LanguageModel:
         if job.error:
             raise job.error
         return answers
+
+
+def _story(given: object) -> Story | None:
+    if given is None or isinstance(given, Story):
+        return given
+    if not isinstance(given, str | Path):
+        raise PlaygroundError(f"story must be a Story or the path of a story file, not {brief(given)}.")
+    story, notices = open_story(given)
+    for notice in notices:
+        warnings.warn(notice, PlaygroundWarning, stacklevel=3)
+    return story
+
+
+def _soft_prompt(given: object) -> SoftPrompt | None:
+    if given is None or isinstance(given, SoftPrompt):
+        return given
+    if not isinstance(given, str | Path):
+        raise PlaygroundError(f"soft_prompt must be the path of a KoboldAI .zip file, not {brief(given)}.")
+    return open_soft_prompt(given)

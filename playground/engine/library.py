@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 
+from playground.engine.addons import Addons
 from playground.engine.language_model import LanguageModel
 from playground.errors import PlaygroundError, brief
 from playground.limits import Limits
@@ -76,6 +77,7 @@ class ModelLibrary:
         private: bool,
         max_memory: int | None = None,
         limits: Limits | None = None,
+        addons: Addons | None = None,
     ) -> None:
         """Only on a private server may the page name a model that is not offered."""
         self.offered = {offered_name(spec.name): spec for spec in offered}
@@ -84,6 +86,7 @@ class ModelLibrary:
         self.default = next(iter(self.offered))
         self.default_note = ""  # why the default is not the usual one
         self.private, self.limits = private, limits or Limits()
+        self.addons = addons or Addons()
         self._budget = max_memory
         self._entries: OrderedDict[str, Loading] = OrderedDict()  # least recently used first
         self._lock = threading.Lock()

@@ -2,68 +2,82 @@
 
 from array import array
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
+from playground.engine.hooked import hook_stages
+from playground.engine.opening import Opening
 from playground.engine.runner import Question
 from playground.engine.window import Window
-from playground.errors import PlaygroundError, brief
-from playground.request import Prompt, Request, Step
+from playground.errors import PlaygroundError
+from playground.hooks import Draft, Rebuild
+from playground.request import Request, Step
 from playground.sampling.chain import Chain
-from playground.sampling.distribution import Floats, Ids
+from playground.sampling.distribution import Floats
 from playground.sampling.lexicon import Lexicon, as_ids
 from playground.sampling.noise import Noise, fresh_seed
 from playground.sampling.outcome import Outcome
 from playground.sampling.position import Position
-from playground.tokenizer import TextDecoder, Tokenizer
+from playground.tokenizer import Tokenizer
 
-
-def prompt_ids(prompt: Prompt, tokenizer: Tokenizer) -> list[int]:
-    if isinstance(prompt, bytes):
-        raise PlaygroundError(f"The prompt must be text or a list of token ids; decode {brief(prompt)} first.")
-    return tokenizer.encode(prompt) if isinstance(prompt, str) else tokenizer.checked(prompt, "The prompt")
+_FEWEST_REAL_TOKENS = 16
 
 
 class Plan:
-    def __init__(self, request: Request, tokenizer: Tokenizer, context: int) -> None:
-        self.request, self.tokenizer = request, tokenizer
+    def __init__(self, request: Request, tokenizer: Tokenizer, context: int, width: int) -> None:
+        self.request, self.tokenizer, self._model_sizes = request, tokenizer, (context, width)
         self.settings = settings = request.settings
         self.seed = fresh_seed() if settings.seed is None else settings.seed
-        self.window = Window(context, tokenizer.prefix_ids)
         self.most_tokens = settings.max_new_tokens if request.most_tokens is None else request.most_tokens
         # An array, because the stages get a copy of the history at every step.
         self.written = array("q", tokenizer.checked(request.written, "The text so far"))
         self.forced = tokenizer.checked(request.forced, "The choice")
+        self._soft_ids = _soft_ids(request, context, width)
+        self.window = Window(context - len(self._soft_ids), tokenizer.prefix_ids)
+        self.opening = Opening(request, tokenizer, self.window.context)
         self.lexicon = Lexicon(settings, tokenizer, len(tokenizer))
-        self.chain = Chain(settings)
-
-        self.prompt = prompt_ids(request.prompt, tokenizer)
-        self.prompt_tokens = len(self.prompt)
-        healed = self._take_token_to_heal() if settings.token_healing else None
-        self.prompt = self.prompt or [tokenizer.start_id]
-        self._prompt_array = as_ids(self.prompt)
-        self._healing_ids: Ids | None = None
-        self._healed_bytes = 0
-        if healed is not None:
-            self._healing_ids = as_ids(tokenizer.starting_with(tokenizer.pieces[healed] or b""))
-            self._healed_bytes = len(tokenizer.piece(healed, self.prompt[-1]))
-
-        self._starts = [self.prompt]
+        self.chain = Chain(settings, hook_stages(request, lambda at: self.draft(at.generated.tolist())))
+        self._negative: list[Sequence[int]] = []
         if settings.guidance_scale != 1:
             negative = tokenizer.encode(settings.negative_prompt) if settings.negative_prompt else []
-            self._starts.append(negative or self.prompt[-1:])
+            self._negative.append(negative or self.opening.ids[-1:])
+        if settings.num_beams > 1 and (watchers := [hook.name for hook in request.hooks if hook.has("on_token")]):
+            raise PlaygroundError(
+                f"{watchers[0]} follows the text token by token, which beams do not write; set num_beams to 1."
+            )
 
     def questions(self, generated: Sequence[int], count: int = 1) -> list[Question]:
         """What must be known to choose the token after `generated`, and the `count - 1` before it."""
-        return [Question(self.window.view(start, generated), count) for start in self._starts]
+        starts = [self.opening.before(generated), *self._negative]
+        return [
+            Question(self._soft_ids + self.window.view(start, generated), count, self.request.soft_prompt)
+            for start in starts
+        ]
 
-    def steps_in_same_window(self, step: int) -> int:
-        return 1 + min(self.window.room(len(start) + step) for start in self._starts)
+    def steps_with_same_start(self, step: int) -> int:
+        if self.opening.may_change:
+            return 1
+        return 1 + min(self.window.room(len(start) + step) for start in (self.opening.ids, *self._negative))
+
+    def position(
+        self, generated: Sequence[int], answers: Sequence[Floats], sample: int, mirostat_mu: float = 0
+    ) -> Position:
+        return Position(
+            self.settings,
+            self.lexicon,
+            np.concatenate([self.opening.before(generated), np.asarray(generated, np.int64)]),
+            Noise(self.seed, sample, len(generated)),
+            mirostat_mu,
+            negative_logits=answers[1][0] if len(answers) > 1 else None,
+            healing_ids=self.opening.healing_ids,
+        )
 
     def record(self, outcome: Outcome, token: int, mirostat_mu: float = 0) -> Step:
         """A step that still lacks its sample and its text."""
+        logprob = float(outcome.raw_logprobs(as_ids([token]))[0])
         trace = outcome.trace(self.request.candidates, [token])
-        logprob = next(line.raw_logprob for line in trace.candidates if line.token_id == token)
         return Step(
             0,
             "",
@@ -74,28 +88,30 @@ class Plan:
             mirostat_drift=mirostat_mu and mirostat_mu - 2 * self.settings.mirostat_tau,
         )
 
-    def position(
-        self, generated: Sequence[int], answers: Sequence[Floats], sample: int, mirostat_mu: float = 0
-    ) -> Position:
-        return Position(
-            self.settings,
-            self.lexicon,
-            np.concatenate([self._prompt_array, np.asarray(generated, np.int64)]),
-            Noise(self.seed, sample, len(generated)),
-            mirostat_mu,
-            negative_logits=answers[1][0] if len(answers) > 1 else None,
-            healing_ids=self._healing_ids,
-        )
-
-    def text_decoder(self) -> TextDecoder:
-        """One that stands at the end of the prompt."""
-        return TextDecoder(self.tokenizer, self.prompt, self._healed_bytes)
-
     def is_end(self, token: int) -> bool:
         return token in self.tokenizer.eos_ids and not self.settings.ignore_eos
 
-    def _take_token_to_heal(self) -> int | None:
-        if not self.prompt or self.prompt[-1] in self.tokenizer.special_ids:
-            return None
-        has_longer_forms = len(self.tokenizer.starting_with(self.tokenizer.pieces[self.prompt[-1]] or b"")) > 1
-        return self.prompt.pop() if has_longer_forms else None
+    def draft(self, generated: Sequence[int]) -> Draft:
+        return Draft(self.request, self.tokenizer, generated, self.opening.text_of)
+
+    def rebuilt(self, wish: Rebuild) -> "Plan":
+        changes: dict[str, Any] = {name: value for name, value in vars(wish).items() if value is not None}
+        request = replace(self.request, settings=self.settings.but(seed=self.seed), **changes)
+        return Plan(request, self.tokenizer, *self._model_sizes)
+
+
+def _soft_ids(request: Request, context: int, width: int) -> tuple[int, ...]:
+    soft = request.soft_prompt
+    if soft is None:
+        return ()
+    rows, own_width = soft.rows.shape
+    if own_width != width:
+        raise PlaygroundError(
+            f"The soft prompt {soft.name} was made for a model of width {own_width}, and this one has width {width}; "
+            "choose the model that it was trained on."
+        )
+    if rows > context - _FEWEST_REAL_TOKENS:
+        raise PlaygroundError(
+            f"The soft prompt {soft.name} has {rows} rows, which fill the context of {context}; use a shorter one."
+        )
+    return soft.ids

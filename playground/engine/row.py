@@ -2,20 +2,26 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import reduce
 
 from playground.engine.plan import Plan
 from playground.engine.stop_strings import StopScanner
+from playground.hooks import Rebuild, Stop
 from playground.request import FinishReason, Sample, Step
 
 
 class Row:
     def __init__(self, plan: Plan, index: int, publish: Callable[[Step], None]) -> None:
-        self._plan, self._index, self._publish = plan, index, publish
+        self.plan = plan  # a hook may replace it
+        self._index, self._publish = index, publish
         self.sample = Sample(noise_index=plan.request.first_sample + index)
         self.generated = plan.written[:]  # since the original prompt
-        self._characters = plan.text_decoder()
+        self._characters = plan.opening.text_decoder()
         self._written_pieces = list(map(self._characters.push, plan.written))
         self._scanner = StopScanner(plan.settings.stop, "".join(self._written_pieces))
+        self._watchers = [hook for hook in plan.request.hooks if hook.has("on_token")]
+        self._editors = [hook for hook in plan.request.hooks if hook.has("edit_text")]
+        self._unedited = ""
 
     @property
     def finished(self) -> bool:
@@ -31,25 +37,41 @@ class Row:
         self.generated.append(token)
         sample.token_ids.append(token)
         sample.logprobs.append(logprob)
-        is_end = self._plan.is_end(token)
+        is_end = self.plan.is_end(token)
         # Half a character is given up only at the end of text: after any other finish, Continue completes it.
         piece = self._characters.flush() if is_end else self._characters.push(token)
         text = self._scanner.push(piece)
         sample.stop_string = self._scanner.found
-        if is_end or sample.stop_string:
+        if is_end or sample.stop_string or self._hooks_stop_it():
             sample.finish_reason = "stop"
-        elif len(sample.token_ids) >= self._plan.most_tokens:
+        elif len(sample.token_ids) >= self.plan.most_tokens:
             sample.finish_reason = "length"
-        if self.finished:
-            text += self._scanner.release()
-        sample.text += text
-        self._publish(replace(record, sample=self._index, text=text, piece=piece))
+        self._publish(replace(record, sample=self._index, text=self._shown(text), piece=piece))
 
     def finish(self, reason: FinishReason) -> None:
         """End between tokens, unless the sample has ended already."""
         if self.finished:
             return
         self.sample.finish_reason = reason
-        if held := self._scanner.release():
-            self.sample.text += held
+        if held := self._shown(""):
             self._publish(Step(self._index, held))
+
+    def _hooks_stop_it(self) -> bool:
+        for hook in self._watchers:
+            wish = hook.call("on_token", Stop | Rebuild | None, self.plan.draft(self.generated.tolist()))
+            if isinstance(wish, Stop):
+                self.sample.stopped_by = hook.name
+                return True
+            if wish:
+                self.plan = self.plan.rebuilt(wish)
+        return False
+
+    def _shown(self, text: str) -> str:
+        """Text that a hook may still change is held to the end, so that the steps add up to the sample's text."""
+        text += self._scanner.release() if self.finished else ""
+        if self._editors:
+            self._unedited, text = self._unedited + text, ""
+            if self.finished:
+                text = reduce(lambda whole, hook: hook.call("edit_text", str, whole), self._editors, self._unedited)
+        self.sample.text += text
+        return text

@@ -57,7 +57,8 @@ class Run:
     def __init__(self, plan: Plan, runner: Runner, scheduler: Scheduler, most_seconds: float = 0) -> None:
         self.seed = plan.seed
         self.settings = plan.settings
-        self.prompt_tokens = plan.prompt_tokens
+        self.prompt_tokens = plan.opening.length
+        self.text_is_edited = any(hook.has("edit_text") for hook in plan.request.hooks)
         self._plan, self._scheduler = plan, scheduler
         self._writing = _Writing(plan, runner, most_seconds)
         self._job = self._writing.job
@@ -102,7 +103,11 @@ class Run:
         """Knobs that could have no effect, and text that has left the window so far."""
         plan = self._plan
         seen = max(len(row.generated) - bool(row.sample.token_ids) for row in self._writing.rows)
-        return [*idle_knob_notices(plan.settings), *filter(None, [plan.window.notice(len(plan.prompt) + seen)])]
+        return [
+            *idle_knob_notices(plan.settings),
+            *plan.opening.notices,
+            *filter(None, [plan.window.notice(len(plan.opening.ids) + seen)]),
+        ]
 
     @property
     def cancelled(self) -> bool:

@@ -6,11 +6,13 @@ from itertools import accumulate
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from playground.engine.prefix_cache import PrefixCache
 from playground.model.attention import MakeAttention, Span, TokenPool
 from playground.model.transformer import Transformer
 from playground.sampling.distribution import Floats, Ids
+from playground.soft_prompt import SoftPrompt
 from playground.tokenizer import Tokenizer
 
 _ROWS_PER_TICK = 64  # sequences that advance by one token
@@ -21,6 +23,7 @@ _CPU_WORK_PER_TICK = 4 * 10**10  # multiplications; keeps Stop prompt while a lo
 class Question:
     tokens: tuple[int, ...]
     count: int = 1  # the answer has a row of logits for each of this many last tokens
+    soft_prompt: SoftPrompt | None = None  # its ids stand first in `tokens`
 
 
 class Runner:
@@ -42,11 +45,11 @@ class Runner:
         """Earlier questions come first. None means "ask again": a long one advances a chunk at a time."""
         self._cache.next_tick()
         spans: list[Span] = []
-        tokens: list[int] = []
+        inputs: list[Tensor] = []
         try:
-            ready = self._plan(questions, spans, tokens)
+            ready = self._plan(questions, spans, inputs)
             if spans:
-                self._forward(spans, tokens)
+                self._forward(spans, inputs)
         except BaseException:
             for span in reversed(spans):  # these slots were promised keys that they never got
                 self._cache.forget(span.slots[-span.new :])
@@ -54,7 +57,7 @@ class Runner:
         logits = iter(self._logits([slots for slots in ready if slots is not None]))
         return [None if slots is None else next(logits) for slots in ready]
 
-    def _plan(self, questions: Sequence[Question], spans: list[Span], tokens: list[int]) -> list[Ids | None]:
+    def _plan(self, questions: Sequence[Question], spans: list[Span], inputs: list[Tensor]) -> list[Ids | None]:
         """Choose this tick's work. Returns, per question, the slots whose states will answer it."""
         ready: list[Ids | None] = []
         rows, chunk = _ROWS_PER_TICK, self.chunk
@@ -74,19 +77,25 @@ class Runner:
                 fresh = question.tokens[len(slots) : len(slots) + new]
                 slots = self._cache.extend(slots, fresh)
                 spans.append(Span(slots, new))
-                tokens += fresh
+                inputs.append(self._embedded(question, len(slots) - new, len(slots)))
             if new == missing:
                 ready[-1] = slots[-question.count :]
                 self._cache.remember(question.tokens, slots)
             rows, chunk = (rows - 1, chunk) if is_row else (rows, chunk - max(new, question.count))
         return ready
 
-    def _forward(self, spans: list[Span], tokens: list[int]) -> None:
-        attention = self._attention(self._pool, spans)
-        embedded = self._network.embed(torch.tensor(tokens, device=self.device))
+    def _embedded(self, question: Question, start: int, end: int) -> Tensor:
+        soft = question.soft_prompt.rows[start:end] if question.soft_prompt else ()
+        real = self._network.embed(
+            torch.tensor(question.tokens[start + len(soft) : end], dtype=torch.int64, device=self.device)
+        )
+        return torch.cat([torch.tensor(soft).to(real), real]) if len(soft) else real
+
+    def _forward(self, spans: list[Span], inputs: list[Tensor]) -> None:
+        attention, embedded = self._attention(self._pool, spans), torch.cat(inputs)
         self._pool.states.index_copy_(0, attention.new_slots, self._network(embedded, attention.positions, attention))
         self.forward_passes += 1
-        self.tokens_read += len(tokens)
+        self.tokens_read += len(embedded)
 
     def _logits(self, wanted: list[Ids]) -> list[Floats]:
         if not wanted:

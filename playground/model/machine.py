@@ -1,7 +1,9 @@
 """What this computer has to offer, container limits included."""
 
+import ctypes
 import math
 import os
+import sys
 from pathlib import Path
 
 import psutil
@@ -38,7 +40,7 @@ def choose_device(name: str | torch.device | None) -> torch.device:
 
 def has_fast_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     # Other processors emulate it, far more slowly than they do float32.
     return device.type == "cpu" and bool(getattr(torch.cpu, "_is_avx512_bf16_supported", bool)())
 
@@ -58,6 +60,12 @@ def free_memory(device: torch.device) -> int:
             page_cache = sum(int(counters.get(key, 0)) for key in ("active_file", "inactive_file"))
             free = min(free, int(limit[0]) - int(usage[0]) + page_cache)
     return max(0, free)
+
+
+def release_freed_memory() -> None:
+    """glibc keeps the holes that large temporaries leave in its heap, which adds up while a model loads."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
 
 
 def usable_cores() -> int:

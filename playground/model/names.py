@@ -5,10 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from playground.errors import PlaygroundError, brief, suggestion
+from playground.files import ASSETS
 
-_PACKAGE = Path(__file__).parents[1]
-# A wheel carries the assets inside the package; a checkout has them beside it.
-ASSETS = _PACKAGE / "assets" if (_PACKAGE / "assets").is_dir() else _PACKAGE.with_name("assets")
 _PYTHIA_SIZES = ("14m", "31m", "70m", "160m", "410m", "1b", "1.4b", "2.8b", "6.9b", "12b")
 
 

@@ -13,7 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 PANEL = 64
-GROUP = {8: 128, 4: 32}  # by bits, how many inputs share a scale
+_LARGE_MATRIX = 2**24  # weights
 _ELEMENTS_AT_ONCE = 2**19  # keeps the temporaries in the processor's cache
 _REFITS = 2
 _HUGE_PAGE = 2**21
@@ -38,8 +38,13 @@ class Panels:
         return (groups if self.offsets is None else groups.add_(self.offsets[chosen, :, None].float())).flatten(1, 2)
 
 
-def bytes_per_weight(bits: int) -> float:
-    return bits / 8 + (2 if bits == 8 else 4) / GROUP[bits]
+def _group_size(bits: int, weights: int) -> int:
+    """How many inputs share a scale. Large models bear larger groups, and need the memory more."""
+    return 128 if bits == 8 else 64 if weights >= _LARGE_MATRIX else 32
+
+
+def bytes_per_weight(bits: int, width: int) -> float:
+    return bits / 8 + (2 if bits == 8 else 4) / _group_size(bits, width * width)
 
 
 def pack(weight: Tensor, bits: int | None = None, centre: Tensor | None = None) -> Panels:
@@ -51,7 +56,7 @@ def pack(weight: Tensor, bits: int | None = None, centre: Tensor | None = None) 
         rows = weight[start * PANEL : (start + step) * PANEL]
         rows = rows if centre is None else rows.float() - centre
         panels = F.pad(rows, (0, 0, 0, -len(rows) % PANEL)).view(-1, PANEL, inputs).mT
-        parts = _quantised(panels, bits) if bits else [panels]
+        parts = _quantised(panels, bits, math.gcd(inputs, _group_size(bits, weight.numel()))) if bits else [panels]
         packed = packed or [_allocate((count, *part.shape[1:]), part) for part in parts]
         for whole, part in zip(packed, parts, strict=True):
             whole[start : start + step] = part
@@ -71,8 +76,8 @@ def _allocate(shape: tuple[int, ...], like: Tensor) -> Tensor:
     return data[start : start + size].view(like.dtype).view(shape)
 
 
-def _quantised(panels: Tensor, bits: int) -> list[Tensor]:
-    groups = panels.contiguous().float().unflatten(1, (-1, math.gcd(panels.shape[1], GROUP[bits])))
+def _quantised(panels: Tensor, bits: int, group_size: int) -> list[Tensor]:
+    groups = panels.contiguous().float().unflatten(1, (-1, group_size))
     if bits == 8:
         scales = (groups.abs().amax(2, keepdim=True) / 127).half()
         return [_levels(groups, scales, -127, 127).to(torch.int8).flatten(1, 2), scales[:, :, 0]]

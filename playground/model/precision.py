@@ -29,7 +29,9 @@ def compute_dtype(precision: str) -> torch.dtype:
 def weight_bytes(config: ModelConfig, precision: str, stored: torch.dtype) -> int:
     if bits := QUANTISED_BITS.get(precision):
         head = config.vocab_size * config.width
-        matrices = head * bytes_per_weight(8) + (config.matrix_parameters - head) * bytes_per_weight(bits)
+        matrices = head * bytes_per_weight(8, config.width) + (config.matrix_parameters - head) * bytes_per_weight(
+            bits, config.width
+        )
         return config.embedding_parameters * stored.itemsize + int(matrices)
     return (config.embedding_parameters + config.matrix_parameters) * _HALF_TYPES.get(precision, stored).itemsize
 

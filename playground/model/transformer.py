@@ -71,6 +71,8 @@ class Transformer(_Part):
     def __init__(self, operations: Operations, weights: Weights) -> None:
         super().__init__()
         self.config = config = operations.config
+        # The largest matrix is read first, while there is most room for its raw copy.
+        head = weights.linear("head", config.width, config.vocab_size, config.head_bias)
         self.embedding = weights.table("embedding.weight", config.vocab_size, config.width)
         self.positions = None if config.rotary_dims else weights.table("positions.weight", config.context, config.width)
         self.blocks = nn.ModuleList(Block(operations, weights, layer) for layer in range(config.layers))
@@ -79,7 +81,7 @@ class Transformer(_Part):
             self.head_transform = weights.linear("head_transform", config.width, config.width, bias=True)
             self.head_activation = operations.activation(config.width, gated=False)
         self.final_norm = Norm(operations, weights, "final_norm")
-        self.head = weights.linear("head", config.width, config.vocab_size, config.head_bias)
+        self.head = head
 
     def embed(self, tokens: Tensor) -> Tensor:
         # The table stays in its stored type; the norms' type is the one we compute in.

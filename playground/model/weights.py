@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from playground.errors import PlaygroundError
 from playground.model.checkpoint import Checkpoint, unwrapped
+from playground.model.machine import release_freed_memory
 
 # Builds a layer from its name, its weight as outputs by inputs, and its bias.
 MakeLinear = Callable[[str, Tensor, Tensor | None], nn.Module]
@@ -30,6 +31,7 @@ class CheckpointWeights:
         return nn.Parameter(self.tensor(name, rows, width).to(self._device), requires_grad=False)
 
     def linear(self, name: str, inputs: int, outputs: int, bias: bool) -> nn.Module:
+        release_freed_memory()
         weight = self.tensor(f"{name}.weight", outputs, inputs).to(self._device)
         return self._make_linear(name, weight, self.vector(f"{name}.bias", outputs).data if bias else None)
 

@@ -1,7 +1,7 @@
 """Run the stages in order, and draw from what is left."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from playground.notices import SKIPPED_BY_MIROSTAT
 from playground.order import PENALTIES, SHAPING, TRUNCATIONS
@@ -38,7 +38,8 @@ _ALSO_SWITCHED_ON_BY = {"temperature": ("dynatemp_range", "temperature_schedule"
 class Chain:
     """The stages that these settings switch on."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, hooks: Mapping[str, Stage] | None = None) -> None:
+        self._edits = _STAGES | dict(hooks or {})
         changed = settings.changed()
         order = [str(stage) for stage in settings.sampler_order]
         if settings.num_beams > 1:
@@ -47,8 +48,8 @@ class Chain:
             order = [*(stage for stage in order if stage not in SKIPPED_BY_MIROSTAT), "mirostat_tau"]
         self.stages = [
             stage
-            for stage in (*_FRONT, *order)
-            if any(knob in changed for knob in (stage, *_ALSO_SWITCHED_ON_BY.get(stage, ())))
+            for stage in (*_FRONT, *(hooks or ()), *order)
+            if stage in (hooks or ()) or any(knob in changed for knob in (stage, *_ALSO_SWITCHED_ON_BY.get(stage, ())))
         ]
 
     def run(self, raw: Distribution, at: Position) -> Outcome:
@@ -60,8 +61,8 @@ class Chain:
         for stage in self.stages:
             if at.settings.independent_filters and shared is None and stage in SHAPING + TRUNCATIONS:
                 shared = live
-            if stage in _STAGES:
-                live = _STAGES[stage](live, at)
+            if stage in self._edits:
+                live = self._edits[stage](live, at)
             elif shared is not None and stage in TRUNCATIONS:
                 live = _cut(live, _CUTS[stage](shared, at)[shared.find(live.ids)[0]])
             else:

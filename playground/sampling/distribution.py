@@ -46,7 +46,7 @@ class Distribution:
     @cached_property
     def _sums(self) -> tuple[Floats, Floats, float]:
         # Gaps to the best logit are small where they matter, so for a long list float32 does.
-        gaps = np.empty(len(self), np.float32 if len(self) > _LONG else np.float64)
+        gaps: Floats = np.empty(len(self), np.float32 if len(self) > _LONG else np.float64)
         np.subtract(
             self.logits, self.logits[self.best], out=gaps, dtype=np.result_type(self.logits, gaps), casting="same_kind"
         )
@@ -137,7 +137,7 @@ class Distribution:
         if len(logits) <= _LONG or k > _BLOCKS // 2:
             return np.arange(len(logits))
         peaks = logits[: len(logits) // _BLOCKS * _BLOCKS].reshape(-1, _BLOCKS).max(axis=0)
-        return (logits >= np.partition(peaks, -k)[-k]).nonzero()[0]
+        return np.flatnonzero(logits >= np.partition(peaks, -k)[-k])
 
 
 class _Edited(Distribution):

@@ -29,10 +29,14 @@ class Position:
         """How many tokens were generated since the original prompt."""
         return self.noise.step
 
+    @property
+    def generated(self) -> Ids:
+        return self.history[len(self.history) - self.step :]
+
     @cached_property
     def generated_counts(self) -> tuple[Ids, Ids]:
         """The distinct generated ids, and how often each occurs."""
-        return np.unique(self.history[len(self.history) - self.step :], return_counts=True)
+        return np.unique(self.generated, return_counts=True)
 
     def scheduled(self, schedule: tuple[tuple[Level, int], ...], otherwise: Level) -> Level:
         return next((level for level, bound in schedule if self.step < bound), otherwise)

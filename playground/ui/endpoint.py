@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import gradio as gr
+from gradio.events import api
 
 from playground.engine.library import ModelLibrary
 from playground.errors import PlaygroundError
@@ -62,4 +63,4 @@ def add_generate_endpoint(library: ModelLibrary) -> None:
         except PlaygroundError as error:
             raise gr.Error(str(error), print_exception=False) from None
 
-    gr.api(generate, api_name="generate", concurrency_limit=None)
+    api(generate, api_name="generate", concurrency_limit=None)

@@ -9,7 +9,7 @@ from playground.settings import Settings
 from playground.ui.endpoint import add_generate_endpoint
 from playground.ui.panel import build_panel
 from playground.ui.picker import build_picker
-from playground.ui.tabs import build_compare_tab, build_score_tab, build_write_tab
+from playground.ui.tabs import build_compare_tab, build_score_tab, build_story_tab, build_write_tab
 from playground.ui.view import STATIC
 
 TITLE = "LM Playground"
@@ -34,8 +34,10 @@ def build_page(library: ModelLibrary, opening: Settings | None = None) -> gr.Blo
                         build_compare_tab(library)
                     with gr.Tab("Score"):
                         build_score_tab()
+                    with gr.Tab("Story"):
+                        build_story_tab()
             with gr.Column(scale=2, min_width=300, elem_id="knobs"):
-                build_panel(opening)
+                build_panel(opening, library.addons)
         add_generate_endpoint(library)
     page.queue(max_size=library.limits.queue, api_open=False)
     return page

@@ -4,6 +4,7 @@ from typing import Any
 
 import gradio as gr
 
+from playground.engine.addons import Addons
 from playground.knob_text import describe_default
 from playground.presets import OPENING_PRESET, PRESETS
 from playground.settings import BASIC, KNOBS, Settings
@@ -14,7 +15,7 @@ _ONE_PER_LINE = " One per line; \\\\n is a line break, and quotes keep spaces."
 _TYPING_HINTS = {"strings": _ONE_PER_LINE, "phrases": _ONE_PER_LINE, "biases": " One per line."}
 
 
-def build_panel(opening: Settings | None) -> None:
+def build_panel(opening: Settings | None, addons: Addons) -> None:
     """`opening` holds the operator's knob flags, which become the first preset."""
     presets = {"Server's choice": opening, **PRESETS} if opening else PRESETS
     first = next(iter(presets)) if opening else OPENING_PRESET
@@ -32,6 +33,7 @@ def build_panel(opening: Settings | None) -> None:
         "panel",
         presets={name: panel_values(settings) for name, settings in presets.items()},
         neutral=panel_values(Settings()),
+        addons={"hooks": list(addons.hooks), "softPrompts": list(addons.soft_prompts)},
         knobs={name: _description(name) for name in KNOBS},
         groups={title: names for title, names in groups.items() if title != BASIC},
     )

@@ -5,6 +5,7 @@ import json
 import gradio as gr
 
 from playground.engine.library import ModelLibrary
+from playground.story import Story
 from playground.ui.view import View
 
 EXAMPLES = {
@@ -40,6 +41,15 @@ def build_score_tab() -> None:
     text = _text_box("Text to score", "score-text", _TO_SCORE, lines=4)
     buttons = _buttons("Score", "Stop")
     _operate(View("score"), text, buttons)
+
+
+def build_story_tab() -> None:
+    View("story-editor")
+    buttons = _buttons("Generate", "Stop", "Retry", "Undo", "Redo")
+    view = View("story", blank=Story().model_dump())
+    view.control({}, buttons)
+    for action, button in buttons.items():
+        view.on(action, button.click)
 
 
 def _text_box(label: str, element: str, text: str, lines: int) -> gr.Textbox:

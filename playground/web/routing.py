@@ -32,7 +32,7 @@ class Refusal:
 
     @property
     def field_name(self) -> str | None:
-        place = self.problems[0]["loc"] if self.problems else ()
+        place: Any = self.problems[0]["loc"] if self.problems else ()
         return str(place[1]) if len(place) > 1 else None
 
 

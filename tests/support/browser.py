@@ -23,10 +23,10 @@ _QUIET = ["--disable-background-networking", "--disable-component-update", "--di
 
 
 class Server:
-    def __init__(self, *models, private=True, limits=None, **access):
+    def __init__(self, *models, private=True, limits=None, addons=None, **access):
         """It always listens on loopback. If not `private`, it behaves as on a Space."""
         self.library = ModelLibrary(
-            [ModelSpec(str(name), device="cpu") for name in models], private=private, limits=limits
+            [ModelSpec(str(name), device="cpu") for name in models], private=private, limits=limits, addons=addons
         )
         self._access, self.port = access, None
         self.start()

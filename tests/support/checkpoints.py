@@ -1,6 +1,9 @@
 """Write a transformers model again in other tools' formats, following their published layouts."""
 
+import io
+import json
 import re
+import zipfile
 
 import numpy as np
 import torch
@@ -156,3 +159,14 @@ def gptq(reference, group_size, stored_zero_is_less, shuffled):
         if shuffled:
             packed[f"{layer}.g_idx"] = torch.from_numpy(group.astype(np.int32))
     return {name: tensor.clone() for name, tensor in packed.items()}
+
+
+def soft_prompt_zip(rows, by_columns=False):
+    """As KoboldAI's exporter writes it."""
+    array = rows.view(torch.int16).numpy().view("V2") if rows.dtype == torch.bfloat16 else rows.numpy()
+    tensor, content = io.BytesIO(), io.BytesIO()
+    np.save(tensor, np.asfortranarray(array) if by_columns else array)
+    with zipfile.ZipFile(content, "w") as archive:
+        archive.writestr("tensor.npy", tensor.getvalue(), zipfile.ZIP_LZMA)
+        archive.writestr("meta.json", json.dumps({"name": "Test prompt", "description": "", "supported": ["any"]}))
+    return content.getvalue()

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 from axe_playwright_python.sync_playwright import Axe
 
@@ -22,7 +24,13 @@ def test_every_tab_passes_axe(visit, tales_server, scheme, width):
         visitor.page.get_by_text(title).click()
     visitor.page.locator("#write .candidate").first.wait_for()
     assert_usable(visitor)
-    for tab in ("Compare", "Score"):
+    for tab in ("Compare", "Score", "Story"):
         visitor.tab(tab)
-        visitor.run(tab, f"#{tab.lower()}")
+        if tab == "Story":
+            visitor.upload(
+                "#story-editor", "tale.json", (Path(__file__).parents[1] / "data/stories/kobold-1.json").read_bytes()
+            )
+            for title in ("World info (3", "Output", "What the model sees"):
+                visitor.page.locator("#story summary", has_text=title).click()
+        visitor.run("Generate" if tab == "Story" else tab, f"#{tab.lower()}")
         assert_usable(visitor)

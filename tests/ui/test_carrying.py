@@ -112,6 +112,8 @@ def test_version_1_browser_state_opens(visit, tales_server):
     assert visitor.run("Continue").startswith("Once a Z")
     visitor.tab("Compare")
     expect(visitor.page.get_by_label("Seeds")).to_have_value("8, 9")
+    visitor.tab("Story")
+    expect(visitor.page.locator("textarea.editor")).to_have_value("One. Two.")
 
 
 def test_damaged_or_newer_state_is_never_overwritten(visit, tales_server):

@@ -87,7 +87,6 @@ def _has_ended(plan: Plan, beam: _Beam) -> bool:
         return True
     if not plan.settings.stop:
         return False
-    rehearsal = Row(plan, 0, lambda _: None)
-    for token in beam.tokens:
-        rehearsal.add(Step(0, "", token, logprob=0))
-    return rehearsal.finished
+    before = len(plan.opening.text_of([*plan.written, *beam.tokens[:-1]]))
+    text = plan.opening.text_of([*plan.written, *beam.tokens])
+    return any(stop in text[max(0, before - len(stop) + 1) :] for stop in plan.settings.stop)

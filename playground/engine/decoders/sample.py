@@ -15,6 +15,7 @@ def sample(plan: Plan, row: Row) -> Decoder:
             return row.finish("length")
         forced = iter(plan.forced)
         while not row.finished:
+            plan = row.plan
             answers = yield plan.questions(row.generated)
             at = plan.position(row.generated, answers, row.sample.noise_index, mu)
             outcome = plan.chain.run(Distribution.of(answers[0][0]), at)

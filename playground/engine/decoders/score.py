@@ -20,7 +20,7 @@ def read_written(plan: Plan, row: Row) -> Generator[list[Question], list[Floats]
     start = 0 if plan.request.retell or plan.settings.mirostat_tau else len(written)
     while start < len(written):
         # The window slides as it does in generation, so a generated text scores its own log-probabilities.
-        count = min(_ROWS_AT_ONCE, len(written) - start, plan.steps_in_same_window(start))
+        count = min(_ROWS_AT_ONCE, len(written) - start, plan.steps_with_same_start(start))
         answers = yield plan.questions(written[: start + count - 1], count)
         for offset, step in enumerate(range(start, start + count)):
             at = plan.position(written[:step], [answer[offset:] for answer in answers], row.sample.noise_index, mu)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from playground.engine.library import ModelLibrary
-from playground.ui.feeds import carrying, loading, looking, writing
+from playground.ui.feeds import carrying, loading, looking, story, writing
 from playground.ui.feeds.orders import Feed
 
 FEEDS: dict[str, Callable[[ModelLibrary, Any], Feed]] = {
@@ -19,4 +19,8 @@ FEEDS: dict[str, Callable[[ModelLibrary, Any], Feed]] = {
     "code": carrying.show_code,
     "export-preset": carrying.export_preset,
     "import-presets": carrying.import_presets,
+    "context": story.context_feed,
+    "import-story": story.import_story,
+    "export-story": story.export_story,
+    "upload-soft-prompt": story.upload_soft_prompt,
 }

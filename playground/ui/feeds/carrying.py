@@ -3,15 +3,23 @@
 import shlex
 from typing import Any
 
-from pydantic import Base64Bytes
-
 from playground.engine.library import ModelLibrary
 from playground.errors import PlaygroundError, brief
+from playground.files import ASSETS
 from playground.knob_text import flag, to_flags
 from playground.links import Link
 from playground.presets.files import read_presets, write_preset
 from playground.settings import Settings
-from playground.ui.feeds.orders import Feed, Order, PanelValues, WriteOrder, panel_settings, panel_values
+from playground.ui.feeds.orders import (
+    AddonChoice,
+    Feed,
+    FileOrder,
+    Order,
+    PanelValues,
+    WriteOrder,
+    panel_settings,
+    panel_values,
+)
 
 
 class _LinkOrder(WriteOrder):
@@ -27,15 +35,16 @@ class _ExportOrder(Order):
     knobs: PanelValues
 
 
-class _ImportOrder(Order):
-    name: str
-    content: Base64Bytes
-
-
 def make_link(library: ModelLibrary, payload: Any) -> Feed:
     order = _LinkOrder.read(payload)
     _check_offered(library, order.model)
+    choice = AddonChoice.read(order.knobs)
+    if choice.soft_prompt not in ("", *library.addons.soft_prompts):
+        raise PlaygroundError(
+            "A link cannot hold an uploaded soft prompt; offer it with --soft-prompt, or choose none."
+        )
     link = Link(
+        **choice.model_dump(),
         **order.model_dump(include={"model", "prompt", "sample", "written", "picked"}),
         knobs=panel_settings(order.knobs).changed(),
         drawn=order.most_tokens or 0,
@@ -49,7 +58,10 @@ def make_link(library: ModelLibrary, payload: Any) -> Feed:
 def open_link(library: ModelLibrary, payload: Any) -> Feed:
     link = Link.decode(_OpenOrder.read(payload).link)
     _check_offered(library, link.model)
-    yield [{"type": "result", **link.model_dump(), "knobs": panel_values(Settings.of(link.knobs))}]
+    library.addons.soft_prompt(link.soft_prompt)
+    library.addons.chosen_hooks(link.hooks)
+    knobs = panel_values(Settings.of(link.knobs)) | link.model_dump(include=set(AddonChoice.model_fields))
+    yield [{"type": "result", **link.model_dump(), "knobs": knobs}]
 
 
 def _check_offered(library: ModelLibrary, model: str) -> None:
@@ -64,15 +76,29 @@ def _check_offered(library: ModelLibrary, model: str) -> None:
 def show_code(library: ModelLibrary, payload: Any) -> Feed:
     order = WriteOrder.read(payload)
     settings = panel_settings(order.knobs)
+    choice = AddonChoice.read(order.knobs)
+    # Their files are named as they would be in the reader's own folder.
+    soft_prompt = choice.soft_prompt if choice.soft_prompt in ("", *library.addons.soft_prompts) else "soft-prompt.zip"
+    hooks = [
+        hook if (ASSETS / "hooks" / f"{hook}.py").is_file() else f"{hook}.py"
+        for hook in choice.hooks
+        if hook in library.addons.hooks
+    ]
+    named = settings.changed() | {
+        name: value for name, value in (("soft_prompt", soft_prompt), ("hooks", hooks)) if value
+    }
     # Visitors are not told the operator's paths.
     name, options = library.how_to_load(order.model) if library.private else (order.model, {})
     loading = ", ".join([repr(name), *(f"{option}={value!r}" for option, value in options.items())])
     arguments = "".join(
-        f"    {line},\n"
-        for line in [repr(order.prompt), *(f"{knob}={value!r}" for knob, value in settings.changed().items())]
+        f"    {line},\n" for line in [repr(order.prompt), *(f"{knob}={value!r}" for knob, value in named.items())]
     )
     shown = "for sample in run.samples:\n    print(sample.text)" if settings.n > 1 else "print(run.text)"
     flags = ["--model", name, *(part for option, value in options.items() for part in (flag(option), str(value)))]
+    flags += [
+        *(["--soft-prompt", soft_prompt] if soft_prompt else []),
+        *(part for hook in hooks for part in ("--hook", hook)),
+    ]
     python = f"import playground\n\nmodel = playground.load({loading})\nrun = model.generate(\n{arguments})\n{shown}"
     shell = shlex.join(["playground", "generate", *flags, f"--prompt={order.prompt}", *to_flags(settings)])
     yield [{"type": "result", "python": python, "shell": shell}]
@@ -84,7 +110,7 @@ def export_preset(library: ModelLibrary, payload: Any) -> Feed:
 
 
 def import_presets(library: ModelLibrary, payload: Any) -> Feed:
-    order = _ImportOrder.read(payload)
+    order = FileOrder.read(payload)
     presets = [
         {"name": preset.name, "knobs": panel_values(preset.settings), "notCarried": preset.not_carried}
         for preset in read_presets(order.content, order.name)

@@ -1,6 +1,6 @@
 """Looking without generating: one position's candidates, or a whole text's score."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 from pydantic import Field
@@ -24,7 +24,7 @@ class _StagesOrder(Order):
 def inspect_feed(library: ModelLibrary, payload: Any) -> Feed:
     """`forced` holds the token that stands at the position, so that it is listed however unlikely it is."""
     order = _InspectOrder.read(payload)
-    request = order.request()
+    request = order.request(library)
     model = yield from loaded_model(library, order.model)
     trace, drawn = model.inspect(request, order.forced, order.drift)
     candidates = [
@@ -52,10 +52,11 @@ def order_feed(library: ModelLibrary, payload: Any) -> Feed:
 
 def score_feed(library: ModelLibrary, payload: Any) -> Feed:
     order = WriteOrder.read(payload)
-    settings, notices = without_run_knobs(panel_settings(order.knobs))
+    request = order.request(library)
+    settings, notices = without_run_knobs(request.settings)
     model = yield from loaded_model(library, order.model)
     tokenizer, score = model.tokenizer, Score()
-    steps, run = model.read(order.prompt, settings, candidates=1)
+    steps, run = model.read(replace(request, settings=settings, candidates=1, story=None))
     with run:
         yield [{"type": "start"}]
         while steps or not run.exhausted:

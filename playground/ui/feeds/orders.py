@@ -3,12 +3,14 @@
 from collections.abc import Generator, Mapping
 from typing import Any, Self
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import Base64Bytes, BaseModel, Field, ValidationError
 
+from playground.engine.library import ModelLibrary
 from playground.errors import PlaygroundError
 from playground.knob_text import from_entries, to_entries
 from playground.request import Request
 from playground.settings import KNOBS, Settings
+from playground.story import Story
 
 Message = dict[str, Any]
 Feed = Generator[list[Message], None, None]  # a batch of messages for each update of the page
@@ -24,7 +26,9 @@ def panel_settings(values: Mapping[str, Any]) -> Settings:
         is_typed = isinstance(shown, str) and name in KNOBS and KNOBS[name].form
         return from_entries(name, shown.split("\n")) if is_typed else shown
 
-    return Settings.of({name: value_of(name, shown) for name, shown in values.items()})
+    return Settings.of(
+        {name: value_of(name, shown) for name, shown in values.items() if name not in AddonChoice.model_fields}
+    )
 
 
 class Order(BaseModel):
@@ -38,6 +42,18 @@ class Order(BaseModel):
             raise PlaygroundError(f"The page sent a bad {place} ({problem['msg']}); reload it.") from None
 
 
+class FileOrder(Order):
+    name: str
+    content: Base64Bytes
+
+
+class AddonChoice(Order):
+    """What the panel sends among its knobs that is no knob."""
+
+    soft_prompt: str = ""
+    hooks: tuple[str, ...] = ()
+
+
 class WriteOrder(Order):
     model: str
     prompt: str = ""
@@ -47,8 +63,10 @@ class WriteOrder(Order):
     sample: int = Field(default=0, ge=0, lt=2**32)
     retell: bool = False
     most_tokens: int | None = Field(default=None, ge=0)
+    story: dict[str, Any] | None = None
 
-    def request(self) -> Request:
+    def request(self, library: ModelLibrary) -> Request:
+        choice = AddonChoice.read(self.knobs)
         return Request(
             self.prompt,
             panel_settings(self.knobs),
@@ -57,4 +75,7 @@ class WriteOrder(Order):
             self.sample,
             self.retell,
             self.most_tokens,
+            story=None if self.story is None else Story.of(self.story),
+            soft_prompt=library.addons.soft_prompt(choice.soft_prompt),
+            hooks=library.addons.chosen_hooks(choice.hooks),
         )

@@ -42,6 +42,7 @@ class RunReport:
         self._started = time.perf_counter()
         self._held: list[list[Step]] = [[] for _ in range(run.settings.n)]
         self._unshown = [0] * run.settings.n  # characters in tokens, less characters released
+        self._drafts = [""] * run.settings.n  # the tokens' own text, which a hook may not leave as it is
         self._notices: list[str] = []
         self._steps = 0
         self._changes: Counter[str] = Counter()
@@ -53,7 +54,10 @@ class RunReport:
 
     def progress(self, steps: Iterable[Step]) -> list[Message]:
         for step in steps:
-            self._unshown[step.sample] += 0 if step.retold else len(step.piece) - len(step.text)
+            self._unshown[step.sample] += (
+                0 if step.retold or self.run.text_is_edited else len(step.piece) - len(step.text)
+            )
+            self._drafts[step.sample] += "" if step.retold else step.piece
             if step.token_id is not None:
                 self._held[step.sample].append(step)
                 self._tally(step)
@@ -73,9 +77,13 @@ class RunReport:
         messages, ends = [], []
         for index, sample in enumerate(self.run.samples):
             messages.append(self._release(index, 0))
-            ends.append(
-                {"reason": describe_finish(sample), "hidden": self._unshown[index], "sample": sample.noise_index}
+            draft = self._drafts[index]
+            ending: Message = (
+                {"hidden": len(draft) - len(sample.text)}
+                if draft.startswith(sample.text)
+                else {"hidden": 0, "edited": sample.text}
             )
+            ends.append({"reason": describe_finish(sample), "sample": sample.noise_index, **ending})
         return [*messages, {"type": "end", "samples": ends, "seconds": time.perf_counter() - self._started}]
 
     def _tally(self, step: Step) -> None:

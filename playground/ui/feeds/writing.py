@@ -1,14 +1,14 @@
 """Generating: one run for the Write tab, or several in step for the Compare tab."""
 
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import Any
 
 from pydantic import Field
 
 from playground.engine.library import ModelLibrary
-from playground.request import Request
 from playground.ui.feeds.loading import loaded_model
-from playground.ui.feeds.orders import Feed, Order, WriteOrder, panel_settings
+from playground.ui.feeds.orders import Feed, Order, WriteOrder
 from playground.ui.feeds.report import UPDATE_SECONDS, RunReport
 
 
@@ -19,7 +19,7 @@ class _CompareOrder(Order):
 
 def write_feed(library: ModelLibrary, payload: Any) -> Feed:
     order = WriteOrder.read(payload)
-    request = order.request()
+    request = order.request(library)
     model = yield from loaded_model(library, order.model)
     with model.generate(request) as run:
         report = RunReport(run, model.tokenizer)
@@ -32,10 +32,10 @@ def write_feed(library: ModelLibrary, payload: Any) -> Feed:
 def compare_feed(library: ModelLibrary, payload: Any) -> Feed:
     order = _CompareOrder.read(payload)
     library.limits.check("batch", len(order.cells))
-    requests = [Request(order.prompt, panel_settings(cell.knobs)) for cell in order.cells]
+    requests = [replace(cell.request(library), prompt=order.prompt) for cell in order.cells]
     models = []
-    for cell in order.cells:
-        models.append((yield from loaded_model(library, cell.model)))
+    for name in (cell.model for cell in order.cells):
+        models.append((yield from loaded_model(library, name)))
     with ExitStack() as runs:
         reports = {
             cell: RunReport(runs.enter_context(model.generate(request)), model.tokenizer)

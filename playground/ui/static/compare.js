@@ -45,7 +45,7 @@ export default async function compare(view) {
     }
   }
 
-  const measured = (cell) => ({ tokens: cell.view.tokens, text: shownText(cell.view.tokens, cell.end?.hidden) });
+  const measured = (cell) => ({ tokens: cell.view.tokens, text: cell.end?.edited ?? shownText(cell.view.tokens, cell.end?.hidden) });
 
   function drawPlots() {
     const { plan, cells } = shown;

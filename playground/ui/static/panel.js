@@ -1,5 +1,6 @@
 // The knob panel: its values, its presets, and how many knobs of each group are on.
 
+import { Addons } from "./addons.js";
 import { Messages, button, el, fill } from "./dom.js";
 import { download, packed, uploadButton } from "./files.js";
 import { Refusal, ask } from "./server.js";
@@ -14,16 +15,17 @@ export function knobPanel() {
   return actionsOf("panel");
 }
 
-export default function panel(view, { presets: builtIn, neutral, groups, knobs: declared }) {
+export default function panel(view, { presets: builtIn, neutral, groups, knobs: declared, addons: offered }) {
   const messages = new Messages();
   const store = new Store("panel", (problem) => messages.show([problem], "refusal"));
+  const addons = new Addons(offered, messages, knobChanged);
   const listeners = [];
   const saved = new Map(); // the user's own presets
   const changed = (values) => Object.fromEntries(Object.entries(values).filter(([name, value]) => name in neutral && value !== neutral[name]));
   const presets = () => new Map([...Object.entries(builtIn).map(([name, values]) => [name, changed(values)]), ...saved]);
 
   async function values() {
-    return changed(await view.read());
+    return { ...changed(await view.read()), ...addons.values() };
   }
 
   /** Set some knobs. A slider stretches to take a value from beyond its ends. */
@@ -36,7 +38,9 @@ export default function panel(view, { presets: builtIn, neutral, groups, knobs: 
   }
 
   function setAll(knobs) {
+    addons.set(knobs);
     set({ ...neutral, ...knobs });
+    knobChanged();
   }
 
   function showPreset(name) {
@@ -46,13 +50,13 @@ export default function panel(view, { presets: builtIn, neutral, groups, knobs: 
   async function applyPreset(name) {
     const shown = await view.read();
     const kept = Object.fromEntries(KEPT_BY_PRESETS.map((knob) => [knob, shown[knob]]));
-    setAll({ ...kept, ...presets().get(name ?? shown.preset) });
+    setAll({ ...kept, ...addons.values(), ...presets().get(name ?? shown.preset) });
   }
 
   let labels = "";
   async function knobChanged() {
     const shown = await view.read();
-    const active = changed(shown);
+    const active = { ...changed(shown), ...addons.values() };
     store.save(() => ({ preset: shown.preset, knobs: active, saved: [...saved] }));
     remove.disabled = !saved.has(shown.preset);
     for (const listener of listeners) listener(active);
@@ -75,7 +79,7 @@ export default function panel(view, { presets: builtIn, neutral, groups, knobs: 
   const name = el("input", { type: "text", placeholder: "Name", "aria-label": "Preset name" });
   const save = messages.guard(async () => {
     if (!name.value.trim()) throw new Refusal("Give the preset a name.");
-    const knobs = await values();
+    const knobs = changed(await values());
     await ask("export-preset", { name: name.value, knobs }); // refuses bad values
     const given = keep(name.value.trim(), knobs);
     showPreset(given);
@@ -100,7 +104,7 @@ export default function panel(view, { presets: builtIn, neutral, groups, knobs: 
     messages.show([`Deleted ${preset}. The knobs are as they were.`], "good");
   });
   const tools = [el(".toolbar", {}, name, button("Save", save)), el(".toolbar", {}, button("Export", exportFile), uploadButton("Import…", ".json,.presets,.yaml,.yml,.settings", importFile), remove)];
-  fill(view.root, el("details", {}, el("summary", {}, "Save, export or import presets"), tools, el("p.hint", {}, "Imports from KoboldAI, SillyTavern and text-generation-webui too.")), messages.element);
+  fill(view.root, el("details", {}, el("summary", {}, "Save, export or import presets"), tools, el("p.hint", {}, "Imports from KoboldAI, SillyTavern and text-generation-webui too.")), addons.element, messages.element);
 
   const adopt = (data) => data.saved.forEach(([title, knobs]) => saved.set(title, knobs));
   store.load((data) => {

@@ -75,7 +75,8 @@ export class Tree {
 
   /** What was written after the prompt, without the stop string that ended it. */
   continuation(node) {
-    return shownText(this.tokens(node), node.end?.hidden);
+    const tokens = this.tokens(node);
+    return node.end?.edited === undefined ? shownText(tokens, node.end?.hidden) : shownText(tokens.slice(0, node.start + node.given)) + node.end.edited;
   }
 
   text(node) {

@@ -102,7 +102,7 @@ export default async function write(view) {
     const [page, node] = [await gather(), writer.current];
     Object.assign(page.knobs, single);
     if (!hasText() || page.prompt !== tree.root(node).prompt) return startFrom(page.prompt, page, options);
-    if (page.model !== tree.root(node).model) return startFrom(tree.text(node), page, options);
+    if (page.model !== tree.root(node).model || node.end.edited !== undefined) return startFrom(tree.text(node), page, options);
     return branch(node, tree.tokens(node).length, page.knobs, options);
   }
 

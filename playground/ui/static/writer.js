@@ -39,8 +39,8 @@ export class Writer {
 
   /** What the server needs in order to stand after the first `start` tokens of `node`. */
   #order(node, start) {
-    const { model, prompt } = this.tree.root(node);
-    return { model, prompt, written: this.tree.tokens(node).slice(0, start).map((token) => token.id) };
+    const { model, prompt, story } = this.tree.root(node);
+    return { model, prompt, story, written: this.tree.tokens(node).slice(0, start).map((token) => token.id) };
   }
 
   /** Write on from the first `start` tokens of `from`. `more` goes into the server's order. */
@@ -123,7 +123,7 @@ export class Writer {
     this.#output.hidden = !current;
     if (!current) return;
     const [root, tokens, batch] = [tree.root(current), tree.tokens(current), tree.batch(current)];
-    const { prompt } = root;
+    const prompt = root.lead ?? root.prompt;
     const text = (node, offset, ...content) => {
       const onSelect = (place) => {
         if (node !== this.current) this.#choose(node);
@@ -185,6 +185,7 @@ export class Writer {
       this.#effects,
       most?.mass > 0 && [el("b", {}, most.title), ` cut most: ${percent(most.mass)} of the model's probability per token. `],
       idle.length > 0 && [el("b", {}, idle.join(", ")), " changed nothing."],
+      node.end.edited !== undefined && el("span.edited", {}, el("b", {}, "After the hooks: "), node.end.edited),
     );
   }
 }

@@ -1,0 +1,73 @@
+"""The tokens in front of what is generated: a prompt, or a story's context."""
+
+from array import array
+from collections.abc import Sequence
+
+from playground.errors import PlaygroundError, brief
+from playground.request import Prompt, Request
+from playground.sampling.distribution import Ids
+from playground.sampling.lexicon import as_ids
+from playground.story.context import active_entries, assemble
+from playground.tokenizer import TextDecoder, Tokenizer
+
+
+def prompt_ids(prompt: Prompt, tokenizer: Tokenizer) -> list[int]:
+    if isinstance(prompt, bytes):
+        raise PlaygroundError(f"The prompt must be text or a list of token ids; decode {brief(prompt)} first.")
+    return tokenizer.encode(prompt) if isinstance(prompt, str) else tokenizer.checked(prompt, "The prompt")
+
+
+class Opening:
+    """It is a function of the generated ids, so Continue, branches and beams all see what a straight run would."""
+
+    def __init__(self, request: Request, tokenizer: Tokenizer, context: int) -> None:
+        self._tokenizer, self._story = tokenizer, request.story
+        self._budget = context - request.settings.max_new_tokens
+        self._submitted = request.prompt if isinstance(request.prompt, str) else ""
+        if self._story and not isinstance(request.prompt, str):
+            raise PlaygroundError("With a story, the prompt is its next turn and must be text, not token ids.")
+        self.may_change = bool(self._story and self._story.dynamic and self._story.entries)
+        self.notices: list[str] = []
+
+        ids = self._story_ids("") if self._story else prompt_ids(request.prompt, tokenizer)
+        self.length = len(ids)
+        self._healed = ids[-1] if ids and request.settings.token_healing and self._can_heal(ids[-1]) else None
+        self.ids = self._ready(ids)
+        self.healing_ids: Ids | None = None
+        self._healed_bytes = 0
+        if self._healed is not None:
+            self.healing_ids = as_ids(tokenizer.starting_with(tokenizer.pieces[self._healed] or b""))
+            self._healed_bytes = len(tokenizer.piece(self._healed, self.ids[-1]))
+        self._by_entries: dict[object, Sequence[int]] = {}
+
+    def before(self, generated: Sequence[int]) -> Sequence[int]:
+        """With the world info whose keys the model has written. The cache keeps all up to the first change."""
+        if self._story is None or not self.may_change:
+            return self.ids
+        output = self.text_of(generated)
+        entries = active_entries(self._story, self._submitted, output)
+        if entries not in self._by_entries:
+            try:
+                self._by_entries[entries] = self._ready(self._story_ids(output))
+            except PlaygroundError:
+                self._by_entries[entries] = self.ids
+                self.notices = ["World info that the model called up does not fit in the context, and was left out."]
+        return self._by_entries[entries]
+
+    def text_decoder(self) -> TextDecoder:
+        """One that stands at the end of the opening."""
+        return TextDecoder(self._tokenizer, self.ids, self._healed_bytes)
+
+    def text_of(self, generated: Sequence[int]) -> str:
+        return "".join(map(self.text_decoder().push, generated))
+
+    def _story_ids(self, output: str) -> list[int]:
+        assert self._story is not None
+        return assemble(self._story, self._tokenizer, self._budget, self._submitted, output).ids
+
+    def _ready(self, ids: list[int]) -> Sequence[int]:
+        return array("q", (ids[:-1] if ids[-1:] == [self._healed] else ids) or [self._tokenizer.start_id])
+
+    def _can_heal(self, token: int) -> bool:
+        tokenizer = self._tokenizer
+        return token not in tokenizer.special_ids and len(tokenizer.starting_with(tokenizer.pieces[token] or b"")) > 1

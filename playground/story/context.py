@@ -1,0 +1,162 @@
+"""What the model is shown of a story, by classic KoboldAI's rules. All of it is pure.
+
+Only the end of a story is ever tokenized, so a turn costs the same however long the story is.
+"""
+
+import re
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+
+from playground.errors import PlaygroundError
+from playground.story.story import NOTE_PLACE, Entry, Story
+from playground.tokenizer import Tokenizer
+
+_COMMENT = re.compile(r"<\|(?:(?!<\|).)*?\|>", re.DOTALL)
+_WORD_END = re.compile(r"\S{0,30}(?=\s)")
+_LONGEST_TOKEN = 16  # characters, on average over a context, in any real text
+_SUBWORD_VOCABULARY = 1000
+
+
+@dataclass(frozen=True)
+class Part:
+    kind: str  # start, memory, world info, opening, story or note
+    text: str
+    ids: tuple[int, ...]
+    reason: str = ""  # why an entry is here
+
+
+@dataclass(frozen=True)
+class Context:
+    parts: tuple[Part, ...]
+    budget: int
+    dropped: int  # characters of the story that are left out
+
+    @property
+    def ids(self) -> list[int]:
+        return [token for part in self.parts for token in part.ids]
+
+
+def active_entries(story: Story, submitted: str = "", output: str = "") -> tuple[tuple[int, str], ...]:
+    """Each active entry's place in the list, and why it is active. Entries do not trigger each other."""
+    latest = story.actions[-story.scan_depth :]
+    opening = story.prompt if len(latest) < story.scan_depth else ""
+    text = "".join(map(_without_comments, (opening, *latest, submitted))) + (output if story.dynamic else "")
+    return tuple((place, reason) for place, entry in enumerate(story.entries) if (reason := _reason(entry, text)))
+
+
+def assemble(story: Story, tokenizer: Tokenizer, budget: int, submitted: str = "", output: str = "") -> Context:
+    """At most `budget` tokens. `submitted` is the writer's new turn; `output` is only searched for keys."""
+
+    def part(kind: str, text: str, reason: str = "") -> Part:
+        return Part(kind, text, tuple(tokenizer.encode_inside(text)), reason)
+
+    head = [Part("start", "", tokenizer.prefix_ids)]
+    if memory := _without_comments(story.memory):
+        head.append(part("memory", memory.removesuffix("\n") + "\n"))
+    head += [
+        part("world info", story.entries[place].content + "\n", reason)
+        for place, reason in active_entries(story, submitted, output)
+    ]
+    opening, *actions = map(_without_comments, (story.prompt, *story.actions))
+    note = part("note", _filled_template(story))
+    kept_opening = part("opening", opening if story.keep_prompt else "")
+    newest = part("story", _without_comments(submitted))
+    fixed = [*head, note, kept_opening, newest]
+    room = budget - _count(fixed)
+
+    turns = ["" if story.keep_prompt else opening, *actions]
+    kept, dropped = _latest_turns(turns, tokenizer, max(0, room))
+    if room < 0 or (dropped and not newest.ids and not _count(kept)):
+        raise PlaygroundError(_too_full(fixed, budget))
+    if kept and len(kept) == len(turns):
+        kept_opening = kept_opening if story.keep_prompt else Part("opening", kept[0].text, kept[0].ids)
+        del kept[0]
+    kept += [newest] if newest.ids else []
+    before_note = len(kept) - story.note_depth
+    body = (
+        [kept_opening, *kept[:before_note], note, *kept[before_note:]]
+        if before_note >= 0
+        else [note, kept_opening, *kept]
+    )
+    return Context(tuple(part for part in (*head, *body) if part.ids), budget, dropped)
+
+
+def _latest_turns(turns: list[str], tokenizer: Tokenizer, room: int) -> tuple[list[Part], int]:
+    """The end of the story that fits, and how many characters precede it.
+
+    The cut lies on a grid of about a quarter of the room. It therefore stays put for many turns, and
+    the cached beginning of the context stays valid.
+    """
+    ends = list(accumulate(map(len, turns)))
+    total = ends[-1]
+
+    def from_offset(cut: int) -> list[Part] | None:
+        parts: list[Part] = []
+        left = room
+        for turn, end in zip(reversed(turns), reversed(ends), strict=True):
+            if cut and end <= cut:
+                break
+            text = turn[max(0, cut - end + len(turn)) :]
+            if len(text) < len(turn) and (word := _WORD_END.match(text)) and text[word.end() :].strip():
+                text = text[word.end() :]
+            parts.append(Part("story", text, tuple(tokenizer.encode_inside(text))))
+            if (left := left - len(parts[-1].ids)) < 0:
+                return None
+        return parts[::-1]
+
+    def cuts(stride: int, earliest: int) -> range:
+        return range(-(-earliest // stride) * stride, total, stride)
+
+    # A power of two, so that the grid does not move when world info changes the room a little.
+    stride = 2 ** max(0, (room * (4 if len(tokenizer) > _SUBWORD_VOCABULARY else 1) // 3).bit_length() - 1)
+    best: list[Part] = from_offset(0) or [] if total <= room * _LONGEST_TOKEN else []
+    if best:
+        return best, 0
+    # Where a character takes several tokens, a step of the grid may be most of the room; then it is refined.
+    while stride and 2 * _count(best) < room:
+        grid = cuts(stride, max(1, total - room * _LONGEST_TOKEN))
+        first = bisect_left(grid, True, key=lambda cut: from_offset(cut) is not None)
+        best = (from_offset(grid[first]) or best) if first < len(grid) else best
+        stride //= 2
+    return best, total - sum(len(part.text) for part in best)
+
+
+def _reason(entry: Entry, text: str) -> str:
+    if entry.disabled or not entry.content:
+        return ""
+    if entry.constant:
+        return "constant"
+    found = [
+        next((key for key in keys if key in text), None) for keys in (entry.keys, *filter(None, [entry.secondary_keys]))
+    ]
+    return " and ".join(f"“{key}”" for key in found) if all(found) else ""
+
+
+def _filled_template(story: Story) -> str:
+    if not story.note:
+        return ""
+    if NOTE_PLACE not in story.note_template:
+        raise PlaygroundError(f"The author's note's template has no {NOTE_PLACE} to stand for the note; add it.")
+    return f"\n{story.note_template.replace(NOTE_PLACE, story.note)}\n"
+
+
+def _without_comments(text: str) -> str:
+    return _COMMENT.sub("", text) if "<|" in text else text
+
+
+def _count(parts: Sequence[Part]) -> int:
+    return sum(len(part.ids) for part in parts)
+
+
+def _too_full(fixed: list[Part], budget: int) -> str:
+    def sizes() -> Iterator[str]:
+        for kind in dict.fromkeys(part.kind for part in fixed if part.ids and part.kind != "start"):
+            size = _count([part for part in fixed if part.kind == kind])
+            yield f"{'the new text' if kind == 'story' else kind} {size}"
+
+    return (
+        f"The context has room for {max(0, budget)} tokens beside the new ones, which leaves none for the story "
+        f"({', '.join(sizes()) or 'nothing else is in it'}); shorten these or lower max_new_tokens."
+    )

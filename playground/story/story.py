@@ -1,0 +1,67 @@
+"""A story, as plain data."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+from playground.errors import PlaygroundError
+from playground.knobs import Text
+
+NOTE_PLACE = "<|>"
+
+
+def _split_at_commas(keys: Any) -> Any:
+    return keys.split(",") if isinstance(keys, str) else keys
+
+
+def _without_blanks(keys: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(key.strip() for key in keys if key.strip())  # an empty key would match everything
+
+
+Keys = Annotated[tuple[Text, ...], BeforeValidator(_split_at_commas), AfterValidator(_without_blanks)]
+
+
+class Entry(BaseModel):
+    """A piece of world info, shown to the model while one of its keys is in the latest text."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    keys: Keys = ()
+    secondary_keys: Keys = ()  # if there are any, one of these must occur too
+    content: Text = ""
+    constant: bool = False
+    disabled: bool = False
+    other: dict[str, Any] = {}  # what another tool stored with it, kept for the way back
+
+
+class Story(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    name: Text = ""
+    prompt: Text = ""  # the opening
+    actions: tuple[Text, ...] = ()  # each later turn, the writer's or the model's
+    memory: Text = ""
+    note: Text = ""
+    note_template: Text = f"[Author's note: {NOTE_PLACE}]"
+    note_depth: int = Field(default=3, ge=0, le=10_000)  # how many turns follow the note
+    entries: tuple[Entry, ...] = ()
+    scan_depth: int = Field(default=3, ge=1, le=10_000)  # how many turns are searched for keys
+    dynamic: bool = True  # whether keys that the model writes count at once
+    keep_prompt: bool = False
+    one_line: bool = False
+    whole_sentences: bool = False
+    other: dict[str, Any] = {}
+
+    @classmethod
+    def of(cls, fields: Mapping[str, Any], name: str = "The story") -> Self:
+        try:
+            return cls.model_validate(fields)
+        except ValidationError as error:
+            problem = error.errors()[0]
+            place = ".".join(map(str, problem["loc"]))
+            raise PlaygroundError(f"{name} has a bad {place[:80]!a} ({problem['msg']}); repair it.") from None
+
+    @property
+    def text(self) -> str:
+        return self.prompt + "".join(self.actions)
