@@ -1,7 +1,12 @@
 """The one exception and the one warning that callers need to know."""
 
 import difflib
+import reprlib
 from collections.abc import Iterable
+
+# A small file can hold lists that nest or repeat without end.
+_SHALLOW = reprlib.Repr()
+_SHALLOW.maxlevel, _SHALLOW.maxlist, _SHALLOW.maxtuple, _SHALLOW.maxother = 3, 20, 20, 200
 
 
 class PlaygroundError(Exception):
@@ -15,6 +20,10 @@ class PlaygroundWarning(UserWarning):
     """A run went ahead, but not quite as asked: a knob had no effect, or text left the window."""
 
 
+def is_out_of_memory(error: Exception) -> bool:
+    return isinstance(error, MemoryError) or any(words in str(error) for words in ("out of memory", "allocate memory"))
+
+
 def suggestion(name: str, known: Iterable[str]) -> str:
     """A ` (did you mean …?)` clause for a misspelt name, or nothing if no name is close."""
     nearest = difflib.get_close_matches(name.lower(), list(known), n=1)
@@ -23,5 +32,5 @@ def suggestion(name: str, known: Iterable[str]) -> str:
 
 def brief(value: object, limit: int = 60) -> str:
     """A value's repr, short enough to quote in a message."""
-    text = repr(value)
+    text = repr(value) if isinstance(value, str | Exception) else _SHALLOW.repr(value)
     return text if len(text) <= limit else text[: limit - 1] + "…"

@@ -21,12 +21,22 @@ class Exposure:
         space = "SPACE_ID" in os.environ
         # A Space says in GRADIO_SERVER_NAME where to listen; elsewhere only --host opens the server up.
         usual = os.environ.get("GRADIO_SERVER_NAME", "0.0.0.0") if space else "127.0.0.1"
+        if space and share:
+            raise PlaygroundError("A Space has a public address of its own; leave --share out.")
         return cls(host or usual, port, share, space)
+
+    @property
+    def is_local(self) -> bool:
+        return is_loopback(self.host) and not self.space
 
     @property
     def private(self) -> bool:
         """Whether only this computer's user can connect. A tunnel's traffic comes from loopback too."""
-        return is_loopback(self.host) and not self.share and not self.space
+        return self.is_local and not self.share
+
+
+def is_zero_gpu() -> bool:
+    return os.environ.get("SPACES_ZERO_GPU", "").lower() in ("1", "t", "true")
 
 
 def is_loopback(host: str) -> bool:

@@ -1,15 +1,18 @@
 """What one request may ask of a server. They stand above real use, and each has a flag. Python has none."""
 
 from dataclasses import dataclass, field, fields
+from typing import TYPE_CHECKING
 
 from playground.errors import PlaygroundError
-from playground.request import Request
+
+if TYPE_CHECKING:
+    from playground.request import Request
 
 _LONGEST_ENTRY = 1000  # characters in a stop string, phrase or breaker
 
 
 class TooLargeError(PlaygroundError):
-    """A request's body is."""
+    """A request's body is, or a file in it."""
 
 
 class BusyError(PlaygroundError):
@@ -23,9 +26,10 @@ def _limit(default: int, counts: str) -> int:
 @dataclass(frozen=True)
 class Limits:
     body_mb: int = _limit(100, "MB in a request")
+    upload_mb: int = _limit(70, "MB in a file, packed or unpacked")
     json_depth: int = _limit(32, "levels of nesting in JSON")
     prompt: int = _limit(4_000_000, "characters or token ids in a text")
-    story: int = _limit(64_000_000, "characters in a story")
+    story: int = _limit(70_000_000, "characters in a story")
     entries: int = _limit(20_000, "world info entries and keys")
     batch: int = _limit(512, "prompts, cells or chunks in a request")
     tokens: int = _limit(32_768, "new tokens in a sample")
@@ -33,7 +37,8 @@ class Limits:
     beams: int = _limit(32, "beams")
     stops: int = _limit(256, "stop strings")
     biases: int = _limit(2048, "biases, banned phrases or DRY breakers")
-    queue: int = _limit(2048, "runs in progress")
+    running: int = _limit(32, "requests served at once; later ones wait in line")
+    queue: int = _limit(2048, "runs, in progress or waiting")
     seconds: int = _limit(3600, "seconds for a run")
 
     def __post_init__(self) -> None:
@@ -44,10 +49,10 @@ class Limits:
     def check(self, name: str, amount: float, error: type[PlaygroundError] = PlaygroundError) -> None:
         if amount > getattr(self, name):
             counts = next(limit.metadata["counts"] for limit in fields(self) if limit.name == name)
-            remedy = "try again shortly" if error is BusyError else "ask for less"
+            remedy = {BusyError: "try again shortly", TooLargeError: "send less"}.get(error, "ask for less")
             raise error(f"This server allows at most {getattr(self, name):,} {counts} ({limit_flag(name)}); {remedy}.")
 
-    def check_request(self, request: Request) -> None:
+    def check_request(self, request: "Request") -> None:
         settings = request.settings
         self.check(
             "prompt",

@@ -1,24 +1,33 @@
 """Put the page, its routes and the API on one port."""
 
+import multiprocessing
+import os
+import signal
 import sys
+import threading
+import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Any
 
 import gradio as gr
 from fastapi import FastAPI
+from gradio.context import LocalContext
+from gradio.tunneling import CURRENT_TUNNELS
 from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import Request
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import Receive, Scope, Send
 
 from playground.api import PREFIXES, add_api_routes
 from playground.engine.library import ModelLibrary
+from playground.engine.scheduler import SHARED
 from playground.errors import PlaygroundError
 from playground.settings import Settings
 from playground.ui.page import TITLE, build_page, page_options
 from playground.ui.routes import add_page_routes
 from playground.ui.view import ROUTE
-from playground.web.access import Access, ForbiddenError
+from playground.web.access import Access, UnauthorisedError
+from playground.web.gate import gated
 from playground.web.routing import Json
 
 
@@ -44,6 +53,7 @@ def launch(
 ) -> gr.Blocks:
     """Start serving in the background."""
     exposure, page = access.exposure, build_page(library, opening)
+    library.hides_paths = not exposure.private
     try:
         page.launch(
             server_name=exposure.host,
@@ -51,11 +61,11 @@ def launch(
             share=exposure.share,
             inbrowser=open_browser,
             auth=access.accepts_login if access.page_needs_login else None,
-            auth_message="Give any name, and the API key as the password.",
+            auth_message=None if access.login else "Give any name, and the API key as the password.",
             ssr_mode=False,  # with it, a Node proxy owns the port and hides our routes
-            app_kwargs={"lifespan": _in_front_of_gradio(build_routes(library, access), access)},
+            app_kwargs={"lifespan": _in_front_of_gradio(page, library, access)},
             prevent_thread_lock=True,
-            max_file_size=f"{library.limits.body_mb}mb",
+            mcp_server=False,  # a Space may switch it on, and it would bypass the key
             run_history=False,
             enable_monitoring=False,
             quiet=True,
@@ -71,19 +81,49 @@ def launch(
 
 def serve(library: ModelLibrary, access: Access, opening: Settings | None, open_browser: bool) -> None:
     """Serve until interrupted."""
+    if threading.current_thread() is threading.main_thread():
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, _exit_promptly)
     page = launch(library, access, opening, open_browser and sys.stdout.isatty())
-    print(f"LM Playground is running at {page.local_url} (its API is described at /docs)", file=sys.stderr)
-    if access.exposure.share:
-        print(f"Public link: {page.share_url or 'none could be made; the local page still works'}", file=sys.stderr)
+    lines = [f"LM Playground is running at {page.local_url} (its API is described at /docs)"]
+    if page.share_url:
+        lines.append(f"Public link, for up to a week: {page.share_url}")
+    elif access.exposure.share:
+        lines.append("No public link could be made, for the reason above. The local page works all the same.")
+    if page.share_url or not access.exposure.is_local:
+        who = "Whoever has the password" if access.page_needs_login else "Anyone who has the address"
+        lines.append(
+            f"{who} can run {', '.join(library.offered)} on this computer, by the page or the API, "
+            "but cannot load other models, read files or see anyone else's text."
+        )
+    print(*lines, sep="\n", file=sys.stderr, flush=True)
     page.block_thread()
 
 
-def _in_front_of_gradio(routes: ASGIApp, access: Access) -> Callable[[Any], AbstractAsyncContextManager[None]]:
+def _exit_promptly(*_: object) -> None:
+    """Gradio would wait for every open connection, and Python takes seconds to unload PyTorch.
+
+    Nothing is lost: the server keeps no user's data.
+    """
+    SHARED.cancel_all(timeout=0.7)
+    time.sleep(0.2)  # lets the streams send their ends
+    for tunnel in CURRENT_TUNNELS:
+        tunnel.kill()
+    for worker in multiprocessing.active_children():
+        worker.kill()
+    sys.stdout.flush()
+    os._exit(0)
+
+
+def _in_front_of_gradio(
+    page: gr.Blocks, library: ModelLibrary, access: Access
+) -> Callable[[Any], AbstractAsyncContextManager[None]]:
     """Gradio's own middleware would answer for our routes too, and allow every origin."""
+    routes = build_routes(library, access)
 
     @asynccontextmanager
     async def lifespan(app: Any) -> AsyncIterator[None]:
-        gradio = app.middleware_stack
+        gradio = gated(app.middleware_stack, access, library.limits)
 
         def is_logged_in(request: Request) -> bool:
             return any(
@@ -91,15 +131,18 @@ def _in_front_of_gradio(routes: ASGIApp, access: Access) -> Callable[[Any], Abst
             )
 
         async def dispatch(scope: Scope, receive: Receive, send: Send) -> None:
-            path = scope.get("path", "")
-            if path.startswith((f"{ROUTE}/", *PREFIXES)):
-                return await routes(scope, receive, send)
+            if scope["type"] != "http" or not scope["path"].startswith((f"{ROUTE}/", *PREFIXES)):
+                return await gradio(scope, receive, send)
+            request = Request(scope)
             try:
-                if scope["type"] == "http" and path.startswith("/gradio_api/"):
-                    access.check_source(Request(scope))
-            except ForbiddenError as error:
-                return await Json({"detail": str(error)}, 403)(scope, receive, send)
-            await gradio(scope, receive, send)
+                if scope["path"].startswith(("/docs", "/openapi.json")):
+                    access.check_password(request)
+            except UnauthorisedError as error:
+                return await Json({"detail": str(error)}, 401, {"WWW-Authenticate": "Basic"})(scope, receive, send)
+            # ZeroGPU looks here for the visitor's quota token, and for the sockets that a worker must close.
+            LocalContext.request.set(gr.Request(request))
+            LocalContext.blocks.set(page)
+            await routes(scope, receive, send)
 
         access.is_logged_in, app.middleware_stack = is_logged_in, dispatch
         yield

@@ -7,6 +7,7 @@ import zipfile
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +15,10 @@ from numpy.typing import NDArray
 from playground.errors import PlaygroundError
 from playground.files import read_limited
 
-LARGEST_FILE = 64 * 10**6  # packed or not
+if TYPE_CHECKING:
+    from playground.limits import Limits
+
+LARGEST_FILE = 70 * 10**6  # packed or not; a server has a limit of its own
 _MOST_ROWS = 2047
 _TYPES = ("f4", "f2", "V2")  # the last is bfloat16, which NumPy lacks
 
@@ -38,10 +42,10 @@ def open_soft_prompt(path: str | Path) -> SoftPrompt:
     return read_soft_prompt(read_limited(Path(path), LARGEST_FILE), Path(path).name)
 
 
-def read_soft_prompt(data: bytes, file_name: str) -> SoftPrompt:
+def read_soft_prompt(data: bytes, file_name: str, limits: "Limits | None" = None) -> SoftPrompt:
     try:
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
-            array, meta = (_member(archive, name, file_name) for name in ("tensor.npy", "meta.json"))
+            array, meta = (_member(archive, name, file_name, limits) for name in ("tensor.npy", "meta.json"))
         name, rows = json.loads(meta).get("name"), _rows(io.BytesIO(array), file_name)
     except PlaygroundError:
         raise
@@ -54,15 +58,19 @@ def read_soft_prompt(data: bytes, file_name: str) -> SoftPrompt:
     return SoftPrompt(name if isinstance(name, str) and name else file_name, rows)
 
 
-def _member(archive: zipfile.ZipFile, name: str, file_name: str) -> bytes:
+def _member(archive: zipfile.ZipFile, name: str, file_name: str, limits: "Limits | None") -> bytes:
     if name not in archive.namelist():
         raise PlaygroundError(f"{file_name} has no {name}, so it is no KoboldAI soft prompt; choose another file.")
+    if archive.getinfo(name).compress_type == zipfile.ZIP_BZIP2:  # a single read could unpack gigabytes
+        raise PlaygroundError(f"{file_name} is packed with bzip2; zip its files again with the usual method.")
     content = bytearray()
     with archive.open(name) as member:
         # In small reads, as zipfile unpacks all that it has read, whatever size the archive declares.
         while chunk := member.read(1024):
             content += chunk
-            if len(content) > LARGEST_FILE:
+            if limits:
+                limits.check("upload_mb", len(content) / 1e6)
+            elif len(content) > LARGEST_FILE:
                 raise PlaygroundError(
                     f"{file_name} unpacks to more than {LARGEST_FILE // 10**6} MB, the limit for a soft prompt."
                 )

@@ -33,7 +33,9 @@ def installed(tmp_path_factory):
 
 def test_no_file_is_left_out(installed):
     def files(folder):
-        return {path.relative_to(folder) for path in folder.rglob("*") if path.is_file() and path.suffix != ".pyc"}
+        return {
+            path.relative_to(folder) for path in folder.rglob("*") if path.is_file() and "__pycache__" not in path.parts
+        }
 
     assert files(installed[0] / "playground") == files(ROOT / "playground") | {
         "assets" / path for path in files(ROOT / "assets")

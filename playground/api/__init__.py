@@ -1,12 +1,16 @@
 """Other servers' routes, on the page's port. Each dialect turns its request into ours and calls `generate()`."""
 
+from contextlib import suppress
+from typing import Any
+
 from fastapi import FastAPI
+from starlette.requests import Request
 from starlette.responses import Response
 
 from playground.api import jserv, kobold, olmax, openai, split_lm
 from playground.api.service import Service
 from playground.engine.library import ModelLibrary
-from playground.web.access import Access
+from playground.web.access import Access, UnauthorisedError
 from playground.web.routing import Json
 
 # The server hands these paths to us, and all others to Gradio.
@@ -23,10 +27,12 @@ def add_api_routes(app: FastAPI, library: ModelLibrary, access: Access) -> None:
             app.include_router(router)
 
     @app.get("/health", tags=["Server"], responses={503: {"description": "No model is ready yet"}})
-    async def health() -> Response:
-        """Whether a model is ready. It needs no key."""
+    async def health(request: Request) -> Response:
+        """Whether a model is ready, and how many runs are in progress. It needs no key."""
         loaded = library.loaded()
-        models = {name: "ready" if name in loaded else "not loaded" for name in library.offered}
-        return Json(
-            {"status": "ok" if loaded else "loading", "ready": bool(loaded), "models": models}, 200 if loaded else 503
-        )
+        content: dict[str, Any] = {"status": "ok" if loaded else "loading", "ready": bool(loaded)}
+        with suppress(UnauthorisedError):  # a monitor without the password learns no more
+            access.check_password(request)
+            content["models"] = {name: "ready" if name in loaded else "not loaded" for name in library.offered}
+            content["runs"] = max((model.runs_in_progress for model in loaded.values()), default=0)
+        return Json(content, 200 if loaded else 503)

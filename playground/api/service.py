@@ -55,9 +55,11 @@ class Service:
     def router(
         self, title: str, refuse: Callable[[Refusal], tuple[int, Any]], keyed: bool = True, **options: Any
     ) -> APIRouter:
-        checks = [self.access.check_source, *([self.access.check_key] if keyed else [])]
+        checks = [self.access.check_source, self.access.check_password, *([self.access.check_key] if keyed else [])]
         # This only gives /docs its Authorize button.
-        documented = [Depends(HTTPBearer(auto_error=False))] if keyed and self.access.api_key else []
+        documented = (
+            [Depends(HTTPBearer(auto_error=False))] if self.access.login or (keyed and self.access.api_key) else []
+        )
         return guarded_router(checks, self.limits, refuse, tags=[title], dependencies=documented, **options)
 
     async def model(self, name: str | None = None) -> LanguageModel:

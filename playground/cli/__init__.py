@@ -5,11 +5,11 @@ import sys
 import warnings
 from collections.abc import Sequence
 
-from playground.cli import generate, score, serve, train
+from playground.cli import generate, score, serve, space, train
 from playground.cli.arguments import Parser
 from playground.errors import PlaygroundError, PlaygroundWarning
 
-_COMMANDS = {"serve": serve, "generate": generate, "score": score, "train": train}
+_COMMANDS = {"serve": serve, "generate": generate, "score": score, "train": train, "space": space}
 
 
 def build_parser() -> Parser:

@@ -55,6 +55,11 @@ def loading_options(arguments: argparse.Namespace) -> dict[str, Any]:
     return {name: getattr(arguments, name) for name in ("precision", "tokenizer", "revision", "device", "heads")}
 
 
+def check_options_have_a_model(arguments: argparse.Namespace) -> None:
+    if not arguments.model and (arguments.tokenizer or arguments.revision or arguments.heads):
+        raise PlaygroundError("--tokenizer, --revision and --heads belong to a model; name it with --model.")
+
+
 def model_from(arguments: argparse.Namespace) -> "LanguageModel":
     return playground.load(arguments.model, **loading_options(arguments))
 

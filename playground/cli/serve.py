@@ -6,19 +6,26 @@ import re
 import sys
 from dataclasses import fields
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from playground.cli.arguments import (
     MODEL_HELP,
     add_knob_arguments,
     add_loading_arguments,
+    check_options_have_a_model,
     loading_options,
     settings_from,
 )
 from playground.errors import PlaygroundError
-from playground.exposure import Exposure
+from playground.exposure import Exposure, is_zero_gpu
 from playground.limits import Limits, limit_flag
 
+if TYPE_CHECKING:
+    from playground.engine.library import ModelLibrary
+
 _KEY_VARIABLE = "PLAYGROUND_API_KEY"
+_AUTH_VARIABLE = "PLAYGROUND_AUTH"
+_ZERO_GPU_SECONDS = 55  # with its margin, half of an anonymous visitor's daily quota
 _BUNDLED_MODEL = "tales-byte"
 _USUAL_MODELS = ("pythia-160m", "pythia-70m", "pythia-410m", "gpt2", _BUNDLED_MODEL)
 _PRIVATE_MODELS = ("gpt-j-6b",)  # too large a download for a visitor to start
@@ -36,6 +43,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--no-browser", action="store_true", help="do not open a browser window")
     parser.add_argument(
         "--api-key", help=f"required by the API, and by the page if others can reach it (or set {_KEY_VARIABLE})"
+    )
+    parser.add_argument(
+        "--auth", metavar="USER:PASSWORD", help=f"required by the page and by every route (or set {_AUTH_VARIABLE})"
     )
     parser.add_argument(
         "--allow-origin",
@@ -61,35 +71,26 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     limits = parser.add_argument_group("Limits")
     for limit in fields(Limits):
-        text = f"the most {limit.metadata['counts']} (default: {limit.default:,})"
-        limits.add_argument(limit_flag(limit.name), type=int, default=limit.default, metavar="N", help=text)
+        default = _ZERO_GPU_SECONDS if limit.name == "seconds" and is_zero_gpu() else limit.default
+        text = f"the most {limit.metadata['counts']} (default: {default:,})"
+        limits.add_argument(limit_flag(limit.name), type=int, default=default, metavar="N", help=text)
     add_knob_arguments(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
     opening = settings_from(arguments)
     exposure = Exposure.of(arguments.host, arguments.port, arguments.share)
-    if not arguments.model and (arguments.tokenizer or arguments.revision or arguments.heads):
-        raise PlaygroundError("--tokenizer, --revision and --heads belong to a model; name it with --model.")
+    check_options_have_a_model(arguments)
     if arguments.max_memory is not None and not 0 < arguments.max_memory < 1e6:
         raise PlaygroundError(f"--max-memory must be a positive number of GB, not {arguments.max_memory}.")
     limits = Limits(**{limit.name: getattr(arguments, f"limit_{limit.name}") for limit in fields(Limits)})
-    api_key = os.environ.get(_KEY_VARIABLE) if arguments.api_key is None else arguments.api_key
-    if api_key is not None and not re.fullmatch(r"[!-~]+", api_key):
-        raise PlaygroundError(
-            f"--api-key (or {_KEY_VARIABLE}) must be visible ASCII characters, as it travels in a header."
-        )
-    origins = tuple(origin.rstrip("/") for origin in arguments.allow_origin)
-    for origin in origins:
-        if not re.fullmatch(r"\*|null|https?://[^/\s]+", origin):
-            raise PlaygroundError(
-                f"--allow-origin takes an origin such as https://lite.koboldai.net, or *, not {origin}."
-            )
+    api_key, origins, login = _api_key(arguments.api_key), _origins(arguments.allow_origin), _login(arguments.auth)
 
-    # These take seconds to import, so they come after the checks.
+    # These take seconds to import, so they come after the checks. ZeroGPU's must be the first.
+    if is_zero_gpu():
+        from playground.zero_gpu import lend_gpu
     from playground.engine.addons import Addons
     from playground.engine.library import ModelLibrary
-    from playground.model.hub import HubUnreachableError
     from playground.model.loader import ModelSpec
     from playground.server import serve
     from playground.web.access import Access
@@ -97,25 +98,58 @@ def run(arguments: argparse.Namespace) -> None:
     names = arguments.model or _USUAL_MODELS + (_PRIVATE_MODELS if exposure.private else ())
     library = ModelLibrary(
         [ModelSpec(name, **loading_options(arguments)) for name in names],
-        private=exposure.private,
+        private=exposure.private and not is_zero_gpu(),
         limits=limits,
         addons=Addons(arguments.hook, arguments.soft_prompt),
         max_memory=arguments.max_memory and int(arguments.max_memory * 1e9),
+        lend_gpu=lend_gpu if is_zero_gpu() else None,
     )
-    try:
-        library.get(library.default, large_download=True)
-    except HubUnreachableError as error:
-        if arguments.model:
-            raise
-        library.default, library.default_note = (
-            _BUNDLED_MODEL,
-            f"{error} Meanwhile, this is the bundled {_BUNDLED_MODEL}.",
-        )
-        print(library.default_note, file=sys.stderr)
-        library.get(library.default)
+    _load_default(library, may_fall_back=not arguments.model)
+    if is_zero_gpu():
+        library.load_all_for_good()
     serve(
         library,
-        Access(exposure, api_key, origins),
+        Access(exposure, api_key, origins, login),
         opening if opening.changed() else None,
         open_browser=not arguments.no_browser,
     )
+
+
+def _api_key(given: str | None) -> str | None:
+    key = os.environ.get(_KEY_VARIABLE) if given is None else given
+    if key is not None and not re.fullmatch(r"[!-~]+", key):
+        raise PlaygroundError(
+            f"--api-key (or {_KEY_VARIABLE}) must be visible ASCII characters, as it travels in a header."
+        )
+    return key
+
+
+def _login(given: str | None) -> str | None:
+    login = os.environ.get(_AUTH_VARIABLE) if given is None else given
+    if login is not None and not re.fullmatch(r"[^:\s]+:\S(.*\S)?", login):
+        raise PlaygroundError(f"--auth (or {_AUTH_VARIABLE}) must be USER:PASSWORD, with neither of them empty.")
+    return login
+
+
+def _origins(given: list[str]) -> tuple[str, ...]:
+    origins = tuple(origin.rstrip("/") for origin in given)
+    for origin in origins:
+        if not re.fullmatch(r"\*|null|https?://[^/\s]+", origin):
+            raise PlaygroundError(
+                f"--allow-origin takes an origin such as https://lite.koboldai.net, or *, not {origin}."
+            )
+    return origins
+
+
+def _load_default(library: "ModelLibrary", may_fall_back: bool) -> None:
+    from playground.model.hub import HubUnreachableError
+
+    try:
+        library.get(library.default, large_download=True)
+    except HubUnreachableError as error:
+        if not may_fall_back:
+            raise
+        library.default = _BUNDLED_MODEL
+        library.default_note = f"{error} Meanwhile, this is the bundled {_BUNDLED_MODEL}."
+        print(library.default_note, file=sys.stderr)
+        library.get(library.default)

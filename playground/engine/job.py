@@ -1,19 +1,25 @@
 """A job is some decoders that succeed or fail together."""
 
 import logging
+import math
 import threading
 import time
 from collections.abc import Callable, Generator, Iterator, Sequence
+from contextvars import ContextVar
 
 import numpy as np
 
 from playground.engine.runner import Question, Runner
-from playground.errors import PlaygroundError
+from playground.errors import PlaygroundError, is_out_of_memory
+from playground.limits import Limits
 from playground.request import FinishReason
 from playground.sampling.distribution import Floats
 
 # Yields questions and is sent their answers. It never sees a cache or another user.
 Decoder = Generator[list[Question], list[Floats], None]
+
+# A server sets this anew for each request, so that all of a request's jobs share one turn.
+PARTY: ContextVar[object | None] = ContextVar("party", default=None)
 
 logger = logging.getLogger(__name__)
 
@@ -45,18 +51,12 @@ class Asker:
             return
 
 
-class Job:
-    def __init__(
-        self,
-        runner: Runner,
-        decoders: Sequence[Decoder],
-        max_time: float = 0,
-        on_end: Callable[[], None] = lambda: None,
-    ) -> None:
-        self.runner = runner
-        self._decoders, self._on_end = decoders, on_end
-        self._deadline = time.monotonic() + max_time if max_time else None
-        self._askers: list[Asker] | None = None
+class Work:
+    """What a caller can see of a job, and do to it."""
+
+    def __init__(self) -> None:
+        self.party = PARTY.get() or object()
+        self.place = 0  # in the line of those who wait for their turn
         self.cancelled = False
         self.changed = threading.Condition()
         self.error: PlaygroundError | None = None
@@ -66,36 +66,68 @@ class Job:
         """Safe from any thread, and never blocks."""
         self.cancelled = True
 
+    def wait(self, until: Callable[[], object] = lambda: False, timeout: float | None = None) -> None:
+        with self.changed:
+            self.changed.wait_for(lambda: self.done or until(), timeout)
+
+
+class Job(Work):
+    def __init__(
+        self,
+        runner: Runner,
+        decoders: Sequence[Decoder],
+        max_time: float = 0,
+        on_end: Callable[[FinishReason], None] = lambda _: None,
+        limits: Limits | None = None,
+    ) -> None:
+        """`max_time` counts from the job's first turn. Without `limits`, it never waits in line."""
+        super().__init__()
+        self.runner, self.limits = runner, limits
+        self._decoders, self._on_end, self._max_time = decoders, on_end, max_time or math.inf
+        self._deadline = time.monotonic() + (limits.seconds if limits else math.inf)
+        self._askers: list[Asker] | None = None
+
+    @property
+    def rows(self) -> int:
+        return len(self._decoders if self._askers is None else self._askers)
+
     def open_questions(self) -> Iterator[tuple[Asker, Question]]:
         for asker in self._askers or []:
             yield from ((asker, question) for question, answer in asker.answers.items() if answer is None)
 
-    def advance(self) -> None:
-        """Let every decoder that has its answers go on, and end the job if it is over."""
-        if self.done:
+    def end_if_due(self) -> bool:
+        """Returns whether the job is over."""
+        if not self.done and (self.cancelled or time.monotonic() > self._deadline):
+            self._end("cancelled" if self.cancelled else "time")
+        return self.done
+
+    def advance(self, until: float) -> None:
+        """Let the decoders that have their answers go on, as many as can by that time."""
+        if self.done or self.cancelled:
             return
         try:
             if self._askers is None:
+                self._deadline = min(self._deadline, time.monotonic() + self._max_time)
                 self._askers = [Asker(decoder) for decoder in self._decoders]
-            if self.cancelled:
-                return self._end("cancelled")
             for asker in self._askers:
                 asker.resume_if_answered()
+                if time.monotonic() > until:
+                    break
             self._askers = [asker for asker in self._askers if asker.answers]
-            if not self._askers or (self._deadline and time.monotonic() > self._deadline):
-                self._end("time")
+            if not self._askers:
+                self._end("length")
         except Exception as error:
             self.fail(error)
 
     def fail(self, error: Exception) -> None:
-        self.error = _as_refusal(error)
+        self.error = as_refusal(error)
         self._end("error")
 
     def _end(self, reason: FinishReason) -> None:
         """`reason` goes to the decoders that have not finished by themselves."""
         for decoder in self._decoders:
             self._guarded(decoder.throw, Interrupted(reason))
-        self._guarded(self._on_end)
+        self._guarded(self._on_end, reason)
         self._askers = []
         with self.changed:
             self.done = True
@@ -107,13 +139,13 @@ class Job:
         except (Interrupted, StopIteration):
             return
         except Exception as error:
-            self.error = self.error or _as_refusal(error)
+            self.error = self.error or as_refusal(error)
 
 
-def _as_refusal(error: Exception) -> PlaygroundError:
+def as_refusal(error: Exception) -> PlaygroundError:
     if isinstance(error, PlaygroundError):
         return error
-    if isinstance(error, MemoryError) or any(words in str(error) for words in ("out of memory", "allocate memory")):
+    if is_out_of_memory(error):
         return PlaygroundError("The run ran out of memory; ask for fewer samples or a shorter text.")
     logger.error("A run failed", exc_info=error)
     refusal = PlaygroundError(f"The run failed with an unexpected {type(error).__name__}; the log has the details.")

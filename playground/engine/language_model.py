@@ -19,6 +19,7 @@ from playground.engine.run import Run
 from playground.engine.runner import Question, Runner
 from playground.engine.scheduler import SHARED, Scheduler
 from playground.engine.scoring import Score
+from playground.engine.writing import ScheduledWriting, Writing
 from playground.errors import PlaygroundError, PlaygroundWarning, brief
 from playground.hooks import install
 from playground.limits import BusyError, Limits
@@ -33,10 +34,11 @@ from playground.story import Story
 from playground.story.files import open_story
 from playground.tokenizer import TextDecoder
 
-_INSPECTED_POSITIONS = 64  # whose logits are kept, at 200 kB each
-
 
 class LanguageModel:
+    metered = False  # whether each use of the network spends a visitor's quota
+    _remembered_positions = 64  # whose logits are kept, at 200 kB each
+
     def __init__(self, loaded: Loaded, scheduler: Scheduler = SHARED, limits: Limits | None = None) -> None:
         self._limits = limits
         self.name = loaded.name
@@ -67,6 +69,11 @@ class LanguageModel:
             filter(None, [self._family, size, context, self.precision, self.device.type.upper(), self._backend_note])
         )
 
+    @property
+    def runs_in_progress(self) -> int:
+        """On all of this process's models."""
+        return len(self._scheduler.jobs)
+
     def generate(
         self,
         prompt: Prompt | Request = "",
@@ -88,7 +95,8 @@ class LanguageModel:
             soft_prompt=_soft_prompt(soft_prompt) or request.soft_prompt,
             hooks=(*request.hooks, *map(install, hooks if isinstance(hooks, list | tuple) else [hooks])),
         )
-        return Run(self._plan(request), self._runner, self._scheduler, self._limits.seconds if self._limits else 0)
+        plan = self._plan(request)
+        return Run(plan, self._write(plan, self._limits))
 
     def next_logits(self, prompt: Prompt, *, soft_prompt: SoftPrompt | str | Path | None = None) -> torch.Tensor:
         """Float32 logits for the next token. Ids that are no real token are absent or -inf."""
@@ -131,10 +139,18 @@ class LanguageModel:
         drawn = [draw(outcome.final, at)] if len(outcome.final) and plan.settings.seed is not None else []
         return outcome.trace(request.candidates, [*self.tokenizer.checked(also), *drawn]), next(iter(drawn), None)
 
+    def remembers(self, request: Request) -> bool:
+        """Whether `inspect` could answer without the network."""
+        plan = self._plan(request)
+        return all(question.tokens in self._inspected for question in plan.questions(plan.written))
+
+    def _write(self, plan: Plan, limits: Limits | None) -> Writing:
+        return ScheduledWriting(plan, self._runner, self._scheduler, limits)
+
     def _plan(self, request: Request) -> Plan:
         if self._limits:
             self._limits.check_request(request)
-            self._limits.check("queue", len(self._scheduler.jobs) + 1, BusyError)
+            self._limits.check("queue", self.runs_in_progress + 1, BusyError)
         return Plan(edited_request(request), self.tokenizer, self.context, self.config.width)
 
     def _remembered(self, question: Question) -> Floats:
@@ -144,7 +160,7 @@ class LanguageModel:
         with self._inspected_lock:
             self._inspected[question.tokens] = logits
             self._inspected.move_to_end(question.tokens)
-            if len(self._inspected) > _INSPECTED_POSITIONS:
+            if len(self._inspected) > self._remembered_positions:
                 self._inspected.popitem(last=False)
         return logits
 

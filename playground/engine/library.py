@@ -2,9 +2,10 @@
 
 import gc
 import logging
+import re
 import threading
 from collections import OrderedDict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, replace
 from typing import Any
@@ -13,13 +14,16 @@ import torch
 
 from playground.engine.addons import Addons
 from playground.engine.language_model import LanguageModel
-from playground.errors import PlaygroundError, brief
+from playground.engine.relay import Call, Relay, RelayedModel
+from playground.errors import PlaygroundError, brief, is_out_of_memory
 from playground.limits import Limits
+from playground.model.hub import HubUnreachableError
 from playground.model.loader import Host, ModelSpec, load_model
 from playground.model.machine import free_memory, gigabytes
 from playground.model.names import offered_name
 
 LARGE_DOWNLOAD = 2 * 10**9
+_FOLDERS = re.compile(r"(?<!\S)(?:[A-Za-z]:|~|\.+)?[\\/](?:[^\\/;,]+[\\/])*")  # of an absolute path
 
 logger = logging.getLogger(__name__)
 
@@ -78,6 +82,7 @@ class ModelLibrary:
         max_memory: int | None = None,
         limits: Limits | None = None,
         addons: Addons | None = None,
+        lend_gpu: Callable[[Call], Call] | None = None,
     ) -> None:
         """Only on a private server may the page name a model that is not offered."""
         self.offered = {offered_name(spec.name): spec for spec in offered}
@@ -87,6 +92,8 @@ class ModelLibrary:
         self.default_note = ""  # why the default is not the usual one
         self.private, self.limits = private, limits or Limits()
         self.addons = addons or Addons()
+        self.hides_paths = False  # set once visitors can read its errors
+        self._relay = Relay(lend_gpu, self.addons.hooks, self.limits) if lend_gpu else None
         self._budget = max_memory
         self._entries: OrderedDict[str, Loading] = OrderedDict()  # least recently used first
         self._lock = threading.Lock()
@@ -105,6 +112,17 @@ class ModelLibrary:
         if is_new:
             threading.Thread(target=self._load, args=(loading,), name="playground-loader", daemon=True).start()
         return loading
+
+    def load_all_for_good(self) -> None:
+        """ZeroGPU takes only the weights that its own thread has loaded before the server starts."""
+        for name in list(self.offered):
+            try:
+                self.get(name)
+            except HubUnreachableError as error:
+                logger.warning("%s It is not offered.", error)
+                del self.offered[name]
+        if self.loaded().keys() != self.offered.keys():
+            raise PlaygroundError("On ZeroGPU all models stay loaded, and these do not fit in memory; offer fewer.")
 
     def loaded(self) -> dict[str, LanguageModel]:
         with self._lock:
@@ -161,14 +179,22 @@ class ModelLibrary:
 
     def _load(self, loading: Loading) -> None:
         try:
-            loading.outcome = LanguageModel(load_model(loading.spec, loading), limits=self.limits)
+            loaded = load_model(loading.spec, loading)
+            if self._relay and loaded.network.embedding.device.type == "cuda":
+                loading.outcome = RelayedModel(loaded, self._relay, self.limits)
+            else:
+                loading.outcome = LanguageModel(loaded, limits=self.limits)
         except PlaygroundError as error:
-            loading.outcome = error
+            # Anew, as the traceback would keep a half-built network in memory.
+            message = str(error)
+            if self.hides_paths:
+                logger.warning("%s", message)
+                message = _FOLDERS.sub("", message.replace(loading.spec.name, loading.name))
+            loading.outcome = type(error)(message)
         except Exception as error:
             logger.exception("Loading %s failed", loading.name)
-            loading.outcome = PlaygroundError(
-                f"{loading.name} failed to load ({type(error).__name__}); the log has the details."
-            )
+            cause = "out of memory" if is_out_of_memory(error) else type(error).__name__
+            loading.outcome = PlaygroundError(f"{loading.name} failed to load ({cause}); the log has the details.")
         finally:
             if not isinstance(loading.outcome, LanguageModel):
                 self.unload(loading.name)  # so that the next request tries again

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import accumulate
 
 import numpy as np
@@ -15,7 +16,7 @@ from playground.sampling.distribution import Floats, Ids
 from playground.soft_prompt import SoftPrompt
 from playground.tokenizer import Tokenizer
 
-_ROWS_PER_TICK = 64  # sequences that advance by one token
+ROWS_PER_TICK = 64  # sequences that advance by one token
 _CPU_WORK_PER_TICK = 4 * 10**10  # multiplications; keeps Stop prompt while a long text is read
 
 
@@ -30,7 +31,7 @@ class Runner:
     def __init__(self, network: Transformer, attention: MakeAttention, tokenizer: Tokenizer, slots: int) -> None:
         config, sample = network.config, network.final_norm.weight
         self._network, self._attention, self.device = network, attention, sample.device
-        self._pool = TokenPool(config, slots, sample.dtype, self.device)
+        self._dtype = sample.dtype
         self._cache = PrefixCache(slots)
         self._vocabulary_size, self._unreal_ids = len(tokenizer), tokenizer.unreal_ids
         self.context = min(config.context, slots)
@@ -39,6 +40,11 @@ class Runner:
         self.chunk = min(512, max(32, _CPU_WORK_PER_TICK // config.matrix_parameters)) if on_cpu else 2048
         self.forward_passes = 0
         self.tokens_read = 0
+
+    @cached_property
+    def _pool(self) -> TokenPool:
+        # Not made earlier, as ZeroGPU would copy all of it to each worker.
+        return TokenPool(self._network.config, self._cache.capacity, self._dtype, self.device)
 
     @torch.inference_mode()
     def answer(self, questions: Sequence[Question]) -> list[Floats | None]:
@@ -60,7 +66,7 @@ class Runner:
     def _plan(self, questions: Sequence[Question], spans: list[Span], inputs: list[Tensor]) -> list[Ids | None]:
         """Choose this tick's work. Returns, per question, the slots whose states will answer it."""
         ready: list[Ids | None] = []
-        rows, chunk = _ROWS_PER_TICK, self.chunk
+        rows, chunk = ROWS_PER_TICK, self.chunk
         for number, question in enumerate(questions):
             ready.append(None)
             if rows <= 0 and chunk <= 0:

@@ -8,7 +8,10 @@ from itertools import zip_longest
 from time import monotonic
 
 from playground.engine.job import Job
-from playground.engine.runner import Runner
+from playground.engine.runner import ROWS_PER_TICK, Runner
+
+Party = list[Job]  # the jobs of one request
+_SAMPLING_SECONDS = 0.1  # that a party may take between two passes
 
 
 class Scheduler:
@@ -36,12 +39,11 @@ class Scheduler:
         """One forward pass for each model that has work."""
         with self._ticking:
             jobs = self.jobs
-            for job in jobs:
-                job.advance()
-            for runner in dict.fromkeys(job.runner for job in jobs):
-                self._answer(runner, [job for job in jobs if job.runner is runner and not job.done])
-            for job in jobs:
-                job.advance()
+            parties = _admitted(jobs)
+            _advance(parties)
+            for runner in dict.fromkeys(job.runner for party in parties for job in party):
+                _answer(runner, [[job for job in party if job.runner is runner] for party in parties])
+            _advance(parties)
             if any(job.done for job in jobs):
                 with self.jobs_changed:
                     self.jobs = [job for job in self.jobs if not job.done]
@@ -50,9 +52,7 @@ class Scheduler:
     def wait(self, job: Job, until: Callable[[], object] = lambda: False, timeout: float | None = None) -> None:
         """Return when the job is done, `until()` holds, or `timeout` seconds have passed."""
         if self.threaded:
-            with job.changed:
-                job.changed.wait_for(lambda: job.done or until(), timeout)
-            return
+            return job.wait(until, timeout)
         start = monotonic()
         while not (job.done or until()):
             self.tick()
@@ -71,22 +71,52 @@ class Scheduler:
                 self.jobs_changed.wait_for(lambda: self.jobs)
             self.tick()
 
-    def _answer(self, runner: Runner, jobs: list[Job]) -> None:
-        # Every job's first question goes before any job's second, so a huge job cannot starve a small one.
-        turns = zip_longest(*(job.open_questions() for job in jobs))
-        asked = [entry for turn in turns for entry in turn if entry]
-        if not asked:
-            return
-        try:
-            answers = runner.answer([question for _, question in asked])
-        except Exception as error:
-            if len(jobs) == 1:
-                return jobs[0].fail(error)
-            for job in jobs:  # find out whose fault it was
-                self._answer(runner, [job])
-            return
-        for (asker, question), answer in zip(asked, answers, strict=True):
-            asker.answers[question] = answer
+
+def _admitted(jobs: list[Job]) -> list[Party]:
+    """The jobs whose turn it is, in order of arrival. The others are told their place in the line."""
+    parties: dict[object, Party] = {}
+    for job in jobs:
+        if not job.end_if_due():
+            parties.setdefault(job.party, []).append(job)
+    admitted: list[Party] = []
+    for number, party in enumerate(parties.values(), 1):
+        limits, rows = party[0].limits, 0
+        place = max(0, number - limits.running) if limits else 0
+        admitted.append([])
+        for job in party:
+            job.place = place
+            if not place and rows < ROWS_PER_TICK:  # more would only take memory
+                admitted[-1].append(job)
+                rows += job.rows
+    return admitted
+
+
+def _advance(parties: list[Party]) -> None:
+    for party in parties:
+        until = monotonic() + _SAMPLING_SECONDS
+        for job in party:
+            job.advance(until)
+            if monotonic() > until:
+                break
+
+
+def _answer(runner: Runner, parties: list[Party]) -> None:
+    # Every party's first question goes before any party's second, so a huge one cannot starve a small one.
+    turns = zip_longest(*([entry for job in party for entry in job.open_questions()] for party in parties))
+    asked = [entry for turn in turns for entry in turn if entry]
+    if not asked:
+        return
+    try:
+        answers = runner.answer([question for _, question in asked])
+    except Exception as error:
+        jobs = [job for party in parties for job in party if not job.done]
+        if len(jobs) == 1:
+            return jobs[0].fail(error)
+        for job in jobs:  # find out whose fault it was
+            _answer(runner, [[job]])
+        return
+    for (asker, question), answer in zip(asked, answers, strict=True):
+        asker.answers[question] = answer
 
 
 # All models share one thread, because two would fight over the same cores.

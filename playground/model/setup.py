@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
+from playground.exposure import is_zero_gpu
 from playground.model.backend import Backend
 from playground.model.checkpoint import Checkpoint
 from playground.model.machine import usable_cores
@@ -26,7 +27,18 @@ def make_fabric(device: torch.device, precision: Any) -> "Fabric":
     if "OMP_NUM_THREADS" not in os.environ:
         torch.set_num_threads(min(torch.get_num_threads(), usable_cores()))
     devices = [device.index or 0] if device.type == "cuda" else 1
-    return Fabric(accelerator=device.type, devices=devices, precision=precision)
+    accelerator = _emulated_cuda() if device.type == "cuda" and is_zero_gpu() else device.type
+    return Fabric(accelerator=accelerator, devices=devices, precision=precision)
+
+
+def _emulated_cuda() -> Any:
+    from lightning.fabric.accelerators.cuda import CUDAAccelerator
+
+    class EmulatedCUDAAccelerator(CUDAAccelerator):
+        def setup_device(self, device: torch.device) -> None:
+            """Choosing a device would start CUDA, which on ZeroGPU only a worker may do."""
+
+    return EmulatedCUDAAccelerator()
 
 
 def build_network(checkpoint: Checkpoint, backend: Backend, device: torch.device) -> Transformer:

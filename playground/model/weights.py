@@ -24,6 +24,10 @@ class CheckpointWeights:
         self._stored_names = {self._plain(name): name for name in checkpoint.tensors}
         self._unread = {plain for plain, name in self._stored_names.items() if not checkpoint.tensors[name].spare}
 
+    @property
+    def head_is_embedding(self) -> bool:
+        return self._config.tied_head and self._family.stored_names("head.weight")[0] not in self._stored_names
+
     def vector(self, name: str, size: int) -> nn.Parameter:
         return nn.Parameter(self.tensor(name, size).to(self._device, self._dtype), requires_grad=False)
 
@@ -46,9 +50,8 @@ class CheckpointWeights:
 
     def tensor(self, name: str, *shape: int) -> Tensor:
         """One of our tensors, in our layout and the stored type."""
-        names = self._family.stored_names(name)
-        if name == "head.weight" and self._config.tied_head and names[0] not in self._stored_names:
-            names = self._family.stored_names("embedding.weight")
+        is_shared = name == "head.weight" and self.head_is_embedding
+        names = self._family.stored_names("embedding.weight" if is_shared else name)
         flipped = self._family.transposed and name.startswith("blocks.") and len(shape) == 2
         parts = []
         for stored_name, rows in zip(names, self._row_counts(name, shape[0], len(names)), strict=True):

@@ -12,7 +12,7 @@ from playground.story.story import Story
 
 FORMAT = "lm-playground-story"
 VERSION = 1
-LARGEST_FILE = 64 * 10**6
+LARGEST_FILE = 70 * 10**6  # a server has a limit of its own
 
 
 def open_story(path: str | Path) -> tuple[Story, list[str]]:
@@ -21,10 +21,6 @@ def open_story(path: str | Path) -> tuple[Story, list[str]]:
 
 def read_story(data: bytes, file_name: str) -> tuple[Story, list[str]]:
     """The story, and a notice of anything in it that has no effect here."""
-    if len(data) > LARGEST_FILE:
-        raise PlaygroundError(
-            f"{file_name} is larger than {LARGEST_FILE // 10**6} MB, the limit for a story; split it."
-        )
     notices: list[str] = []
     text, name = decode_text(data, file_name, say=notices.append), PureWindowsPath(file_name).stem
     if not text.strip():

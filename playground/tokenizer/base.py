@@ -7,6 +7,7 @@ from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from itertools import takewhile
+from pathlib import Path
 
 from playground.errors import PlaygroundError, brief
 
@@ -22,6 +23,7 @@ class Tokenizer(ABC):
     unwritable_ids: frozenset[int] = frozenset()  # may occur in a prompt, but are never drawn
     separates_lines = False  # whether a line break is a special token between sentences, as in BERT
     pads_first_word = False  # whether encoding puts a space before the text
+    file: Path | None = None  # that it was read from
 
     def __len__(self) -> int:
         return len(self.pieces)

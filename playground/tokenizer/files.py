@@ -11,11 +11,12 @@ import tokenizers
 from playground.errors import PlaygroundError
 from playground.files import read_bytes, read_json_object, read_text
 from playground.tokenizer.base import Tokenizer
+from playground.tokenizer.simple import CharacterTokenizer
 from playground.tokenizer.subword import JsonTokenizer, SentencePieceTokenizer
 from playground.tokenizer.wordpiece import WordPieceTokenizer
 
 # By preference; a folder needs one of them.
-TOKENIZER_FILES = ("tokenizer.json", "tokenizer.model", "spiece.model", "vocab.json", "vocab.txt")
+TOKENIZER_FILES = ("tokenizer.json", "tokenizer.model", "spiece.model", "vocab.json", "vocab.txt", "characters.json")
 _USUAL_END_TOKENS = ("<|endoftext|>", "</s>")
 
 
@@ -29,7 +30,8 @@ def read_tokenizer(path: Path, bos_id: int | None = None, eos_ids: Sequence[int]
         raise
     except Exception as error:  # the tokenizers library raises plain Exception
         raise PlaygroundError(f"{path} is not a readable tokenizer ({error}); fetch it again.") from None
-    if not isinstance(tokenizer, WordPieceTokenizer):
+    tokenizer.file = path
+    if not isinstance(tokenizer, WordPieceTokenizer | CharacterTokenizer):
         _settle_special_tokens(tokenizer, config, bos_id, eos_ids)
     return tokenizer
 
@@ -43,6 +45,8 @@ def _read(path: Path, config: dict[str, Any]) -> Tokenizer:
         # Not `splitlines`: the usual vocabulary has U+2028 as a word.
         return WordPieceTokenizer(text.removesuffix("\n").split("\n"), lower_case, path)
     description = json.loads(text)
+    if isinstance(description.get("characters"), list):
+        return CharacterTokenizer(description["characters"])
     if not isinstance(description.get("model"), dict):
         return JsonTokenizer.from_vocabulary_and_merges(description, path)
     if description["model"].get("type") == "WordPiece" or description["model"].get("max_input_chars_per_word"):

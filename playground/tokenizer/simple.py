@@ -24,7 +24,7 @@ class CharacterTokenizer(Tokenizer):
     """One token per character of a fixed alphabet, with no end of text."""
 
     def __init__(self, characters: Iterable[str]) -> None:
-        alphabet = list(characters)
+        self.alphabet = alphabet = list(characters)
         self._ids = {character: token for token, character in enumerate(alphabet)}
         self.pieces = [character.encode(errors="replace") for character in alphabet]
         self.start_id = self._ids.get("\n", 0)

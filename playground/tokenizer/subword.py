@@ -53,7 +53,8 @@ class JsonTokenizer(Tokenizer):
         self.pads_first_word = bool(bare) and (self.pieces[bare[0]] or b"").startswith(b" ")
 
     def _encode(self, text: str) -> list[int]:
-        ids: list[int] = self._inner.encode(text, add_special_tokens=False).ids
+        # Only the batch form lets other threads run meanwhile.
+        ids: list[int] = self._inner.encode_batch_fast([text], add_special_tokens=False)[0].ids
         if self._fillers.keys().isdisjoint(ids):
             return ids
         # A filler's name in a prompt is ordinary text: the model never learnt that id.

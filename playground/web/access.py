@@ -1,5 +1,6 @@
 """Who may make the server work."""
 
+import base64
 import hmac
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -23,14 +24,15 @@ class Access:
     exposure: Exposure
     api_key: str | None = None
     origins: tuple[str, ...] = ()
+    login: str | None = None  # USER:PASSWORD
     is_logged_in: Callable[[Request], bool] = lambda _: False  # the server sets this once Gradio is up
 
     @property
     def page_needs_login(self) -> bool:
-        return self.api_key is not None and not self.exposure.private
+        return self.login is not None or (self.api_key is not None and not self.exposure.private)
 
     def accepts_login(self, user: str, password: str) -> bool:
-        return self._is_key(password)
+        return _matches(f"{user}:{password}", self.login) if self.login else _matches(password, self.api_key)
 
     def check_source(self, request: Request) -> None:
         headers = request.headers
@@ -55,14 +57,33 @@ class Access:
             )
 
     def check_key(self, request: Request) -> None:
-        scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
-        given = bearer.strip() if scheme.lower() == "bearer" else request.headers.get("x-api-key", "")
-        if self.api_key is not None and not self._is_key(given):
+        if self.api_key is not None and not _matches(_bearer(request), self.api_key):
             raise UnauthorisedError("This server needs its API key; send it as Authorization: Bearer KEY.")
+
+    def check_password(self, request: Request) -> None:
+        """With `--auth`, every route wants the login, in whichever form the client can send."""
+        if self.login is None or self.is_logged_in(request) or _matches(_basic(request), self.login):
+            return
+        if not any(_matches(_bearer(request), key) for key in (self.api_key, self.login, self.login.partition(":")[2])):
+            raise UnauthorisedError("This server needs its password; send it as Authorization: Bearer PASSWORD.")
 
     def check_login(self, request: Request) -> None:
         if self.page_needs_login and not self.is_logged_in(request):
             raise UnauthorisedError("You are not logged in; reload the page and log in. Your text is kept.")
 
-    def _is_key(self, given: str) -> bool:
-        return self.api_key is not None and hmac.compare_digest(given.encode(errors="replace"), self.api_key.encode())
+
+def _matches(given: str, secret: str | None) -> bool:
+    return secret is not None and hmac.compare_digest(given.encode(errors="replace"), secret.encode(errors="replace"))
+
+
+def _bearer(request: Request) -> str:
+    scheme, _, token = request.headers.get("authorization", "").partition(" ")
+    return token.strip() if scheme.lower() == "bearer" else request.headers.get("x-api-key", "")
+
+
+def _basic(request: Request) -> str:
+    scheme, _, token = request.headers.get("authorization", "").partition(" ")
+    try:
+        return base64.b64decode(token).decode() if scheme.lower() == "basic" else ""
+    except ValueError:
+        return ""

@@ -14,6 +14,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response, StreamingResponse
 
+from playground.engine.job import PARTY
 from playground.engine.library import NotOfferedError
 from playground.errors import PlaygroundError
 from playground.limits import BusyError, Limits, TooLargeError
@@ -73,6 +74,7 @@ def guarded_router(
             handle = super().get_route_handler()
 
             async def guarded(request: Request) -> Response:
+                PARTY.set(object())
                 try:
                     for check in checks:
                         check(request)
@@ -80,7 +82,7 @@ def guarded_router(
                 except ClientDisconnect:
                     return Response(status_code=499)
                 except (PlaygroundError, RequestValidationError, HTTPException) as error:
-                    status, body = refuse(_as_refusal(error))
+                    status, body = refuse(as_refusal(error))
                     return Json(body, status, _HEADERS.get(status))
 
             return guarded
@@ -88,17 +90,21 @@ def guarded_router(
     return APIRouter(route_class=GuardedRoute, default_response_class=Json, **options)
 
 
-async def _as_json_request(request: Request, limits: Limits) -> Request:
-    """The old servers' clients, and curl, send JSON under other content types."""
+async def limited_body(request: Request, limits: Limits) -> bytes:
     declared, body = request.headers.get("content-length", ""), bytearray()
     limits.check("body_mb", int(declared) / 1e6 if declared.isdecimal() else 0, TooLargeError)
     async for chunk in request.stream():
         body += chunk
         limits.check("body_mb", len(body) / 1e6, TooLargeError)
     limits.check("json_depth", _depth(body))
+    return bytes(body)
+
+
+async def _as_json_request(request: Request, limits: Limits) -> Request:
+    """The old servers' clients, and curl, send JSON under other content types."""
     headers = [(name, value) for name, value in request.scope["headers"] if name != b"content-type"]
     lenient = Request({**request.scope, "headers": [*headers, (b"content-type", b"application/json")]}, request.receive)
-    lenient._body = bytes(body)
+    lenient._body = await limited_body(request, limits)
     return lenient
 
 
@@ -107,7 +113,7 @@ def _depth(body: bytes | bytearray) -> int:
     return int(np.where(marks & 2, 1, -1).cumsum().max(initial=0))  # bit 1 is set in [ and { only
 
 
-def _as_refusal(error: Exception) -> Refusal:
+def as_refusal(error: Exception) -> Refusal:
     if isinstance(error, RequestValidationError):
         problems = [
             {key: problem[key] for key in ("type", "loc", "msg")} | {"input": _echoed(problem.get("input"))}

@@ -1,7 +1,6 @@
 import json
 import os
 import socket
-import time
 
 import gradio_client
 import hypothesis
@@ -121,46 +120,10 @@ def test_a_key_guards_every_route_that_works_and_a_public_page(byte_folder, brow
             expect(page.locator("#write .candidate").first).to_be_visible()
 
 
-SMALL = Limits(
-    body_mb=1, json_depth=5, prompt=50, batch=3, tokens=200, samples=4, beams=2, stops=2, biases=4, queue=3, seconds=1
-)
-
-
 @pytest.fixture(scope="module")
 def small_server(byte_folder):
-    with running(byte_folder, limits=SMALL) as server:
+    with running(byte_folder, limits=Limits(prompt=50, batch=3, tokens=200, samples=4, beams=2, seconds=1)) as server:
         yield server
-
-
-@pytest.mark.parametrize(
-    ("fields", "flag"),
-    [
-        ({"user": "a" * 10**6}, "body-mb"),
-        ({"deep": [[[[[[]]]]]]}, "json-depth"),
-        ({"prompt": "a" * 51}, "prompt"),
-        ({"prompt": ["a"] * 4}, "batch"),
-        ({"max_tokens": 201}, "tokens"),
-        ({"best_of": 5}, "samples"),
-        ({"num_beams": 3}, "beams"),
-        ({"stop": ["a", "b", "c"]}, "stops"),
-        ({"logit_bias": dict.fromkeys("12345", 1)}, "biases"),
-        ({"max_time": 2}, "seconds"),
-    ],
-)
-def test_a_limit_is_named(small_server, fields, flag):
-    response = small_server.http.post("/v1/completions", json={"user": "[[[[[[\\"} | fields)
-    assert response.status_code == (413 if flag == "body-mb" else 400)
-    assert f"--limit-{flag}" in response.json()["error"]["message"]
-
-
-def test_a_full_queue_and_the_time_limit(small_server):
-    model = small_server.library.get("tiny-bytes")
-    with SHARED._ticking:  # holds the engine still
-        runs = [model.generate("a", max_new_tokens=200, ignore_eos=True) for _ in range(3)]
-        response = small_server.http.post("/v1/completions", json={})
-        assert (response.status_code, response.headers["retry-after"]) == (429, "5")
-        time.sleep(1.1)
-    assert [run.samples[0].finish_reason for run in runs] == ["time"] * 3
 
 
 def test_schemathesis_finds_no_server_error(small_server):

@@ -17,7 +17,14 @@ import yaml
 import playground
 from playground import PlaygroundError
 from tests.support import checkpoints
-from tests.support.models import divergence, edit_config, random_reference, randomised, real_model
+from tests.support.models import (
+    assert_same_in_a_space,
+    divergence,
+    edit_config,
+    random_reference,
+    randomised,
+    real_model,
+)
 
 IDS = list(range(5, 45))
 LIT_NEOX = {
@@ -48,6 +55,7 @@ LLAMA_2_7B = {
 def assert_same(path, reference, **options):
     model = playground.load(path, device="cpu", **options)
     assert divergence(reference(torch.tensor([IDS])).logits[0, -1], model.next_logits(IDS)) < 1e-8
+    assert_same_in_a_space(model, path, **options)
     return model
 
 

@@ -23,18 +23,17 @@ _QUIET = ["--disable-background-networking", "--disable-component-update", "--di
 
 
 class Server:
-    def __init__(self, *models, private=True, limits=None, addons=None, **access):
+    def __init__(self, *models, private=True, share=False, limits=None, addons=None, **access):
         """It always listens on loopback. If not `private`, it behaves as on a Space."""
         self.library = ModelLibrary(
             [ModelSpec(str(name), device="cpu") for name in models], private=private, limits=limits, addons=addons
         )
-        self._access, self.port = access, None
+        self._access, self._share, self.port = access, share, None
         self.start()
 
     def start(self):
-        self._blocks = launch(
-            self.library, Access(Exposure(port=self.port, space=not self.library.private), **self._access)
-        )
+        exposure = Exposure(port=self.port, share=self._share, space=not (self.library.private or self._share))
+        self._blocks = launch(self.library, Access(exposure, **self._access))
         self.url, self.port = self._blocks.local_url, self._blocks.server_port
         self.http = httpx.Client(base_url=self.url, timeout=60, trust_env=False)
 
@@ -61,8 +60,9 @@ def eventually(condition, seconds=20):
 class Visitor:
     """One browser, with storage of its own."""
 
-    def __init__(self, browser, url, **options):
+    def __init__(self, browser, url, prepare=lambda context: None, **options):
         self.context = browser.new_context(**{"viewport": {"width": 1360, "height": 950}} | options)
+        prepare(self.context)
         self.page = self.context.new_page()
         self.page.set_default_timeout(20_000)
         self.errors = []

@@ -1,5 +1,6 @@
 """A stand-in for the Hugging Face Hub, on loopback."""
 
+import base64
 import hashlib
 import json
 import re
@@ -20,6 +21,8 @@ class MockHub(ThreadingHTTPServer):
         self.claimed_sizes = {}
         self.broken_files = set()  # their downloads break off halfway
         self.downloads = []
+        self.spaces = {}  # name -> {"settings": as created, "files": {name: bytes}}
+        self.large_files = {}  # by their digests
         self.may_send_weights = threading.Event()
         self.may_send_weights.set()
 
@@ -39,6 +42,8 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         hub, path = self.server, self.path.partition("?")[0]
+        if path.startswith("/api/spaces/"):
+            return self._about_a_space(*re.fullmatch(r"/api/spaces/([^/]+/[^/]+)(.*)", path).groups())
         listing = re.fullmatch(r"/api/models/([^/]+/[^/]+)(?:/revision/(.+))?", path)
         match = listing or re.fullmatch(r"/([^/]+/[^/]+)/resolve/([^/]+)/(.+)", path)
         repository, revision = (match[1], match[2] or "main") if match else (None, None)
@@ -65,6 +70,54 @@ class _Handler(BaseHTTPRequestHandler):
         self._send(200, files[name], headers, whole=name not in hub.broken_files)
 
     do_HEAD = do_GET  # noqa: N815
+
+    def do_PUT(self):
+        self.server.large_files[self.path[1:]] = self._body()
+        self._send(200)
+
+    def do_POST(self):
+        hub, body, path = self.server, self._body(), self.path.partition("?")[0]
+        if path == "/api/validate-yaml":
+            return self._json({"errors": [], "warnings": []})
+        if self.headers["Authorization"] != "Bearer hf_good":
+            return self._send(401)
+        if path == "/api/repos/create":
+            settings = json.loads(body)
+            name = f"{settings['organization']}/{settings['name']}"
+            hub.spaces[name] = {"settings": settings, "files": {}}
+            return self._json({"url": f"{hub.url}/spaces/{name}"})
+        if path.endswith("/info/lfs/objects/batch"):
+            wanted = json.loads(body)["objects"]
+            objects = [file | {"actions": {"upload": {"href": f"{hub.url}/{file['oid']}"}}} for file in wanted]
+            return self._json({"transfer": "basic", "objects": objects})
+        name, action = re.fullmatch(r"/api/spaces/([^/]+/[^/]+)/(preupload|commit)/main", path).groups()
+        if action == "preupload":
+            modes = {file["path"]: "lfs" if file["size"] > 10**5 else "regular" for file in json.loads(body)["files"]}
+            return self._json(
+                {"files": [{"path": path, "uploadMode": mode, "shouldIgnore": False} for path, mode in modes.items()]}
+            )
+        files = hub.spaces[name]["files"]
+        for kind, value in ((line["key"], line["value"]) for line in map(json.loads, body.splitlines())):
+            if kind == "deletedFile":
+                del files[value["path"]]
+            elif kind != "header":
+                files[value["path"]] = (
+                    hub.large_files[value["oid"]] if kind == "lfsFile" else base64.b64decode(value["content"])
+                )
+        self._json({"commitUrl": f"{hub.url}/spaces/{name}/commit/{'a' * 40}", "commitOid": "a" * 40})
+
+    def _about_a_space(self, name, rest):
+        if name not in self.server.spaces:
+            return self._send(404, error="RepoNotFound")
+        files = self.server.spaces[name]["files"]
+        tree = [{"type": "file", "path": path, "size": len(data), "oid": "b" * 40} for path, data in files.items()]
+        self._json(tree if rest.startswith("/tree/") else {"id": name, "sha": "a" * 40})
+
+    def _body(self):
+        return self.rfile.read(int(self.headers["Content-Length"]))
+
+    def _json(self, content):
+        self._send(200, json.dumps(content).encode())
 
     def _send(self, status, body=b"", headers=None, error="", whole=True):
         self.send_response(status)

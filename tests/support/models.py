@@ -4,6 +4,8 @@ import dataclasses
 import functools
 import io
 import json
+import tempfile
+from pathlib import Path
 
 import pytest
 import sentencepiece
@@ -14,8 +16,9 @@ import transformers
 import playground
 from playground.engine.language_model import LanguageModel
 from playground.engine.scheduler import Scheduler
+from playground.model.export import export_model
 from playground.model.hub import HubUnreachableError
-from playground.model.loader import Host, ModelSpec, load_model
+from playground.model.loader import Host, ModelSpec, load_model, open_model
 
 transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()
@@ -121,6 +124,19 @@ def logits_token_by_token(model, ids):
     logits = torch.stack([model.next_logits(ids[: end + 1]) for end in range(len(ids))])
     assert not logits.isnan().any()
     return logits
+
+
+def assert_same_in_a_space(model, path, **options):
+    """As `playground space` converts it."""
+    with tempfile.TemporaryDirectory() as place:
+        folder = Path(place, "converted")
+        export_model(*open_model(ModelSpec(str(path), **options), Host(), torch.device("cpu")), folder)
+        assert {file.suffix for file in folder.iterdir()} <= {".safetensors", ".json", ".txt", ".model"}
+        converted = playground.load(folder, device="cpu")
+    assert converted.facts == model.facts
+    assert converted.next_logits([5, 6, 7, 8]).equal(model.next_logits([5, 6, 7, 8]))
+    for part in ("pieces", "start_id", "eos_ids", "prefix_ids", "unwritable_ids"):
+        assert getattr(converted.tokenizer, part) == getattr(model.tokenizer, part)
 
 
 @functools.lru_cache(maxsize=2)

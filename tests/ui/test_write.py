@@ -107,7 +107,7 @@ def test_a_refusal_is_pythons_sentence_and_the_text_stays(visit, tiny_server, bp
     visitor.click("Generate")
     with pytest.raises(PlaygroundError) as in_python:
         bpe_model.generate(PROMPT, n=3, best_of=2)
-    expect(visitor.page.locator("#write .refusal")).to_have_text(str(in_python.value))
+    expect(visitor.page.locator("#write .writer > .messages")).to_have_text(str(in_python.value))
     assert (visitor.text(), visitor.prompt.input_value()) == (text, PROMPT)
 
 

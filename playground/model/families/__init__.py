@@ -7,6 +7,7 @@ from playground.model.families.gpt2 import GPT2
 from playground.model.families.gpt_neox import GPT_NEOX
 from playground.model.families.gptj import GPTJ
 from playground.model.families.llama import LLAMA
+from playground.model.families.native import MODEL_TYPE, native_family
 
 FAMILIES = {"gpt_neox": GPT_NEOX, "gptj": GPTJ, "gpt2": GPT2, "llama": LLAMA, "mistral": LLAMA, "qwen2": LLAMA}
 
@@ -17,7 +18,8 @@ def recognise(file: ConfigFile) -> tuple[Family, ModelConfig]:
     """The family and shape that a Hugging Face `config.json` describes."""
     if file.get("model_type") is None:
         raise PlaygroundError(f"{file.origin} has no model_type; add one of {', '.join(FAMILIES)}.")
-    family = FAMILIES[file.one_of("model_type", *FAMILIES)]
+    is_ours = file.get("model_type") == MODEL_TYPE
+    family = native_family(file) if is_ours else FAMILIES[file.one_of("model_type", *FAMILIES)]
     return family, checked_config(family, file)
 
 

@@ -23,7 +23,8 @@ def read(path: Path, content: Mapping[str, Any], tensors: Tensors) -> Checkpoint
     if config.vocab_size >= GPT2_VOCABULARY:
         return Checkpoint(path, _FAMILY, config, tensors, tokenizer="gpt2")
     # nanoGPT keeps the characters in data/DATASET, beside its output folder.
-    dataset = Path(str(whole.section("config").get("dataset"))).name
+    named = whole.section("config").get("dataset")
+    dataset = Path(named[:200].replace("\0", "")).name if isinstance(named, str) else ""
     places = [
         path.with_name("meta.pkl"),
         *(folder / "data" / dataset / "meta.pkl" for folder in path.absolute().parents[:2]),

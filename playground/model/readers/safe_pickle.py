@@ -4,6 +4,7 @@
 and it reads every tensor at once. Here a tensor is only described until it is needed.
 """
 
+import io
 import math
 import pickle
 import struct
@@ -25,6 +26,9 @@ Opener = Callable[[], AbstractContextManager[IO[bytes]]]
 
 _OLD_FORMAT_MAGIC = 0x1950A86A20F9469CFC6C  # files from before PyTorch 1.6 start with this number
 _CHUNK = 2**24
+_LARGEST_DESCRIPTION = 2**24  # bytes of `data.pkl`; a 6B model's with its optimizer has 200 kB
+_MOST_NESTED_TUPLES = 1000
+_TUPLE_CODES = (pickle.TUPLE, pickle.TUPLE1, pickle.TUPLE2, pickle.TUPLE3)
 _STORAGE_TYPES = {
     "FloatStorage": torch.float32,
     "HalfStorage": torch.float16,
@@ -75,7 +79,26 @@ class _Allowed:
         raise pickle.UnpicklingError("it tries to alter a function")
 
 
+def _with_shallow_tuples(load: Callable[[Any], None]) -> Callable[[Any], None]:
+    """Hashing a tuple that nests too deeply crashes Python, and one that doubles at each level never ends."""
+
+    def checked(unpickler: Any) -> None:
+        load(unpickler)
+        inner, count = [unpickler.stack[-1]], 0
+        while inner := [item for outer in inner for item in outer if type(item) is tuple]:
+            if (count := count + len(inner)) > _MOST_NESTED_TUPLES:
+                raise pickle.UnpicklingError("its tuples nest too deeply")
+
+    return checked
+
+
 class _Unpickler(pickle._Unpickler):  # the C one sizes its memo by a number that the file chooses
+    dispatch = {  # noqa: RUF012 (as in the base class)
+        code: _with_shallow_tuples(load) if bytes([code]) in _TUPLE_CODES else load
+        for code, load in pickle._Unpickler.dispatch.items()
+        if bytes([code]) != pickle.BYTEARRAY8  # it fills as much memory as the file names
+    }
+
     def __init__(self, stream: IO[bytes], file: "_TorchFile") -> None:
         super().__init__(stream, encoding="latin-1")
         self._file = file
@@ -100,9 +123,9 @@ class _Unpickler(pickle._Unpickler):  # the C one sizes its memo by a number tha
 
     def persistent_load(self, pid: Any) -> _Storage:
         _, dtype, key, _, length, *_ = pid
-        if not isinstance(dtype, torch.dtype) or not isinstance(length, int) or length < 0:
+        if not isinstance(dtype, torch.dtype) or not isinstance(length, int) or length < 0 or type(key) is not str:
             raise pickle.UnpicklingError("a storage is malformed")
-        self._file.storages[str(key)] = storage = _Storage(str(key), dtype, length)
+        self._file.storages[key] = storage = _Storage(key, dtype, length)
         return storage
 
 
@@ -122,8 +145,14 @@ class _TorchFile:
     def _load_zip(self, stream: IO[bytes]) -> Any:
         with zipfile.ZipFile(stream) as archive:
             self._archive_folder = folder = PurePosixPath(archive.namelist()[0]).parts[0]
+            if any(
+                member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for member in archive.filelist
+            ):
+                raise pickle.UnpicklingError("PyTorch does not pack files in this way")
+            if archive.getinfo(f"{folder}/data.pkl").file_size > _LARGEST_DESCRIPTION:
+                raise pickle.UnpicklingError("its list of tensors is too long")
             with archive.open(f"{folder}/data.pkl") as description:
-                content = _Unpickler(description, self).load()
+                content = _Unpickler(io.BytesIO(description.read(_LARGEST_DESCRIPTION)), self).load()
             for storage in self.storages.values():
                 if archive.getinfo(f"{folder}/data/{storage.key}").file_size < storage.length * storage.dtype.itemsize:
                     raise EOFError("a tensor is cut short")

@@ -52,7 +52,9 @@ def weights_in(content: Any, path: Path) -> Tensors:
         for candidate in (*(content.get(key) for key in _WEIGHT_KEYS), content):
             if isinstance(candidate, Mapping) and candidate:
                 tensors = {
-                    unwrapped(str(name)): value for name, value in candidate.items() if isinstance(value, StoredTensor)
+                    unwrapped(name): value
+                    for name, value in candidate.items()
+                    if isinstance(value, StoredTensor) and isinstance(name, str)
                 }
                 if tensors:
                     return tensors

@@ -17,6 +17,7 @@ FEEDS: dict[str, Callable[[ModelLibrary, Any], Feed]] = {
     "make-link": carrying.make_link,
     "open-link": carrying.open_link,
     "code": carrying.show_code,
+    "may-upload": carrying.may_upload,
     "export-preset": carrying.export_preset,
     "import-presets": carrying.import_presets,
     "context": story.context_feed,

@@ -7,6 +7,7 @@ from playground.engine.library import ModelLibrary
 from playground.errors import PlaygroundError, brief
 from playground.files import ASSETS
 from playground.knob_text import flag, to_flags
+from playground.limits import TooLargeError
 from playground.links import Link
 from playground.presets.files import read_presets, write_preset
 from playground.settings import Settings
@@ -28,6 +29,10 @@ class _LinkOrder(WriteOrder):
 
 class _OpenOrder(Order):
     link: str
+
+
+class _SizeOrder(Order):
+    size: float
 
 
 class _ExportOrder(Order):
@@ -104,13 +109,19 @@ def show_code(library: ModelLibrary, payload: Any) -> Feed:
     yield [{"type": "result", "python": python, "shell": shell}]
 
 
+def may_upload(library: ModelLibrary, payload: Any) -> Feed:
+    """So that a file that is too large is refused before the browser reads and sends it."""
+    library.limits.check("upload_mb", _SizeOrder.read(payload).size / 1e6, TooLargeError)
+    yield [{"type": "result"}]
+
+
 def export_preset(library: ModelLibrary, payload: Any) -> Feed:
     order = _ExportOrder.read(payload)
     yield [{"type": "result", "content": write_preset(order.name, panel_settings(order.knobs))}]
 
 
 def import_presets(library: ModelLibrary, payload: Any) -> Feed:
-    order = FileOrder.read(payload)
+    order = FileOrder.within(library.limits, payload)
     presets = [
         {"name": preset.name, "knobs": panel_values(preset.settings), "notCarried": preset.not_carried}
         for preset in read_presets(order.content, order.name)

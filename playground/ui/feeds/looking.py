@@ -10,11 +10,12 @@ from playground.engine.scoring import Score
 from playground.notices import idle_knob_notices, without_run_knobs
 from playground.ui.feeds.loading import loaded_model
 from playground.ui.feeds.orders import Feed, Order, PanelValues, WriteOrder, panel_settings
-from playground.ui.feeds.report import UPDATE_SECONDS, token_message
+from playground.ui.feeds.report import UPDATE_SECONDS, Line, token_message
 
 
 class _InspectOrder(WriteOrder):
     drift: float = Field(default=0, allow_inf_nan=False)
+    may_spend: bool = False  # whether the user asked for this, so that it may use their GPU quota
 
 
 class _StagesOrder(Order):
@@ -26,6 +27,9 @@ def inspect_feed(library: ModelLibrary, payload: Any) -> Feed:
     order = _InspectOrder.read(payload)
     request = order.request(library)
     model = yield from loaded_model(library, order.model)
+    if model.metered and not order.may_spend and not model.remembers(request):
+        yield [{"type": "result", "costs": True}]
+        return
     trace, drawn = model.inspect(request, order.forced, order.drift)
     candidates = [
         {"id": line.token_id, "label": model.tokenizer.label(line.token_id), "lp": line.raw_logprob}
@@ -58,6 +62,7 @@ def score_feed(library: ModelLibrary, payload: Any) -> Feed:
     tokenizer, score = model.tokenizer, Score()
     steps, run = model.read(replace(request, settings=settings, candidates=1, story=None))
     with run:
+        line = Line(run)
         yield [{"type": "start"}]
         while steps or not run.exhausted:
             tokens = []
@@ -66,9 +71,8 @@ def score_feed(library: ModelLibrary, payload: Any) -> Feed:
                 tokens.append(
                     token_message(step, tokenizer) | {"bytes": (tokenizer.pieces[score.token_ids[-1]] or b"").hex(" ")}
                 )
-            yield [
-                {"type": "tokens", "tokens": tokens, "perplexity": score.perplexity, "bitsPerByte": score.bits_per_byte}
-            ]
+            figures = {"perplexity": score.perplexity, "bitsPerByte": score.bits_per_byte}
+            yield [*line.news(), {"type": "tokens", "tokens": tokens, **figures}]
             steps = run.take(2 * UPDATE_SECONDS)
         run.wait()
         yield [{"type": "notices", "notices": notices + run.notices}]

@@ -8,6 +8,7 @@ from pydantic import Base64Bytes, BaseModel, Field, ValidationError
 from playground.engine.library import ModelLibrary
 from playground.errors import PlaygroundError
 from playground.knob_text import from_entries, to_entries
+from playground.limits import Limits, TooLargeError
 from playground.request import Request
 from playground.settings import KNOBS, Settings
 from playground.story import Story
@@ -45,6 +46,12 @@ class Order(BaseModel):
 class FileOrder(Order):
     name: str
     content: Base64Bytes
+
+    @classmethod
+    def within(cls, limits: Limits, payload: Any) -> Self:
+        order = cls.read(payload)
+        limits.check("upload_mb", len(order.content) / 1e6, TooLargeError)
+        return order
 
 
 class AddonChoice(Order):

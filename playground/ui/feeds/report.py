@@ -34,11 +34,23 @@ def token_message(step: Step, tokenizer: Tokenizer) -> Message:
     return token
 
 
+class Line:
+    """Tells the page a run's place among those who wait, whenever it changes."""
+
+    def __init__(self, run: Run) -> None:
+        self._run, self._place = run, 0
+
+    def news(self) -> list[Message]:
+        before, self._place = self._place, self._run.place
+        return [] if self._place == before else [{"type": "waiting", "place": self._place}]
+
+
 class RunReport:
     """Keeps back tokens that may turn out to begin a stop string, and tallies what each knob did."""
 
     def __init__(self, run: Run, tokenizer: Tokenizer) -> None:
         self.run, self._tokenizer = run, tokenizer
+        self._line = Line(run)
         self._started = time.perf_counter()
         self._held: list[list[Step]] = [[] for _ in range(run.settings.n)]
         self._unshown = [0] * run.settings.n  # characters in tokens, less characters released
@@ -71,7 +83,7 @@ class RunReport:
         if (notices := self.run.notices) != self._notices:
             self._notices = notices
             messages.append({"type": "notices", "notices": notices})
-        return messages
+        return self._line.news() + messages
 
     def end(self) -> list[Message]:
         messages, ends = [], []

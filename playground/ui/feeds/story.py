@@ -40,7 +40,7 @@ def context_feed(library: ModelLibrary, payload: Any) -> Feed:
 
 
 def import_story(library: ModelLibrary, payload: Any) -> Feed:
-    order = FileOrder.read(payload)
+    order = FileOrder.within(library.limits, payload)
     story, notices = read_story(order.content, order.name)
     yield [{"type": "result", "story": story.model_dump(), "notices": notices}]
 
@@ -51,8 +51,8 @@ def export_story(library: ModelLibrary, payload: Any) -> Feed:
 
 
 def upload_soft_prompt(library: ModelLibrary, payload: Any) -> Feed:
-    order = FileOrder.read(payload)
-    soft_prompt = read_soft_prompt(order.content, order.name)
+    order = FileOrder.within(library.limits, payload)
+    soft_prompt = read_soft_prompt(order.content, order.name, library.limits)
     rows, width = soft_prompt.rows.shape
     yield [
         {

@@ -11,7 +11,7 @@ export class Addons {
 
   constructor({ hooks, softPrompts }, messages, onChange) {
     const upload = messages.guard(async (file) => {
-      const { id, label } = await ask("upload-soft-prompt", await packed(file, 64));
+      const { id, label } = await ask("upload-soft-prompt", await packed(file));
       this.#offer(id, label);
       messages.show();
       onChange();

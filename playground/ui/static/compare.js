@@ -1,6 +1,6 @@
 // The Compare tab's results: cells that stream together, their plots and their export.
 
-import { Messages, button, el, fill, progress } from "./dom.js";
+import { Messages, button, el, fill, progress, waiting } from "./dom.js";
 import { download, toCsv } from "./files.js";
 import { count } from "./format.js";
 import { MEASURES, partingPlace } from "./measures.js";
@@ -74,6 +74,7 @@ export default async function compare(view) {
         fill(plots);
         messages.show([...notices]);
       },
+      waiting: ({ place }) => fill(status, `${count(cells.length, "cell")} · ${place ? waiting(place) : "writing…"}`),
       tokens: ({ cell, tokens }) => cells[cell].view.append(tokens),
       notices: (message) => messages.show([...message.notices.reduce((all, notice) => all.add(notice), notices)]),
       end: ({ cell, samples: [end] }) => {

@@ -28,6 +28,11 @@ export function progress({ text, fraction }) {
   return el("span.progress", {}, el("progress", { max: 1, value: fraction, "aria-label": "Progress" }), text);
 }
 
+/** What a status line says of a run that waits its turn. */
+export function waiting(place) {
+  return `waiting for the server: you are number ${place} in line`;
+}
+
 /** A place for a view's refusals and notices. */
 export class Messages {
   element = el(".messages", { role: "alert" });

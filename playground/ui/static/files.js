@@ -1,7 +1,7 @@
 // Files in and out of the browser, and the clipboard.
 
 import { el } from "./dom.js";
-import { Refusal } from "./server.js";
+import { Refusal, ask } from "./server.js";
 
 export function download(name, content, type = "application/json") {
   const href = URL.createObjectURL(new Blob([content], { type }));
@@ -21,8 +21,8 @@ export function uploadButton(label, accept, onFile) {
 }
 
 /** A file's name and its bytes in Base64, as the server takes them. */
-export async function packed(file, megabytes) {
-  if (file.size > megabytes * 2 ** 20) throw new Refusal(`${file.name} is larger than ${megabytes} MB; check that it is the right file.`);
+export async function packed(file) {
+  await ask("may-upload", { size: file.size });
   const reader = new FileReader();
   await new Promise((resolve, reject) => {
     reader.onload = resolve;

@@ -90,7 +90,7 @@ export default function panel(view, { presets: builtIn, neutral, groups, knobs: 
     download(`${title}.json`, (await ask("export-preset", { name: title, knobs: await values() })).content);
   });
   const importFile = messages.guard(async (file) => {
-    const imported = (await ask("import-presets", await packed(file, 1))).presets;
+    const imported = (await ask("import-presets", await packed(file))).presets;
     const names = imported.map((preset) => keep(preset.name, changed(preset.knobs)));
     showPreset(names[0]);
     await applyPreset(names[0]);

@@ -1,6 +1,6 @@
 // The Score tab: how surprising a given text is, and which of its tokens the knobs would forbid.
 
-import { Messages, el, fill, progress } from "./dom.js";
+import { Messages, el, fill, progress, waiting } from "./dom.js";
 import { count, percent, visible } from "./format.js";
 import { knobPanel } from "./panel.js";
 import { modelPicker } from "./picker.js";
@@ -37,6 +37,7 @@ export default async function score(view) {
         fill(status, "reading…");
         result.hidden = false;
       },
+      waiting: ({ place }) => fill(status, place ? waiting(place) : "reading…"),
       tokens: ({ tokens, perplexity, bitsPerByte }) => {
         const known = text.spans.length;
         text.append(tokens);

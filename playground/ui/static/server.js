@@ -5,12 +5,24 @@ export class Refusal extends Error {}
 
 const LOST = "The server did not answer; check that it is running, and try again. Your text is kept.";
 
+/** In a frame on huggingface.co, the page around us holds the visitor's GPU quota token. Gradio sets the flag. */
+function quotaHeaders() {
+  if (!window.supports_zerogpu_headers) return null;
+  const { port1, port2 } = new MessageChannel();
+  parent.postMessage("zerogpu-headers", "https://huggingface.co", [port2]);
+  return new Promise((resolve) => {
+    port1.onmessage = ({ data }) => resolve(data);
+    setTimeout(resolve, 2000);
+  }).finally(() => port1.close());
+}
+
 /** Pass each message of a feed to `onMessage`. Aborting the signal ends the work on the server. */
 export async function follow(feed, payload, onMessage, signal) {
   const lost = () => {
     if (!signal?.aborted) throw new Refusal(LOST);
   };
-  const request = { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(payload), signal };
+  const headers = { ...(await quotaHeaders()), "Content-Type": "application/json" };
+  const request = { method: "POST", headers, body: JSON.stringify(payload), signal };
   const response = await fetch(new URL(`../feed/${feed}`, import.meta.url), request).catch(lost);
   if (!response) return;
   if (!response.ok) throw new Refusal((await response.json().catch(() => null))?.message ?? LOST);

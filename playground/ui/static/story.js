@@ -125,7 +125,7 @@ export default async function storyTab(view, { blank }) {
     },
 
     async importFile(file) {
-      const imported = await ask("import-story", await packed(file, 64));
+      const imported = await ask("import-story", await packed(file));
       if (writer.busy) throw new Refusal("Stop the run before importing.");
       step();
       replace(imported.story);

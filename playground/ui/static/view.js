@@ -29,6 +29,7 @@ export function mount(name, gradio, setup) {
 class View {
   #gradio;
   #reads = [];
+  #reading = null; // those that the answer on its way is for
   #updates = {};
   #writing = null;
   #written = null;
@@ -54,13 +55,22 @@ class View {
     await this.settled();
     return new Promise((resolve) => {
       this.#reads.push(resolve);
-      this.#gradio.read();
+      this.#startReading();
     });
+  }
+
+  /** An answer that is already on its way may be older than the question, so later readers wait for the next. */
+  #startReading() {
+    if (this.#reading || !this.#reads.length) return;
+    this.#reading = this.#reads.splice(0);
+    this.#gradio.read();
   }
 
   resolveRead(names, values) {
     const byName = Object.fromEntries(names.map((name, index) => [name, values[index]]));
-    for (const resolve of this.#reads.splice(0)) resolve({ ...byName });
+    for (const resolve of this.#reading ?? []) resolve({ ...byName });
+    this.#reading = null;
+    setTimeout(() => this.#startReading());
   }
 
   /** Change controls, as in `update({prompt: {value: "Hi"}, Stop: {interactive: false}})`. */

@@ -17,6 +17,7 @@ export class Why {
   #result = null;
   #knobs = null;
   #state = "idle"; // or "asking", or "stale" if something changed while asking
+  #maySpend = false; // on ZeroGPU only a click runs the model, and never a slider or typing
   #showAll = false;
   #widths = new Map();
 
@@ -29,8 +30,8 @@ export class Why {
   }
 
   /** A position has the server's `order`, the `token` that stands there if any, and `fixed` and `fallback` knobs. */
-  show(position) {
-    this.#position = position;
+  show(position, clicked = false) {
+    [this.#position, this.#maySpend] = [position, clicked];
     if (position) return this.#refresh(null);
     fill(this.#title, "Why this token?");
     this.#messages.show();
@@ -53,11 +54,21 @@ export class Why {
     if (!position || !this.element.offsetParent) return;
     const knobs = { ...position.fallback, ...(this.#knobs ?? (await this.#panel.values())), ...position.fixed };
     const forced = position.token ? [position.token.id] : [];
-    const result = await ask("inspect", { ...position.order, knobs, forced }, (message) => fill(this.#title, progress(message)));
+    const order = { ...position.order, knobs, forced, may_spend: this.#maySpend };
+    this.#maySpend = false;
+    const result = await ask("inspect", order, (message) => fill(this.#title, progress(message)));
     if (position !== this.#position) return;
+    if (result.costs) return this.#offer(position);
     this.#result = { ...result, position };
     this.#messages.show(result.notices);
     this.#draw();
+  }
+
+  #offer(position) {
+    fill(this.#title, position.token ? "Why this token?" : "What comes next?");
+    this.#messages.show();
+    const hint = " It takes a moment of your GPU quota; after that, the sliders are free.";
+    fill(this.#body, el("p.hint", {}, button("Ask the model", () => this.show(position, true)), hint));
   }
 
   #draw() {

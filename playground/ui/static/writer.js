@@ -1,6 +1,6 @@
 // Runs that grow a tree, and their display: the text, samples side by side, the status, and "why this token?".
 
-import { Messages, button, el, fill, progress } from "./dom.js";
+import { Messages, button, el, fill, progress, waiting } from "./dom.js";
 import { count, percent } from "./format.js";
 import { Channel } from "./server.js";
 import { legend } from "./shading.js";
@@ -20,6 +20,7 @@ export class Writer {
   #output = el(".output");
   #status = el("p.status");
   #effects = el("p.effects");
+  #place = 0; // in the server's line
   #texts = new Map(); // by node
 
   /** `hooks` has `onChange()`, `onStart(parent)` for when the server accepts a run, and `onUse(position, id)`. */
@@ -53,10 +54,14 @@ export class Writer {
     const handlers = {
       loading: (message) => fill(this.#status, progress(message)),
       notices: ({ notices }) => this.messages.show(notices),
+      waiting: ({ place }) => {
+        [this.#place, began] = [place, performance.now()];
+        this.#drawStatus();
+      },
       effects: ({ effects }) => (nodes[0].effects = effects),
       start: ({ seed, samples }) => {
         this.#hooks.onStart(parent);
-        began = performance.now();
+        [this.#place, began] = [0, performance.now()];
         const common = { parent: parent.id, start, batch: this.tree.newId(), seed, knobs, given: more.retell ? more.written.length : 0 };
         nodes = Array.from({ length: samples }, (_, index) => this.tree.add({ ...common, sample: sample + index }));
         this.select(nodes[0]);
@@ -113,7 +118,7 @@ export class Writer {
       fallback: { seed },
       // Before anything is written, healing is still the user's to change.
       fixed: tokens.length ? { token_healing: tree.root(node).healing } : {},
-    });
+    }, reveal);
   }
 
   #draw() {
@@ -174,7 +179,7 @@ export class Writer {
       count(tokens, "token"),
       tokens && seconds && `${(tokens / seconds).toFixed(tokens / seconds < 10 ? 1 : 0)} tokens/s`,
       `seed ${node.seed}`,
-      node.end ? `stopped: ${node.end.reason}` : "writing…",
+      node.end ? `stopped: ${node.end.reason}` : this.#place ? waiting(this.#place) : "writing…",
     ];
     fill(this.#status, parts.filter(Boolean).join(" · "));
     if (!node.end) return;

@@ -1,0 +1,53 @@
+"""Write a Hugging Face Space, and upload it if asked."""
+
+import argparse
+import sys
+from functools import partial
+from pathlib import Path
+
+from playground.cli.arguments import (
+    MODEL_HELP,
+    add_knob_arguments,
+    add_loading_arguments,
+    check_options_have_a_model,
+    loading_options,
+    settings_from,
+)
+from playground.errors import PlaygroundError
+from playground.knob_text import flag, to_flags
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--model", action="append", default=[], help=f"{MODEL_HELP}; repeat it to offer several")
+    parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="a new folder, or an earlier --out")
+    parser.add_argument("--push", metavar="USER/NAME", help="create or update this Space; run hf auth login first")
+    parser.add_argument("--hardware", help="such as cpu-basic; a new Space gets zero-a10g, the only free kind")
+    parser.add_argument("--private", action="store_true", help="let only you see the Space")
+    add_loading_arguments(parser)
+    add_knob_arguments(parser)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    check_options_have_a_model(arguments)
+    if arguments.push is None and (arguments.hardware or arguments.private):
+        raise PlaygroundError("--hardware and --private are set when the Space is uploaded; add --push USER/NAME.")
+    options, flags = loading_options(arguments), to_flags(settings_from(arguments))
+    flags += [
+        f"{flag(name)}={options[name]}" for name in ("precision", "device") if options[name] not in (None, "auto")
+    ]
+
+    # These take seconds to import, so they come after the checks.
+    from playground.model.loader import ModelSpec
+    from playground.space.contents import write_contents
+    from playground.space.folder import fill
+    from playground.space.upload import check_name, upload
+
+    if arguments.push is not None:
+        check_name(arguments.push)
+    say = partial(print, file=sys.stderr)
+    specs = [ModelSpec(name, **options) for name in arguments.model]
+    files = fill(arguments.out, lambda draft: write_contents(draft, specs, flags, say), say)
+    say(f"The Space is in {arguments.out}. Try it with: python {arguments.out / 'app.py'}")
+    if arguments.push is not None:
+        print(upload(arguments.out, files, arguments.push, arguments.hardware, arguments.private))
+        say("It is being built there, which takes some minutes.")

@@ -1,0 +1,1 @@
+"""Write a Hugging Face Space, and upload it."""

@@ -1,0 +1,104 @@
+"""The files of a Space."""
+
+import importlib.metadata
+import shutil
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import torch
+import yaml
+
+from playground.errors import PlaygroundError
+from playground.files import ASSETS
+from playground.model.export import export_model
+from playground.model.families import recognise
+from playground.model.hub import HubModel, HubUnreachableError
+from playground.model.loader import Host, ModelSpec, open_model
+from playground.model.names import ALIASES, Repository, locate, offered_name
+from playground.model.precision import check_precision
+from playground.model.readers.hugging_face import read_config_file
+
+_PACKAGE = Path(__file__).parents[1]
+_APP = '''"""LM Playground. `python app.py --help` lists what else can go into ARGUMENTS."""
+
+import sys
+from pathlib import Path
+
+from playground.cli import main
+
+HERE = Path(__file__).parent
+ARGUMENTS = [
+{arguments}]
+
+if __name__ == "__main__":
+    main(["serve", *ARGUMENTS, *sys.argv[1:]])
+'''
+_README = """---
+{front_matter}---
+
+# LM Playground
+
+Play with {models}, and see what sampling does to the text. The API is described at `/docs`.
+
+The settings are in `app.py`. To ask for a password, add the secret `PLAYGROUND_AUTH` with the value `USER:PASSWORD`.
+"""
+
+
+def write_contents(folder: Path, specs: Sequence[ModelSpec], flags: Sequence[str], say: Callable[[str], None]) -> None:
+    """`flags` go to `playground serve`. With no model, the Space offers the usual ones."""
+    names = [offered_name(spec.name) for spec in specs]
+    if len(set(names)) < len(names):
+        raise PlaygroundError("Two of the models would be offered under one name; rename a folder or drop one.")
+    arguments, repositories = [], []
+    for spec, name in zip(specs, names, strict=True):
+        check_precision(spec.precision)
+        place = locate(spec.name, spec.revision)
+        if spec.tokenizer or spec.heads or (isinstance(place, Path) and spec.name not in ALIASES):
+            say(f"Converting {name} to safetensors…")
+            inside = f"models/{name.rpartition('/')[2]}"
+            export_model(*open_model(spec, Host(), torch.device("cpu")), folder / inside)
+            arguments.append(f'"--model", str(HERE / {inside!r})')
+            continue
+        if isinstance(place, Repository):
+            _check_loadable(place, say)
+            repositories.append(place.id)
+        revision = f"@{spec.revision}" if spec.revision and "@" not in spec.name else ""
+        arguments.append(f'"--model", {spec.name + revision!r}')
+    arguments += map(repr, flags)
+    models = ", ".join(names) or "a base language model"
+    texts = {
+        "app.py": _APP.format(arguments="".join(f"    {argument},\n" for argument in arguments)),
+        "README.md": _README.format(front_matter=_front_matter(repositories), models=models),
+        "requirements.txt": "".join(f"{line}\n" for line in _requirements()),
+    }
+    for name, text in texts.items():
+        (folder / name).write_text(text, encoding="utf-8", newline="\n")
+    # A Space installs its requirements before its files arrive, so the package itself comes along.
+    ignore = shutil.ignore_patterns("__pycache__", ".*")
+    shutil.copytree(_PACKAGE, folder / "playground", ignore=ignore)
+    shutil.copytree(ASSETS, folder / "playground" / "assets", ignore=ignore, dirs_exist_ok=True)
+
+
+def _check_loadable(repository: Repository, say: Callable[[str], None]) -> None:
+    """A misspelt name should fail now, and not after the Space has been built."""
+    try:
+        recognise(read_config_file(HubModel(repository).config_folder()))
+    except HubUnreachableError:
+        say(f"The Hub cannot be reached, so {repository} was not checked. The Space will download it.")
+
+
+def _front_matter(repositories: list[str]) -> str:
+    content = {
+        **{"title": "LM Playground", "emoji": "🎛️", "colorFrom": "indigo", "colorTo": "blue"},
+        **{"sdk": "gradio", "sdk_version": importlib.metadata.version("gradio"), "python_version": "3.12"},
+        **{"app_file": "app.py", "short_description": "See what sampling does to a language model"},
+        **({"models": list(dict.fromkeys(repositories))} if repositories else {}),
+    }
+    return yaml.safe_dump(content, sort_keys=False, allow_unicode=True)
+
+
+def _requirements() -> list[str]:
+    beside = _PACKAGE.with_name("requirements.txt")
+    if beside.is_file():  # a checkout, which need not be installed
+        return beside.read_text(encoding="utf-8").splitlines()
+    return [line for line in importlib.metadata.requires("lm-playground") or () if "extra ==" not in line]

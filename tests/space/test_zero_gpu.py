@@ -1,0 +1,77 @@
+import pytest
+from playwright.sync_api import expect
+
+from tests.support import zero_gpu
+from tests.support.browser import BALANCED, PROMPT, eventually
+from tests.support.process import ON_A_SPACE, assert_every_dialect_writes, serving
+
+
+@pytest.fixture(scope="module")
+def scheduler():
+    with zero_gpu.MockScheduler() as server:
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture(scope="module")
+def space(scheduler, bpe_folder, tmp_path_factory):
+    place = tmp_path_factory.mktemp("zero")
+    (place / "cgroup").write_text("0::/space\n")
+    variables = {
+        "SPACES_ZERO_GPU": "true",
+        "SPACES_ZERO_DEVICE_API_URL": scheduler.url,
+        "ZEROGPU_OFFLOAD_DIR": str(place / "tensors"),
+        "ZEROGPU_PROC_SELF_CGROUP_PATH": str(place / "cgroup"),
+    }
+    flags = ["--model", "tales-byte", "--model", bpe_folder, "--hook", "no_letter_e"]
+    with serving(zero_gpu.__file__, *flags, **ON_A_SPACE, **variables) as server:
+        yield server
+
+
+def test_every_dialect_runs_in_a_gpu_call(space, scheduler, tales):
+    assert scheduler.has_started
+    assert_every_dialect_writes(space.http, tales.generate("Once", max_new_tokens=9, temperature=0).text)
+    eventually(lambda: scheduler.released == len(scheduler.calls) >= 6)
+
+
+def test_a_batch_takes_one_short_call_on_the_visitors_quota(space, scheduler, bpe_model):
+    prompts, before = ["The king", "The wolf", "She"], len(scheduler.calls)
+    body = {"model": "tiny-bpe", "prompt": prompts, "max_tokens": 5, "seed": 3, "echo": True, "logprobs": 1}
+    response = space.http.post(
+        "/v1/completions", json=body | {"hooks": ["no_letter_e"]}, headers={"X-IP-Token": "mine"}
+    )
+    assert [choice["text"] for choice in response.json()["choices"]] == [
+        prompt + bpe_model.generate(prompt, max_new_tokens=5, seed=3, hooks=["no_letter_e"]).text for prompt in prompts
+    ]
+    (call,) = scheduler.calls[before:]
+    assert (call["token"], int(call["durationSeconds"]) < 20) == ("mine", True)
+
+
+def test_refusals_are_clear_and_bad_input_costs_nothing(space, scheduler):
+    before = len(scheduler.calls)
+    assert "top_p" in space.http.post("/v1/completions", json={"top_p": 7}).text
+    spent = space.http.post("/v1/completions", json={}, headers={"X-IP-Token": "spent"})
+    assert "exceeded your ZeroGPU quota" in spent.json()["error"]["message"]
+    assert len(scheduler.calls) == before
+
+
+def test_hanging_up_gives_the_gpu_back(space, scheduler):
+    body = {"max_tokens": 30_000, "ignore_eos": True, "stream": True}
+    with space.http.stream("POST", "/v1/completions", json=body) as response:
+        next(response.iter_lines())
+    eventually(lambda: scheduler.released == len(scheduler.calls), seconds=10)
+    eventually(lambda: space.http.get("/health").json()["runs"] == 0)
+
+
+def test_on_the_page_only_a_click_spends_quota(space, scheduler, visit, tales):
+    before, visitor = len(scheduler.calls), visit(space.url)
+    expect(visitor.page.locator("#picker .facts")).to_contain_text("CUDA · ZeroGPU")
+    expect(visitor.button("Ask the model")).to_be_visible()
+    visitor.set(seed=1, max_new_tokens=10)
+    assert visitor.run() == PROMPT + tales.generate(PROMPT, seed=1, max_new_tokens=10, **BALANCED).text
+    visitor.select(3)
+    assert len(scheduler.calls) == before + 2
+    for k in (2, 3):
+        visitor.set(top_k=k)
+        expect(visitor.page.locator("#write .funnel")).to_contain_text(f"Top-k{k} tokens")
+    assert len(scheduler.calls) == before + 2

@@ -1,0 +1,205 @@
+"""Feed one of our parsers damaged files, under a memory cap. Anything but a PlaygroundError is a failure.
+
+Usage: python -m tests.support.fuzz ROUNDS [SEED]
+"""
+
+import base64
+import io
+import json
+import pickle
+import random
+import resource
+import shutil
+import sys
+import tempfile
+import zipfile
+import zlib
+from pathlib import Path
+
+import numpy as np
+import psutil
+import torch
+
+from playground.errors import PlaygroundError
+from playground.links import Link
+from playground.model.readers import read_checkpoint
+from playground.presets.files import read_presets
+from playground.settings import Settings
+from playground.soft_prompt import read_soft_prompt
+from playground.story.files import read_story, write_story
+
+DATA = Path(__file__).parents[1] / "data"
+SPARE_MEMORY = 10**9
+ODD_VALUES = [
+    None,
+    True,
+    -1,
+    0,
+    7,
+    2**70,
+    10**400,
+    1e308,
+    -0.5,
+    float("nan"),
+    float("inf"),
+    "",
+    "x",
+    "\ud800",
+    "\0",
+    "²",
+    "9" * 5000,
+    [],
+    {},
+    [[]],
+    [None],
+    [1, "a"],
+    {"a": {}},
+]
+
+
+def damaged_bytes(data, chance):
+    data = bytearray(data)
+    for _ in range(chance.choice([1, 1, 2, 8])):
+        at, size = chance.randrange(len(data) + 1), chance.choice([1, 1, 4, 30])
+        source = chance.randrange(len(data) + 1)
+        data[at : at + size] = chance.choice(
+            [chance.randbytes(size), b"\xff" * size, b"", data[source : source + size]]
+        )
+    return bytes(data[: chance.choice([None] * 9 + [chance.randrange(len(data) + 1)])])
+
+
+def damaged_value(value, chance):
+    if not value or not isinstance(value, dict | list) or chance.random() < 0.1:
+        return chance.choice(ODD_VALUES)
+    value = value.copy()
+    key = chance.choice(list(value) if isinstance(value, dict) else range(len(value)))
+    value[key] = damaged_value(value[key], chance)
+    if chance.random() < 0.1:
+        del value[key]
+    return value
+
+
+def damaged(data, chance):
+    """Mostly inside the container, so that checksums and syntax do not stop every case at the door."""
+    if chance.random() < 0.25:
+        return damaged_bytes(data, chance)
+    if data.startswith(b"PK"):
+        with zipfile.ZipFile(io.BytesIO(data)) as archive:
+            members = {name: archive.read(name) for name in archive.namelist()}
+        name = chance.choice([name for name in members if name.endswith((".pkl", ".npy", ".json"))])
+        return zipped(members | {name: damaged(members[name], chance)})
+    try:
+        return json.dumps(damaged_value(json.loads(data), chance)).encode()
+    except ValueError:
+        return damaged_bytes(data, chance)
+
+
+def zipped(members, method=zipfile.ZIP_STORED):
+    with zipfile.ZipFile(stream := io.BytesIO(), "w", method) as archive:
+        for name, content in members.items():
+            archive.writestr(name, content)
+    return stream.getvalue()
+
+
+def saved(save, content, **options):
+    save(stream := io.BytesIO(), content, **options)
+    return stream.getvalue()
+
+
+def read_link(data):
+    Settings.of(Link.decode("1." + base64.urlsafe_b64encode(zlib.compress(data, 1)).decode()).knobs)
+
+
+def read_story_and_export(data):
+    story, _ = read_story(data, "story.json")
+    for kind in ("playground", "kobold", "text"):
+        write_story(story, kind)
+
+
+def parsers(folder):
+    """For each: the function, files to damage, and files built to hurt."""
+
+    def read_weights(data):
+        (folder / "lit_model.pth").write_bytes(data)
+        for tensor in list(read_checkpoint(folder / "lit_model.pth").tensors.values())[:3]:
+            tensor.read()
+
+    shutil.copy(DATA / "litgpt-neox" / "model_config.yaml", folder)
+    lit = (DATA / "litgpt-neox" / "lit_model.pth").read_bytes()
+    sizes = {"n_layer": 1, "n_head": 1, "n_embd": 4, "block_size": 4, "vocab_size": 4}
+    nano = {"model": {"transformer.wte.weight": torch.ones(4, 4)}, "model_args": sizes, "config": {"dataset": "a"}}
+    pickles = [
+        saved(
+            lambda stream, content, **more: torch.save(content, stream, **more),
+            nano,
+            _use_new_zipfile_serialization=new,
+        )
+        for new in (True, False)
+    ]
+    link = Link(
+        model="m",
+        prompt="p",
+        knobs={"top_p": 0.5, "logit_bias": {"a": 1}, "stop": ["a"], "top_k_schedule": [[1, 2]]},
+        written=[1],
+    )
+    soft = {"tensor.npy": saved(np.save, np.ones((2, 3), np.float32)), "meta.json": b'{"name": "a"}'}
+    zeros, nests = bytes(80 * 10**6), [b"[" * 10**6, b'{"a":' * 10**5, b"a: " + b"[" * 2000]
+    laughs = b"a: &a [1, 1]\n" + b"".join(b"%c: &%c [*%c, *%c]\n" % (98 + n, 98 + n, 97 + n, 97 + n) for n in range(24))
+    hurtful_pickles = [
+        b"\x80\x05" + pickle.BYTEARRAY8 + (2**31).to_bytes(8, "little"),
+        b"\x80\x02N" + pickle.LONG_BINPUT + b"\xff\xff\xff\x7f.",
+        b"\x80\x02})" + pickle.TUPLE1 * 10**6 + b"Ns.",
+        b"\x80\x02})" + (pickle.DUP + pickle.TUPLE2) * 100 + b"Ns.",
+        b"cos\nsystem\n(S'false'\ntR.",
+        zipped({"a/data.pkl": zeros}, zipfile.ZIP_DEFLATED),
+    ]
+    bombs = [
+        zipped(soft | {"tensor.npy": zeros}, method)
+        for method in (zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
+    ]
+    return {
+        "link": (read_link, [link.model_dump_json().encode()], [zeros, *nests]),
+        "preset": (
+            lambda data: read_presets(data, "a"),
+            [file.read_bytes() for file in sorted(DATA.glob("presets/*"))],
+            [laughs, *nests],
+        ),
+        "story": (read_story_and_export, [file.read_bytes() for file in sorted(DATA.glob("stories/*"))], nests),
+        "soft prompt": (
+            lambda data: read_soft_prompt(data, "a.zip"),
+            [zipped(soft), zipped(soft, zipfile.ZIP_LZMA)],
+            bombs,
+        ),
+        "pickle": (read_weights, [lit, *pickles], hurtful_pickles),
+    }
+
+
+def is_refused(parse, data):
+    try:
+        parse(data)
+    except PlaygroundError:
+        return True
+    except Exception as error:
+        error.add_note(f"The input began {data[:3000]!r}")
+        raise
+    return False
+
+
+def main(rounds, seed=0):
+    with tempfile.TemporaryDirectory() as folder:
+        cases, memory = parsers(Path(folder)), psutil.Process().memory_info()
+        cap = memory.vms + SPARE_MEMORY
+        resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
+        for name, (parse, samples, hurtful) in cases.items():
+            chance = random.Random(seed)
+            assert not any(is_refused(parse, sample) for sample in samples), name
+            assert all(is_refused(parse, data) for data in hurtful), name
+            refused = sum(is_refused(parse, damaged(chance.choice(samples), chance)) for _ in range(rounds))
+            assert 0 < refused < rounds, name
+            print(f"{name}: {refused} of {rounds} refused", flush=True)
+    # A parser may turn a MemoryError into a refusal, so the cap alone would not tell.
+    assert 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss < memory.rss + SPARE_MEMORY / 2
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))
