@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from playground import PlaygroundError
-from playground.story.files import read_story, write_story
+from playground.story.files import open_story, read_story, write_story
 
 SAMPLES = Path(__file__).parents[1] / "data" / "stories"
 NAMES = ["kobold-1.json", "kobold-2.json", "version-1.json"]
@@ -96,12 +96,18 @@ def test_optional_keys_may_be_missing():
         (b'{"actions": [1]}', "actions.0"),
         (b'{"actions": [], "worldinfo": [3]}', "damaged actions or world info"),
         (b'{"format": "lm-playground-story", "version": 2}', "newer release"),
-        pytest.param(b"a" * (64 * 10**6 + 1), "larger than 64 MB", id="large"),
     ],
 )
 def test_wrong_files_are_named(content, words):
     with pytest.raises(PlaygroundError, match=f"mine.json .*{words}"):
         read_story(content, "mine.json")
+
+
+def test_an_oversized_file_is_refused_unread(tmp_path):
+    with (tmp_path / "huge.txt").open("wb") as file:
+        file.truncate(10**9)
+    with pytest.raises(PlaygroundError, match="larger than 70 MB"):
+        open_story(tmp_path / "huge.txt")
 
 
 @given(st.sampled_from(NAMES), st.data())

@@ -1,0 +1,213 @@
+"""A class at once: 32 users for five minutes, and then a short request beside the largest ones.
+
+Two users are real browsers. The others mix the page's own requests with the API's, and some stop or
+drop their runs. It exits with an error if a target is missed.
+Usage: python benchmarks/classroom.py [--model M] [--users N] [--minutes N]
+"""
+
+import argparse
+import itertools
+import json
+import random
+import shutil
+import socket
+import subprocess
+import sys
+import time
+import uuid
+from collections import Counter
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pydoc_data.topics import topics
+from statistics import median
+
+import httpx
+import psutil
+from playwright.sync_api import sync_playwright
+from speed import ALL_SAMPLERS
+
+from playground.limits import Limits
+
+TEXT = " ".join(" ".join(topics.values()).split())
+KNOBS = {"temperature": 0.8, "top_p": 0.95}  # the page opens on these
+LENGTH = 40
+
+
+class Server:
+    def __init__(self, model: str) -> None:
+        command = [sys.executable, "-m", "playground", "serve", "--model", model, "--no-browser", "--device", "cpu"]
+        self.model, self.process = model, psutil.Popen(command, stderr=subprocess.PIPE, text=True)
+        self.url = next(line for line in self.process.stderr if "is running at" in line).split()[5]
+        limits = httpx.Limits(max_keepalive_connections=0)
+        self.http = httpx.Client(base_url=self.url, timeout=300, trust_env=False, limits=limits)
+
+    @contextmanager
+    def events(self, path: str, body: object) -> Iterator[Iterator[object]]:
+        with self.http.stream("POST", path, json=body) as response:
+            lines = response.raise_for_status().iter_lines()
+            yield (json.loads(line[6:]) for line in lines if line.startswith("data: ") and line != "data: [DONE]")
+
+    def wait_until_idle(self) -> int:
+        """The runs that are left after some seconds."""
+        for _ in range(100):
+            if not (runs := self.http.get("/health").json()["runs"]):
+                break
+            time.sleep(0.1)
+        return runs
+
+
+class Pupil:
+    """Each action returns the text that it got, or None if it gave the run up."""
+
+    def __init__(self, server: Server) -> None:
+        self.server = server
+
+    def page(self, prompt: str, seed: int) -> str:
+        order = {
+            "model": self.server.model,
+            "prompt": prompt,
+            "knobs": KNOBS | {"seed": seed, "max_new_tokens": LENGTH},
+        }
+        with self.server.events("/playground/feed/write", order) as events:
+            messages = list(itertools.chain.from_iterable(events))
+        tokens = [token for message in messages for token in message.get("tokens", ())]
+        with self.server.events("/playground/feed/inspect", order | {"written": [tokens[0]["id"]]}) as events:
+            messages += itertools.chain.from_iterable(events)
+        assert Counter(message["type"] for message in messages)["closed"] == 2, messages[-1]
+        return "".join(token["text"] for token in tokens)
+
+    def openai(self, prompt: str, seed: int) -> str:
+        body = KNOBS | {"prompt": prompt, "seed": seed, "max_tokens": LENGTH}
+        return self.server.http.post("/v1/completions", json=body).raise_for_status().json()["choices"][0]["text"]
+
+    def openai_stream(self, prompt: str, seed: int) -> str:
+        body = KNOBS | {"prompt": prompt, "seed": seed, "max_tokens": LENGTH, "stream": True}
+        with self.server.events("/v1/completions", body) as events:
+            return "".join(event["choices"][0]["text"] for event in events)
+
+    def page_stop(self, prompt: str, seed: int) -> None:
+        order = {"model": self.server.model, "prompt": prompt, "knobs": {"max_new_tokens": 2000, "n": 2}}
+        with self.server.events("/playground/feed/write", order) as events:
+            next(messages for messages in events if any("tokens" in message for message in messages))
+
+    def kobold_abort(self, prompt: str, seed: int) -> None:
+        key = {"genkey": uuid.uuid4().hex}
+        body = key | {"prompt": prompt, "max_length": 1000, "bypass_eos": True}
+        with self.server.events("/api/extra/generate/stream", body) as events:
+            next(events)
+            assert self.server.http.post("/api/extra/abort", json=key).json()["success"] == "true"
+            assert list(events)[-1]["finish_reason"] == "length"
+
+    def dropped(self, prompt: str, seed: int) -> None:
+        body = json.dumps({"prompt": prompt, "max_tokens": 2000, "ignore_eos": True}).encode()
+        with hanging(self.server, body, whole=seed % 3 > 0):
+            time.sleep(1)
+
+
+@contextmanager
+def hanging(server: Server, body: bytes, whole: bool = True) -> Iterator[None]:
+    """A request whose answer nobody reads, and whose connection is then dropped."""
+    head = f"POST /v1/completions HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(body)}\r\n\r\n".encode()
+    with socket.create_connection(("127.0.0.1", server.http.base_url.port)) as connection:
+        connection.sendall(head + (body if whole else body[:9]))
+        yield
+
+
+@contextmanager
+def browser_action(server: Server) -> Iterator[Callable[[str, int], str]]:
+    with sync_playwright() as playwright:
+        quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
+        page = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=quiet).new_page()
+        page.set_default_timeout(120_000)
+        page.goto(server.url)
+        page.wait_for_selector("#write .candidate")
+
+        def browser(prompt: str, seed: int) -> str:
+            page.locator("#prompt textarea").fill(prompt)
+            for name, value in (("seed", seed), ("max_new_tokens", LENGTH)):
+                page.locator(f"#knob-{name}").locator("input:not([type=range]), textarea").first.fill(str(value))
+            page.get_by_role("button", name="Generate").click()
+            page.locator("#write .status", has_text=f"seed {seed} · stopped").wait_for()
+            return page.locator("#write .token-text").text_content().removeprefix(prompt)
+
+        yield browser
+
+
+def lesson(server: Server, users: int, seconds: float) -> bool:
+    pupil, ends, done = Pupil(server), time.monotonic() + seconds, []
+
+    def work(number: int, actions: list[Callable[[str, int], str | None]]) -> None:
+        chance = random.Random(number)
+        while time.monotonic() < ends:
+            start, action = chance.randrange(len(TEXT) - 2000), chance.choice(actions)
+            prompt, seed = TEXT[start : start + chance.choice([20, 100, 300, 1500])], chance.randrange(1, 10**9)
+            done.append((action.__name__, prompt, seed, action(prompt, seed)))
+
+    def user(number: int) -> None:
+        if number >= 2:
+            finishing = [pupil.page, pupil.page, pupil.openai, pupil.openai_stream]
+            return work(number, [*finishing, pupil.page_stop, pupil.kobold_abort, pupil.dropped])
+        with browser_action(server) as action:
+            work(number, [action])
+
+    with ThreadPoolExecutor(users) as pool:
+        working = [pool.submit(user, number) for number in range(users)]
+        time.sleep(min(60, seconds))
+        early = server.process.memory_info().rss
+    errors = [error for future in working if (error := future.exception())]
+    left, late = server.wait_until_idle(), server.process.memory_info().rss
+    texts = [entry for entry in done if entry[-1] is not None]
+    different = sum(pupil.openai(prompt, seed) != text for _, prompt, seed, text in texts)
+    print(f"{len(done)} actions: {dict(Counter(entry[0] for entry in done))}; {len(errors)} errors {errors or ''}")
+    print(f"{different} of {len(texts)} seeded texts differ from solo runs; {left} runs are left")
+    print(f"memory: {early / 1e6:.0f} MB after a minute, {late / 1e6:.0f} MB at the end ({late / early - 1:+.1%})")
+    return not (errors or different or left) and late <= 1.1 * early
+
+
+def beside_the_largest(server: Server) -> bool:
+    most, passed = Limits(), True
+    endless = {"max_tokens": most.tokens, "ignore_eos": True, "stream": True}
+    heavy = endless | ALL_SAMPLERS | {"repetition_range": 0, "guidance_scale": 2, "negative_prompt": TEXT[:9000]}
+    book = (TEXT * 20)[: most.prompt]
+    jobs = {
+        "a full batch with the most samples": heavy
+        | {"n": most.samples, "prompt": [TEXT[at : at + 9000] for at in range(most.batch)]},
+        "the longest prompt with the most samples": heavy | {"n": most.samples, "prompt": book},
+        "the most beams": endless | {"num_beams": most.beams, "prompt": TEXT[:9000], "repetition_penalty": 1.2},
+        "scoring the longest prompt": {"prompt": book, "echo": True, "logprobs": 5, "max_tokens": 0, "stream": True},
+    }
+
+    for name, body in jobs.items():
+        with hanging(server, json.dumps(body).encode()):
+            waits, ends = [], time.monotonic() + 30
+            while (began := time.monotonic()) < ends:
+                short = {"prompt": f"Part {len(waits)} of the tale:", "stream": True, "max_tokens": 1}
+                with server.events("/v1/completions", short) as events:
+                    next(events)
+                waits.append(time.monotonic() - began)
+            assert server.http.get("/health").json()["runs"], "the large job was refused, or is over"
+        print(f"beside {name}: first token in {median(waits):.2f} s (slowest {max(waits):.2f} s)", flush=True)
+        passed &= max(waits) <= 2 and not server.wait_until_idle()
+    return passed
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--model", default="pythia-160m")
+    parser.add_argument("--users", type=int, default=32)
+    parser.add_argument("--minutes", type=float, default=5, help="0 skips the lesson")
+    arguments = parser.parse_args()
+    server = Server(arguments.model)
+    try:
+        passed = not arguments.minutes or lesson(server, arguments.users, 60 * arguments.minutes)
+        passed &= beside_the_largest(server)
+    finally:
+        server.process.terminate()
+    log = server.process.stderr.read()
+    print(f"the server logged: {log or 'nothing'}")
+    sys.exit(not passed or bool(log))
+
+
+if __name__ == "__main__":
+    main()

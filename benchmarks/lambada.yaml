@@ -1,0 +1,13 @@
+# lm-evaluation-harness's lambada_openai, read from lambada_test.jsonl in the working folder. docs/api.md has the recipe.
+task: lambada_file
+dataset_path: json
+dataset_kwargs:
+  data_files:
+    test: lambada_test.jsonl
+test_split: test
+output_type: loglikelihood
+doc_to_text: "{{ text.rpartition(' ')[0] }}"
+doc_to_target: " {{ text.rpartition(' ')[2] }}"
+metric_list:
+  - { metric: acc, aggregation: mean, higher_is_better: true }
+  - { metric: perplexity, aggregation: perplexity, higher_is_better: false }
