@@ -58,7 +58,7 @@ def test_picking_retrying_branching_undoing_and_what_the_model_sees(visitor, tal
     visitor.run("Retry", "#story")
     third = tales.generate(story=STORY, seed=2, max_new_tokens=30, **BALANCED).text
     expect(editor).to_have_value(STORY.text + third)
-    page.locator("#story .candidate:not(.chosen)").first.wait_for()
+    page.locator("#story .output .token").first.click()
     visitor.run(page.locator("#story .candidate:not(.chosen) button").first.click, "#story")
     expect(editor).not_to_have_value(STORY.text + third)
     for action, text in (("Undo", third), ("Undo", second), ("Undo", ""), ("Redo", second), ("Undo", "")):

@@ -4,7 +4,7 @@ import { button, el, fill } from "./dom.js";
 import { count } from "./format.js";
 
 export class Notes {
-  element = el(".notes");
+  element = el(".story-notes");
   #story;
   #change;
   #open = new Set(["Memory and author's note"]);

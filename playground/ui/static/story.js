@@ -17,7 +17,7 @@ const EXPORTS = { playground: ["Export", ".json"], kobold: ["Export for KoboldAI
 
 export default async function storyTab(view, { blank }) {
   const [panel, picker] = await Promise.all([knobPanel(), modelPicker()]);
-  const writer = new Writer(panel, { onChange: followWriter, onStart: () => step(), onUse: (...choice) => actions.use(...choice) });
+  const writer = new Writer(panel, { onChange: followWriter, onStart: () => step(), onUse: (...choice) => actions.use(...choice) }, { calm: true });
   const { tree, messages } = writer;
   const store = new Store("story", (problem) => messages.show([problem], "refusal"));
   const editor = el("textarea.editor", { "aria-label": "Story", placeholder: "Begin a story, or import one. Ctrl+Enter writes on." });
@@ -91,7 +91,7 @@ export default async function storyTab(view, { blank }) {
     const [model, knobs] = await Promise.all([picker.chosen(), panel.values()]);
     const before = { ...story, prompt, actions: turns };
     const lead = [...wholeText(before).slice(-2 * LEAD)].slice(-LEAD).join("");
-    const root = tree.add({ prompt: "", model, healing: Boolean(knobs.token_healing), story: sent(before), lead: lead.length < wholeText(before).length ? `…${lead}` : lead });
+    const root = tree.add({ prompt: "", model, healing: Boolean(knobs.token_healing), story: sent(before), lead: lead.length < wholeText(before).length ? `…${lead.replace(/^\S{1,20}\s/, "")}` : lead });
     await writer.run({ from: root, start: 0, knobs });
   }
 

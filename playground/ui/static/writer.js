@@ -16,6 +16,7 @@ export class Writer {
   channel = new Channel();
   #panel;
   #hooks;
+  #calm;
   #why;
   #output = el(".output");
   #status = el("p.status");
@@ -23,9 +24,10 @@ export class Writer {
   #place = 0; // in the server's line
   #texts = new Map(); // by node
 
-  /** `hooks` has `onChange()`, `onStart(parent)` for when the server accepts a run, and `onUse(position, id)`. */
-  constructor(panel, hooks) {
-    [this.#panel, this.#hooks] = [panel, hooks];
+  /** `hooks` has `onChange()`, `onStart(parent)` for when the server accepts a run, and `onUse(position, id)`.
+   *  A `calm` writer explains a token only when one is clicked. */
+  constructor(panel, hooks, { calm = false } = {}) {
+    [this.#panel, this.#hooks, this.#calm] = [panel, hooks, calm];
     this.#why = new Why(panel, hooks.onUse);
     this.element = el(".writer", {}, this.messages.element, this.#output, el(".under-text", {}, this.#status, legend()), this.#effects, this.#why.element);
   }
@@ -103,6 +105,7 @@ export class Writer {
   }
 
   #inspect(place, reveal = true) {
+    if (this.#calm && !reveal) place = null;
     const { tree, current: node } = this;
     const offset = node && this.#texts.size > 1 ? node.start : 0;
     for (const [owner, text] of this.#texts) text.mark(owner === node && place !== null ? place - offset : null, reveal);
