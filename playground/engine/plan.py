@@ -16,7 +16,7 @@ from playground.hooks import Draft, Rebuild
 from playground.request import Request, Step
 from playground.sampling.chain import Chain
 from playground.sampling.distribution import Floats
-from playground.sampling.lexicon import Lexicon, as_ids
+from playground.sampling.lexicon import Lexicon
 from playground.sampling.noise import Noise, fresh_seed
 from playground.sampling.outcome import Outcome
 from playground.sampling.position import Position
@@ -76,17 +76,10 @@ class Plan:
 
     def record(self, outcome: Outcome, token: int, mirostat_mu: float = 0) -> Step:
         """A step that still lacks its sample and its text."""
-        logprob = float(outcome.raw_logprobs(as_ids([token]))[0])
         trace = outcome.trace(self.request.candidates, [token])
-        return Step(
-            0,
-            "",
-            token,
-            "",
-            logprob,
-            trace,
-            mirostat_drift=mirostat_mu and mirostat_mu - 2 * self.settings.mirostat_tau,
-        )
+        logprob = next(line.raw_logprob for line in trace.candidates if line.token_id == token)
+        drift = mirostat_mu and mirostat_mu - 2 * self.settings.mirostat_tau
+        return Step(0, "", token, "", logprob, trace, mirostat_drift=drift)
 
     def is_end(self, token: int) -> bool:
         return token in self.tokenizer.eos_ids and not self.settings.ignore_eos

@@ -63,18 +63,21 @@ class Chain:
                 shared = live
             if stage in self._edits:
                 live = self._edits[stage](live, at)
+            elif live.size == 1:
+                pass  # a cut always leaves one
             elif shared is not None and stage in TRUNCATIONS:
                 live = _cut(live, _CUTS[stage](shared, at)[shared.find(live.ids)[0]])
             else:
                 live = _cut(live, _CUTS[stage](live, at))
             after.append((stage, live))
-            if not len(live):
+            if not live.size:
                 break
         return Outcome(raw, after)
 
 
 def _cut(live: Distribution, keep: Mask) -> Distribution:
-    return live.keep(keep) if keep.any() else live.only_best()
+    kept = live.keep(keep)
+    return kept if kept.size else live.only_best()
 
 
 def draw(final: Distribution, at: Position) -> int:

@@ -9,8 +9,10 @@ from numpy.typing import NDArray
 Floats = NDArray[np.floating]
 Ids = NDArray[np.int64]
 Mask = NDArray[np.bool_]
+Shifts = tuple[tuple[Ids, Floats], ...]  # positions, and what is added there
 
 _LONG = 4096  # from this many tokens on, passes over all of them are what sampling costs
+_SHORT = 128  # up to this many, plain Python beats NumPy's cost per call
 _BLOCKS = 1024
 
 
@@ -28,6 +30,7 @@ class Distribution:
     def __init__(self, ids: Ids, logits: Floats) -> None:
         self.ids = ids
         self.logits = logits
+        self.size = len(ids)
 
     @classmethod
     def of(cls, logits: Floats) -> "Distribution":
@@ -36,7 +39,7 @@ class Distribution:
         return whole if logits.min() > -np.inf else whole.keep(logits > -np.inf)
 
     def __len__(self) -> int:
-        return len(self.ids)
+        return self.size
 
     @cached_property
     def best(self) -> int:
@@ -45,21 +48,17 @@ class Distribution:
 
     @cached_property
     def _sums(self) -> tuple[Floats, Floats, float]:
+        logits = self.logits if self.size > _LONG else self.logits.astype(np.float64, copy=False)
+        gaps = logits - logits[self.best]
         # Gaps to the best logit are small where they matter, so for a long list float32 does.
-        gaps: Floats = np.empty(len(self), np.float32 if len(self) > _LONG else np.float64)
-        np.subtract(
-            self.logits, self.logits[self.best], out=gaps, dtype=np.result_type(self.logits, gaps), casting="same_kind"
-        )
+        gaps = gaps.astype(np.float32, copy=False) if self.size > _LONG else gaps
         weights = np.exp(gaps)
-        return gaps, weights, float(weights.sum())
+        return gaps, weights, float(np.add.reduce(weights))
 
     @cached_property
     def probs(self) -> Floats:
-        return self.probs_at(slice(None))
-
-    def probs_at(self, positions: Ids | slice) -> Floats:
         _, weights, total = self._sums
-        probs: Floats = np.divide(weights[positions], total, dtype=np.float64)
+        probs: Floats = np.divide(weights, total, dtype=np.float64)
         return probs
 
     @cached_property
@@ -74,20 +73,30 @@ class Distribution:
     @cached_property
     def entropy(self) -> float:
         gaps, weights, total = self._sums
-        return max(0.0, math.log(total) - float((gaps * weights).sum()) / total)
+        return max(0.0, math.log(total) - float(np.add.reduce(gaps * weights)) / total)
 
     def mass_in(self, raw: "Distribution") -> float:
         """The probability that these tokens had before any stage."""
-        if len(self) == len(raw):
-            return 1.0
-        is_whole = raw.ids[-1] == len(raw) - 1
-        return float(raw.probs_at(self.ids if is_whole else raw.ids.searchsorted(self.ids)).sum())
+        return 1.0 if self.size == raw.size else raw.mass_of(self.ids)
+
+    def mass_of(self, ids: Ids) -> float:
+        """`ids` must be live."""
+        _, weights, total = self._sums
+        return (
+            float(np.add.reduce(weights[ids if self._is_whole else self.ids.searchsorted(ids)], dtype=np.float64))
+            / total
+        )
+
+    @cached_property
+    def _is_whole(self) -> bool:
+        """Whether each id stands at its own position."""
+        return bool(self.size and self.ids[-1] == self.size - 1)
 
     def keep(self, mask: Mask) -> "Distribution":
         (positions,) = mask.nonzero()
-        if len(positions) == len(self):
+        if len(positions) == self.size:
             return self
-        return Distribution(self.ids[positions], self.logits[positions].astype(np.float64))
+        return Distribution(self.ids[positions], self.logits[positions].astype(np.float64, copy=False))
 
     def only_best(self) -> "Distribution":
         chosen = slice(self.best, self.best + 1)
@@ -98,27 +107,43 @@ class Distribution:
 
     def find(self, ids: Ids) -> tuple[Ids, Mask]:
         """Where each id stands, and whether it is live at all."""
-        if not len(self):
+        if not self.size:
             return np.zeros(len(ids), np.int64), np.zeros(len(ids), np.bool_)
-        positions = np.minimum(self.ids.searchsorted(ids), len(self.ids) - 1)
-        return positions, self.ids[positions] == ids
+        positions = np.minimum(ids if self._is_whole else self.ids.searchsorted(ids), self.size - 1)
+        return positions, (positions if self._is_whole else self.ids[positions]) == ids
+
+    def survivors(self, ids: set[int]) -> set[int]:
+        if self.size <= _SHORT:
+            return ids.intersection(self.ids.tolist())
+        asked = np.fromiter(ids, np.int64, len(ids))
+        return set(asked[self.find(asked)[1]].tolist())
 
     def logits_of(self, ids: Ids) -> Floats:
         """Any number for an id that is not live."""
         return self.logits[self.find(ids)[0]].astype(np.float64)
 
     def without(self, ids: Ids) -> "Distribution":
-        gone = np.unique(ids[self.find(ids)[1]]) if len(ids) else ids
-        return self._edited(gone, np.full(len(gone), -np.inf), len(self) - len(gone)) if len(gone) else self
+        if not len(ids) or not self.size:
+            return self
+        base, alive, shifts = self._edits()
+        positions, found = base.find(ids)
+        alive = alive.copy()
+        alive[positions[found]] = False
+        size = int(np.count_nonzero(alive))
+        return _Edited(base, alive, shifts, size) if size < self.size else self
 
     def shifted(self, ids: Ids, amounts: Floats | float) -> "Distribution":
         """Add to the logits of some distinct ids."""
-        live = self.find(ids)[1]
-        shifts = (amounts * live)[live]
-        return self._edited(ids[live], shifts, len(self)) if shifts.any() else self
+        if not len(ids) or not self.size:
+            return self
+        base, alive, shifts = self._edits()
+        positions, found = base.find(ids)
+        amounts = amounts * (found & alive[positions])
+        (moved,) = amounts.nonzero()
+        return _Edited(base, alive, (*shifts, (positions[moved], amounts[moved])), self.size) if len(moved) else self
 
-    def _edited(self, ids: Ids, shifts: Floats, count: int) -> "Distribution":
-        return _Edited(self, ids, shifts, count)
+    def _edits(self) -> tuple["Distribution", Mask, Shifts]:
+        return self, np.ones(self.size, np.bool_), ()
 
     def kth_logit(self, k: int) -> float:
         """The k-th largest logit, without sorting."""
@@ -137,58 +162,40 @@ class Distribution:
         if len(logits) <= _LONG or k > _BLOCKS // 2:
             return np.arange(len(logits))
         peaks = logits[: len(logits) // _BLOCKS * _BLOCKS].reshape(-1, _BLOCKS).max(axis=0)
-        return np.flatnonzero(logits >= np.partition(peaks, -k)[-k])
+        peaks.partition(-k)
+        return (logits >= peaks[-k]).nonzero()[0]
 
 
 class _Edited(Distribution):
-    """Bans and shifts, kept as a list until a stage needs every logit, so that a row of them costs one copy."""
+    """Bans and shifts, only noted until a stage needs every logit, so that a row of them costs one copy."""
 
-    def __init__(self, base: Distribution, ids: Ids, shifts: Floats, count: int) -> None:
-        self._base, self._count = base, count
-        self._touched, self._shifts = ids, shifts  # a ban is a shift by -inf
+    def __init__(self, base: Distribution, alive: Mask, shifts: Shifts, size: int) -> None:
+        self._base, self._alive, self._shifts, self.size = base, alive, shifts, size
 
-    def __len__(self) -> int:
-        return self._count
+    def _edits(self) -> tuple[Distribution, Mask, Shifts]:
+        return self._base, self._alive, self._shifts
 
-    @cached_property
-    def _applied(self) -> tuple[Ids, Floats]:
-        base, logits = self._base, self._base.logits.astype(np.float64)
-        np.add.at(logits, base.find(self._touched)[0], self._shifts)
-        if self._count == len(base):
-            return base.ids, logits
-        live = logits > -np.inf
-        return base.ids[live], logits[live]
+    def _shifted_logits(self) -> Floats:
+        logits = self._base.logits.astype(np.float64)
+        for positions, amounts in self._shifts:
+            logits[positions] += amounts
+        return logits
 
     @cached_property
     def ids(self) -> Ids:  # type: ignore[override]
-        return self._applied[0]
+        return self._base.ids if self.size == self._base.size else self._base.ids[self._alive]
 
     @cached_property
     def logits(self) -> Floats:  # type: ignore[override]
-        return self._applied[1]
+        return self._shifted_logits() if self.size == self._base.size else self._shifted_logits()[self._alive]
 
-    @cached_property
-    def _banned(self) -> Ids:
-        return np.sort(self._touched[self._shifts == -np.inf])
-
-    def find(self, ids: Ids) -> tuple[Ids, Mask]:
-        positions, live = self._base.find(ids)
-        if self._count == len(self._base):
-            return positions, live
-        earlier = self._banned.searchsorted(ids)
-        live &= self._banned.searchsorted(ids, side="right") == earlier
-        return np.maximum(0, np.minimum(positions - earlier, self._count - 1)), live
+    def survivors(self, ids: set[int]) -> set[int]:
+        asked = np.fromiter(ids, np.int64, len(ids))
+        positions, found = self._base.find(asked)
+        return set(asked[found & self._alive[positions]].tolist())
 
     def logits_of(self, ids: Ids) -> Floats:
-        """`ids` must be rising."""
-        logits = self._base.logits_of(ids)
-        places, found = Distribution(ids, logits).find(self._touched)
-        found &= self._shifts > -np.inf
-        np.add.at(logits, places[found], self._shifts[found])
-        return logits
-
-    def _edited(self, ids: Ids, shifts: Floats, count: int) -> Distribution:
-        return _Edited(self._base, np.concatenate([self._touched, ids]), np.concatenate([self._shifts, shifts]), count)
+        return self._shifted_logits()[self._base.find(ids)[0]] if self._shifts else self._base.logits_of(ids)
 
     def mass_in(self, raw: Distribution) -> float:
-        return self._base.mass_in(raw) - float(raw.probs_at(raw.find(self._banned)[0]).sum())
+        return self._base.mass_in(raw) - raw.mass_of(self._base.ids[(~self._alive).nonzero()[0]])

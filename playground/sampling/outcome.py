@@ -17,15 +17,15 @@ class Outcome:
 
     def removed_by(self, ids: Ids) -> list[str | None]:
         """The stage that removed each id; None if it survived, or was out from the start."""
-        names: list[str | None] = [None] * len(ids)
-        alive, count = self.raw.find(ids)[1], len(self.raw)
+        names: dict[int, str] = {}
+        alive, size = self.raw.survivors(set(ids.tolist())), self.raw.size
         for stage, live in self._after:
-            if len(live) < count:
-                still_alive = live.find(ids)[1]
-                for index in np.flatnonzero(alive & ~still_alive).tolist():
-                    names[index] = stage
-                alive, count = still_alive, len(live)
-        return names
+            if live.size < size:
+                survivors, size = live.survivors(alive), live.size
+                if len(survivors) < len(alive):
+                    names |= dict.fromkeys(alive - survivors, stage)
+                    alive = survivors
+        return [names.get(token) for token in ids.tolist()]
 
     def final_probs(self, ids: Ids) -> Floats:
         if not len(self.final):
@@ -34,7 +34,8 @@ class Outcome:
         return np.where(live, self.final.probs[positions], 0.0)
 
     def raw_logprobs(self, ids: Ids) -> Floats:
-        return np.where(self.raw.find(ids)[1], self.raw.logits_of(ids) - self.raw.log_total, -np.inf)
+        positions, live = self.raw.find(ids)
+        return np.where(live, np.subtract(self.raw.logits[positions], self.raw.log_total, dtype=np.float64), -np.inf)
 
     def trace(self, count: int, also: Sequence[int] = ()) -> Trace:
         return Trace(self._candidates(count, also), self._funnel(), self.raw.entropy)
@@ -56,10 +57,10 @@ class Outcome:
         results = []
         before, mass = self.raw, 1.0
         for stage, live in self._after:
-            removed = len(live) < len(before)
+            removed = live.size < before.size
             if removed:
                 mass = max(0.0, live.mass_in(self.raw))
-            moved = not removed and len(live) > 1 and live is not before
-            results.append(StageResult(stage, len(live), mass, removed or moved))
+            moved = not removed and live.size > 1 and live is not before
+            results.append(StageResult(stage, live.size, mass, removed or moved))
             before = live
         return tuple(results)

@@ -1,13 +1,12 @@
 """Everything besides the logits that a stage may look at."""
 
+from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeVar
 
-import numpy as np
-
 from playground.sampling.distribution import Floats, Ids
-from playground.sampling.lexicon import Lexicon
+from playground.sampling.lexicon import Lexicon, as_ids
 from playground.sampling.noise import Noise
 from playground.settings import Settings
 
@@ -36,7 +35,8 @@ class Position:
     @cached_property
     def generated_counts(self) -> tuple[Ids, Ids]:
         """The distinct generated ids, and how often each occurs."""
-        return np.unique(self.generated, return_counts=True)
+        counts = Counter(self.generated.tolist())
+        return as_ids(counts), as_ids(counts.values())
 
     def scheduled(self, schedule: tuple[tuple[Level, int], ...], otherwise: Level) -> Level:
         return next((level for level, bound in schedule if self.step < bound), otherwise)

@@ -45,7 +45,10 @@ def eta_cutoff(live: Distribution, at: Position) -> Mask:
 
 
 def top_n_sigma(live: Distribution, at: Position) -> Mask:
-    return live.logits >= float(live.logits[live.best] - at.settings.top_n_sigma * live.logits.std(dtype=np.float64))
+    gaps = np.subtract(live.logits, live.logits[live.best], dtype=np.float64)
+    mean = float(np.add.reduce(gaps)) / live.size
+    deviation = math.sqrt(float(np.add.reduce((gaps - mean) ** 2)) / live.size)
+    return gaps >= -at.settings.top_n_sigma * deviation
 
 
 def typical_p(live: Distribution, at: Position) -> Mask:
@@ -55,7 +58,9 @@ def typical_p(live: Distribution, at: Position) -> Mask:
 def tfs(live: Distribution, at: Position) -> Mask:
     # Removed tokens count as zeros, but past the second one they add no curvature.
     zeros = np.zeros(min(2, at.lexicon.vocabulary_size - len(live)))
-    curvature = np.abs(np.diff(np.concatenate([np.sort(live.probs)[::-1], zeros]), n=2)).cumsum()
+    falling = np.concatenate([np.sort(live.probs)[::-1], zeros])
+    slopes = falling[1:] - falling[:-1]
+    curvature = np.abs(slopes[1:] - slopes[:-1]).cumsum()
     if not len(curvature) or not curvature[-1]:
         return _all(live)
     return _lowest(-live.logits, 1 + int(np.count_nonzero(curvature <= at.settings.tfs * curvature[-1])))
@@ -84,7 +89,10 @@ def _at_least(live: Distribution, probability: float) -> Mask:
 
 def _gated(keep: Mask, live: Distribution, at: Position) -> Mask:
     gate = at.settings.max_probability_to_filter
-    return keep if gate == 1 else keep | (live.logits >= live.log_total + math.log(gate) if gate else True)
+    # These cuts keep the likeliest, and no more than 1 / gate tokens can reach the gate.
+    if gate == 1 or np.count_nonzero(keep) * gate > 1:
+        return keep
+    return keep | (live.logits >= live.log_total + math.log(gate) if gate else True)
 
 
 def _lowest(keys: Floats, count: int) -> Mask:
@@ -92,7 +100,7 @@ def _lowest(keys: Floats, count: int) -> Mask:
     count = min(count, len(keys))
     bar = np.partition(keys, count - 1)[count - 1]
     keep: Mask = keys < bar
-    keep[np.flatnonzero(keys == bar)[: count - np.count_nonzero(keep)]] = True
+    keep[(keys == bar).nonzero()[0][: count - np.count_nonzero(keep)]] = True
     return keep
 
 
@@ -107,7 +115,7 @@ def _lowest_until(keys: Floats, probs: Floats, mass: float) -> Mask:
         if size >= len(keys) or probs[head].sum() >= mass:
             break
         size *= 8
-    head = head[np.argsort(keys[head], kind="stable")]
+    head = head[keys[head].argsort(kind="stable")]
     keep = np.zeros(len(keys), np.bool_)
     keep[head[: 1 + probs[head].cumsum().searchsorted(mass - _ROUNDING)]] = True
     return keep
