@@ -23,7 +23,7 @@ from playground.model.kernels.vectors import I32, I64, Vectors, address_of, comp
 
 # Byte offsets on the board. Each counter has a cache line to itself.
 _UNCLAIMED, _DONE, _JOB = 0, 128, 256
-_IDLE_SPINS = 150_000  # some milliseconds: longer than the sampling between two passes
+_IDLE_SPINS = 400_000  # some milliseconds: longer than the sampling between two passes
 ARGUMENTS = 14  # of every kernel, padded with zeros, so that one compiled `_run` serves them all
 
 
