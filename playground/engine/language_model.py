@@ -47,7 +47,7 @@ class LanguageModel:
         self._backend_note = loaded.backend.note
         self.config = loaded.network.config
         self._family, self._scheduler = loaded.family, scheduler
-        self._runner = Runner(loaded.network, loaded.backend.attention, loaded.tokenizer, loaded.cache_slots)
+        self._runner = Runner(loaded.network, loaded.backend, loaded.tokenizer, loaded.cache_slots)
         self.context = self._runner.context
         self.device = self._runner.device
         self.weight_bytes = loaded.weight_bytes

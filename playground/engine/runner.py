@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 
 from playground.engine.prefix_cache import PrefixCache
-from playground.model.attention import MakeAttention, Span, TokenPool
+from playground.model.attention import Span, TokenPool
+from playground.model.backend import Backend
 from playground.model.transformer import Transformer
 from playground.sampling.distribution import Floats, Ids
 from playground.soft_prompt import SoftPrompt
@@ -28,9 +29,10 @@ class Question:
 
 
 class Runner:
-    def __init__(self, network: Transformer, attention: MakeAttention, tokenizer: Tokenizer, slots: int) -> None:
+    def __init__(self, network: Transformer, backend: Backend, tokenizer: Tokenizer, slots: int) -> None:
         config, sample = network.config, network.final_norm.weight
-        self._network, self._attention, self.device = network, attention, sample.device
+        self._network, self._attention, self.device = network, backend.attention, sample.device
+        self._states_of = backend.forward(network)
         self._dtype = sample.dtype
         self._cache = PrefixCache(slots)
         self._vocabulary_size, self._unreal_ids = len(tokenizer), tokenizer.unreal_ids
@@ -98,8 +100,8 @@ class Runner:
         return torch.cat([torch.tensor(soft).to(real), real]) if len(soft) else real
 
     def _forward(self, spans: list[Span], inputs: list[Tensor]) -> None:
-        attention, embedded = self._attention(self._pool, spans), torch.cat(inputs)
-        self._pool.states.index_copy_(0, attention.new_slots, self._network(embedded, attention.positions, attention))
+        attention, embedded = self._attention(self._pool, spans), torch.cat(inputs) if len(inputs) > 1 else inputs[0]
+        self._pool.states.index_copy_(0, attention.new_slots, self._states_of(embedded, attention.positions, attention))
         self.forward_passes += 1
         self.tokens_read += len(embedded)
 

@@ -1,5 +1,6 @@
 """Which code does the products and the attention: our kernels, or plain PyTorch with the same results."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -11,6 +12,13 @@ from playground.model.linear import CentredLinear, PanelLinear, StoredLinear
 from playground.model.operations import Operations
 from playground.model.panels import pack
 from playground.model.precision import QUANTISED_BITS, compute_dtype
+from playground.model.transformer import Attention, Transformer
+
+Forward = Callable[[Tensor, Tensor, Attention], Tensor]
+
+
+def _plain_forward(network: Transformer) -> Forward:
+    return network
 
 
 @dataclass(frozen=True)
@@ -19,6 +27,7 @@ class Backend:
     panel_linear: type[PanelLinear] = PanelLinear
     attention: MakeAttention = PackedAttention
     operations: type[Operations] = Operations
+    forward: Callable[[Transformer], Forward] = _plain_forward
     note: str = ""  # why a CPU is slower than it could be
 
     def linear(self, name: str, weight: Tensor, bias: Tensor | None) -> nn.Module:
@@ -40,5 +49,6 @@ def choose_backend(precision: str, device: torch.device) -> Backend:
     ):
         return Backend(precision, note=f"plain PyTorch, as {reason}")
     from playground.model.kernels.layers import KernelAttention, KernelLinear, KernelOperations
+    from playground.model.kernels.replay import Replayer
 
-    return Backend(precision, KernelLinear, KernelAttention, KernelOperations)
+    return Backend(precision, KernelLinear, KernelAttention, KernelOperations, Replayer)

@@ -89,8 +89,12 @@ class Transformer(_Part):
 
     def forward(self, x: Tensor, positions: Tensor, attention: Attention) -> Tensor:
         """From embedded tokens to the states that `head` turns into logits."""
-        if self.positions is not None:
-            x = x + F.embedding(positions, self.positions).to(x.dtype)
+        return self.through_blocks(self.placed(x, positions), attention)
+
+    def placed(self, x: Tensor, positions: Tensor) -> Tensor:
+        return x if self.positions is None else x + F.embedding(positions, self.positions).to(x.dtype)
+
+    def through_blocks(self, x: Tensor, attention: Attention) -> Tensor:
         if self.config.block == "post_norm":
             x = self.embedding_norm.of(x)
         for block in self.blocks:

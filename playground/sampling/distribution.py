@@ -163,7 +163,8 @@ class Distribution:
             return np.arange(len(logits))
         peaks = logits[: len(logits) // _BLOCKS * _BLOCKS].reshape(-1, _BLOCKS).max(axis=0)
         peaks.partition(-k)
-        return (logits >= peaks[-k]).nonzero()[0]
+        head: Ids = (logits >= peaks[-k]).nonzero()[0]
+        return head
 
 
 class _Edited(Distribution):

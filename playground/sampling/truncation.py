@@ -48,7 +48,8 @@ def top_n_sigma(live: Distribution, at: Position) -> Mask:
     gaps = np.subtract(live.logits, live.logits[live.best], dtype=np.float64)
     mean = float(np.add.reduce(gaps)) / live.size
     deviation = math.sqrt(float(np.add.reduce((gaps - mean) ** 2)) / live.size)
-    return gaps >= -at.settings.top_n_sigma * deviation
+    keep: Mask = gaps >= -at.settings.top_n_sigma * deviation
+    return keep
 
 
 def typical_p(live: Distribution, at: Position) -> Mask:

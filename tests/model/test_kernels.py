@@ -12,7 +12,7 @@ import playground
 from playground.model import kernels
 from playground.model.linear import PanelLinear
 from playground.model.panels import pack
-from tests.support.models import CORPUS, divergence, driven, logits_token_by_token, random_reference
+from tests.support.models import ARCHITECTURES, CORPUS, divergence, driven, logits_token_by_token, random_reference
 
 pytestmark = pytest.mark.skipif(bool(kernels.why_unavailable()), reason="no kernels on this machine")
 STORAGES = [
@@ -56,6 +56,16 @@ def test_plain_pytorch_takes_over_with_the_same_results_and_says_so(tmp_path, mo
         for model in (plain, fast)
     ]
     assert texts[0] == texts[1]
+
+
+@pytest.mark.parametrize("family", ARCHITECTURES)
+def test_replayed_passes_equal_ordinary_ones_to_the_bit(tmp_path, family):
+    random_reference(family).save_pretrained(tmp_path)
+    stepping, reading = (driven(tmp_path)[0] for _ in range(2))
+    samples = stepping.generate("a", n=3, seed=1, temperature=9, max_new_tokens=30, ignore_eos=True).samples
+    assert stepping._runner._states_of._tapes.keys() >= {1, 3}
+    for sample in samples:
+        assert reading.score([ord("a"), *sample.token_ids]).logprobs[1:] == sample.logprobs
 
 
 def test_logits_do_not_depend_on_chunks_or_company_by_a_bit(pythia):

@@ -12,6 +12,7 @@ from playground.model.config import ModelConfig
 from playground.model.kernels.attention import SLOTS_AHEAD, attention_kernel
 from playground.model.kernels.elementwise import activation_kernel, norm_kernel, sum_kernel
 from playground.model.kernels.product import product_kernel
+from playground.model.kernels.replay import CURRENT
 from playground.model.kernels.team import ARGUMENTS, TEAM
 from playground.model.kernels.vectors import address_of
 from playground.model.linear import PanelLinear
@@ -47,9 +48,10 @@ class KernelLinear(PanelLinear):
     def forward(self, x: Tensor) -> Tensor:
         rows, inputs = x.shape
         assert (inputs, x.dtype) == (self._inputs, torch.float32)
-        x, out = x.contiguous(), x.new_empty(rows, self._width)
-        TEAM.run((self._kernel, self._tasks, x.data_ptr(), rows, out.data_ptr(), *self._arguments))
-        return out if self._width == self.outputs else out[:, : self.outputs]
+        calls = CURRENT.calls
+        x, out = calls.contiguous(x), calls.buffer(x, rows, self._width, self.outputs)
+        calls.run((self._kernel, self._tasks, x.data_ptr(), rows, out.data_ptr(), *self._arguments))
+        return out
 
     __call__ = forward  # a module's own takes longer than a small product
 
@@ -60,9 +62,9 @@ class _RowKernel:
         self._arguments = _padded(3, width, *arguments)
 
     def __call__(self, x: Tensor) -> Tensor:
-        rows = x.shape[0]
-        x, out = x.contiguous(), x.new_empty(rows, self._width)
-        TEAM.run((self._kernel, 1 + rows // _ROWS_PER_TASK, x.data_ptr(), rows, out.data_ptr(), *self._arguments))
+        rows, calls = x.shape[0], CURRENT.calls
+        x, out = calls.contiguous(x), calls.buffer(x, rows, self._width)
+        calls.run((self._kernel, 1 + rows // _ROWS_PER_TASK, x.data_ptr(), rows, out.data_ptr(), *self._arguments))
         return out
 
 
@@ -88,22 +90,10 @@ class KernelOperations(Operations):
         return _RowKernel(activation_kernel(self.config.activation, gated).address, width)
 
     def add(self, x: Tensor, y: Tensor) -> Tensor:
-        rows, width = x.shape
-        if rows <= _ROWS_PER_TASK:
-            return x + y  # the same to the bit, and PyTorch does so little on one thread
-        x, y, out = x.contiguous(), y.contiguous(), x.new_empty(rows, width)
-        TEAM.run(
-            (
-                self._sum,
-                rows // _ROWS_PER_TASK,
-                x.data_ptr(),
-                rows,
-                out.data_ptr(),
-                width,
-                y.data_ptr(),
-                *self._sum_padding,
-            )
-        )
+        (rows, width), calls = x.shape, CURRENT.calls
+        x, y, out = calls.contiguous(x), calls.contiguous(y), calls.buffer(x, rows, width)
+        tasks = 1 + rows // _ROWS_PER_TASK
+        calls.run((self._sum, tasks, x.data_ptr(), rows, out.data_ptr(), width, y.data_ptr(), *self._sum_padding))
         return out
 
 
@@ -124,9 +114,8 @@ class KernelAttention:
         )
         scratch = np.empty((config.kv_heads, longest), np.float32)
         self._keeps = (slots, turns, seen, scratch)
-        # Each layer has used its result before the next one asks, so one buffer serves them all.
-        self._out = pool.keys.new_empty(len(positions), config.heads * config.head_size)
-        self._job = (attention_kernel(config.head_size).address, config.kv_heads)
+        self._shape = (len(positions), config.heads * config.head_size)
+        self.kernel, self._tasks = attention_kernel(config.head_size).address, config.kv_heads
         self._keys, self._values, self._layer_bytes = (
             pool.keys.data_ptr(),
             pool.values.data_ptr(),
@@ -141,9 +130,11 @@ class KernelAttention:
             address_of(scratch),
             longest,
         )
-        self._arguments = _padded(3, self._out.data_ptr(), *sizes, *places)
+        self.arguments = _padded(4, *sizes, *places)  # the last ones, which differ from pass to pass
 
     def __call__(self, layer: int, qkv: Tensor) -> Tensor:
-        qkv, offset = qkv.contiguous(), layer * self._layer_bytes
-        TEAM.run((*self._job, qkv.data_ptr(), self._keys + offset, self._values + offset, *self._arguments))
-        return self._out
+        calls, offset = CURRENT.calls, layer * self._layer_bytes
+        qkv, out = calls.contiguous(qkv), calls.buffer(qkv, *self._shape)
+        arrays = (qkv.data_ptr(), self._keys + offset, self._values + offset, out.data_ptr())
+        calls.run((self.kernel, self._tasks, *arrays, *self.arguments))
+        return out

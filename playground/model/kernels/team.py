@@ -87,8 +87,8 @@ def _help(board: int) -> None:
             idle = 0
 
 
-@compiled(numba.njit, types.void(types.int64, types.UniTuple(types.int64, 2 + ARGUMENTS)), nogil=True)
-def _run(board: int, job: Any) -> None:
+@numba.njit
+def _share_out(board: int, job: Any) -> None:
     posted = integers_at(board + _JOB, len(job))
     for place in range(len(job)):
         posted[place] = job[place]
@@ -100,6 +100,17 @@ def _run(board: int, job: Any) -> None:
     _work(board)
     while _glance(board + _DONE) < job[1]:
         pass
+
+
+@compiled(numba.njit, types.void(types.int64, types.UniTuple(types.int64, 2 + ARGUMENTS)), nogil=True)
+def _run(board: int, job: Any) -> None:
+    _share_out(board, job)
+
+
+@compiled(numba.njit, types.void(types.int64, types.int64[:, ::1]), nogil=True)
+def _run_all(board: int, jobs: Any) -> None:
+    for number in range(len(jobs)):
+        _share_out(board, jobs[number])
 
 
 class _Team:
@@ -122,10 +133,20 @@ class _Team:
     def run(self, job: tuple[int, ...]) -> None:
         """A job is a kernel's address, its number of tasks, and its `ARGUMENTS`."""
         if self._asleep and job[1] > 1:
-            with self._changed:
-                self._changed.notify(self.size - 1)
+            self._wake()
         with self._one_job_at_a_time:
             _run(self._board, job)
+
+    def run_all(self, jobs: Any) -> None:
+        """The rows of a table, one after another."""
+        if self._asleep:
+            self._wake()
+        with self._one_job_at_a_time:
+            _run_all(self._board, jobs)
+
+    def _wake(self) -> None:
+        with self._changed:
+            self._changed.notify(self.size - 1)
 
     def wait_until_asleep(self) -> None:
         """Their compiled code is freed when Python exits."""
