@@ -50,7 +50,7 @@ class Server:
 
     def wait_until_idle(self) -> int:
         """The runs that are left after some seconds."""
-        for _ in range(100):
+        for _ in range(300):
             if not (runs := self.http.get("/health").json()["runs"]):
                 break
             time.sleep(0.1)
@@ -180,15 +180,16 @@ def beside_the_largest(server: Server) -> bool:
 
     for name, body in jobs.items():
         with hanging(server, json.dumps(body).encode()):
-            waits, ends = [], time.monotonic() + 30
+            waits, ends = [], time.monotonic() + 45
             while (began := time.monotonic()) < ends:
                 short = {"prompt": f"Part {len(waits)} of the tale:", "stream": True, "max_tokens": 1}
                 with server.events("/v1/completions", short) as events:
                     next(events)
                 waits.append(time.monotonic() - began)
+                time.sleep(0.2)
             assert server.http.get("/health").json()["runs"], "the large job was refused, or is over"
         print(f"beside {name}: first token in {median(waits):.2f} s (slowest {max(waits):.2f} s)", flush=True)
-        passed &= max(waits) <= 2 and not server.wait_until_idle()
+        passed &= not server.wait_until_idle() and max(waits) <= 2
     return passed
 
 

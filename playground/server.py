@@ -84,6 +84,8 @@ def serve(library: ModelLibrary, access: Access, opening: Settings | None, open_
     if threading.current_thread() is threading.main_thread():
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, _exit_promptly)
+    # The engine lets go of the interpreter at every kernel call, and by default waits 5 ms to get it back.
+    sys.setswitchinterval(0.0005)
     page = launch(library, access, opening, open_browser and sys.stdout.isatty())
     lines = [f"LM Playground is running at {page.local_url} (its API is described at /docs)"]
     if page.share_url:

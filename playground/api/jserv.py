@@ -124,7 +124,7 @@ def routers(service: Service) -> list[APIRouter]:
         model = await service.model()
         completion = Completion(model, service.library.default, query.logprobs)
         first = Request(prompt, settings, candidates=completion.candidates)
-        (run,) = await service.start(model, [first])
+        (run,) = await service.start(http, model, [first])
         completion.more, completion.more_per_choice = {"params": dict(http.query_params)}, {"prompt": prompt}
         completion.prompt_tokens, completion.notices = run.prompt_tokens, lambda: run.notices
 
@@ -159,4 +159,4 @@ async def _chunks(
             )
             for choice, chunk in going_on.items()
         ]
-        runs = await service.start(model, later)
+        runs = await service.start(http, model, later)

@@ -83,13 +83,13 @@ def routers(service: Service) -> list[APIRouter]:
     by_genkey: WeakValueDictionary[str, _Generation] = WeakValueDictionary()  # an entry goes with its request
     usual = SoftPromptName()  # for requests that name none
 
-    async def start(body: KoboldRequest) -> _Generation:
+    async def start(body: KoboldRequest, http: HttpRequest) -> _Generation:
         service.limits.check("prompt", len(body.memory) + len(body.prompt))
         model = await service.model()
         base = service.with_addons(
             Request(candidates=0), usual.value if body.soft_prompt is None else body.soft_prompt, body.hooks
         )
-        (run,) = await service.start(model, [await run_in_threadpool(body.request, model, base)])
+        (run,) = await service.start(http, model, [await run_in_threadpool(body.request, model, base)])
         generation = _Generation(body, model, run)
         if body.genkey:
             if (other := by_genkey.get(body.genkey)) and not other.run.exhausted and not other.run.cancelled:
@@ -102,7 +102,7 @@ def routers(service: Service) -> list[APIRouter]:
     @work.post("/api/latest/generate", include_in_schema=False)
     async def generate(body: KoboldRequest, http: HttpRequest) -> Response:
         """Continue a prompt."""
-        generation = await start(body)
+        generation = await start(body, http)
         async with aclosing(generation.texts(http)) as texts:
             async for _ in texts:
                 pass
@@ -116,7 +116,7 @@ def routers(service: Service) -> list[APIRouter]:
         for name in (*FORMATTING, "n"):
             if getattr(body, name) > (name == "n"):
                 raise PlaygroundError(f"{name} cannot be used in a stream; leave it out, or use /api/v1/generate.")
-        generation = await start(body)
+        generation = await start(body, http)
 
         async def events() -> AsyncIterator[str]:
             try:

@@ -106,7 +106,7 @@ def routers(service: Service) -> list[APIRouter]:
         request = service.with_addons(
             Request("", settings, candidates=completion.candidates), body.soft_prompt, body.hooks
         )
-        runs = await service.start(model, [replace(request, prompt=prompt) for prompt in prompts])
+        runs = await service.start(http, model, [replace(request, prompt=prompt) for prompt in prompts])
         unknown = sorted(name for name, value in body.model_extra.items() if value and name not in KOBOLD_FIELDS)
         ignored = [f"These fields are unknown and were not used: {brief(unknown, 500)}."] if unknown else []
         completion.notices = lambda: [*ignored, *(notice for run in runs for notice in run.notices)]

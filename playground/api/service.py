@@ -72,20 +72,20 @@ class Service:
         addons = self.library.addons
         return replace(request, soft_prompt=addons.soft_prompt(soft_prompt or ""), hooks=addons.chosen_hooks(hooks))
 
-    async def start(self, model: LanguageModel, requests: Sequence[Request]) -> list[Run]:
+    async def start(self, http: HttpRequest, model: LanguageModel, requests: Sequence[Request]) -> list[Run]:
         """All of them, or none if one is refused."""
         self.limits.check("batch", len(requests))
-
-        def start_all() -> list[Run]:
-            with ExitStack() as started:
-                runs = [started.enter_context(model.generate(request)) for request in requests]
-                started.pop_all()
-                return runs
-
-        return await run_in_threadpool(start_all)  # tokenizing a long prompt takes a while
+        with ExitStack() as started:
+            runs = []
+            for request in requests:  # tokenizing a long prompt takes a while
+                runs.append(started.enter_context(await run_in_threadpool(model.generate, request)))
+                if await http.is_disconnected():
+                    raise ClientDisconnect
+            started.pop_all()
+        return runs
 
     async def complete(self, http: HttpRequest, model: LanguageModel, *requests: Request) -> list[Run]:
-        runs = await self.start(model, requests)
+        runs = await self.start(http, model, requests)
         async with aclosing(follow(http, runs)) as deltas:
             async for _ in deltas:
                 pass

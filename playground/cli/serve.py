@@ -1,6 +1,7 @@
 """Open the playground in a browser."""
 
 import argparse
+import gc
 import os
 import re
 import sys
@@ -95,6 +96,7 @@ def run(arguments: argparse.Namespace) -> None:
     from playground.server import serve
     from playground.web.access import Access
 
+    gc.freeze()  # or each full collection would pause the server to walk through all that was imported
     names = arguments.model or _USUAL_MODELS + (_PRIVATE_MODELS if exposure.private else ())
     library = ModelLibrary(
         [ModelSpec(name, **loading_options(arguments)) for name in names],

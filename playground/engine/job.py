@@ -88,6 +88,10 @@ class Job(Work):
         self._askers: list[Asker] | None = None
 
     @property
+    def has_begun(self) -> bool:
+        return self._askers is not None
+
+    @property
     def rows(self) -> int:
         return len(self._decoders if self._askers is None else self._askers)
 

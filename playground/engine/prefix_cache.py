@@ -24,6 +24,7 @@ class PrefixCache:
         self._free = list(reversed(range(capacity)))
         self._tick = 0
         self._claimed = 0
+        self.walked = 0  # tokens looked up in this tick
         self._recent: tuple[dict[tuple[int, ...], Ids], ...] = ({}, {})  # this tick's paths, and the last's
 
     def __len__(self) -> int:
@@ -33,7 +34,7 @@ class PrefixCache:
         """Release all claims."""
         self._tick += 1
         self._recent = ({}, self._recent[0])
-        self._claimed = 0
+        self._claimed = self.walked = 0
 
     def longest_prefix(self, tokens: Sequence[int]) -> Ids:
         # Usually the tokens are those of a question from the last tick, and one more.
@@ -44,6 +45,7 @@ class PrefixCache:
             if child is None:
                 break
             slots.append(slot := child)
+        self.walked += len(slots)
         return np.array(slots, np.int64) if known is None else np.append(known, slots) if slots else known
 
     def remember(self, tokens: tuple[int, ...], slots: Ids) -> None:

@@ -1,5 +1,6 @@
 """Answers "what are the logits after these tokens?" for many askers in one forward pass."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -19,6 +20,8 @@ from playground.tokenizer import Tokenizer
 
 ROWS_PER_TICK = 64  # sequences that advance by one token
 _CPU_WORK_PER_TICK = 4 * 10**10  # multiplications; keeps Stop prompt while a long text is read
+_LOOKUPS_PER_TICK = 2**17  # in the cache, for sequences that did not advance in the last tick
+_ATTENTION_COST = 8  # of a multiplication there, in those of a matrix product on a CPU
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +43,8 @@ class Runner:
         self.cache_bytes = slots * TokenPool.slot_bytes(config, sample.dtype)
         on_cpu = self.device.type == "cpu"
         self.chunk = min(512, max(32, _CPU_WORK_PER_TICK // config.matrix_parameters)) if on_cpu else 2048
+        attending = 2 * config.layers * config.heads * config.head_size * _ATTENTION_COST
+        self._cost_per_position = attending / config.matrix_parameters if on_cpu else 0
         self.forward_passes = 0
         self.tokens_read = 0
 
@@ -68,10 +73,10 @@ class Runner:
     def _plan(self, questions: Sequence[Question], spans: list[Span], inputs: list[Tensor]) -> list[Ids | None]:
         """Choose this tick's work. Returns, per question, the slots whose states will answer it."""
         ready: list[Ids | None] = []
-        rows, chunk = ROWS_PER_TICK, self.chunk
+        rows, chunk = float(ROWS_PER_TICK), float(self.chunk)
         for number, question in enumerate(questions):
             ready.append(None)
-            if rows <= 0 and chunk <= 0:
+            if (rows <= 0 and chunk <= 0) or self._cache.walked > _LOOKUPS_PER_TICK:
                 continue
             slots = self._cache.longest_prefix(question.tokens)
             missing = len(question.tokens) - len(slots)
@@ -79,8 +84,9 @@ class Runner:
             if (rows if is_row else chunk) <= 0 or not self._cache.claim(slots, missing):
                 continue
             # Half of the chunk is left for those behind, so that a short prompt need not wait for a long one.
-            share = chunk if number == len(questions) - 1 else min(chunk, max(1, self.chunk // 2))
-            new = missing if is_row else min(missing, share)
+            share = chunk if number == len(questions) - 1 else min(chunk, self.chunk / 2)
+            cost = min(4, 1 + len(slots) * self._cost_per_position)  # tokens far into a text take longer
+            new = missing if is_row else min(missing, math.ceil(share / cost))
             if new:
                 fresh = question.tokens[len(slots) : len(slots) + new]
                 slots = self._cache.extend(slots, fresh)
@@ -89,7 +95,9 @@ class Runner:
             if new == missing:
                 ready[-1] = slots[-question.count :]
                 self._cache.remember(question.tokens, slots)
-            rows, chunk = (rows - 1, chunk) if is_row else (rows, chunk - max(new, question.count))
+            rows, chunk = (
+                (rows - max(1, cost / 2), chunk) if is_row else (rows, chunk - max(new * cost, question.count))
+            )
         return ready
 
     def _embedded(self, question: Question, start: int, end: int) -> Tensor:

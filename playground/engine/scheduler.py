@@ -12,6 +12,7 @@ from playground.engine.runner import ROWS_PER_TICK, Runner
 
 Party = list[Job]  # the jobs of one request
 _SAMPLING_SECONDS = 0.1  # that a party may take between two passes
+_SLOW_TICK_SECONDS = 0.4
 
 
 class Scheduler:
@@ -23,6 +24,7 @@ class Scheduler:
         self.threaded = threaded
         self.jobs: list[Job] = []
         self.jobs_changed = threading.Condition()
+        self._may_let_newcomers_by = False
         self._ticking = threading.RLock()
         self._thread: threading.Thread | None = None
 
@@ -38,12 +40,16 @@ class Scheduler:
     def tick(self) -> None:
         """One forward pass for each model that has work."""
         with self._ticking:
-            jobs = self.jobs
+            jobs, began = self.jobs, monotonic()
             parties = _admitted(jobs)
+            # After a slow tick, those who came meanwhile get one to themselves, and not a second slow one.
+            newcomers = [party for party in parties if self._may_let_newcomers_by and party and not party[0].has_begun]
+            parties = newcomers or parties
             _advance(parties)
             for runner in dict.fromkeys(job.runner for party in parties for job in party):
                 _answer(runner, [[job for job in party if job.runner is runner] for party in parties])
             _advance(parties)
+            self._may_let_newcomers_by = not newcomers and monotonic() - began > _SLOW_TICK_SECONDS
             if any(job.done for job in jobs):
                 with self.jobs_changed:
                     self.jobs = [job for job in self.jobs if not job.done]

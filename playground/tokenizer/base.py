@@ -4,8 +4,8 @@ import codecs
 import operator
 from abc import ABC, abstractmethod
 from bisect import bisect_left
-from collections.abc import Iterable, Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property, lru_cache
 from itertools import takewhile
 from pathlib import Path
 
@@ -96,7 +96,12 @@ class Tokenizer(ABC):
 
     def containing(self, part: bytes) -> list[int]:
         """The ordinary tokens whose bytes hold `part`."""
-        return [token for piece, token in self._sorted_pieces if part in piece]
+        return list(self._holders(part))
+
+    @cached_property
+    def _holders(self) -> Callable[[bytes], list[int]]:
+        pieces = self._sorted_pieces  # each run of a batch asks for the same parts
+        return lru_cache(256)(lambda part: [token for piece, token in pieces if part in piece])
 
     @cached_property
     def unreal_ids(self) -> list[int]:
