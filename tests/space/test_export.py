@@ -40,6 +40,7 @@ def assert_valid_space(folder):
     wanted = {line.name: line for line in map(Requirement, (folder / "requirements.txt").read_text().splitlines())}
     for name, version in {"gradio": card["sdk_version"], "pydantic": "2.12.5", "torch": "2.8.0"}.items():
         assert version in wanted[name].specifier
+    assert "1.0.0" not in wanted["tokenizers"].specifier, "it lacks methods that we call"
     return card
 
 
