@@ -22,6 +22,7 @@ bench: $(READY_TO_TEST)
 	$(BIN)/python -m pip install --no-binary llama-cpp-python llama-cpp-python==0.3.38 gguf
 	$(BIN)/python benchmarks/speed.py $(ARGS)
 	$(BIN)/python benchmarks/page.py
+	$(BIN)/python benchmarks/story_turn.py
 
 docs: $(READY)
 	$(BIN)/python -m playground.reference > docs/knobs.md

@@ -76,7 +76,7 @@ class Bench:
             {name: lambda w=worker: rate(w.times(self.prompt(32), NEW_TOKENS)) for name, worker in workers.items()}
         )
         read = self.in_turns(
-            {name: lambda w=worker: 512 / w.times(self.prompt(512), 1)[0] for name, worker in workers.items()}, 3
+            {name: lambda w=worker: 512 / w.times(self.prompt(512), 1)[0] for name, worker in workers.items()}, 5
         )
         peaks = {name: worker.peak_bytes() for name, worker in workers.items()}
         reference = workers["transformers"].logits(self.ids[:512])
@@ -142,7 +142,7 @@ def main() -> None:
     parser.add_argument(
         "--parts", nargs="+", default=["others", "ourselves", "long"], choices=["others", "ourselves", "long"]
     )
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=15)
     parser.add_argument("--text", type=Path, help="for prompts and KL (default: Python's language reference)")
     parser.add_argument("--gguf", type=Path, default=Path("build/gguf"), help="where llama.cpp's files are kept")
     arguments = parser.parse_args()

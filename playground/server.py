@@ -54,6 +54,8 @@ def launch(
     """Start serving in the background."""
     exposure, page = access.exposure, build_page(library, opening)
     library.hides_paths = not exposure.private
+    # The engine lets go of the interpreter at every kernel call, and by default waits 5 ms to get it back.
+    sys.setswitchinterval(0.0005)
     try:
         page.launch(
             server_name=exposure.host,
@@ -81,12 +83,10 @@ def launch(
 
 def serve(library: ModelLibrary, access: Access, opening: Settings | None, open_browser: bool) -> None:
     """Serve until interrupted."""
+    page = launch(library, access, opening, open_browser and sys.stdout.isatty())
     if threading.current_thread() is threading.main_thread():
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, _exit_promptly)
-    # The engine lets go of the interpreter at every kernel call, and by default waits 5 ms to get it back.
-    sys.setswitchinterval(0.0005)
-    page = launch(library, access, opening, open_browser and sys.stdout.isatty())
     lines = [f"LM Playground is running at {page.local_url} (its API is described at /docs)"]
     if page.share_url:
         lines.append(f"Public link, for up to a week: {page.share_url}")

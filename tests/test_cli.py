@@ -1,4 +1,3 @@
-import re
 import subprocess
 import sys
 
@@ -67,10 +66,3 @@ def test_only_loopback_without_a_link_or_a_space_is_private(monkeypatch):
     assert not Exposure.of("0.0.0.0", None, share=False).private
     monkeypatch.setenv("SPACE_ID", "someone/playground")
     assert not Exposure.of("127.0.0.1", None, share=False).private
-
-
-def test_share_asks_gradio_for_a_link(capsys, monkeypatch, byte_folder):
-    monkeypatch.setattr("gradio.networking.setup_tunnel", lambda local_port, **_: f"http://localhost:{local_port}")
-    monkeypatch.setattr("gradio.Blocks.block_thread", lambda page: page.close(verbose=False))
-    main(["serve", "--model", str(byte_folder), "--share"])
-    assert re.search(r"Public link: https?://localhost:\d+", capsys.readouterr().err)

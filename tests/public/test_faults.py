@@ -94,6 +94,6 @@ def test_a_signal_ends_a_busy_server_cleanly_and_no_prompt_was_logged(number, by
         ):
             eventually(lambda: server.http.get("/health").json()["runs"])
             server.send_signal(number)
-            assert response.read().endswith(b"data: [DONE]\n\n")
             assert server.wait(timeout=2) == 0
+            assert response.read().endswith(b"data: [DONE]\n\n")
         assert len(server.output().splitlines()) == 1, "nothing but its address"

@@ -10,7 +10,6 @@ import httpx
 import pytest
 from playwright.sync_api import expect
 
-from playground import server as serving
 from playground.api import service
 from playground.cli import main
 from playground.engine.scheduler import SHARED
@@ -94,7 +93,8 @@ def announcement(monkeypatch, capsys, *flags):
         page.close(verbose=False)
 
     monkeypatch.setattr(gradio.Blocks, "block_thread", look_and_stop)
-    monkeypatch.setattr(serving.signal, "signal", lambda *_: None)
+    for setting in ("signal.signal", "gc.freeze"):  # they would outlast the test
+        monkeypatch.setattr(setting, lambda *_: None)
     main(["serve", "--model", "tales-byte", "--share", *flags])
     assert answers == [200]
     return "".join(capsys.readouterr())

@@ -8,6 +8,7 @@ import io
 import json
 import pickle
 import random
+import re
 import resource
 import shutil
 import sys
@@ -198,7 +199,8 @@ def main(rounds, seed=0):
             assert 0 < refused < rounds, name
             print(f"{name}: {refused} of {rounds} refused", flush=True)
     # A parser may turn a MemoryError into a refusal, so the cap alone would not tell.
-    assert 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss < memory.rss + SPARE_MEMORY / 2
+    peak = re.search(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text())
+    assert 1024 * int(peak[1]) < memory.rss + SPARE_MEMORY / 2
 
 
 if __name__ == "__main__":
