@@ -25,6 +25,7 @@ ALL_SAMPLERS = {
     **{"banned_phrases": ["suddenly"], "ban_brackets": True, "ban_eos": True},
 }
 PEERS = {"exact": "F16", "int8": "Q8_0", "int4": "Q4_0"}
+PARTS = ["others", "ourselves", "samplers", "long"]
 NEW_TOKENS = 48
 
 
@@ -100,17 +101,14 @@ class Bench:
 
     def beside_ourselves(self) -> None:
         worker = Worker(Ours, self.name, "exact", 0)
-        worker.times(self.prompt(32), 4, **ALL_SAMPLERS)
+        worker.times(self.prompt(32), 4)
         speed = self.in_turns(
             {
                 "one": lambda: rate(worker.times(self.prompt(32), NEW_TOKENS)),
                 "eight": lambda: rate(worker.times(self.prompt(32), NEW_TOKENS, n=8), 8),
-                "all samplers": lambda: rate(worker.times(self.prompt(32), NEW_TOKENS, **ALL_SAMPLERS)),
-                "no sampler": lambda: rate(worker.times(self.prompt(32), NEW_TOKENS, temperature=0, top_k=0, top_p=1)),
             }
         )
         print(f"eight samples / one: {speed['eight'] / speed['one']:.2f}")
-        print(f"all samplers add {speed['no sampler'] / speed['all samplers'] - 1:.1%} to a greedy step")
 
         def continue_gain() -> float:
             prompt = self.prompt(1501)
@@ -122,6 +120,19 @@ class Bench:
         ratios = self.in_turns({"continue": continue_gain, "late": late_over_early}, 3)
         print(f"first token, cold start / Continue after 1,500: {ratios['continue']:.0f}")
         print(f"decoding at position 1,900 / at 100: {ratios['late']:.2f}", flush=True)
+        worker.close()
+
+    def samplers(self) -> None:
+        """A small difference on a machine whose speed drifts, so it is taken from many short pairs."""
+        worker = Worker(Ours, self.name, "exact", 0)
+
+        def step(**knobs: object) -> float:
+            return 1 / rate(worker.times(self.prompt(32), NEW_TOKENS // 2, **knobs))
+
+        rounds = [(step(temperature=0, top_k=0, top_p=1), step(**ALL_SAMPLERS), step()) for _ in range(4 * self.rounds)]
+        over_greedy = median(every / greedy for greedy, every, _ in rounds)
+        over_usual = median(every / usual for _, every, usual in rounds)
+        print(f"all samplers add {over_greedy - 1:.1%} to a greedy step, and {over_usual - 1:.1%} to a usual one")
         worker.close()
 
     def long_run(self) -> None:
@@ -139,9 +150,7 @@ class Bench:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", nargs="+", default=["pythia-160m", "pythia-410m"])
-    parser.add_argument(
-        "--parts", nargs="+", default=["others", "ourselves", "long"], choices=["others", "ourselves", "long"]
-    )
+    parser.add_argument("--parts", nargs="+", default=PARTS, choices=PARTS)
     parser.add_argument("--rounds", type=int, default=15)
     parser.add_argument("--text", type=Path, help="for prompts and KL (default: Python's language reference)")
     parser.add_argument("--gguf", type=Path, default=Path("build/gguf"), help="where llama.cpp's files are kept")
@@ -152,6 +161,7 @@ def main() -> None:
         parts = {
             "others": lambda b=bench: b.beside_others(arguments.gguf),
             "ourselves": bench.beside_ourselves,
+            "samplers": bench.samplers,
             "long": bench.long_run,
         }
         for part in arguments.parts:

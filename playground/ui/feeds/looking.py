@@ -73,6 +73,6 @@ def score_feed(library: ModelLibrary, payload: Any) -> Feed:
                 )
             figures = {"perplexity": score.perplexity, "bitsPerByte": score.bits_per_byte}
             yield [*line.news(), {"type": "tokens", "tokens": tokens, **figures}]
-            steps = run.take(2 * UPDATE_SECONDS)
+            steps = run.take(UPDATE_SECONDS)
         run.wait()
         yield [{"type": "notices", "notices": notices + run.notices}]

@@ -10,7 +10,8 @@ from playground.tokenizer import Tokenizer
 from playground.ui.feeds.orders import Message
 
 # Every update takes processor time from the model, in the server and in the browser.
-UPDATE_SECONDS = 0.08
+UPDATE_SECONDS = 0.2
+_FIRST_UPDATE_SECONDS = 0.05
 
 
 def token_message(step: Step, tokenizer: Tokenizer) -> Message:
@@ -59,6 +60,11 @@ class RunReport:
         self._steps = 0
         self._changes: Counter[str] = Counter()
         self._mass_cut: dict[str, float] = {}
+
+    @property
+    def pause(self) -> float:
+        """Until the next update. It is short until there is some text to read."""
+        return UPDATE_SECONDS if self._steps else _FIRST_UPDATE_SECONDS
 
     def start(self) -> Message:
         # As text, because a browser's numbers round above 2**53.

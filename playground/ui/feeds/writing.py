@@ -25,7 +25,7 @@ def write_feed(library: ModelLibrary, payload: Any) -> Feed:
         report = RunReport(run, model.tokenizer)
         yield [report.start()]
         while not run.exhausted:
-            yield report.progress(run.take(UPDATE_SECONDS))
+            yield report.progress(run.take(report.pause))
         yield report.end()
 
 
