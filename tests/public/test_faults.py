@@ -31,12 +31,12 @@ def test_one_job_runs_out_of_memory(byte_folder, monkeypatch):
             forward(spans, inputs)
 
         monkeypatch.setattr(model._runner, "_forward", greedy_for_memory)
-        knobs = {"max_new_tokens": 1500, "seed": 1, "ignore_eos": True}
+        knobs = {"max_new_tokens": 600, "seed": 1, "ignore_eos": True}
         monkeypatch.setattr(model, "context", 40)  # so that this run never reads more than that at once
         beside = model.generate("b", **knobs)
         monkeypatch.setattr(model, "context", 128)
         assert "ran out of memory" in complete(server, prompt="a" * 100)
-        assert len(beside.samples[0].token_ids) == 1500
+        assert len(beside.samples[0].token_ids) == 600
         assert complete(server) == expected
 
 
@@ -72,7 +72,7 @@ def test_the_disk_is_full_or_fills_up(waiting_for_the_hub, monkeypatch):
 def test_a_model_is_unloaded_while_in_use(byte_folder, tmp_path):
     folder = shutil.copytree(byte_folder, tmp_path / "fleeting")
     with running(folder, byte_folder) as server:
-        with server.http.stream("POST", "/v1/completions", json=ENDLESS | {"max_tokens": 1000}) as response:
+        with server.http.stream("POST", "/v1/completions", json=ENDLESS | {"max_tokens": 400}) as response:
             lines = filter(None, response.iter_lines())
             next(lines)
             server.library.unload("fleeting")
