@@ -98,7 +98,8 @@ def _timed(ids: list[int], count: int, knobs: dict[str, Any]) -> np.ndarray:
 
 def _long_run(ids: list[int], marks: tuple[int, ...]) -> tuple[np.ndarray, list[int]]:
     began, times, peaks = time.perf_counter(), [], []
-    for _ in _engine.stream(ids, marks[-1]):
+    # Hot, because a text that falls into a loop finds its own windows in the cache and costs next to nothing.
+    for _ in _engine.stream(ids, marks[-1], temperature=3):
         times.append(time.perf_counter() - began)
         peaks += [_peak_bytes()] if len(times) in marks else []
     return np.array(times), peaks
