@@ -6,11 +6,10 @@ import gradio_client
 import hypothesis
 import pytest
 import schemathesis
-from playwright.sync_api import expect
 
 from playground.engine.scheduler import SHARED
 from playground.limits import Limits
-from tests.support.browser import eventually, running
+from tests.support.browser import eventually, log_in, running
 
 EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", "25"))  # for each route
 LONG = 30_000
@@ -112,12 +111,7 @@ def test_a_key_guards_every_route_that_works_and_a_public_page(byte_folder, brow
             server.http.post("/v1/completions", json={}, headers={"Authorization": "Bearer sesame"}).status_code == 200
         )
         assert server.http.get("/api/extra/version").json()["protected"]
-        with browser.new_page() as page:
-            page.goto(server.url)
-            page.get_by_label("username").fill("anyone")
-            page.get_by_label("password").fill("sesame")
-            page.get_by_role("button", name="Login").click()
-            expect(page.locator("#write .candidate").first).to_be_visible()
+        log_in(browser, server.url, "anyone", "sesame")
 
 
 @pytest.fixture(scope="module")

@@ -3,10 +3,9 @@ import shutil
 import gradio_client
 import openai
 import pytest
-from playwright.sync_api import expect
 
 from playground.ui.feeds import FEEDS
-from tests.support.browser import running
+from tests.support.browser import log_in, running
 from tests.support.process import DIALECTS
 
 
@@ -73,9 +72,4 @@ def test_a_login_guards_the_page_and_every_route(byte_folder, browser):
         for path, (body, _) in DIALECTS.items():
             assert http.post(path, json=body, auth=login).status_code == 200
         assert openai.OpenAI(base_url=f"{server.url}v1", api_key="open sesame").models.list().data[0].id == "tiny-bytes"
-        with browser.new_page() as page:
-            page.goto(server.url)
-            page.get_by_label("username").fill("teacher")
-            page.get_by_label("password").fill("open sesame")
-            page.get_by_role("button", name="Login").click()
-            expect(page.locator("#write .candidate").first).to_be_visible()
+        log_in(browser, server.url, "teacher", "open sesame")

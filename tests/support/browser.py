@@ -87,7 +87,14 @@ class Visitor:
         holder = self.page.locator(f"#knob-{name}")
         if KNOBS[name].group != BASIC and not holder.is_visible():
             self.page.locator(".knob-group > button", has_text=KNOBS[name].group).click()
+            self._wait_until_set_up(holder)
         return holder.locator("input:not([type=range]), textarea").first
+
+    def _wait_until_set_up(self, part):
+        """A frame after it first shows a group or a tab, Gradio writes the controls' starting values into them."""
+        part.wait_for()
+        for _ in range(2):
+            self.page.evaluate("new Promise(requestAnimationFrame)")
 
     def set(self, **values):
         for name, value in values.items():
@@ -114,6 +121,7 @@ class Visitor:
 
     def tab(self, name):
         self.page.get_by_role("tab", name=name).click()
+        self._wait_until_set_up(self.page.get_by_role("tab", name=name, selected=True))
 
     def select(self, place):
         """Click a token, and wait for its chart."""
@@ -141,6 +149,16 @@ class Visitor:
     def leave(self):
         self.context.close()
         assert not self.errors
+
+
+def log_in(browser, url, user, password):
+    """Passes once the page works behind the login."""
+    with browser.new_page() as page:
+        page.goto(url)
+        page.get_by_label("username").fill(user)
+        page.get_by_label("password").fill(password)
+        page.get_by_role("button", name="Login").click()
+        expect(page.locator("#write .candidate").first).to_be_visible()
 
 
 @pytest.fixture(scope="session")
