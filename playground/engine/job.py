@@ -124,7 +124,7 @@ class Job(Work):
             self.fail(error)
 
     def fail(self, error: Exception) -> None:
-        self.error = as_refusal(error)
+        self.error = explained(error)
         self._end("error")
 
     def _end(self, reason: FinishReason) -> None:
@@ -143,10 +143,11 @@ class Job(Work):
         except (Interrupted, StopIteration):
             return
         except Exception as error:
-            self.error = self.error or as_refusal(error)
+            self.error = self.error or explained(error)
 
 
-def as_refusal(error: Exception) -> PlaygroundError:
+def explained(error: Exception) -> PlaygroundError:
+    """What a user may be told about a failed run."""
     if isinstance(error, PlaygroundError):
         return error
     if is_out_of_memory(error):

@@ -27,7 +27,8 @@ from playground.model.loader import Loaded
 from playground.notices import without_run_knobs
 from playground.request import Prompt, Request, Step, Trace
 from playground.sampling.chain import draw
-from playground.sampling.distribution import Distribution, Floats
+from playground.sampling.deferred import raw_distribution
+from playground.sampling.distribution import Floats
 from playground.settings import Settings
 from playground.soft_prompt import SoftPrompt, open_soft_prompt
 from playground.story import Story
@@ -126,23 +127,22 @@ class LanguageModel:
         return first, self.generate(replace(request, prompt=ids[:1], written=ids[1:], retell=True, most_tokens=0))
 
     def inspect(
-        self, request: Request, also: Sequence[int] = (), mirostat_drift: float = 0
-    ) -> tuple[Trace, int | None]:
+        self, request: Request, also: Sequence[int] = (), mirostat_drift: float = 0, may_run: bool = True
+    ) -> tuple[Trace, int | None] | None:
         """The trace at the end of a request's text, and the token that its seed would draw there.
 
         The logits are remembered, so asking again with other settings does not run the model.
+        Without `may_run`, a position that is not remembered gives None.
         """
         plan = self._plan(request)
-        answers = [self._remembered(question) for question in plan.questions(plan.written)]
+        questions = plan.questions(plan.written)
+        if not may_run and any(question.tokens not in self._inspected for question in questions):
+            return None
+        answers = [self._remembered(question) for question in questions]
         at = plan.position(plan.written, answers, request.first_sample, 2 * plan.settings.mirostat_tau + mirostat_drift)
-        outcome = plan.chain.run(Distribution.of(answers[0][0]), at)
+        outcome = plan.chain.run(raw_distribution(answers[0][0]), at)
         drawn = [draw(outcome.final, at)] if len(outcome.final) and plan.settings.seed is not None else []
         return outcome.trace(request.candidates, [*self.tokenizer.checked(also), *drawn]), next(iter(drawn), None)
-
-    def remembers(self, request: Request) -> bool:
-        """Whether `inspect` could answer without the network."""
-        plan = self._plan(request)
-        return all(question.tokens in self._inspected for question in plan.questions(plan.written))
 
     def _write(self, plan: Plan, limits: Limits | None) -> Writing:
         return ScheduledWriting(plan, self._runner, self._scheduler, limits)

@@ -18,9 +18,8 @@ from playground.engine.relay import Call, Relay, RelayedModel
 from playground.errors import PlaygroundError, brief, is_out_of_memory
 from playground.limits import Limits
 from playground.model.hub import HubUnreachableError
-from playground.model.loader import Host, ModelSpec, load_model
+from playground.model.loader import Host, ModelSpec, by_offered_name, load_model
 from playground.model.machine import free_memory, gigabytes
-from playground.model.names import offered_name
 
 LARGE_DOWNLOAD = 2 * 10**9
 _FOLDERS = re.compile(r"(?<!\S)(?:[A-Za-z]:|~|\.+)?[\\/](?:[^\\/;,]+[\\/])*")  # of an absolute path
@@ -85,9 +84,7 @@ class ModelLibrary:
         lend_gpu: Callable[[Call], Call] | None = None,
     ) -> None:
         """Only on a private server may the page name a model that is not offered."""
-        self.offered = {offered_name(spec.name): spec for spec in offered}
-        if len(self.offered) < len(offered):
-            raise PlaygroundError("Two of the models would be offered under one name; rename a folder or drop one.")
+        self.offered = by_offered_name(offered)
         self.default = next(iter(self.offered))
         self.default_note = ""  # why the default is not the usual one
         self.private, self.limits = private, limits or Limits()

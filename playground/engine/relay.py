@@ -11,11 +11,11 @@ from contextlib import closing
 from contextvars import copy_context
 from dataclasses import dataclass, field, replace
 
-from playground.engine.job import Work, as_refusal
+from playground.engine.job import Work, explained
 from playground.engine.language_model import LanguageModel
 from playground.engine.plan import Plan
 from playground.engine.runner import Question
-from playground.engine.writing import Writing
+from playground.engine.writing import Writing, take_steps
 from playground.errors import PlaygroundError
 from playground.hooks import InstalledHook
 from playground.limits import Limits
@@ -130,7 +130,7 @@ class Relay:
             if wanted := [errand for errand in errands if not errand.cancelled]:
                 self._pass_on_reports(wanted)
         except Exception as error:
-            failure = as_refusal(error)
+            failure = explained(error)
         for errand in errands:
             errand.give_up(failure)
 
@@ -177,8 +177,7 @@ class Relay:
 
 def _report(writing: Writing) -> Report:
     job, is_done = writing.job, writing.job.done
-    steps = [writing.steps.popleft() for _ in range(len(writing.steps))]
-    return Report(steps, writing.notices, is_done, writing.samples if is_done else [], error=job.error)
+    return Report(take_steps(writing), writing.notices, is_done, writing.samples if is_done else [], error=job.error)
 
 
 class RelayedModel(LanguageModel):

@@ -5,7 +5,7 @@ import weakref
 from typing import Self
 
 from playground.engine.plan import Plan
-from playground.engine.writing import Writing
+from playground.engine.writing import Writing, take_steps
 from playground.errors import PlaygroundWarning
 from playground.notices import idle_knob_notices
 from playground.request import Sample, Step
@@ -77,8 +77,7 @@ class Run:
     def take(self, seconds: float = 0) -> list[Step]:
         """The steps that arrive within that time, for callers that pace themselves."""
         self._writing.wait(timeout=seconds)
-        steps = self._writing.steps
-        return [steps.popleft() for _ in range(len(steps))]
+        return take_steps(self._writing)
 
     def wait(self) -> None:
         """Until the end. Raises the run's error, if it had one."""

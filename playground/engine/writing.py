@@ -30,6 +30,11 @@ class Writing(Protocol):
     def wait(self, until: Callable[[], object] = ..., timeout: float | None = ...) -> None: ...
 
 
+def take_steps(writing: Writing) -> list[Step]:
+    """Those that have arrived. More may be arriving meanwhile."""
+    return [writing.steps.popleft() for _ in range(len(writing.steps))]
+
+
 class ScheduledWriting:
     """One that goes on in this process."""
 

@@ -1,5 +1,6 @@
 """From a name to a network and its tokenizer, refusing as early as possible."""
 
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import NoReturn
 import torch
 from tqdm import tqdm
 
+from playground.errors import PlaygroundError
 from playground.model.attention import TokenPool
 from playground.model.backend import Backend, choose_backend
 from playground.model.checkpoint import Checkpoint
@@ -32,6 +34,18 @@ class ModelSpec:
     revision: str | None = None
     device: str | None = None
     heads: int | None = None
+
+    @property
+    def revision_suffix(self) -> str:
+        """What the name lacks to name the revision too."""
+        return f"@{self.revision}" if self.revision and "@" not in self.name else ""
+
+
+def by_offered_name(specs: Sequence[ModelSpec]) -> dict[str, ModelSpec]:
+    offered = {offered_name(spec.name): spec for spec in specs}
+    if len(offered) < len(specs):
+        raise PlaygroundError("Two of the models would be offered under one name; rename a folder or drop one.")
+    return offered
 
 
 @dataclass(frozen=True)
@@ -71,7 +85,7 @@ def load_model(spec: ModelSpec, host: Host) -> Loaded:
     check_precision(spec.precision)
     device = choose_device(spec.device)
     checkpoint, tokenizer = open_model(spec, host, device)
-    name = offered_name(spec.name) + (f"@{spec.revision}" if spec.revision and "@" not in spec.name else "")
+    name = offered_name(spec.name) + spec.revision_suffix
     config, stored = checkpoint.config, checkpoint.dtype
     precision = choose_precision(name, spec.precision, config, stored, device, host.available(device))
     backend = choose_backend(precision, device)

@@ -24,11 +24,11 @@ def logit_bias(live: Distribution, at: Position) -> Distribution:
 
 
 def banned_phrases(live: Distribution, at: Position) -> Distribution:
-    banned = list(at.lexicon.ids_finishing_a_phrase(at.history))
+    banned = set(at.lexicon.ids_finishing_a_phrase(at.history))
     for *start, last in at.lexicon.banned_sequences:
         if not start or at.history[-len(start) :].tolist() == start:
-            banned.append(last)
-    return live.without(np.concatenate([as_ids(banned), at.lexicon.ids_holding_a_phrase]))
+            banned.add(last)
+    return live.without(at.lexicon.ids_holding_a_phrase).without(as_ids(banned))
 
 
 def ban_brackets(live: Distribution, at: Position) -> Distribution:
@@ -42,7 +42,7 @@ def no_repeat_ngram_size(live: Distribution, at: Position) -> Distribution:
         if not len(ends):
             break
         ends = ends[history[ends - back] == history[-back]]
-    return live.without(history[ends])
+    return live.without(as_ids(set(history[ends].tolist())))
 
 
 def ban_eos(live: Distribution, at: Position) -> Distribution:

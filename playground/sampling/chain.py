@@ -6,14 +6,13 @@ from collections.abc import Callable, Mapping
 from playground.notices import SKIPPED_BY_MIROSTAT
 from playground.order import PENALTIES, SHAPING, TRUNCATIONS
 from playground.sampling import bans, penalties, shaping, truncation
-from playground.sampling.distribution import Distribution, Mask
+from playground.sampling.distribution import Distribution
 from playground.sampling.lexicon import as_ids
 from playground.sampling.outcome import Outcome
 from playground.sampling.position import Position
 from playground.settings import Settings
 
 Stage = Callable[[Distribution, Position], Distribution]
-Cut = Callable[[Distribution, Position], Mask]
 
 # A stage is the function that bears its knob's name.
 _FRONT = (
@@ -31,7 +30,9 @@ _STAGES: dict[str, Stage] = {
     for module, names in ((bans, _FRONT), (penalties, (*PENALTIES, "punish_rate")), (shaping, SHAPING))
     for name in names
 }
-_CUTS: dict[str, Cut] = {name: getattr(truncation, name) for name in (*TRUNCATIONS, "xtc_probability", "mirostat_tau")}
+_CUTS: dict[str, Stage] = {
+    name: getattr(truncation, name) for name in (*TRUNCATIONS, "xtc_probability", "mirostat_tau")
+}
 _ALSO_SWITCHED_ON_BY = {"temperature": ("dynatemp_range", "temperature_schedule"), "top_k": ("top_k_schedule",)}
 
 
@@ -66,18 +67,13 @@ class Chain:
             elif live.size == 1:
                 pass  # a cut always leaves one
             elif shared is not None and stage in TRUNCATIONS:
-                live = _cut(live, _CUTS[stage](shared, at)[shared.find(live.ids)[0]])
+                live = live.keep(_CUTS[stage](shared, at).find(live.ids)[1]) or live.only_best()
             else:
-                live = _cut(live, _CUTS[stage](live, at))
+                live = _CUTS[stage](live, at) or live.only_best()
             after.append((stage, live))
             if not live.size:
                 break
         return Outcome(raw, after)
-
-
-def _cut(live: Distribution, keep: Mask) -> Distribution:
-    kept = live.keep(keep)
-    return kept if kept.size else live.only_best()
 
 
 def draw(final: Distribution, at: Position) -> int:

@@ -1,7 +1,9 @@
 """The tokens still in the running at one position."""
 
 import math
-from functools import cache, cached_property
+from collections.abc import Callable
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,16 +11,18 @@ from numpy.typing import NDArray
 Floats = NDArray[np.floating]
 Ids = NDArray[np.int64]
 Mask = NDArray[np.bool_]
-Shifts = tuple[tuple[Ids, Floats], ...]  # positions, and what is added there
+Curve = Callable[[Floats], Floats]  # gives new float64 logits, and never changes their order
 
 _LONG = 4096  # from this many tokens on, passes over all of them are what sampling costs
-_SHORT = 128  # up to this many, plain Python beats NumPy's cost per call
+# Up to this many, plain Python beats NumPy, whose code the last forward pass has swept out of the processor's caches.
+SHORT = 256
 _BLOCKS = 1024
 
 
-@cache
-def _all_ids(count: int) -> Ids:
-    return np.arange(count)
+class Sums(NamedTuple):
+    gaps: Floats  # to the best logit
+    weights: Floats  # their exponentials
+    total: float  # of the weights
 
 
 class Distribution:
@@ -32,12 +36,6 @@ class Distribution:
         self.logits = logits
         self.size = len(ids)
 
-    @classmethod
-    def of(cls, logits: Floats) -> "Distribution":
-        """From one logit per id, -inf where the id is out."""
-        whole = cls(_all_ids(len(logits)), logits)
-        return whole if logits.min() > -np.inf else whole.keep(logits > -np.inf)
-
     def __len__(self) -> int:
         return self.size
 
@@ -46,34 +44,40 @@ class Distribution:
         """The position of the likeliest token, the lowest id among equals."""
         return int(self.logits.argmax())
 
+    @property
+    def best_logit(self) -> float:
+        return float(self.logits[self.best])
+
     @cached_property
-    def _sums(self) -> tuple[Floats, Floats, float]:
+    def sums(self) -> Sums:
         logits = self.logits if self.size > _LONG else self.logits.astype(np.float64, copy=False)
         gaps = logits - logits[self.best]
         # Gaps to the best logit are small where they matter, so for a long list float32 does.
         gaps = gaps.astype(np.float32, copy=False) if self.size > _LONG else gaps
         weights = np.exp(gaps)
-        return gaps, weights, float(np.add.reduce(weights))
+        return Sums(gaps, weights, float(np.add.reduce(weights)))
+
+    @cached_property
+    def weighted_gaps(self) -> float:
+        return float(np.add.reduce(self.sums.gaps * self.sums.weights))
 
     @cached_property
     def probs(self) -> Floats:
-        _, weights, total = self._sums
-        probs: Floats = np.divide(weights, total, dtype=np.float64)
+        probs: Floats = np.divide(self.sums.weights, self.sums.total, dtype=np.float64)
         return probs
 
     @cached_property
     def log_total(self) -> float:
-        return float(self.logits[self.best]) + math.log(self._sums[2])
+        return self.best_logit + math.log(self.sums.total)
 
     @cached_property
     def logprobs(self) -> Floats:
         logprobs: Floats = np.subtract(self.logits, self.log_total, dtype=np.float64)
         return logprobs
 
-    @cached_property
+    @property
     def entropy(self) -> float:
-        gaps, weights, total = self._sums
-        return max(0.0, math.log(total) - float(np.add.reduce(gaps * weights)) / total)
+        return entropy_from(self.sums.total, self.weighted_gaps)
 
     def mass_in(self, raw: "Distribution") -> float:
         """The probability that these tokens had before any stage."""
@@ -81,16 +85,28 @@ class Distribution:
 
     def mass_of(self, ids: Ids) -> float:
         """`ids` must be live."""
-        _, weights, total = self._sums
-        return (
-            float(np.add.reduce(weights[ids if self._is_whole else self.ids.searchsorted(ids)], dtype=np.float64))
-            / total
-        )
+        return float(np.add.reduce(self.sums.weights[self.positions_of(ids)])) / self.sums.total
 
-    @cached_property
-    def _is_whole(self) -> bool:
-        """Whether each id stands at its own position."""
-        return bool(self.size and self.ids[-1] == self.size - 1)
+    def positions_of(self, ids: Ids) -> Ids:
+        """`ids` must be live."""
+        return self.ids.searchsorted(ids)
+
+    def find(self, ids: Ids) -> tuple[Ids, Mask]:
+        """Where each id stands, and whether it is live at all."""
+        if not self.size:
+            return np.zeros(len(ids), np.int64), np.zeros(len(ids), np.bool_)
+        positions = np.minimum(self.positions_of(ids), self.size - 1)
+        return positions, self.ids[positions] == ids
+
+    def survivors(self, ids: set[int]) -> set[int]:
+        if self.size <= SHORT:
+            return ids.intersection(self.ids.tolist())
+        asked = np.fromiter(ids, np.int64, len(ids))
+        return set(asked[self.find(asked)[1]].tolist())
+
+    def logits_of(self, ids: Ids) -> Floats:
+        """Any number for an id that is not live."""
+        return self.logits[self.find(ids)[0]].astype(np.float64)
 
     def keep(self, mask: Mask) -> "Distribution":
         (positions,) = mask.nonzero()
@@ -105,98 +121,55 @@ class Distribution:
     def with_logits(self, logits: Floats) -> "Distribution":
         return Distribution(self.ids, logits)
 
-    def find(self, ids: Ids) -> tuple[Ids, Mask]:
-        """Where each id stands, and whether it is live at all."""
-        if not self.size:
-            return np.zeros(len(ids), np.int64), np.zeros(len(ids), np.bool_)
-        positions = np.minimum(ids if self._is_whole else self.ids.searchsorted(ids), self.size - 1)
-        return positions, (positions if self._is_whole else self.ids[positions]) == ids
-
-    def survivors(self, ids: set[int]) -> set[int]:
-        if self.size <= _SHORT:
-            return ids.intersection(self.ids.tolist())
-        asked = np.fromiter(ids, np.int64, len(ids))
-        return set(asked[self.find(asked)[1]].tolist())
-
-    def logits_of(self, ids: Ids) -> Floats:
-        """Any number for an id that is not live."""
-        return self.logits[self.find(ids)[0]].astype(np.float64)
+    def reshaped(self, curve: Curve) -> "Distribution":
+        return self.with_logits(curve(self.logits))
 
     def without(self, ids: Ids) -> "Distribution":
-        if not len(ids) or not self.size:
-            return self
-        base, alive, shifts = self._edits()
-        positions, found = base.find(ids)
-        alive = alive.copy()
-        alive[positions[found]] = False
-        size = int(np.count_nonzero(alive))
-        return _Edited(base, alive, shifts, size) if size < self.size else self
+        """Remove some distinct ids."""
+        positions, found = self.find(ids)
+        mask = np.ones(self.size, np.bool_)
+        mask[positions[found]] = False
+        return self.keep(mask)
 
     def shifted(self, ids: Ids, amounts: Floats | float) -> "Distribution":
         """Add to the logits of some distinct ids."""
-        if not len(ids) or not self.size:
-            return self
-        base, alive, shifts = self._edits()
-        positions, found = base.find(ids)
-        amounts = amounts * (found & alive[positions])
+        positions, found = self.find(ids)
+        amounts = amounts * found
         (moved,) = amounts.nonzero()
-        return _Edited(base, alive, (*shifts, (positions[moved], amounts[moved])), self.size) if len(moved) else self
+        if not len(moved):
+            return self
+        logits = self.logits.astype(np.float64)
+        logits[positions[moved]] += amounts[moved]
+        return self.with_logits(logits)
 
-    def _edits(self) -> tuple["Distribution", Mask, Shifts]:
-        return self, np.ones(self.size, np.bool_), ()
-
-    def kth_logit(self, k: int) -> float:
-        """The k-th largest logit, without sorting."""
-        return float(np.partition(self.logits[self._head(k)], -k)[-k])
+    def likeliest(self, k: int) -> "Distribution":
+        """The k likeliest tokens and their ties, found without sorting."""
+        few = self.contenders(k)
+        kept = few.keep(few.logits >= np.partition(few.logits, -k)[-k])
+        return self if kept.size == self.size else kept
 
     def top(self, k: int) -> Ids:
-        """Positions of the k likeliest tokens, best first, the lower id first among equals."""
+        """The ids of the k likeliest tokens, best first, the lower id first among equals."""
         if not k:
-            return np.zeros(0, np.int64)
-        head = self._head(k)
-        return head[np.argsort(-self.logits[head], kind="stable")[:k]]
+            return self.ids[:0]
+        few = self.contenders(k)
+        return few.ids[(-few.logits).argsort(kind="stable")[:k]]
 
-    def _head(self, k: int) -> Ids:
-        """Positions that include the k likeliest and their ties: the k best blocks each hold one at least this good."""
-        logits = self.logits
-        if len(logits) <= _LONG or k > _BLOCKS // 2:
-            return np.arange(len(logits))
-        peaks = logits[: len(logits) // _BLOCKS * _BLOCKS].reshape(-1, _BLOCKS).max(axis=0)
-        peaks.partition(-k)
-        head: Ids = (logits >= peaks[-k]).nonzero()[0]
-        return head
+    def contenders(self, k: int) -> "Distribution":
+        """Some tokens that include the k likeliest and their ties."""
+        bar = self.bar_for(k)
+        return self if bar == -math.inf else self.keep(self.logits >= bar)
 
-
-class _Edited(Distribution):
-    """Bans and shifts, only noted until a stage needs every logit, so that a row of them costs one copy."""
-
-    def __init__(self, base: Distribution, alive: Mask, shifts: Shifts, size: int) -> None:
-        self._base, self._alive, self._shifts, self.size = base, alive, shifts, size
-
-    def _edits(self) -> tuple[Distribution, Mask, Shifts]:
-        return self._base, self._alive, self._shifts
-
-    def _shifted_logits(self) -> Floats:
-        logits = self._base.logits.astype(np.float64)
-        for positions, amounts in self._shifts:
-            logits[positions] += amounts
-        return logits
+    def bar_for(self, k: int) -> float:
+        """A logit that at least k tokens reach, as the k best blocks each hold one."""
+        return -math.inf if self.size <= _LONG or k > _BLOCKS // 2 else float(self._block_peaks[-k])
 
     @cached_property
-    def ids(self) -> Ids:  # type: ignore[override]
-        return self._base.ids if self.size == self._base.size else self._base.ids[self._alive]
+    def _block_peaks(self) -> Floats:
+        peaks: Floats = self.logits[: self.size // _BLOCKS * _BLOCKS].reshape(-1, _BLOCKS).max(axis=0)
+        peaks.sort()
+        return peaks
 
-    @cached_property
-    def logits(self) -> Floats:  # type: ignore[override]
-        return self._shifted_logits() if self.size == self._base.size else self._shifted_logits()[self._alive]
 
-    def survivors(self, ids: set[int]) -> set[int]:
-        asked = np.fromiter(ids, np.int64, len(ids))
-        positions, found = self._base.find(asked)
-        return set(asked[found & self._alive[positions]].tolist())
-
-    def logits_of(self, ids: Ids) -> Floats:
-        return self._shifted_logits()[self._base.find(ids)[0]] if self._shifts else self._base.logits_of(ids)
-
-    def mass_in(self, raw: Distribution) -> float:
-        return self._base.mass_in(raw) - raw.mass_of(self._base.ids[(~self._alive).nonzero()[0]])
+def entropy_from(total: float, weighted_gaps: float) -> float:
+    return max(0.0, math.log(total) - weighted_gaps / total)

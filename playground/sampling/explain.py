@@ -12,7 +12,8 @@ from playground.errors import PlaygroundError, PlaygroundWarning
 from playground.notices import idle_knob_notices, without_run_knobs
 from playground.request import Trace
 from playground.sampling.chain import Chain
-from playground.sampling.distribution import Distribution, Floats
+from playground.sampling.deferred import raw_distribution
+from playground.sampling.distribution import Floats
 from playground.sampling.lexicon import Lexicon, as_ids
 from playground.sampling.noise import Noise, fresh_seed
 from playground.sampling.position import Position
@@ -57,7 +58,8 @@ def explain(
         mirostat_mu=2 * settings.mirostat_tau,
         negative_logits=_as_negative_row(negative_logits, row) if settings.guidance_scale != 1 else None,
     )
-    outcome = Chain(settings).run(Distribution.of(row), at)
+    unscored = max(0, len(tokenizer or ()) - len(row))  # ids that only the tokenizer knows are out
+    outcome = Chain(settings).run(raw_distribution(np.pad(row, (0, unscored), constant_values=-np.inf)), at)
     trace = outcome.trace(20)
     if not len(outcome.final):
         raise PlaygroundError(f"No token is left after {trace.stages[-1].knob}; ban fewer.")

@@ -38,7 +38,7 @@ class Lexicon:
         self.unwritable_ids = as_ids(tokenizer.unwritable_ids if tokenizer else ())
         self.breaker_ids = frozenset(self._breakers(settings) if settings.dry_multiplier else ())
         newline = tokenizer.last_token_of("\n") if tokenizer and settings.xtc_probability else []
-        self.xtc_protected_ids = as_ids([*self.eos_ids, *newline])
+        self.xtc_protected_ids = frozenset([*self.eos_ids.tolist(), *newline])
 
     def ids_finishing_a_phrase(self, history: Ids) -> Iterator[int]:
         """The tokens that would complete a banned phrase whose beginning ends the text."""

@@ -42,7 +42,7 @@ class Outcome:
 
     def _candidates(self, count: int, also: Sequence[int]) -> tuple[Candidate, ...]:
         # The likeliest at the end may be far down the raw list, after a bias or a penalty.
-        listed = {*self.raw.ids[self.raw.top(count)].tolist(), *self.final.ids[self.final.top(count // 4)].tolist()}
+        listed = {*self.raw.top(count).tolist(), *self.final.top(count // 4).tolist()}
         ids = as_ids(sorted(listed.union(also)))
         rows = zip(
             ids.tolist(),

@@ -1,10 +1,11 @@
 """Stages that make repetition less likely."""
 
 import math
+from functools import lru_cache
 
 import numpy as np
 
-from playground.sampling.distribution import Distribution, Floats, Ids
+from playground.sampling.distribution import SHORT, Distribution, Floats, Ids
 from playground.sampling.lexicon import as_ids
 from playground.sampling.position import Position
 
@@ -13,28 +14,33 @@ _LONGEST_DRY_MATCH = 50
 
 def repetition_penalty(live: Distribution, at: Position) -> Distribution:
     settings = at.settings
-    newest_first = at.history[-settings.repetition_range :][::-1]
-    ids, ages = _first_places(newest_first, at.lexicon.vocabulary_size)
-    strength = _sloped(settings.repetition_penalty, ages, settings.repetition_range, settings.repetition_slope)
+    window = at.history[-settings.repetition_range :]
+    ids, ages = _last_uses(window, at.lexicon.vocabulary_size)
+    oldest = 1 << len(window).bit_length()  # rounded up, so that the table is seldom made anew
+    strength = _by_age(settings.repetition_penalty, settings.repetition_range, settings.repetition_slope, oldest)[ages]
     if settings.repetition_subtractive:
         return live.shifted(ids, -np.log(strength))
     logits = live.logits_of(ids)
     return live.shifted(ids, np.where(logits > 0, logits / strength, logits * strength) - logits)
 
 
-def _first_places(tokens: Ids, vocabulary_size: int) -> tuple[Ids, Ids]:
-    """The distinct tokens, and where each first occurs. Sorting would be slow for the history of a whole book."""
-    places, table = np.arange(len(tokens)), np.empty(vocabulary_size, np.int64)
+def _last_uses(tokens: Ids, vocabulary_size: int) -> tuple[Ids, Ids]:
+    """The distinct tokens, and how many tokens ago each was last used. Sorting would be slow for a whole book."""
+    if len(tokens) <= SHORT:
+        latest = dict(zip(tokens.tolist(), reversed(range(len(tokens))), strict=True))
+        return as_ids(latest), as_ids(latest.values())
+    newest_first, ages, table = tokens[::-1], np.arange(len(tokens)), np.empty(vocabulary_size, np.int64)
     table[tokens] = len(tokens)
-    np.minimum.at(table, tokens, places)
-    (firsts,) = (table[tokens] == places).nonzero()
-    return tokens[firsts], firsts
+    np.minimum.at(table, newest_first, ages)
+    (latest_ages,) = (table[newest_first] == ages).nonzero()
+    return newest_first[latest_ages], latest_ages
 
 
-def _sloped(penalty: float, ages: Ids, span: int, slope: float) -> Floats:
+@lru_cache(16)
+def _by_age(penalty: float, span: int, slope: float, oldest: int) -> Floats:
     if not slope or span <= 1:
-        return np.full(len(ages), penalty)
-    recency = 1 - 2 * ages / (span - 1)
+        return np.broadcast_to(penalty, oldest)
+    recency = 1 - 2 * np.arange(min(span, oldest)) / (span - 1)
     ramp = slope * recency / (1 - np.abs(recency) + slope * np.abs(recency))
     strength: Floats = 1 + (penalty - 1) * (1 + ramp) / 2
     return strength

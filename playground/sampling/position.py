@@ -1,6 +1,5 @@
 """Everything besides the logits that a stage may look at."""
 
-from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeVar
@@ -35,7 +34,9 @@ class Position:
     @cached_property
     def generated_counts(self) -> tuple[Ids, Ids]:
         """The distinct generated ids, and how often each occurs."""
-        counts = Counter(self.generated.tolist())
+        counts: dict[int, int] = {}
+        for token in self.generated.tolist():
+            counts[token] = counts.get(token, 0) + 1
         return as_ids(counts), as_ids(counts.values())
 
     def scheduled(self, schedule: tuple[tuple[Level, int], ...], otherwise: Level) -> Level:

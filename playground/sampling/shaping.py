@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from playground.sampling.distribution import Distribution
+from playground.sampling.distribution import Distribution, Floats
 from playground.sampling.position import Position
 
 _GREEDY_BELOW = 1e-9  # dividing by less could overflow, and the result is greedy anyway
@@ -18,16 +18,19 @@ def temperature(live: Distribution, at: Position) -> Distribution:
         level = low + (high - low) * (live.entropy / math.log(len(live))) ** settings.dynatemp_exponent
     if level < _GREEDY_BELOW:
         return live.only_best()
-    return live if level == 1 else live.with_logits(np.multiply(live.logits, 1 / level, dtype=np.float64))
+    return live if level == 1 else live.reshaped(lambda logits: np.multiply(logits, 1 / level, dtype=np.float64))
 
 
 def smoothing_factor(live: Distribution, at: Position) -> Distribution:
-    factor, curve = at.settings.smoothing_factor, at.settings.smoothing_curve
-    best = float(live.logits[live.best])
-    gap = np.subtract(live.logits, best, dtype=np.float64)
-    # In place, as each new array of a whole vocabulary costs more than the arithmetic.
-    weight = -factor if curve == 1 else factor * (curve - 1) / 2 * gap - factor * (3 - curve) / 2
-    gap *= gap
-    gap *= weight
-    gap += best
-    return live.with_logits(gap)
+    factor, curve, best = at.settings.smoothing_factor, at.settings.smoothing_curve, live.best_logit
+
+    def smoothed(logits: Floats) -> Floats:
+        gap: Floats = np.subtract(logits, best, dtype=np.float64)
+        # In place, as each new array of a whole vocabulary costs more than the arithmetic.
+        weight = -factor if curve == 1 else factor * (curve - 1) / 2 * gap - factor * (3 - curve) / 2
+        gap *= gap
+        gap *= weight
+        gap += best
+        return gap
+
+    return live.reshaped(smoothed)

@@ -1,4 +1,4 @@
-"""Stages that cut tokens. Each says which to keep; the chain sees to it that one always survives."""
+"""Stages that cut tokens. Each returns those that it keeps; the chain sees to it that one always survives."""
 
 import math
 
@@ -11,89 +11,80 @@ from playground.sampling.position import Position
 _ROUNDING = 1e-7
 
 
-def top_k(live: Distribution, at: Position) -> Mask:
+def top_k(live: Distribution, at: Position) -> Distribution:
     k = at.scheduled(at.settings.top_k_schedule, at.settings.top_k)
-    if not 0 < k < len(live):
-        return _all(live)
-    return _gated(live.logits >= live.kth_logit(k), live, at)
+    return _gated(live.likeliest(k), live, at) if 0 < k < live.size else live
 
 
-def top_p(live: Distribution, at: Position) -> Mask:
-    return _gated(_lowest_until(-live.logits, live.probs, at.settings.top_p), live, at)
+def top_p(live: Distribution, at: Position) -> Distribution:
+    return _gated(live.keep(_lowest_until(-live.logits, live.probs, at.settings.top_p)), live, at)
 
 
-def min_p(live: Distribution, at: Position) -> Mask:
+def min_p(live: Distribution, at: Position) -> Distribution:
     return _at_least(live, at.settings.min_p * live.probs[live.best])
 
 
-def top_a(live: Distribution, at: Position) -> Mask:
+def top_a(live: Distribution, at: Position) -> Distribution:
     return _at_least(live, at.settings.top_a * live.probs[live.best] ** 2)
 
 
-def adaptive_filter_scale(live: Distribution, at: Position) -> Mask:
+def adaptive_filter_scale(live: Distribution, at: Position) -> Distribution:
     bar = at.settings.adaptive_filter_scale * live.probs[live.best] ** at.settings.adaptive_filter_power
     return _gated(_at_least(live, bar), live, at)
 
 
-def epsilon_cutoff(live: Distribution, at: Position) -> Mask:
+def epsilon_cutoff(live: Distribution, at: Position) -> Distribution:
     return _at_least(live, min(at.settings.epsilon_cutoff, live.probs[live.best]))
 
 
-def eta_cutoff(live: Distribution, at: Position) -> Mask:
+def eta_cutoff(live: Distribution, at: Position) -> Distribution:
     eta = at.settings.eta_cutoff
     return _at_least(live, min(eta, math.sqrt(eta) * math.exp(-live.entropy), live.probs[live.best]))
 
 
-def top_n_sigma(live: Distribution, at: Position) -> Mask:
+def top_n_sigma(live: Distribution, at: Position) -> Distribution:
     gaps = np.subtract(live.logits, live.logits[live.best], dtype=np.float64)
     mean = float(np.add.reduce(gaps)) / live.size
     deviation = math.sqrt(float(np.add.reduce((gaps - mean) ** 2)) / live.size)
-    keep: Mask = gaps >= -at.settings.top_n_sigma * deviation
-    return keep
+    return live.keep(gaps >= -at.settings.top_n_sigma * deviation)
 
 
-def typical_p(live: Distribution, at: Position) -> Mask:
-    return _lowest_until(np.abs(live.logprobs + live.entropy), live.probs, at.settings.typical_p)
+def typical_p(live: Distribution, at: Position) -> Distribution:
+    return live.keep(_lowest_until(np.abs(live.logprobs + live.entropy), live.probs, at.settings.typical_p))
 
 
-def tfs(live: Distribution, at: Position) -> Mask:
+def tfs(live: Distribution, at: Position) -> Distribution:
     # Removed tokens count as zeros, but past the second one they add no curvature.
     zeros = np.zeros(min(2, at.lexicon.vocabulary_size - len(live)))
     falling = np.concatenate([np.sort(live.probs)[::-1], zeros])
     slopes = falling[1:] - falling[:-1]
     curvature = np.abs(slopes[1:] - slopes[:-1]).cumsum()
     if not len(curvature) or not curvature[-1]:
-        return _all(live)
-    return _lowest(-live.logits, 1 + int(np.count_nonzero(curvature <= at.settings.tfs * curvature[-1])))
+        return live
+    return live.keep(_lowest(-live.logits, 1 + int(np.count_nonzero(curvature <= at.settings.tfs * curvature[-1]))))
 
 
-def xtc_probability(live: Distribution, at: Position) -> Mask:
-    keep = _all(live)
-    if at.noise.uniform("xtc") < at.settings.xtc_probability:
-        excluded = live.top(int(np.count_nonzero(live.probs >= at.settings.xtc_threshold)))[:-1]
-        if set(at.lexicon.xtc_protected_ids.tolist()).isdisjoint(live.ids[excluded].tolist()):
-            keep[excluded] = False
-    return keep
+def xtc_probability(live: Distribution, at: Position) -> Distribution:
+    if at.noise.uniform("xtc") >= at.settings.xtc_probability:
+        return live
+    excluded = live.top(int(np.count_nonzero(live.probs >= at.settings.xtc_threshold)))[:-1]
+    return live.without(excluded) if at.lexicon.xtc_protected_ids.isdisjoint(excluded.tolist()) else live
 
 
-def mirostat_tau(live: Distribution, at: Position) -> Mask:
-    return live.logprobs >= -at.mirostat_mu * math.log(2)
+def mirostat_tau(live: Distribution, at: Position) -> Distribution:
+    return live.keep(live.logprobs >= -at.mirostat_mu * math.log(2))
 
 
-def _all(live: Distribution) -> Mask:
-    return np.ones(len(live), np.bool_)
+def _at_least(live: Distribution, probability: float) -> Distribution:
+    return live.keep(live.probs >= probability)
 
 
-def _at_least(live: Distribution, probability: float) -> Mask:
-    return live.probs >= probability
-
-
-def _gated(keep: Mask, live: Distribution, at: Position) -> Mask:
+def _gated(kept: Distribution, live: Distribution, at: Position) -> Distribution:
+    """These cuts keep the likeliest tokens, and so does the gate: whichever keeps more holds the other's."""
     gate = at.settings.max_probability_to_filter
-    # These cuts keep the likeliest, and no more than 1 / gate tokens can reach the gate.
-    if gate == 1 or np.count_nonzero(keep) * gate > 1:
-        return keep
-    return keep | (live.logits >= live.log_total + math.log(gate) if gate else True)
+    if gate == 1 or kept.size * gate > 1:  # no more than 1 / gate tokens can reach it
+        return kept
+    return max(kept, live.keep(live.logits >= live.log_total + math.log(gate)) if gate else live, key=len)
 
 
 def _lowest(keys: Floats, count: int) -> Mask:

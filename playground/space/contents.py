@@ -8,13 +8,12 @@ from pathlib import Path
 import torch
 import yaml
 
-from playground.errors import PlaygroundError
 from playground.files import ASSETS
 from playground.model.export import export_model
 from playground.model.families import recognise
 from playground.model.hub import HubModel, HubUnreachableError
-from playground.model.loader import Host, ModelSpec, open_model
-from playground.model.names import ALIASES, Repository, locate, offered_name
+from playground.model.loader import Host, ModelSpec, by_offered_name, open_model
+from playground.model.names import ALIASES, Repository, locate
 from playground.model.precision import check_precision
 from playground.model.readers.hugging_face import read_config_file
 
@@ -46,11 +45,9 @@ The settings are in `app.py`. To ask for a password, add the secret `PLAYGROUND_
 
 def write_contents(folder: Path, specs: Sequence[ModelSpec], flags: Sequence[str], say: Callable[[str], None]) -> None:
     """`flags` go to `playground serve`. With no model, the Space offers the usual ones."""
-    names = [offered_name(spec.name) for spec in specs]
-    if len(set(names)) < len(names):
-        raise PlaygroundError("Two of the models would be offered under one name; rename a folder or drop one.")
+    offered = by_offered_name(specs)
     arguments, repositories = [], []
-    for spec, name in zip(specs, names, strict=True):
+    for name, spec in offered.items():
         check_precision(spec.precision)
         place = locate(spec.name, spec.revision)
         if spec.tokenizer or spec.heads or (isinstance(place, Path) and spec.name not in ALIASES):
@@ -62,10 +59,9 @@ def write_contents(folder: Path, specs: Sequence[ModelSpec], flags: Sequence[str
         if isinstance(place, Repository):
             _check_loadable(place, say)
             repositories.append(place.id)
-        revision = f"@{spec.revision}" if spec.revision and "@" not in spec.name else ""
-        arguments.append(f'"--model", {spec.name + revision!r}')
+        arguments.append(f'"--model", {spec.name + spec.revision_suffix!r}')
     arguments += map(repr, flags)
-    models = ", ".join(names) or "a base language model"
+    models = ", ".join(offered) or "a base language model"
     texts = {
         "app.py": _APP.format(arguments="".join(f"    {argument},\n" for argument in arguments)),
         "README.md": _README.format(front_matter=_front_matter(repositories), models=models),

@@ -5,14 +5,14 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from playground import PlaygroundError, PlaygroundWarning, explain
 from playground.order import DEFAULT_ORDER, complete_order
-from playground.sampling.distribution import Distribution
 from playground.sampling.noise import Noise
 from playground.settings import DEFAULTS, KNOBS
+from playground.tokenizer import ByteTokenizer
 
 SIX = np.log([0.4, 0.3, 0.15, 0.08, 0.04, 0.03])
 
@@ -55,6 +55,10 @@ def test_a_repeat_never_becomes_likelier_when_all_logits_are_negative():
 def test_bans_come_before_truncation():
     result = explain(SIX, banned_phrases=[[0], [1]], top_k=1)
     assert result.removed_by == ["banned_phrases", "banned_phrases", None, "top_k", "top_k", "top_k"]
+
+
+def test_a_ban_may_name_ids_beyond_the_logits():
+    assert survivors(np.zeros(92), ban_brackets=True, tokenizer=ByteTokenizer()) == [*range(ord("["))]
 
 
 def test_the_order_decides_what_top_p_keeps():
@@ -166,25 +170,34 @@ def test_draws_follow_the_probabilities(varied):
     assert ((np.bincount(draws) - expected) ** 2 / expected).sum() < 20.5  # chi-squared, 5 degrees, p = 0.001
 
 
+@settings(max_examples=150)
 @given(
-    st.lists(st.tuples(st.sets(st.integers(0, 11)), st.sampled_from([None, -1.5, 2.0])), max_size=6),
-    st.sets(st.integers(0, 11), max_size=5),
+    seed=st.integers(0, 2**16),
+    spread=st.sampled_from([0.3, 3, 12]),
+    banned=st.sampled_from([0, 1, 200, 700]),
+    repeated=st.sampled_from([0, 5, 300]),
+    bias=st.sampled_from([0, -100, 3, 100]),
+    usual=st.fixed_dictionaries({"top_k": _SLIDERS["top_k"], "dynatemp_range": st.sampled_from([0, 0.4])}),
+    knobs=st.fixed_dictionaries({}, optional=_SLIDERS | {"independent_filters": st.booleans()}),
+    order=st.just(DEFAULT_ORDER) | st.permutations(DEFAULT_ORDER),
 )
-def test_listed_edits_equal_edits_made_at_once(edits, out_from_the_start):
-    logits, everyone = np.linspace(-1, 1, 12), np.arange(12)
-    logits[list(out_from_the_start)] = -np.inf
-    raw = live = Distribution.of(logits.copy())
-    for ids, shift in edits:
-        chosen = np.array(sorted(ids), np.int64)
-        live = live.without(chosen) if shift is None else live.shifted(chosen, shift)
-        logits[chosen] += -np.inf if shift is None else shift
-    left = np.flatnonzero(logits > -np.inf)
-    positions, found = live.find(everyone)
-    assert (len(live), np.flatnonzero(found).tolist(), positions[found].tolist()) == (
-        len(left),
-        left.tolist(),
-        [*range(len(left))],
-    )
-    assert live.logits_of(everyone)[left].tolist() == pytest.approx(logits[left].tolist())
-    assert live.mass_in(raw) == pytest.approx(raw.probs[raw.find(left)[0]].sum(), abs=1e-9)
-    assert (live.ids.tolist(), live.logits.tolist()) == (left.tolist(), pytest.approx(logits[left].tolist()))
+def test_deferred_edits_equal_edits_made_at_once(seed, spread, banned, repeated, bias, usual, knobs, order):
+    random = np.random.default_rng(seed)
+    logits = (800 + spread * random.standard_normal(9000)).round(2)  # with ties
+    ranking = np.argsort(-logits)
+    # Bans and penalties fall on the likeliest tokens, where a shortcut would go wrong.
+    history = random.choice(ranking[: 2 * repeated + 1], repeated).tolist()
+    knobs = usual | knobs
+    knobs |= {
+        "banned_phrases": [[token] for token in ranking[:banned].tolist()],
+        "logit_bias": {int(ranking[place]): bias for place in (0, 3, 8000)},
+        "sampler_order": order,
+    }
+    deferred = explain(logits, history, seed=1, **knobs)
+    # An id that is out from the start makes the chain edit the whole list at each stage.
+    at_once = explain([*logits, -np.inf], history, seed=1, **knobs)
+    assert deferred.removed_by == at_once.removed_by[:-1]
+    np.testing.assert_allclose(deferred.probs, at_once.probs[:-1], atol=1e-5)
+    for one, other in zip(deferred.trace.stages, at_once.trace.stages, strict=True):
+        assert (one.knob, one.tokens_left, one.changed) == (other.knob, other.tokens_left, other.changed)
+        assert one.mass_left == pytest.approx(other.mass_left, abs=1e-6)

@@ -8,7 +8,8 @@ from playground.engine.job import Decoder, Interrupted
 from playground.engine.plan import Plan
 from playground.engine.row import Row
 from playground.request import FinishReason, Step
-from playground.sampling.distribution import Distribution, Floats
+from playground.sampling.deferred import raw_distribution
+from playground.sampling.distribution import Floats
 from playground.sampling.outcome import Outcome
 
 
@@ -61,7 +62,7 @@ def beam_search(plan: Plan, rows: Sequence[Row]) -> Decoder:
 
 
 def _extensions(plan: Plan, beam: _Beam, answers: list[Floats]) -> Iterator[tuple[_Beam, Outcome]]:
-    raw = Distribution.of(answers[0][0])
+    raw = raw_distribution(answers[0][0])
     outcome = plan.chain.run(raw.with_logits(raw.logprobs), plan.position([*plan.written, *beam.tokens], answers, 0))
     final = outcome.final
     if len(beam.tokens) < len(plan.forced):
@@ -69,13 +70,9 @@ def _extensions(plan: Plan, beam: _Beam, answers: list[Floats]) -> Iterator[tupl
         return
     # Enough that a full set of beams goes on even if the best candidates all end the text.
     count = (1 + max(1, len(plan.tokenizer.eos_ids))) * plan.settings.num_beams
-    for position in final.top(min(count, len(final))):
-        yield (
-            replace(
-                beam, score=beam.score + float(final.logits[position]), tokens=(*beam.tokens, int(final.ids[position]))
-            ),
-            outcome,
-        )
+    tokens = final.top(min(count, len(final)))
+    for token, logprob in zip(tokens.tolist(), final.logits_of(tokens).tolist(), strict=True):
+        yield replace(beam, score=beam.score + logprob, tokens=(*beam.tokens, token)), outcome
 
 
 def _recorded(plan: Plan, beam: _Beam, outcome: Outcome) -> _Beam:

@@ -5,7 +5,7 @@ from playground.engine.job import Decoder, Interrupted
 from playground.engine.plan import Plan
 from playground.engine.row import Row
 from playground.sampling.chain import draw, next_mirostat_mu
-from playground.sampling.distribution import Distribution
+from playground.sampling.deferred import raw_distribution
 
 
 def sample(plan: Plan, row: Row) -> Decoder:
@@ -18,7 +18,7 @@ def sample(plan: Plan, row: Row) -> Decoder:
             plan = row.plan
             answers = yield plan.questions(row.generated)
             at = plan.position(row.generated, answers, row.sample.noise_index, mu)
-            outcome = plan.chain.run(Distribution.of(answers[0][0]), at)
+            outcome = plan.chain.run(raw_distribution(answers[0][0]), at)
             token = next(forced, None)
             if token is None:
                 if not len(outcome.final):

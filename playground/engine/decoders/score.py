@@ -7,7 +7,8 @@ from playground.engine.plan import Plan
 from playground.engine.row import Row
 from playground.engine.runner import Question
 from playground.sampling.chain import next_mirostat_mu
-from playground.sampling.distribution import Distribution, Floats
+from playground.sampling.deferred import raw_distribution
+from playground.sampling.distribution import Floats
 
 _ROWS_AT_ONCE = 128  # a row of logits is 200 kB
 _SECONDS_AT_ONCE = 0.2  # then others have their turn, and the rest is asked for again
@@ -27,7 +28,7 @@ def read_written(plan: Plan, row: Row) -> Generator[list[Question], list[Floats]
         until = monotonic() + _SECONDS_AT_ONCE
         for offset, step in enumerate(range(start, start + count)):
             at = plan.position(written[:step], [answer[offset:] for answer in answers], row.sample.noise_index, mu)
-            outcome = plan.chain.run(Distribution.of(answers[0][offset]), at)
+            outcome = plan.chain.run(raw_distribution(answers[0][offset]), at)
             mu = next_mirostat_mu(outcome.final, written[step], at)
             if plan.request.retell:
                 row.retell(step, plan.record(outcome, written[step], mu))

@@ -27,10 +27,11 @@ def inspect_feed(library: ModelLibrary, payload: Any) -> Feed:
     order = _InspectOrder.read(payload)
     request = order.request(library)
     model = yield from loaded_model(library, order.model)
-    if model.metered and not order.may_spend and not model.remembers(request):
+    inspection = model.inspect(request, order.forced, order.drift, may_run=order.may_spend or not model.metered)
+    if inspection is None:
         yield [{"type": "result", "costs": True}]
         return
-    trace, drawn = model.inspect(request, order.forced, order.drift)
+    trace, drawn = inspection
     candidates = [
         {"id": line.token_id, "label": model.tokenizer.label(line.token_id), "lp": line.raw_logprob}
         | {"q": line.final_probability, "cut": line.removed_by}

@@ -1,0 +1,182 @@
+"""Edits to a whole vocabulary that are only noted, until a stage needs every logit.
+
+Often none does: top-k wants the few likeliest tokens, so bans, penalties and temperature are worked out for those.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from functools import cache, cached_property
+
+import numpy as np
+
+from playground.sampling.distribution import Curve, Distribution, Floats, Ids, Mask, entropy_from
+
+Shifts = tuple[tuple[Ids, Floats], ...]  # ids, and what is added there
+
+_LEADERS = 64  # found once, for all who ask about fewer
+_LEAST_SHARE = 1 / 16  # of the raw mass; with less left, the rounding of the raw sums would show
+_HIGHEST_GAP = 200  # above the best raw logit; its exponential must not overflow
+
+
+def raw_distribution(logits: Floats) -> Distribution:
+    """From one logit per id, -inf where the id is out."""
+    whole = _Whole(_all_ids(len(logits)), logits)
+    return whole if logits.min() > -np.inf else whole.keep(logits > -np.inf)
+
+
+@cache
+def _all_ids(count: int) -> Ids:
+    return np.arange(count)
+
+
+@cache
+def _all_alive(count: int) -> Mask:
+    return np.ones(count, np.bool_)
+
+
+class _Whole(Distribution):
+    """Each id stands at its own position."""
+
+    def positions_of(self, ids: Ids) -> Ids:
+        return ids
+
+    def survivors(self, ids: set[int]) -> set[int]:
+        return ids
+
+    def with_logits(self, logits: Floats) -> Distribution:
+        return _Whole(self.ids, logits)
+
+    def reshaped(self, curve: Curve) -> Distribution:
+        return _Reshaped(self, curve)
+
+    def without(self, ids: Ids) -> Distribution:
+        return self._unedited().without(ids) if len(ids) else self
+
+    def shifted(self, ids: Ids, amounts: Floats | float) -> Distribution:
+        unedited = self._unedited()
+        return self if (edited := unedited.shifted(ids, amounts)) is unedited else edited
+
+    def _unedited(self) -> "_Edited":
+        return _Edited(self, _all_alive(self.size), self.ids[:0], ())
+
+
+class _Deferred(Distribution, ABC):
+    """Anything that is not answered here falls back on `ids` and `logits`, which cost a pass over all tokens."""
+
+    @abstractmethod
+    def _find_contenders(self, k: int) -> Distribution: ...
+
+    @cached_property
+    def _leaders(self) -> Distribution:
+        return self._find_contenders(_LEADERS)
+
+    def contenders(self, k: int) -> Distribution:
+        return self._leaders if k <= _LEADERS else self._find_contenders(k)
+
+    @property
+    def best_logit(self) -> float:
+        return self._leaders.best_logit
+
+    def only_best(self) -> Distribution:
+        return self._leaders.only_best()
+
+    def reshaped(self, curve: Curve) -> Distribution:
+        return _Reshaped(self, curve)
+
+
+class _Reshaped(_Deferred):
+    def __init__(self, base: Distribution, curve: Curve) -> None:
+        self._base, self._curve, self.size = base, curve, base.size
+
+    @cached_property
+    def ids(self) -> Ids:  # type: ignore[override]
+        return self._base.ids
+
+    @cached_property
+    def logits(self) -> Floats:  # type: ignore[override]
+        return self._curve(self._base.logits)
+
+    def _find_contenders(self, k: int) -> Distribution:
+        few = self._base.contenders(k)
+        return Distribution(few.ids, self._curve(few.logits))
+
+
+class _Edited(_Deferred):
+    """Bans and shifts."""
+
+    def __init__(self, whole: _Whole, alive: Mask, banned: Ids, shifts: Shifts) -> None:
+        self._whole, self._alive, self._banned, self._shifts = whole, alive, banned, shifts
+        self.size = whole.size - len(banned)
+
+    @cached_property
+    def ids(self) -> Ids:  # type: ignore[override]
+        return self._alive.nonzero()[0]
+
+    @cached_property
+    def logits(self) -> Floats:  # type: ignore[override]
+        logits = self._shifted_logits()
+        return logits if self.size == self._whole.size else logits[self._alive]
+
+    def _shifted_logits(self) -> Floats:
+        logits = self._whole.logits.astype(np.float64)
+        for ids, amounts in self._shifts:
+            logits[ids] += amounts
+        return logits
+
+    def without(self, ids: Ids) -> Distribution:
+        ids = ids[self._alive[ids]]
+        if not len(ids):
+            return self
+        alive = self._alive.copy()
+        alive[ids] = False
+        return _Edited(self._whole, alive, np.concatenate([self._banned, ids]), self._shifts)
+
+    def shifted(self, ids: Ids, amounts: Floats | float) -> Distribution:
+        amounts = amounts * self._alive[ids]
+        if not np.count_nonzero(amounts):
+            return self
+        return _Edited(self._whole, self._alive, self._banned, (*self._shifts, (ids, amounts)))
+
+    def survivors(self, ids: set[int]) -> set[int]:
+        return set(filter(self._alive.item, ids))
+
+    def logits_of(self, ids: Ids) -> Floats:
+        return self._shifted_logits()[ids] if self._shifts else self._whole.logits_of(ids)
+
+    def mass_in(self, raw: Distribution) -> float:
+        return self._whole.mass_in(raw) - raw.mass_of(self._banned)
+
+    def _find_contenders(self, k: int) -> Distribution:
+        """The shifted tokens, and so many of the raw leaders that the bans and shifts leave k above all others."""
+        wanted = 2 * k
+        while True:
+            bar = self._whole.bar_for(wanted)
+            few = self._shifted_or_above(bar)
+            if bar == -math.inf or np.count_nonzero(few.logits >= bar) >= k:
+                return few
+            wanted *= 2
+
+    def _shifted_or_above(self, bar: float) -> Distribution:
+        chosen = self._whole.logits >= bar
+        for ids, _ in self._shifts:
+            chosen[ids] = True
+        (listed,) = chosen.nonzero()
+        logits = self._whole.logits[listed].astype(np.float64)
+        for ids, amounts in self._shifts:
+            logits[listed.searchsorted(ids)] += amounts
+        return Distribution(listed, logits).keep(self._alive[listed])
+
+    @cached_property
+    def entropy(self) -> float:
+        """From the raw sums, which the trace needs anyway, corrected for the tokens that were edited."""
+        whole, leaders = self._whole, self._leaders
+        replaced = np.concatenate([leaders.ids, self._banned])
+        old_gaps, old_weights = whole.sums.gaps[replaced], whole.sums.weights[replaced].astype(np.float64)
+        if leaders.best_logit - whole.best_logit < _HIGHEST_GAP:
+            gaps = leaders.logits - whole.best_logit
+            weights = np.exp(gaps)
+            total = whole.sums.total - float(np.add.reduce(old_weights)) + float(np.add.reduce(weights))
+            if total > _LEAST_SHARE * whole.sums.total:
+                change = float(np.add.reduce(gaps * weights)) - float(np.add.reduce(old_gaps * old_weights))
+                return entropy_from(total, whole.weighted_gaps + change)
+        return super().entropy
