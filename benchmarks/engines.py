@@ -82,6 +82,7 @@ class LlamaCpp:
 
 
 _engine: Any = None
+_paused: Any = None
 
 
 def _start(kind: type, *arguments: Any) -> None:
@@ -96,13 +97,20 @@ def _timed(ids: list[int], count: int, knobs: dict[str, Any]) -> np.ndarray:
     return np.array([time.perf_counter() - began for _ in _engine.stream(ids, count, **knobs)])
 
 
-def _long_run(ids: list[int], marks: tuple[int, ...]) -> tuple[np.ndarray, list[int]]:
-    began, times, peaks = time.perf_counter(), [], []
+def _begin(ids: list[int], count: int) -> None:
+    from playground.engine.scheduler import SHARED
+
+    global _paused
+    SHARED.threaded = False  # so that it writes only while it is asked for tokens
     # Hot, because a text that falls into a loop finds its own windows in the cache and costs next to nothing.
-    for _ in _engine.stream(ids, marks[-1], temperature=3):
-        times.append(time.perf_counter() - began)
-        peaks += [_peak_bytes()] if len(times) in marks else []
-    return np.array(times), peaks
+    _paused = _engine.stream(ids, count, temperature=3)
+
+
+def _go_on(count: int) -> float:
+    began = time.perf_counter()
+    for _ in range(count):
+        next(_paused)
+    return time.perf_counter() - began
 
 
 def _logits(ids: list[int]) -> np.ndarray:
@@ -129,9 +137,14 @@ class Worker:
     def logits(self, ids: list[int]) -> np.ndarray:
         return self._process.submit(_logits, ids).result()
 
-    def long_run(self, ids: list[int], marks: tuple[int, ...]) -> tuple[np.ndarray, list[int]]:
-        """When each token arrived, and the peak memory at each mark."""
-        return self._process.submit(_long_run, ids, marks).result()
+    def begin(self, ids: list[int], count: int) -> None:
+        """Start a run that pauses between calls of `go_on`."""
+        self._process.submit(_begin, ids, count).result()
+
+    def go_on(self, count: int) -> float:
+        """The seconds that so many more tokens take."""
+        time.sleep(0.05)
+        return self._process.submit(_go_on, count).result()
 
     def peak_bytes(self) -> int:
         return self._process.submit(_peak_bytes).result()

@@ -27,6 +27,7 @@ ALL_SAMPLERS = {
 PEERS = {"exact": "F16", "int8": "Q8_0", "int4": "Q4_0"}
 PARTS = ["others", "ourselves", "samplers", "long"]
 NEW_TOKENS = 48
+WINDOW_STRIDE = 512  # once the window is full, it moves and is read again every so many tokens
 
 
 def bandwidth() -> float:
@@ -125,26 +126,33 @@ class Bench:
     def samplers(self) -> None:
         """A small difference on a machine whose speed drifts, so it is taken from many short pairs."""
         worker = Worker(Ours, self.name, "exact", 0)
-
-        def step(**knobs: object) -> float:
-            return 1 / rate(worker.times(self.prompt(32), NEW_TOKENS // 2, **knobs))
-
-        rounds = [(step(temperature=0, top_k=0, top_p=1), step(**ALL_SAMPLERS), step()) for _ in range(4 * self.rounds)]
-        over_greedy = median(every / greedy for greedy, every, _ in rounds)
-        over_usual = median(every / usual for _, every, usual in rounds)
-        print(f"all samplers add {over_greedy - 1:.1%} to a greedy step, and {over_usual - 1:.1%} to a usual one")
+        pair = [("greedy", {"temperature": 0, "top_k": 0, "top_p": 1}), ("all", ALL_SAMPLERS)]
+        for before in ([], self.prompt(1000)):
+            ratios = []
+            for _ in range(8 * self.rounds):
+                pair.reverse()  # so that going first favours neither
+                speed = {name: rate(worker.times(before + self.prompt(32), 24, **knobs)) for name, knobs in pair}
+                ratios.append(speed["greedy"] / speed["all"])
+            print(f"after {len(before) + 32} tokens, all samplers add {median(ratios) - 1:.1%} to a greedy step")
         worker.close()
 
     def long_run(self) -> None:
-        worker = Worker(Ours, self.name, "exact", 0)
-        worker.times(self.prompt(32), 4)
-        times, (short_peak, long_peak) = worker.long_run(self.prompt(32), (2000, 20_000))
-        short = times[1999]
-        # The window is full from token 2,000 on, and then moves every 512 tokens.
-        early, late = (times[start + 4096] - times[start] for start in (2048, 2048 + 26 * 512))
-        print(f"20,000 tokens / 2,000: time {times[-1] / short:.1f}, peak memory {long_peak / short_peak:.2f}")
-        print(f"time for 4,096 tokens near the end / just after 2,000: {late / early:.2f}", flush=True)
-        worker.close()
+        """Its end is timed in turns with a run that has just passed 2,000, as the machine drifts over the minutes."""
+        old, young = (Worker(Ours, self.name, "exact", 0) for _ in range(2))
+        old.begin(self.prompt(32), 20_001)
+        young.begin(self.prompt(2032), 20_001)
+        for worker in (old, young):
+            worker.go_on(1)
+        short, short_peak = old.go_on(2000), old.peak_bytes()
+        middle = old.go_on(18_000 - 8 * WINDOW_STRIDE)
+        middle_peak = old.peak_bytes()
+        late, early = np.array([(old.go_on(WINDOW_STRIDE), young.go_on(WINDOW_STRIDE)) for _ in range(8)]).T
+        peaks = " and ".join(f"{peak / short_peak:.2f}" for peak in (middle_peak, old.peak_bytes()))
+        print(f"time for 20,000 tokens / for 2,000: {(short + middle + late.sum()) / short:.1f}")
+        print(f"time per token near 20,000 / just after 2,000: {median(late / early):.2f}")
+        print(f"peak memory at about 16,000 and at 20,000 tokens / at 2,000: {peaks}", flush=True)
+        old.close()
+        young.close()
 
 
 def main() -> None:
