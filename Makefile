@@ -9,7 +9,7 @@ run: $(READY)
 	$(BIN)/python app.py $(ARGS)
 
 test: $(READY_TO_TEST)
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 lint: $(READY_TO_TEST)
 	$(BIN)/ruff check .

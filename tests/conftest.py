@@ -1,7 +1,11 @@
+import gc
 import os
 
 os.environ["GRADIO_ANALYTICS_ENABLED"] = "False"
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+os.environ["OMP_WAIT_POLICY"] = "PASSIVE"  # an idle PyTorch thread would spin on the other worker's core
+# Each worker searches ports of its own, so that a restarted server finds its port still free.
+os.environ["GRADIO_SERVER_PORT"] = str(17860 + 100 * int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:]))
 
 import hypothesis
 import pytest
@@ -10,6 +14,10 @@ pytest_plugins = ["tests.support.models", "tests.support.hub", "tests.support.br
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 hypothesis.settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection walks through all that was imported
 
 
 @pytest.hookimpl(wrapper=True)
