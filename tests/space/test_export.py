@@ -108,6 +108,13 @@ def test_writing_again_keeps_the_owners_changes(tmp_path, byte_folder, bpe_folde
     assert "README.md has changes of yours" in capsys.readouterr().err
 
 
+def test_version_1_of_a_spaces_folder_is_written_again(tmp_path):
+    folder = shutil.copytree(ROOT / "tests" / "data" / "space-v1", tmp_path / "space")
+    write_space(folder, "--model", "tales-byte")
+    assert_valid_space(folder)
+    assert not (folder / "dropped.txt").exists()
+
+
 def test_a_full_disk_leaves_the_earlier_space_whole(tmp_path, byte_folder, bpe_folder, capsys, monkeypatch):
     write_space(tmp_path / "space", "--model", byte_folder)
     before = files_in(tmp_path)
