@@ -7,6 +7,7 @@ from playwright.sync_api import expect
 
 from playground import PlaygroundError
 from playground.engine.scheduler import SHARED
+from playground.ui.feeds.report import RunReport
 from tests.support.browser import BALANCED, PROMPT, eventually, running
 
 MARKUP = '<img src=x onerror="window.ran=1"> ${6*7} {{x}} C:\\users </script>'
@@ -131,15 +132,16 @@ def test_markup_is_shown_as_typed(visit, tiny_server):
     assert visitor.page.evaluate("window.ran") is None
 
 
-def test_the_page_keeps_up_with_2000_tokens(visit, tiny_server):
+def test_the_page_keeps_up_with_2000_tokens(visit, tiny_server, monkeypatch):
+    """A page falls behind if it gets an update per token, or draws the whole text again."""
+    updates, progress = [], RunReport.progress
+    monkeypatch.setattr(RunReport, "progress", lambda *arguments: updates.append(1) or progress(*arguments))
     visitor = visit(tiny_server.url)
     visitor.set(max_new_tokens=2000, ban_eos=True)
     visitor.click("Generate")
     first = visitor.page.locator("#write .token").first.element_handle()
-    eventually(lambda: not SHARED.jobs, seconds=60)
-    # Most of the text is on screen already: updates were appended, and none queued up.
-    assert token_count(visitor) > 1000
-    expect(visitor.status).to_contain_text("2,000 tokens")
+    expect(visitor.status).to_contain_text("2,000 tokens", timeout=60_000)
+    assert 1 < len(updates) < 400
     assert first.evaluate("token => token.isConnected")
     expect(visitor.page.locator("#write .notice")).to_contain_text("no longer sees its first")
 
