@@ -27,6 +27,8 @@ LINE_BYTES = {"float32": 4 * PANEL, "float16": 2 * PANEL, "bfloat16": 2 * PANEL,
 _MOST_ROWS = 6
 _SUMS_IN_REGISTERS = 24 * 16 if "avx512f" in FEATURES else 96
 _PREFETCH_BYTES = 2048
+_FEW_ROWS = 48  # with more, waiting for memory is a small part of the time
+_BLOCK = 128  # inputs whose weights fit the nearest cache beside the next block's
 
 
 def _weights(code: Vectors, kind: str, line: Any, column: int, width: int) -> Any:
@@ -56,14 +58,21 @@ def _weights(code: Vectors, kind: str, line: Any, column: int, width: int) -> An
 
 
 def _emit_tile(code: Vectors, kind: str, rows: int, columns: range, arguments: list[Any]) -> None:
-    """Keep the sums of some rows and columns in registers for one pass over the inputs."""
-    x, inputs, group_size, values, scales, offsets, bias, out, out_stride = arguments
+    """Keep the sums of some rows and columns in registers for one pass over a block of inputs."""
+    x, inputs, length, group_size, values, scales, offsets = arguments[:7]
+    start, start_stride, out, out_stride, ahead, share = arguments[7:]
     build, width = code.ir, columns.step
     sums = {
-        (row, column): cgutils.alloca_once_value(build, floats(width)(None))
+        (row, column): cgutils.alloca_once_value(
+            build, code.load(code.at(code.at(start, row, start_stride), column, 4), FLOAT, width)
+        )
         for row in range(rows)
         for column in columns
     }
+    # Of several passes, only the first would keep the memory busy. So each fetches a share of the next block.
+    passes = PANEL // (columns.stop - columns.start)
+    pace = build.sdiv(code.at(I64(passes - 1), share, 1), I64(passes))
+    ahead = code.at(ahead, build.mul(length, pace), columns.start * passes // PANEL)
 
     def factors(table: Any, group: Any) -> dict[int, Any]:
         line = code.at(table, group, 2 * PANEL)
@@ -72,13 +81,15 @@ def _emit_tile(code: Vectors, kind: str, rows: int, columns: range, arguments: l
             column: build.fpext(code.load(code.at(line, column, 2), HALF, width), floats(width)) for column in columns
         }
 
-    with cgutils.for_range(build, build.sdiv(inputs, group_size)) as group:
+    with cgutils.for_range(build, build.sdiv(length, group_size)) as group:
         scale = factors(scales, group.index) if kind.startswith("int") else {}
         offset = factors(offsets, group.index) if kind == "int4" else {}
         with cgutils.for_range(build, group_size) as member:
             k = code.at(member.index, group.index, group_size)
             line = code.at(values, k, LINE_BYTES[kind])
-            if columns.start == 0:
+            if passes > 1:
+                code.prefetch(code.at(ahead, k, pace), 1)
+            else:
                 code.prefetch(code.at(line, _PREFETCH_BYTES, 1), LINE_BYTES[kind])
             weights = {column: _weights(code, kind, line, column, width) for column in columns}
             for column in scale:
@@ -91,8 +102,7 @@ def _emit_tile(code: Vectors, kind: str, rows: int, columns: range, arguments: l
                 for column in columns:
                     build.store(code.fma(weights[column], factor, build.load(sums[row, column])), sums[row, column])
     for (row, column), total in sums.items():
-        result = build.fadd(build.load(total), code.load(code.at(bias, column, 4), FLOAT, width))
-        code.store(code.at(code.at(out, row, out_stride), column, 4), result)
+        code.store(code.at(code.at(out, row, out_stride), column, 4), build.load(total))
 
 
 @intrinsic(prefer_literal=True)
@@ -118,12 +128,21 @@ def product_kernel(kind: str) -> Any:
     def product(index: int, tasks: int, arguments: int) -> None:
         x, rows, out, inputs, panels, groups, values, scales, offsets, bias = integers_at(arguments, 10)
         tiles, out_stride = (rows + _MOST_ROWS - 1) // _MOST_ROWS, 4 * PANEL * panels
+        group_size, share = inputs // groups, (line_bytes + tiles - 1) // tiles
+        block = inputs
+        if min(rows, _MOST_ROWS) * PANEL > _SUMS_IN_REGISTERS and rows <= _FEW_ROWS:
+            block = _BLOCK if groups == 1 else group_size * max(1, _BLOCK // group_size)
         for panel in range(index * panels // tasks, (index + 1) * panels // tasks):
-            factors = panel * groups * 2 * PANEL
-            for tile in range(tiles):
-                first, last = tile * rows // tiles, (tile + 1) * rows // tiles
-                source = (x + 4 * first * inputs, inputs, inputs // groups, values + panel * inputs * line_bytes)
-                target = (bias + 4 * PANEL * panel, out + first * out_stride + 4 * PANEL * panel, out_stride)
-                _tile(kind, last - first, source + (scales + factors, offsets + factors) + target)  # noqa: RUF005
+            for k in range(0, inputs, block):
+                length, factors = min(block, inputs - k), (panel * groups + k // group_size) * 2 * PANEL
+                lines = values + (panel * inputs + k) * line_bytes
+                weights = (length, min(length, group_size), lines, scales + factors, offsets + factors)
+                for tile in range(tiles):
+                    first, last = tile * rows // tiles, (tile + 1) * rows // tiles
+                    target = (out + first * out_stride + 4 * PANEL * panel, out_stride)
+                    start = target if k else (bias + 4 * PANEL * panel, 0)
+                    ahead = (lines + (line_bytes + tile * share) * length, share)
+                    source = (x + 4 * (first * inputs + k), inputs)
+                    _tile(kind, last - first, source + weights + start + target + ahead)
 
     return product
