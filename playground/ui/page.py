@@ -58,6 +58,6 @@ def page_options() -> dict[str, Any]:
         block_title_text_weight="600",
         body_text_color_subdued="*neutral_500",
     )
-    # Not `css_paths`: Gradio rewrites those sheets, and drops container queries as it does.
+    # Not `css_paths`: Gradio rewrites the selectors and at-rules of those sheets.
     styles = "".join(f"<style>{sheet.read_text(encoding='utf-8')}</style>" for sheet in sorted(STATIC.glob("*.css")))
     return {"theme": theme, "head": styles, "footer_links": ["api", "gradio"]}

@@ -159,3 +159,16 @@ def test_the_picker_asks_before_a_large_download_and_shows_progress(visit, tiny_
     expect(facts).to_contain_text("Downloading someone/large: 0 MB of 3.0 GB")
     hub.may_send_weights.set()
     expect(facts).to_contain_text("GPT-J")
+
+
+def test_the_page_is_still_laid_out_after_a_chart_arrives_under_an_open_dropdown(visit, tiny_server):
+    held = []
+    visitor = visit(
+        tiny_server.url, prepare=lambda context: context.route("**/inspect", lambda route: held.append(route), times=1)
+    )
+    eventually(lambda: visitor.page.wait_for_timeout(10) or held)
+    chart = held[0].fetch()
+    visitor.page.get_by_label("Model", exact=True).fill("no such model")
+    held[0].fulfill(response=chart)
+    visitor.page.keyboard.press("Enter")
+    expect(visitor.page.locator("#picker .refusal")).to_be_visible()
