@@ -4,7 +4,7 @@ import itertools
 import multiprocessing
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -22,8 +22,12 @@ class Ours:
         warnings.simplefilter("ignore", playground.PlaygroundWarning)
         self.model = playground.load(name, precision=precision, device="cpu")
 
-    def stream(self, ids: list[int], count: int, **knobs: Any) -> Iterator[object]:
-        return self.model.generate(ids, max_new_tokens=count, ignore_eos=True, **SAMPLING | knobs)
+    def stream(self, ids: list[int], count: int, written: Sequence[int] = (), **knobs: Any) -> Iterator[object]:
+        from playground.request import Request
+
+        return self.model.generate(
+            Request(ids, written=written), max_new_tokens=count, ignore_eos=True, **SAMPLING | knobs
+        )
 
     def logits(self, ids: list[int]) -> np.ndarray:
         self.model.next_logits(ids)

@@ -127,13 +127,17 @@ class Bench:
         """A small difference on a machine whose speed drifts, so it is taken from many short pairs."""
         worker = Worker(Ours, self.name, "exact", 0)
         pair = [("greedy", {"temperature": 0, "top_k": 0, "top_p": 1}), ("all", ALL_SAMPLERS)]
-        for before in ([], self.prompt(1000)):
+        start = self.prompt(32)
+        for before in ([], self.prompt(1000)):  # as generated tokens, since some penalties count only those
             ratios = []
             for _ in range(8 * self.rounds):
                 pair.reverse()  # so that going first favours neither
-                speed = {name: rate(worker.times(before + self.prompt(32), 24, **knobs)) for name, knobs in pair}
+                speed = {
+                    name: rate(worker.times(start, 24, written=before + self.prompt(32), **knobs))
+                    for name, knobs in pair
+                }
                 ratios.append(speed["greedy"] / speed["all"])
-            print(f"after {len(before) + 32} tokens, all samplers add {median(ratios) - 1:.1%} to a greedy step")
+            print(f"after {len(before) + 32} new tokens, all samplers add {median(ratios) - 1:.1%} to a greedy step")
         worker.close()
 
     def long_run(self) -> None:

@@ -4,7 +4,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeVar
 
-from playground.sampling.distribution import Floats, Ids
+import numpy as np
+
+from playground.sampling.distribution import SHORT, Floats, Ids
 from playground.sampling.lexicon import Lexicon, as_ids
 from playground.sampling.noise import Noise
 from playground.settings import Settings
@@ -34,7 +36,11 @@ class Position:
     @cached_property
     def generated_counts(self) -> tuple[Ids, Ids]:
         """The distinct generated ids, and how often each occurs."""
-        counts: dict[int, int] = {}
+        if self.step > SHORT:
+            table = np.bincount(self.generated)
+            (ids,) = (table > 0).nonzero()
+            return ids, table[ids]
+        counts: dict[int, int] = {}  # a Counter takes longer to set up than these take to count
         for token in self.generated.tolist():
             counts[token] = counts.get(token, 0) + 1
         return as_ids(counts), as_ids(counts.values())

@@ -52,6 +52,15 @@ def test_a_repeat_never_becomes_likelier_when_all_logits_are_negative():
     assert explain(logits, [1], repetition_penalty=1.5).probs[1] < explain(logits).probs[1]
 
 
+@given(generated=st.integers(0, 1000), seed=st.integers(0, 99))
+def test_counting_penalties_in_short_and_long_runs(generated, seed):
+    history = np.random.default_rng(seed).integers(500, size=20 + generated).tolist()
+    counts = np.array([history[20:].count(token) for token in range(600)])
+    expected = np.exp(-0.5 * (counts > 0) - 0.25 * counts) * 0.9**counts
+    knobs = {"presence_penalty": 0.5, "frequency_penalty": 0.25, "punish_rate": 0.9}
+    assert explain(np.zeros(600), history, prompt_length=20, **knobs).probs == pytest.approx(expected / expected.sum())
+
+
 def test_bans_come_before_truncation():
     result = explain(SIX, banned_phrases=[[0], [1]], top_k=1)
     assert result.removed_by == ["banned_phrases", "banned_phrases", None, "top_k", "top_k", "top_k"]
