@@ -42,8 +42,8 @@ _USER = st.tuples(st.integers(1, 100), st.binary(max_size=40), st.integers(1, 12
     slots=st.sampled_from([128, 200, 4000]),
     chunk=st.sampled_from([3, 16, 512]),
 )
-def test_any_mix_of_users_equals_a_naive_decoder(byte_folder, users, slots, chunk):
-    model, scheduler = driven(byte_folder, slots, chunk)
+def test_any_mix_of_users_equals_a_naive_decoder(byte_folder, device, users, slots, chunk):
+    model, scheduler = driven(byte_folder, slots, chunk, device)
     started = []
     for seed, (shared, own, count, n, ticks_before_next) in enumerate(users):
         prompt = list(CORPUS[0].encode()[:shared] + own)

@@ -72,8 +72,8 @@ def test_soft_prompt_files(dtype, by_columns):
     assert torch.from_numpy(read_soft_prompt(soft_prompt_zip(rows, by_columns), "a.zip").rows).equal(rows.float())
 
 
-def test_a_soft_prompt_of_real_embeddings_gives_their_logits_and_shares_no_cache(byte_folder):
-    model, _ = driven(byte_folder, chunk=4)
+def test_a_soft_prompt_of_real_embeddings_gives_their_logits_and_shares_no_cache(byte_folder, device):
+    model, _ = driven(byte_folder, chunk=4, device=device)
     for text in ("The wolf", "The king"):
         soft = read_soft_prompt(soft_prompt_zip(embeddings(text)), "a.zip")
         torch.testing.assert_close(model.next_logits(" said", soft_prompt=soft), model.next_logits(f"{text} said"))

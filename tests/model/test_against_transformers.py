@@ -47,10 +47,11 @@ def check_agreement(model, reference, ids, record_property):
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
-def test_tiny_random_model(architecture, tmp_path, record_property):
+def test_tiny_random_model(architecture, device, tmp_path, record_property):
     reference = random_reference(architecture)
     reference.save_pretrained(tmp_path)
-    model = playground.load(tmp_path, device="cpu")
+    model = playground.load(tmp_path, device=device)
+    assert model.device.type == device
     check_agreement(model, reference, list(CORPUS[0].encode()), record_property)
     from_nothing, from_start = (our_ids(model, prompt, max_new_tokens=5, seed=1, ban_eos=True) for prompt in ("", [4]))
     assert from_nothing == from_start

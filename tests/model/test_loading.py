@@ -66,19 +66,19 @@ def test_exact_is_float32_arithmetic_on_the_stored_weights(tmp_path, dtype):
 
 
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
-def test_half_precisions_are_near_but_not_exact(byte_folder, byte_model, precision):
-    model = playground.load(byte_folder, precision=precision, device="cpu")
+def test_half_precisions_are_near_but_not_exact(byte_folder, byte_model, precision, device):
+    model = playground.load(byte_folder, precision=precision, device=device)
     assert precision in model.facts
     assert 1e-9 < divergence(byte_model.next_logits(IDS), model.next_logits(IDS)) < 0.05
     assert torch.get_default_dtype() == torch.float32
 
 
-def test_attention_scores_that_overflow_float16_do_no_harm(tmp_path):
+def test_attention_scores_that_overflow_float16_do_no_harm(tmp_path, device):
     reference = random_reference("gptj")
     for projection in (reference.transformer.h[0].attn.q_proj, reference.transformer.h[0].attn.k_proj):
         projection.weight.data *= 300
     reference.save_pretrained(tmp_path)
-    assert playground.load(tmp_path, precision="fp16", device="cpu").next_logits(IDS).isfinite().all()
+    assert playground.load(tmp_path, precision="fp16", device=device).next_logits(IDS).isfinite().all()
 
 
 def test_a_small_pythia_in_fp16_writes_text(pythia):
@@ -86,11 +86,11 @@ def test_a_small_pythia_in_fp16_writes_text(pythia):
     assert model.next_logits(" ".join(["Once upon a time,"] * 8)).isfinite().sum() == 50277
 
 
-def test_nan_logits_give_an_error_and_never_text(tmp_path):
+def test_nan_logits_give_an_error_and_never_text(tmp_path, device):
     reference = random_reference("gptj")
     reference.transformer.h[0].mlp.fc_out.weight.data *= 1e6
     reference.save_pretrained(tmp_path)
-    run = playground.load(tmp_path, precision="fp16", device="cpu").generate(IDS)
+    run = playground.load(tmp_path, precision="fp16", device=device).generate(IDS)
     with pytest.raises(PlaygroundError, match=r"NaN.*precision exact"):
         next(run)
 

@@ -23,11 +23,11 @@ def test_rounding_stays_within_a_level(outputs, inputs, bits):
 
 
 @pytest.mark.parametrize("family", ["gpt_neox", "gptj", "gpt2", "llama"])
-def test_int8_and_int4_on_every_family(tmp_path, family):
+def test_int8_and_int4_on_every_family(tmp_path, family, device):
     random_reference(family).save_pretrained(tmp_path)
     ids = list(CORPUS[0][:30].encode())
     exact, int8, int4 = (
-        logits_token_by_token(playground.load(tmp_path, precision=precision, device="cpu"), ids)
+        logits_token_by_token(playground.load(tmp_path, precision=precision, device=device), ids)
         for precision in ("exact", "int8", "int4")
     )
     assert 0 < divergence(exact, int8) < 0.02

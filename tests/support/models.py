@@ -19,6 +19,7 @@ from playground.engine.scheduler import Scheduler
 from playground.model.export import export_model
 from playground.model.hub import HubUnreachableError
 from playground.model.loader import Host, ModelSpec, load_model, open_model
+from playground.model.machine import choose_device
 
 transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()
@@ -102,9 +103,9 @@ def edit_config(folder, **changes):
     path.write_text(json.dumps(json.loads(path.read_text()) | changes))
 
 
-def driven(folder, slots=None, chunk=None):
+def driven(folder, slots=None, chunk=None, device="cpu"):
     """A model with an empty cache, and a scheduler that the test ticks itself."""
-    loaded = load_model(ModelSpec(str(folder), device="cpu"), Host())
+    loaded = load_model(ModelSpec(str(folder), device=device), Host())
     scheduler = Scheduler(threaded=False)
     model = LanguageModel(dataclasses.replace(loaded, cache_slots=slots or loaded.cache_slots), scheduler)
     model._runner.chunk = chunk or model._runner.chunk
@@ -145,6 +146,12 @@ def real_model(name):
         return playground.load(name, device="cpu")
     except HubUnreachableError as error:
         pytest.skip(str(error))
+
+
+@pytest.fixture(scope="session", params=sorted({"cpu", choose_device("auto").type}))
+def device(request):
+    """A test that takes this runs on the accelerator too, where there is one."""
+    return request.param
 
 
 @pytest.fixture(scope="session")

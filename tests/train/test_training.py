@@ -43,9 +43,9 @@ def assert_transformers_agrees(folder, model):
     torch.testing.assert_close(ours, theirs, atol=1e-3, rtol=0)
 
 
-def test_it_learns_and_writes_a_model_that_transformers_loads(book, tmp_path, capsys):
+def test_it_learns_and_writes_a_model_that_transformers_loads(book, tmp_path, capsys, device):
     (tmp_path / "check.txt").write_text(CORPUS[0][:32])
-    log = train(book, tmp_path / "out", "--steps", 200, "--validation", tmp_path / "check.txt")
+    log = train(book, tmp_path / "out", "--steps", 200, "--validation", tmp_path / "check.txt", "--device", device)
     assert (log[-1]["step"], log[-1]["bytes_seen"]) == ("200", str(200 * 4 * 32))
     bits = float(log[-1]["validation_bits_per_byte"])
     assert bits < 2.5
@@ -56,29 +56,16 @@ def test_it_learns_and_writes_a_model_that_transformers_loads(book, tmp_path, ca
     assert_transformers_agrees(tmp_path / "out", model)
 
 
-def test_a_killed_run_resumes_to_the_same_weights(book, tmp_path, capsys):
-    out = tmp_path / "killed"
-    command = [
-        sys.executable,
-        "-m",
-        "playground",
-        "train",
-        book,
-        "--out",
-        out,
-        *SMALL,
-        "--steps",
-        "60",
-        "--check-every",
-        "0",
-    ]
+def test_a_killed_run_resumes_to_the_same_weights(book, tmp_path, capsys, device):
+    out, flags = tmp_path / "killed", ["--steps", "60", "--device", device]
+    command = [sys.executable, "-m", "playground", "train", book, "--out", out, *SMALL, *flags, "--check-every", "0"]
     with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
         eventually(lambda: (out / "log.csv").exists() and (out / "log.csv").read_text().count("\n") > 3, seconds=90)
         process.kill()
-    log = train(book, out, "--steps", 60)
+    log = train(book, out, *flags)
     assert "Resuming at step" in capsys.readouterr().err
     assert 3 < len(log) < 60
-    train(book, tmp_path / "unbroken", "--steps", 60)
+    train(book, tmp_path / "unbroken", *flags)
     assert (out / "model.safetensors").read_bytes() == (tmp_path / "unbroken" / "model.safetensors").read_bytes()
 
 
@@ -86,10 +73,10 @@ def test_a_time_budget(book, tmp_path):
     assert float(train(book, tmp_path / "out", "--minutes", 0.005)[-1]["seconds"]) >= 0.3
 
 
-def test_a_version_1_folder_opens_and_resumes(tmp_path, capsys):
+def test_a_version_1_folder_opens_and_resumes(tmp_path, device):
     sample = shutil.copytree(Path(__file__).parents[1] / "data" / "trained-v1", tmp_path / "sample")
     assert playground.load(sample).config.byte_level
-    log = train(sample / "book.txt", sample, "--steps", 8, "--width", 8, "--heads", 1)
+    log = train(sample / "book.txt", sample, "--steps", 8, "--width", 8, "--heads", 1, "--device", device)
     assert [row["step"] for row in log] == ["5", "8"]
 
 
