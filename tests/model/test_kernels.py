@@ -25,7 +25,7 @@ STORAGES = [
 IDS = list(CORPUS[0].encode())
 
 
-@given(st.sampled_from(STORAGES), st.integers(1, 60), st.sampled_from([1, 24, 96, 320]), st.integers(1, 900))
+@given(st.sampled_from(STORAGES), st.integers(1, 60), st.sampled_from([1, 24, 96, 256, 320]), st.integers(1, 900))
 def test_products_equal_pytorchs_whatever_the_batch(storage, rows, inputs, outputs):
     from playground.model.kernels.layers import KernelLinear
 
