@@ -23,7 +23,7 @@ from playground.serving.library import ModelLibrary
 from playground.web.access import Access
 from playground.web.routing import Refusal, guarded_router
 
-_POLL_SECONDS = 0.02
+_POLL_SECONDS, _SLOWEST_POLL_SECONDS = 0.02, 0.2
 _KEEP_ALIVE_SECONDS = 10  # proxies hang up on a silent stream
 
 # Features of other servers that we lack.
@@ -95,10 +95,10 @@ class Service:
 async def follow(http: HttpRequest, runs: Sequence[Run]) -> Deltas:
     """Yield the runs' new steps as they come, and an empty list as a keep-alive while there are none."""
     waiting = dict(zip(accumulate((run.settings.n for run in runs), initial=0), runs, strict=False))
-    last_word = time.monotonic()
+    last_word = last_news = time.monotonic()  # a class that waits in line would keep the event loop busy with polls
     try:
         while waiting:
-            await asyncio.sleep(_POLL_SECONDS)
+            await asyncio.sleep(min(_SLOWEST_POLL_SECONDS, _POLL_SECONDS + (time.monotonic() - last_news) / 10))
             if await http.is_disconnected():
                 raise ClientDisconnect
             news = []
@@ -115,6 +115,7 @@ async def follow(http: HttpRequest, runs: Sequence[Run]) -> Deltas:
             if news or time.monotonic() - last_word > _KEEP_ALIVE_SECONDS:
                 yield news
                 last_word = time.monotonic()
+                last_news = last_word if news else last_news
     finally:
         for run in runs:
             run.cancel()

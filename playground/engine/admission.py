@@ -1,14 +1,21 @@
 """Which jobs take part in a tick, and in what order. The engine is shared among visitors, not among requests."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import zip_longest
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from playground.engine.job import Job
-from playground.engine.runner import DECODES_PER_TICK
+from playground.engine.runner import DECODES_BESIDE_NEWCOMERS, DECODES_PER_TICK
 
 Group = list[Job]  # the jobs of one HTTP request
 Item = TypeVar("Item")
+
+
+class _Newcomer(NamedTuple):
+    visitor: object
+    tokens: int
+    due: float  # in virtual time
 
 
 def in_turns(queues: Iterable[Iterable[Item]]) -> Iterator[Item]:
@@ -23,31 +30,73 @@ def by_visitor(groups: Iterable[Group]) -> list[list[Group]]:
     return list(visitors.values())
 
 
-def admitted(jobs: list[Job]) -> list[Group]:
-    """The jobs that may run, with a server's newcomers in front. The others get their place in line.
+class Admission:
+    """Gives out the places, and puts a server's newcomers in order by weighted fair queueing.
 
-    Half of the places go to each visitor's first request, then to each one's second. The other half go by age, or a
-    class behind one address would starve. A quarter as many again are for first tokens.
+    So a short prompt overtakes a long one that has just come, and a visitor's many prompts delay mostly each other.
     """
+
+    def __init__(self) -> None:
+        self._virtual_time = 0.0  # the tokens that each waiting visitor could have had prefilled
+        self._newcomers: dict[object, _Newcomer] = {}
+        self._first_other = 0
+
+    def admitted(self, jobs: list[Job]) -> list[Group]:
+        """The jobs that may run, newcomers first. The others get their place in line.
+
+        Half of the places go to each visitor's first request, then to each one's second. The other half go by age,
+        or a class behind one address would starve. A quarter as many again are for first tokens.
+        """
+        groups = _grouped(jobs)
+        line = in_turns([in_turns(by_visitor(groups)), groups])
+        for number, group in enumerate({id(group): group for group in line}.values(), 1):
+            limits = group[0].limits
+            _place(group, max(0, number - limits.running) if limits else 0)
+        newcomers = self._in_due_order([group for group in groups if group[0].is_newcomer])
+        for number, group in enumerate([group for group in newcomers if group[0].queue_position]):
+            if group[0].limits and number < group[0].limits.running // 4:
+                _place(group, 0)
+        others = [group for group in groups if not group[0].is_newcomer and not group[0].queue_position]
+        if newcomers and others:  # only the first few advance beside a prefill
+            first = self._first_other = (self._first_other + DECODES_BESIDE_NEWCOMERS) % len(others)
+            others = others[first:] + others[:first]
+        return [_first_jobs(group) for group in newcomers + others if not group[0].queue_position]
+
+    def _in_due_order(self, groups: list[Group]) -> list[Group]:
+        before, self._newcomers = self._newcomers, {}
+        if served := before.keys() - {group[0].group for group in groups}:
+            visitors = {newcomer.visitor for newcomer in before.values()}
+            self._virtual_time += sum(before[key].tokens for key in served) / len(visitors)
+        pending = Counter[object]()
+        for first in (group[0] for group in groups):
+            pending[first.visitor] += 1
+            due = self._virtual_time + first.prefill * pending[first.visitor]
+            self._newcomers[first.group] = before.get(first.group) or _Newcomer(first.visitor, first.prefill, due)
+        return sorted(groups, key=lambda group: self._newcomers[group[0].group].due)
+
+
+def _grouped(jobs: list[Job]) -> list[Group]:
     groups: dict[object, Group] = {}
     for job in jobs:
         if not job.done and not job.is_paused:
             groups.setdefault(job.group, []).append(job)
-    newcomers: list[Group] = []
-    others: list[Group] = []
-    extra = 0
-    line = in_turns([in_turns(by_visitor(groups.values())), groups.values()])
-    for number, group in enumerate({id(group): group for group in line}.values(), 1):
-        limits, is_new = group[0].limits, not any(job.request_was_answered for job in group)
-        position = max(0, number - limits.running) if limits else 0
-        if position and is_new and limits and extra < limits.running // 4:
-            position, extra = 0, extra + 1
-        running, decoders = [], 0
-        for job in group:
-            job.queue_position, job.request_was_answered = position, not is_new
-            if not position and decoders < DECODES_PER_TICK:  # more would only take memory
-                running.append(job)
-                decoders += job.unfinished_decoders
-        if running:
-            (newcomers if is_new and (limits or group[0].client) else others).append(running)
-    return newcomers + others
+    for group in groups.values():
+        if len(group) > 1 and any(job.request_was_answered for job in group):
+            for job in group:
+                job.request_was_answered = True
+    return list(groups.values())
+
+
+def _place(group: Group, position: int) -> None:
+    for job in group:
+        job.queue_position = position
+
+
+def _first_jobs(group: Group) -> Group:
+    """As many as fill a pass. More would only take memory."""
+    decoders = 0
+    for count, job in enumerate(group, 1):
+        decoders += job.unfinished_decoders
+        if decoders >= DECODES_PER_TICK:
+            return group[:count]
+    return group

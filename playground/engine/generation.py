@@ -75,7 +75,8 @@ class LocalGeneration:
                 )
                 for sequence in self._sequences
             ]
-        self.job = Job(runner, decoders, settings.max_time, self._finish, limits, bool(plan.request.hooks), draft)
+        prompt, has_hooks = plan.window.view(plan.context.ids, plan.written), bool(plan.request.hooks)
+        self.job = Job(runner, decoders, settings.max_time, self._finish, limits, has_hooks, draft, prompt)
         try:
             for sequence in self._sequences:
                 sequence.finish_if_halted()

@@ -57,10 +57,9 @@ class DecoderState(QuestionSet):
         return all(answer is not None for answer in self.answers.values())
 
     def resume_if_answered(self) -> bool:
-        answers = [answer for answer in self.answers.values() if answer is not None]
-        if not answers or len(answers) < len(self.answers):
+        if not (self.answers and self.is_answered):
             return False
-        asked, self.answers = self.answers, {}
+        asked, answers, self.answers = self.answers, list(self.answers.values()), {}
         if not all(map(_is_usable, asked, answers)):
             raise PlaygroundError("The model gave NaN or infinite logits; use precision exact, or check its weights.")
         with suppress(StopIteration):
@@ -111,21 +110,24 @@ class Job(JobHandle):
         limits: JobLimits | None = None,
         has_hooks: bool = False,
         draft: Runner | None = None,
+        prompt: Sequence[int] = (),
     ) -> None:
         """`max_time` counts from the job's first tick. Without `limits`, it is never queued."""
         super().__init__()
         self.runner: Runner | None = runner  # None once the job is done
-        self.runners = [runner, draft] if draft else [runner]  # all that it keeps in memory
+        self.draft = draft
         self.limits, self.has_hooks = limits, has_hooks
         self.exceeded_cache = False
         self.request_was_answered = False  # whether it, or another job of its group, has had logits
+        self.prefill = runner.uncached(prompt) if self.is_newcomer else 0  # about the tokens before its first
         self._decoders, self._on_end, self._max_time = decoders, on_end, max_time or math.inf
         self._deadline = time.monotonic() + (limits.seconds if limits else math.inf)
         self._states: list[DecoderState] | None = None
 
     @property
-    def has_begun(self) -> bool:
-        return self._states is not None
+    def is_newcomer(self) -> bool:
+        """Whether it is of a server's request that awaits its first token."""
+        return not self.request_was_answered and bool(self.limits or self.client)
 
     @property
     def can_advance(self) -> bool:
@@ -200,7 +202,7 @@ class Job(JobHandle):
     def _mark_done(self) -> None:
         # A finished run may be kept for long, and must not keep an unloaded model's weights.
         self.runner, self._states, self._decoders, self._on_end = None, [], (), lambda _: None
-        self.runners = []
+        self.draft = None
         with self.changed:
             self.done = True
             self.changed.notify_all()

@@ -336,7 +336,7 @@ class LanguageModel:
         def decoder() -> Decoder:
             answers.extend((yield questions))
 
-        job = Job(self._runner, [decoder()], limits=limits)
+        job = Job(self._runner, [decoder()], limits=limits, prompt=questions[0].key)
         self._scheduler.submit(job)
         try:
             self._scheduler.wait(job)

@@ -17,6 +17,7 @@ from playground.sampling.distribution import Ids
 _ROOT = -1
 _FREE = np.iinfo(np.int64).max  # as a time of last use, sorts after every real one
 _NO_SLOTS = np.zeros(0, np.int64)
+_AWAITED_SHARE = 0.9  # of the capacity
 _SPARE_EVICTIONS = 256  # so that a full cache is not sorted on every tick
 
 
@@ -35,6 +36,7 @@ class PrefixCache:
         self._guessed_in = np.full(capacity, _FREE)  # the tick, for a guess that no question has confirmed yet
         self._guessed: tuple[list[int], ...] = ([], [])  # this tick's slots of guesses, and the last's
         self._extended: set[int] = set()  # the slots that this tick gave a new child
+        self._awaited: Sequence[tuple[int, ...]] = ()
         self._reserved = 0
         self.walked = 0  # tokens looked up in this tick
         self._recent: tuple[dict[tuple[int, ...], Ids], ...] = ({}, {})  # this tick's paths, and the last's
@@ -42,9 +44,12 @@ class PrefixCache:
     def __len__(self) -> int:
         return len(self._edges)
 
-    def next_tick(self) -> None:
-        """Release the last tick's reservations, and the guesses in whose place it put another token."""
-        wrong = []
+    def next_tick(self, awaited: Sequence[tuple[int, ...]] = ()) -> None:
+        """Release the last tick's reservations, and the guesses in whose place it put another token.
+
+        `awaited` texts will be asked for soon, so they do not count as idle.
+        """
+        self._awaited, wrong = awaited, []
         confirmed = [slot for slot in self._guessed[1] if self._guessed_in[slot] == _FREE and slot in self._edges]
         self._extended.update(self._edges[slot][0] for slot in confirmed)
         for slot in self._guessed[1]:  # parents come first
@@ -65,17 +70,22 @@ class PrefixCache:
             last_tick = self._recent[1]
             known = last_tick.get(tokens[: -1 - guesses])
             known = last_tick.get(tokens, _NO_SLOTS) if known is None else known
-        slots, slot = [], int(known[-1]) if len(known) else _ROOT
-        for token in tokens[len(known) :]:
-            child = self._children.get((slot, token))
-            if child is None:
-                break
-            slots.append(slot := child)
+        slots = self.walk(tokens[len(known) :], int(known[-1]) if len(known) else _ROOT)
         self.walked += len(slots)
         path = np.append(known, slots) if slots else known
         if any(self._guessed):
             self._guessed_in[path] = _FREE
         return path
+
+    def walk(self, tokens: Sequence[int], slot: int = _ROOT) -> list[int]:
+        """The slots of as many of these tokens as are cached behind this slot. It changes nothing."""
+        slots = []
+        for token in tokens:
+            child = self._children.get((slot, token))
+            if child is None:
+                break
+            slots.append(slot := child)
+        return slots
 
     def remember(self, tokens: tuple[int, ...], slots: Ids) -> None:
         """Memoise the slots of these tokens' cached prefix, so that the next tick need not walk the trie."""
@@ -135,11 +145,20 @@ class PrefixCache:
             del self._evicted[missed]
             self._room += 1
         if (excess := len(self) + len(hashes) - min(self._room, self.capacity)) > 0:
+            self._spare_awaited()
             idle = int(np.count_nonzero(self._last_used < self._tick - 1))
             wanted = max(excess, min(_SPARE_EVICTIONS, self.capacity // 16))
             if count := max(len(hashes) - len(self._free), min(idle, wanted)):
                 self._evict(count)
             self._room = max(self._room, len(self) + len(hashes))
+
+    def _spare_awaited(self) -> None:
+        awaited, self._awaited, left = self._awaited, (), _AWAITED_SHARE * self.capacity
+        for tokens in awaited:
+            slots = self.walk(tokens)
+            if (left := left - len(slots)) < 0:
+                return
+            self._last_used[slots] = np.maximum(self._last_used[slots], self._tick - 1)
 
     def _evict(self, count: int) -> None:
         # Using a token uses all before it, so oldest first, then deepest first, removes only leaves.

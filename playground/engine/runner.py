@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from time import perf_counter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -21,8 +21,11 @@ from playground.sampling.distribution import Distribution, Floats, Ids
 from playground.tokenizer import Tokenizer
 
 DECODES_PER_TICK = 64  # sequences that advance by one token
+DECODES_BESIDE_NEWCOMERS = 4  # at least, so that no stream stands still
 MOST_GUESSES = 11  # in one pass
 _CPU_WORK_PER_TICK = 4 * 10**10  # multiplications; bounds a prefill chunk, so that Stop acts quickly
+_HASTE, _LEAST_CHUNK = 4, 16  # a server's chunks are so many times shorter, as a request may arrive
+_DECODE_COST = 3  # in prefilled tokens, with its logits and its sampling
 _LOOKUPS_PER_TICK = 2**17  # in the cache, for sequences that did not advance in the last tick
 _DRAFT_IDS = 256
 _FIRST_CACHE_SLOTS, _FIRST_CACHE_BYTES = 1024, 2**28  # the larger is the room that a CPU's cache starts with
@@ -76,6 +79,13 @@ class QuestionSet:
 Asked = Sequence[tuple[QuestionSet, Question]]
 
 
+class Haste(NamedTuple):
+    """What a server tells a runner."""
+
+    urgent: int  # so many first questions are for first tokens; the others get the time that these leave
+    awaited: Sequence[tuple[int, ...]]  # the texts of open runs, to stay cached while they wait their turn
+
+
 class Runner:
     def __init__(self, executor: Executor, tokenizer: Tokenizer, speculates: bool = False) -> None:
         self.speculates = speculates
@@ -96,20 +106,24 @@ class Runner:
         self.forward_passes = 0
         self.tokens_processed = 0
 
+    def uncached(self, tokens: Sequence[int]) -> int:
+        """How many of a text's tokens would have to be prefilled now. Safe from any thread."""
+        return len(tokens) - len(self._prefixes.walk(tokens))
+
     @torch.inference_mode()
-    def answer(self, asked: Asked, in_haste: bool = False) -> list[Any]:
+    def answer(self, asked: Asked, haste: Haste | None = None) -> list[Any]:
         """Logits for each question; None where it must be asked again, as when its prefill has not finished.
 
-        Earlier questions have priority. `in_haste` halves a prefill chunk, for a server on which a request may arrive.
+        Earlier questions have priority.
         """
         if self._process != os.getpid():
             self._recover_from_fork()
         self._is_mid_pass = True
-        self._prefixes.next_tick()
+        self._prefixes.next_tick(haste.awaited if haste else ())
         work: list[Work] = []
         began = perf_counter()
         try:
-            finished = self._plan(asked, work, self.chunk / (1 + in_haste))
+            finished = self._plan(asked, work, haste)
             logits, answers = self._execute(work), list[Any]([None] * len(asked))
             for number, part in finished.items():
                 rows = part.count + len(asked[number][1].branches)
@@ -158,12 +172,15 @@ class Runner:
         if self._is_mid_pass:  # the trie lists slots whose keys and values were not written yet
             self._prefixes = PrefixCache(self._prefixes.capacity)
 
-    def _plan(self, asked: Asked, work: list[Work], whole_chunk: float) -> dict[int, Work]:
+    def _plan(self, asked: Asked, work: list[Work], haste: Haste | None) -> dict[int, Work]:
         """Fill in this pass's `work`. Returns the parts that finish a question, by its number."""
         finished: dict[int, Work] = {}
-        decodes, chunk = float(DECODES_PER_TICK), whole_chunk
+        whole_chunk, urgent = (max(_LEAST_CHUNK, self.chunk / _HASTE), haste.urgent) if haste else (self.chunk, 0)
+        decodes, chunk = float(DECODES_PER_TICK), float(whole_chunk)
         reserved: dict[QuestionSet, dict[Question, Ids] | None] = {}
         for number, (owner, question) in enumerate(asked):
+            if number == urgent > 0:
+                decodes = min(decodes, max(DECODES_BESIDE_NEWCOMERS, chunk / _DECODE_COST))
             if (decodes <= 0 and chunk <= 0) or (owner not in reserved and self._prefixes.walked > _LOOKUPS_PER_TICK):
                 continue
             if owner not in reserved:
@@ -177,7 +194,7 @@ class Runner:
             if (decodes if is_decode else chunk) <= 0 or not self._prefixes.reserve(slots, more):
                 continue
             # Half of the chunk is left for those behind, so that a short prompt need not wait for a long one.
-            share = chunk if number == len(asked) - 1 else min(chunk, whole_chunk / 2)
+            share = chunk if number < urgent or number == len(asked) - 1 else min(chunk, whole_chunk / 2)
             cost = min(4, 1 + len(slots) * self._cost_per_position)  # tokens far into a text take longer
             new = missing if is_decode else min(missing, math.ceil(share / cost))
             if new:

@@ -8,14 +8,14 @@ from dataclasses import dataclass, field
 from itertools import islice
 from time import monotonic, sleep
 
-from playground.engine.admission import Group, admitted, by_visitor, in_turns
+from playground.engine.admission import Admission, Group, by_visitor, in_turns
 from playground.engine.fork import renew_property_locks
 from playground.engine.job import Job, as_playground_error, is_ctrl_c
-from playground.engine.runner import MOST_GUESSES, Runner
+from playground.engine.runner import MOST_GUESSES, Haste, Runner
 from playground.errors import PlaygroundError
 
 _SAMPLING_SECONDS = 0.1  # that a visitor may take between two passes
-_SLOW_TICK_SECONDS = 0.4
+_FIRST_QUESTIONS = 2  # of a job: those of its first sample, if it has guidance
 _BLOCKED_SECONDS = 0.2  # a hook that takes longer may be waiting for a job that another thread submitted
 _POLL_SECONDS = 0.002
 _PAUSED_SECONDS = 0.02
@@ -39,7 +39,7 @@ class Scheduler:
         self.threaded = threaded
         self.jobs: list[Job] = []
         self.jobs_changed = threading.Condition()
-        self._last_tick_was_slow = False
+        self._admission = Admission()
         self._lock = threading.Lock()  # held through a tick, except inside `_call`
         self._calls: dict[Job, _JobCall] = {}
         self._thread: threading.Thread | None = None
@@ -61,21 +61,17 @@ class Scheduler:
     def tick(self, only: list[Job] | None = None) -> None:
         """Sample, run one forward pass for each model that has work, and sample again."""
         with self._lock:
-            jobs, began = self.jobs if only is None else only, monotonic()
+            jobs = self.jobs if only is None else only
             for job in jobs:
                 if job.must_stop:
                     self._call(job, job.stop)
-            groups = admitted(jobs)
-            # After a slow tick, jobs that arrived meanwhile get one to themselves, for a quick first token.
-            new = [group for group in groups if self._last_tick_was_slow and group and not group[0].has_begun]
-            groups = new or groups
+            groups = self._admission.admitted(jobs)
             self._advance(groups)
             self._draft(groups)
             for runner in dict.fromkeys(job.runner for group in groups for job in group):
                 if runner is not None:
                     self._answer(runner, groups)
             self._advance(groups)
-            self._last_tick_was_slow = not new and monotonic() - began > _SLOW_TICK_SECONDS
             if any(job.done for job in jobs):
                 self._drop_finished()
         if not groups and any(job.is_paused for job in jobs):
@@ -191,13 +187,14 @@ class Scheduler:
                 for requests in by_visitor(groups)
             )
         )
-        newcomers = [group[0] for group in groups if group and group[0].client and not group[0].request_was_answered]
-        firsts = [entry for job in newcomers for entry in islice(job.open_questions(draft), 1)]
-        asked = list(dict.fromkeys([*firsts, *asked])) if firsts else asked
+        newcomers = [group[0] for group in groups if group and group[0].is_newcomer]
+        urgent = [entry for job in newcomers for entry in islice(job.open_questions(draft), _FIRST_QUESTIONS)]
+        asked = list(dict.fromkeys([*urgent, *asked])) if urgent else asked
         if not asked:
             return
+        is_served = urgent or any(group[0].limits for group in groups if group)
         try:
-            answers = runner.answer(asked, in_haste=any(group[0].limits for group in groups if group))
+            answers = runner.answer(asked, Haste(len(urgent), self._awaited(runner)) if is_served else None)
         except Exception as error:
             jobs = [job for group in groups for job in group]
             if len(jobs) == 1:
@@ -207,6 +204,10 @@ class Scheduler:
             return
         for (state, question), answer in zip(asked, answers, strict=True):
             state.answers[question] = answer
+
+    def _awaited(self, runner: Runner) -> list[tuple[int, ...]]:
+        jobs = [job for job in self.jobs if job.runner is runner and not job.is_paused]
+        return [question.key for job in jobs for _, question in islice(job.open_questions(), _FIRST_QUESTIONS)]
 
     def _drop_finished(self) -> None:
         with self.jobs_changed:

@@ -209,7 +209,7 @@ class ModelLibrary:
         while sum(size for _, size in self._unloaded.values()) > allowed:
             names = ", ".join(name for name, _ in self._unloaded.values())
             loading.status = f"Waiting for the runs on {names} to end…"
-            if any(runner in self._unloaded for job in SHARED.jobs for runner in job.runners):
+            if any(runner in self._unloaded for job in SHARED.jobs for runner in (job.runner, job.draft)):
                 idle_since = time.monotonic()
             elif time.monotonic() - idle_since > _RELEASE_SECONDS:
                 raise PlaygroundError(

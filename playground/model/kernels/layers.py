@@ -136,6 +136,7 @@ class KernelAttention:
     def __init__(self, cache: KVCache, spans: Sequence[Span]) -> None:
         self._config = config = cache.config
         positions, new_slots = token_places(spans)
+        THREAD_POOL.begin_pass(len(positions))
         self.positions, self.new_slots = torch.from_numpy(positions), torch.from_numpy(new_slots)
         slots = np.concatenate([*(span.slots for span in spans), np.zeros(SLOTS_AHEAD, np.int64)])
         starts = np.cumsum([0, *(len(span.slots) for span in spans[:-1])]).repeat([span.new for span in spans])

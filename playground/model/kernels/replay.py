@@ -1,7 +1,7 @@
-"""Record a decoding pass's kernel launches once and replay them in one native call, as CUDA graphs do on a GPU.
+"""Record a pass's kernel launches once and replay them in one native call, as CUDA graphs do on a GPU.
 
-A pass is some 120 launches, and the Python between them would take a tenth of its time. Only launches are recorded,
-so a pass that does anything else with a tensor is never replayed.
+A pass is some 120 launches. The Python between them would take a tenth of a step's time, and on a busy server would
+wait for the interpreter each time. Only launches are recorded, so a pass that does anything else is never replayed.
 """
 
 import logging
@@ -18,7 +18,8 @@ from torch.overrides import TorchFunctionMode
 from playground.model.kernels.thread_pool import THREAD_POOL
 from playground.model.transformer import Transformer
 
-_MOST_ROWS = 16  # larger batches spend their time in the kernels anyway
+_FEW_ROWS = 16  # up to here each size has a recording; larger passes share that of the largest so far
+_ROWS_COLUMN = 3  # of every launch but attention's
 # These read no element, and give the same answer in every pass of one batch size.
 _METADATA = {
     *(getattr(Tensor, name).__get__ for name in ("shape", "dtype", "device", "ndim")),
@@ -87,9 +88,10 @@ class _Recording(Launcher):
             del CURRENT.launcher
         self.is_replayable = self._watcher.obstacle is None
         if not self.is_replayable:
-            logger.info("Decoding passes are not replayed, as they use %s.", self._watcher.obstacle)
+            logger.info("Passes are not replayed, as they use %s.", self._watcher.obstacle)
         self._table = np.array(self._launches, np.int64)
-        (self._attention_rows,) = (self._table[:, 0] == attention.kernel).nonzero()
+        self.rows = self._last_rows = x.shape[0]
+        self._is_attention = self._table[:, 0] == attention.kernel
 
     def contiguous(self, x: Tensor) -> Tensor:
         is_ours = x is self._input or any(view() is x for _, view in self._buffers)
@@ -101,11 +103,12 @@ class _Recording(Launcher):
     def buffer(self, like: Tensor, rows: int, width: int, used: int | None = None) -> Tensor:
         """A buffer that the pass has finished with, if there is one, as that is still in the processor's cache."""
         with self._watcher.paused():
-            # After an obstacle, views that we do not know of may still point into the old buffers.
+            if self._watcher.obstacle:  # views that we do not know of may still point into the old buffers
+                return super().buffer(like, rows, width, used)
             free = [
                 number
                 for number, (memory, view) in enumerate(self._buffers)
-                if memory.shape == (rows, width) and view() is None and not self._watcher.obstacle
+                if memory.shape == (rows, width) and view() is None
             ]
             memory = self._buffers.pop(free[0])[0] if free else like.new_empty(rows, width)
             self._buffers.append((memory, weakref.ref(new_view := memory[:, :used])))
@@ -116,14 +119,16 @@ class _Recording(Launcher):
         THREAD_POOL.run(launch)
 
     def replay(self, x: Tensor, attention: Any) -> Tensor:
-        self._input.copy_(x)
-        self._table[self._attention_rows, -len(attention.arguments) :] = attention.arguments
+        if (rows := x.shape[0]) != self._last_rows:
+            self._table[~self._is_attention, _ROWS_COLUMN] = self._last_rows = rows
+        self._input[:rows] = x
+        self._table[self._is_attention, -len(attention.arguments) :] = attention.arguments
         THREAD_POOL.run_all(self._table)
-        return self.output
+        return self.output[:rows]
 
 
 class Replayer:
-    """The network's forward pass for one KV cache, with a recording per batch size. Each call overwrites the last."""
+    """The network's forward pass for one KV cache. Each call overwrites the last."""
 
     def __init__(self, network: Transformer) -> None:
         self._network = network
@@ -131,9 +136,13 @@ class Replayer:
 
     def __call__(self, x: Tensor, positions: Tensor, attention: Any) -> Tensor:
         x, rows = self._network.placed(x, positions), x.shape[0]
-        if rows <= _MOST_ROWS and rows not in self._recordings:
-            self._recordings[rows] = _Recording(self._network, x, attention)
-            return self._recordings[rows].output
-        if rows <= _MOST_ROWS and self._recordings[rows].is_replayable:
-            return self._recordings[rows].replay(x, attention)
-        return self._network.through_blocks(x, attention)
+        size = min(rows, _FEW_ROWS + 1)
+        recording = self._recordings.get(size)
+        if recording and not recording.is_replayable:
+            return self._network.through_blocks(x, attention)
+        if recording and rows <= recording.rows:
+            return recording.replay(x, attention)
+        self._recordings.pop(size, None)
+        del recording  # so that its buffers are freed first
+        self._recordings[size] = _Recording(self._network, x, attention)
+        return self._recordings[size].output

@@ -30,6 +30,7 @@ from playground.model.kernels.vectors import I32, I64, Vectors, address_of, inte
 _UNCLAIMED, _DONE, _THREADS, _LAUNCH = 0, 128, 256, 384
 _IDLE_SPINS = 400_000  # some milliseconds: longer than the sampling between two passes
 _LIBC: Any = ctypes.PyDLL(None) if sys.platform == "linux" else None
+_LONG_PASS = 24  # rows; from here on a stalled task costs less than a thread fewer would, even beside a busy process
 ARGUMENTS = 14  # of every kernel, padded with zeros, so that one compiled `_run` serves them all
 
 
@@ -162,6 +163,7 @@ class ThreadPool:
         self._launch_lock = threading.Lock()
         self._alarms: list[_Alarm] = []  # one for each worker
         self.threads = ThreadCount(1, adapts=False)
+        self._is_pass_long = False
 
     @property
     def size(self) -> int:
@@ -175,6 +177,9 @@ class ThreadPool:
             for number in range(len(self._alarms) + 1, size):
                 self._alarms.append(_Alarm())
                 threading.Thread(target=self._serve, args=[number], name="playground-kernels", daemon=True).start()
+
+    def begin_pass(self, rows: int) -> None:
+        self._is_pass_long = rows >= _LONG_PASS
 
     def run(self, launch: tuple[int, ...]) -> None:
         """A launch is a kernel's address, its number of tasks, and its `ARGUMENTS`."""
@@ -190,13 +195,14 @@ class ThreadPool:
 
     def _share(self, run: Any, work: Any) -> None:
         with self._launch_lock:
-            self._memory[_THREADS // 8] = wanted = self.threads.current
+            self._memory[_THREADS // 8] = wanted = self.size if self._is_pass_long else self.threads.current
             for alarm in self._alarms[: wanted - 1]:
                 if alarm.is_set:
                     alarm.ring()
             began, used = time.perf_counter(), time.process_time()
             run(self._queue, work)
-            self.threads.record(began, time.perf_counter(), time.process_time() - used)
+            if not self._is_pass_long:
+                self.threads.record(began, time.perf_counter(), time.process_time() - used)
 
     def wait_until_asleep(self) -> None:
         """Wait for the workers to leave their compiled code, which is freed when Python exits."""

@@ -94,8 +94,9 @@ class RunReport:
 
     @property
     def pause(self) -> float:
-        """Until the next update. It is short until there is some text to read."""
-        return UPDATE_SECONDS if self._steps else _FIRST_UPDATE_SECONDS
+        """Until the next update. It is short while the first text may come at any moment."""
+        waited = time.perf_counter() - self._started
+        return UPDATE_SECONDS if self._steps else min(UPDATE_SECONDS, _FIRST_UPDATE_SECONDS + waited / 10)
 
     def start(self) -> Message:
         # As text, because a browser's numbers round above 2**53.
