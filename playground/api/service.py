@@ -96,10 +96,11 @@ async def follow(http: HttpRequest, runs: Sequence[Run]) -> Deltas:
     """Yield the runs' new steps as they come, and an empty list as a keep-alive while there are none."""
     waiting = dict(zip(accumulate((run.settings.n for run in runs), initial=0), runs, strict=False))
     last_word = last_news = time.monotonic()  # a class that waits in line would keep the event loop busy with polls
+    hang_up = asyncio.create_task(_hang_up(http))
     try:
         while waiting:
             await asyncio.sleep(min(_SLOWEST_POLL_SECONDS, _POLL_SECONDS + (time.monotonic() - last_news) / 10))
-            if await http.is_disconnected():
+            if hang_up.done():
                 raise ClientDisconnect
             news = []
             # The first is always asked, as that is what sends a batch to another process.
@@ -117,8 +118,15 @@ async def follow(http: HttpRequest, runs: Sequence[Run]) -> Deltas:
                 last_word = time.monotonic()
                 last_news = last_word if news else last_news
     finally:
+        hang_up.cancel()
         for run in runs:
             run.cancel()
+
+
+async def _hang_up(http: HttpRequest) -> None:
+    """Return when the client does. Asking `is_disconnected` at each poll would cost more than the poll."""
+    while (await http.receive())["type"] != "http.disconnect":
+        pass
 
 
 async def in_sequence(parts: Sequence[Deltas], runs: Sequence[Run]) -> Deltas:

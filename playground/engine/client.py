@@ -36,10 +36,15 @@ class Client:
         if self.has_left:
             job.cancel()
 
-    def leave(self) -> None:
+    def hang_up(self) -> None:
+        """Nobody will read its answer."""
         self.has_left = True
         for job in self._jobs.copy():
             job.cancel()
+
+    def leave(self) -> None:
+        """The request has ended."""
+        self.hang_up()
 
 
 CLIENT: ContextVar[Client | None] = ContextVar("client", default=None)

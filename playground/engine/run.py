@@ -124,6 +124,9 @@ class Run:
         """Whether it has steps to take or has ended. Far cheaper than `take`."""
         return self._job.done or bool(self._generation.steps)
 
+    def wait_for_news(self, seconds: float) -> None:
+        self._generation.wait(lambda: self.has_news, seconds)
+
     def take(self, seconds: float = 0) -> list[Step]:
         """The steps that arrive within that time, for callers that pace themselves. The run does not keep them."""
         self._generation.wait(timeout=seconds)

@@ -4,12 +4,13 @@ import math
 
 import numpy as np
 
-from playground.sampling.distribution import Distribution, Floats, Mask
+from playground.sampling.distribution import SHORT, Distribution, Floats, Mask
 from playground.sampling.position import Position
 
 # Float32 logits cannot state a probability more finely, so .5 must count as having reached .5.
 _ROUNDING = 1e-7
 _ZIPF_TOKENS = 100
+_HEAD_PROBABILITIES = (1e-4, 1e-5, 1e-6)
 
 
 def top_k(live: Distribution, at: Position) -> Distribution:
@@ -18,7 +19,9 @@ def top_k(live: Distribution, at: Position) -> Distribution:
 
 
 def top_p(live: Distribution, at: Position) -> Distribution:
-    return _gated(live.keep(_lowest_until(-live.logits, live.probs, at.settings.top_p)), live, at)
+    head, probs = _likeliest_reaching(live, at.settings.top_p)
+    kept = head.keep(_lowest_until(-head.logits, probs, at.settings.top_p))
+    return _gated(live if kept.size == live.size else kept, live, at)
 
 
 def min_p(live: Distribution, at: Position) -> Distribution:
@@ -96,6 +99,16 @@ def _gated(kept: Distribution, live: Distribution, at: Position) -> Distribution
     if gate == 1 or kept.size * gate > 1:  # no more than 1 / gate tokens can reach it
         return kept
     return max(kept, live.keep(live.logits >= live.log_total + math.log(gate)) if gate else live, key=len)
+
+
+def _likeliest_reaching(live: Distribution, mass: float) -> tuple[Distribution, Floats]:
+    """Some of the likeliest tokens, whose probabilities reach `mass`, and those probabilities."""
+    for least in _HEAD_PROBABILITIES if live.size > SHORT else ():
+        (positions,) = (live.logits >= live.log_total + math.log(least)).nonzero()
+        probs = np.divide(live.sums.weights[positions], live.sums.total, dtype=np.float64)
+        if np.add.reduce(probs) >= mass:
+            return Distribution(live.ids[positions], live.logits[positions].astype(np.float64)), probs
+    return live, live.probs
 
 
 def _lowest(keys: Floats, count: int) -> Mask:

@@ -3,11 +3,15 @@
 import asyncio
 from collections.abc import Callable
 from contextlib import closing
+from functools import cache
 from typing import TypeVar
 from unittest.mock import patch
 
 import gradio as gr
-from gradio import http_server
+from gradio import http_server, routes
+from jinja2 import ChoiceLoader, DictLoader
+
+from playground.ui.view import STATIC
 
 Result = TypeVar("Result")
 
@@ -15,6 +19,18 @@ Result = TypeVar("Result")
 def slow_idle_polling(page: gr.Blocks) -> None:
     """Gradio polls its empty queue a thousand times a second, which takes a tenth of a core. Only /generate uses it."""
     page._queue.sleep_when_free, page._queue.progress_update_sleep_when_free = 0.1, 1.0
+
+
+@cache
+def stop_idle_drawing() -> None:
+    """Put `still.js` in Gradio's templates, as what `head=` adds would run too late."""
+    pages, script = routes.templates.env, (STATIC / "shell/still.js").read_text(encoding="utf-8")
+    assert pages.loader
+    changed = {
+        name: pages.loader.get_source(pages, name)[0].replace("</head>", f"<script>{script}</script></head>")
+        for name in ("frontend/index.html", "frontend/share.html")
+    }
+    pages.loader = ChoiceLoader([DictLoader(changed), pages.loader])
 
 
 def quietly(start: Callable[[], Result]) -> Result:

@@ -17,7 +17,7 @@ from playground.engine.scheduler import SHARED
 from playground.errors import PlaygroundError
 from playground.server.app import in_front_of_gradio
 from playground.server.default_model import DefaultModel
-from playground.server.gradio_fixes import quietly, slow_idle_polling
+from playground.server.gradio_fixes import quietly, slow_idle_polling, stop_idle_drawing
 from playground.serving.library import ModelLibrary
 from playground.serving.limits import STOPPING, ShutdownError
 from playground.settings import Settings
@@ -38,6 +38,7 @@ def launch(
 def _launch(library: ModelLibrary, access: Access, initial: Settings | None, open_browser: bool) -> gr.Blocks:
     exposure, page = access.exposure, build_page(library, initial)
     slow_idle_polling(page)
+    stop_idle_drawing()
     theirs = bool(initial and initial.koboldcpp_penalties)  # the one knob flag that Kobold's routes follow too
     library.hides_paths = not exposure.private
     # The engine lets go of the interpreter at every kernel call, and by default waits 5 ms to get it back.

@@ -16,6 +16,7 @@ from fastapi.sse import format_sse_event
 from starlette.responses import Response
 from starlette.staticfiles import StaticFiles
 
+from playground.engine.client import CLIENT, Client
 from playground.errors import PlaygroundError
 from playground.serving.library import ModelLibrary
 from playground.ui.handlers import HANDLERS
@@ -46,13 +47,13 @@ def add_page_routes(app: FastAPI, library: ModelLibrary, access: Access) -> None
         include_in_schema=False,
     )
     threads = anyio.CapacityLimiter(_OPEN_STREAMS)
-    hung_up: dict[str, anyio.Event] = {}  # by the names of open feeds
+    clients: dict[str, Client] = {}  # by the names of open feeds
 
     async def events(updates: Updates, name: str) -> AsyncIterator[bytes]:
-        ended = hung_up[name] = anyio.Event()
+        client = clients[name] = CLIENT.get() or Client(name)
         try:
             while (messages := await anyio.to_thread.run_sync(next, updates, None, limiter=threads)) is not None:
-                if ended.is_set():
+                if client.has_left:
                     return
                 yield _event(
                     list(map(reworded, messages))
@@ -61,14 +62,14 @@ def add_page_routes(app: FastAPI, library: ModelLibrary, access: Access) -> None
         except PlaygroundError as error:
             yield _event([{"type": "refusal", "text": with_titles(str(error))}])
         finally:
-            hung_up.pop(name, None)
+            clients.pop(name, None)
             updates.close()
 
     @router.post("/feed/hang-up", status_code=204)
     async def hang_up(name: _FeedName = "") -> None:
         """For a proxy that does not pass on that the browser has hung up."""
-        if name and name in hung_up:
-            hung_up[name].set()
+        if name and name in clients:
+            clients[name].hang_up()
 
     def add(name: str, handle: Callable[[Any], Updates]) -> None:
         @router.post(f"/feed/{name}")

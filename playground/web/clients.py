@@ -40,10 +40,15 @@ class Clients:
             client.sending_since = None
             client.note_sent()
 
+        async def watched_receive() -> Message:
+            if (message := await receive())["type"] == "http.disconnect":
+                client.hang_up()
+            return message
+
         reset = CLIENT.set(client)
         try:
             with suppress(ClientDisconnect):
-                await self._app(scope, receive, watched_send)
+                await self._app(scope, watched_receive, watched_send)
         finally:
             CLIENT.reset(reset)
             client.leave()

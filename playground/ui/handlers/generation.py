@@ -27,7 +27,7 @@ def write(library: ModelLibrary, body: Any) -> Updates:
         report = RunReport(run, model.tokenizer, story)
         yield [report.start()]
         while not run.exhausted:
-            yield report.progress(run.take(report.pause))
+            yield report.progress(report.next_steps())
         yield report.end()
 
 

@@ -14,7 +14,7 @@ from playground.ui.handlers.payloads import Message
 
 # Every update takes processor time from the model, in the server and in the browser.
 UPDATE_SECONDS = 0.2
-_FIRST_UPDATE_SECONDS = 0.05
+_FIRST_UPDATE_SECONDS, _SILENT_SECONDS = 0.05, 1.0
 
 
 def token_message(step: Step, tokenizer: Tokenizer) -> Message:
@@ -92,11 +92,11 @@ class RunReport:
         self._changes: Counter[str] = Counter()
         self._mass_cut: dict[str, float] = {}
 
-    @property
-    def pause(self) -> float:
-        """Until the next update. It is short while the first text may come at any moment."""
-        waited = time.perf_counter() - self._started
-        return UPDATE_SECONDS if self._steps else min(UPDATE_SECONDS, _FIRST_UPDATE_SECONDS + waited / 10)
+    def next_steps(self) -> list[Step]:
+        """Wait for the next update. That is soon until there is some text to read, and seldom while nothing comes."""
+        began, pause = time.perf_counter(), UPDATE_SECONDS if self._steps else _FIRST_UPDATE_SECONDS
+        self.run.wait_for_news(min(_SILENT_SECONDS, pause + began - self._started))
+        return self.run.take(max(0, began + pause - time.perf_counter()))
 
     def start(self) -> Message:
         # As text, because a browser's numbers round above 2**53.
