@@ -21,9 +21,8 @@ from playground.engine.language_model import LanguageModel
 from playground.errors import PlaygroundError
 from playground.request import Prompt, Request, Step
 from playground.web.bodies import long_json, off_the_loop
-from playground.web.routing import Json, event, event_stream
+from playground.web.routing import MOST_LINES_ON_THE_LOOP, Json, event, event_stream
 
-_MOST_LINES_ON_THE_LOOP = 5000  # tokens and their alternatives
 _LINE_BYTES = 80  # in the answer, and in the connection's copy of it
 
 
@@ -102,7 +101,7 @@ class Completion:
         return Response(memoryview(body), media_type=Json.media_type)
 
     def _is_long(self, deltas: list[Delta]) -> bool:
-        return sum(len(delta.steps) for delta in deltas) * (1 + self.candidates) > _MOST_LINES_ON_THE_LOOP
+        return sum(len(delta.steps) for delta in deltas) * (1 + self.candidates) > MOST_LINES_ON_THE_LOOP
 
     def streamed(self, deltas: Deltas, with_usage: bool = False) -> Response:
         self._head["object"], self._is_streamed = self._CHUNK_OBJECT, True

@@ -24,7 +24,7 @@ from playground.engine.run import Run
 from playground.errors import PlaygroundError
 from playground.request import Request, Sample
 from playground.web.access import ForbiddenError
-from playground.web.routing import Refusal, event, event_stream, notice_header, with_notices
+from playground.web.routing import Refusal, event, event_stream, json_answer, notice_header
 
 _ERROR_TYPES = {401: "unauthorized", 403: "forbidden", 429: "service_unavailable"}
 
@@ -134,7 +134,8 @@ def routers(service: Service) -> list[APIRouter]:
         async with aclosing(generation.shares(http)) as batches:
             async for _ in batches:
                 pass
-        return with_notices({"results": generation.results()}, generation.notices())
+        lines = sum(table.lines for table in generation.logprobs) if body.logprobs else 0
+        return await json_answer(lambda: {"results": generation.results()}, lines, generation.notices())
 
     @work.post("/api/extra/generate/stream")
     async def stream(body: KoboldRequest, http: HttpRequest) -> Response:
@@ -175,7 +176,8 @@ def routers(service: Service) -> list[APIRouter]:
 
     @work.get("/api/extra/last_logprobs")
     async def last_logprobs_by_query(http: HttpRequest, genkey: str = "") -> Any:
-        return {"logprobs": history.logprobs(http, genkey)}
+        found = history.logprobs(http, genkey)
+        return await json_answer(lambda: {"logprobs": found and found.table()}, found.lines if found else 0)
 
     @work.get("/api/extra/perf")
     async def performance() -> Any:

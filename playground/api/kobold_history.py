@@ -36,10 +36,15 @@ class Logprobs:
     shares: list[Share] = field(default_factory=list)
     touched: float = field(default_factory=time.monotonic)
 
+    @property
+    def lines(self) -> int:
+        return len(self.shares) * (1 + self.count)
+
     def table(self) -> dict[str, Any]:
         """KoboldCpp's shape, which holds both of OpenAI's."""
-        content, offsets = [token_entry(share, self.count, self.tokenizer) for share in self.shares], [0]
-        for share in self.shares:
+        shares = self.shares[:]  # its run may add more meanwhile
+        content, offsets = [token_entry(share, self.count, self.tokenizer) for share in shares], [0]
+        for share in shares:
             offsets.append(offsets[-1] + len(share.text))
         return {
             "content": content,
@@ -62,10 +67,9 @@ class History:
         self._logprobs[_owner(http, genkey)] = logprobs
         self._forget_old()
 
-    def logprobs(self, http: HttpRequest, genkey: str) -> dict[str, Any] | None:
+    def logprobs(self, http: HttpRequest, genkey: str) -> Logprobs | None:
         self._forget_old()
-        found = self._logprobs.get(_owner(http, genkey))
-        return found.table() if found else None
+        return self._logprobs.get(_owner(http, genkey))
 
     def count(self, sample: Sample, prompt_tokens: int, began: float, first_token: float) -> None:
         self._last_ended, self._total = time.monotonic(), self._total + 1

@@ -23,7 +23,7 @@ from playground.engine.language_model import LanguageModel
 from playground.engine.run import Run
 from playground.errors import PlaygroundError
 from playground.request import Request
-from playground.web.routing import Json, Refusal, event, event_stream
+from playground.web.routing import Refusal, event, event_stream, json_answer
 
 ELSEWHERE = "llama.cpp's routes are under /llama here; add /llama to the server's address in the client."
 _ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 404: "not_found_error", 429: "unavailable_error"}
@@ -142,7 +142,8 @@ def routers(service: Service) -> list[APIRouter]:
         if body.stream:
             return event_stream(events())
         async with aclosing(completion.shares(http)) as batches:
-            return Json(completion.last([share async for shares in batches for share in shares]))
+            whole = [share async for shares in batches for share in shares]
+        return await json_answer(lambda: completion.last(whole), len(whole) * (1 + body.n_probs))
 
     @router.post("/tokenize")
     async def tokenize(body: Tokenize) -> Any:
@@ -154,14 +155,20 @@ def routers(service: Service) -> list[APIRouter]:
             return {"id": token, "piece": text if (text := tokenizer.label(token)).encode() == piece else list(piece)}
 
         ids = await run_in_threadpool(tokenizer.encode, body.content, prefix=body.add_special)
-        return {"tokens": list(map(described, ids)) if body.with_pieces else ids}
+        if not body.with_pieces:
+            return {"tokens": ids}
+        return await json_answer(lambda: {"tokens": list(map(described, ids))}, len(ids))
 
     @router.post("/detokenize")
     async def detokenize(body: Detokenize) -> Any:
         service.limits.check("prompt", len(body.tokens))
         tokenizer = (await service.model()).tokenizer
-        pieces = (tokenizer.pieces[token] or b"" for token in tokenizer.checked(body.tokens, "tokens"))
-        return {"content": b"".join(pieces).decode(errors="replace")}
+
+        def content() -> str:
+            pieces = (tokenizer.pieces[token] or b"" for token in tokenizer.checked(body.tokens, "tokens"))
+            return b"".join(pieces).decode(errors="replace")
+
+        return {"content": await run_in_threadpool(content)}
 
     @router.get("/props")
     async def properties() -> Any:

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter
-from pydantic import BaseModel, ConfigDict, Field, StrictInt, WithJsonSchema, create_model
+from pydantic import BaseModel, ConfigDict, Field, StrictInt, WithJsonSchema, WrapValidator, create_model
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request as HttpRequest
 from starlette.responses import Response
@@ -19,8 +19,10 @@ from playground.errors import PlaygroundError
 from playground.request import Prompt, Request
 from playground.settings import KNOBS, Settings
 from playground.tokenizer.chat import chat_format
+from playground.web.bodies import check_start_only
 from playground.web.routing import Refusal
 
+_Prompts = str | list[StrictInt] | list[str | list[StrictInt]]
 _EXAMPLE: dict[str, Any] = {"prompt": "Once upon a time,", "max_tokens": 30, "temperature": 0.8, "min_p": 0.05}
 _ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error", 503: "server_error"}
 _ERROR_CODES = {401: "invalid_api_key", 404: "model_not_found", 429: "rate_limit_exceeded"}
@@ -45,7 +47,7 @@ class _CommonFields(BaseModel):
 class _CompletionFields(_CommonFields):
     model_config = ConfigDict(json_schema_extra={"examples": [_EXAMPLE]})
 
-    prompt: str | list[StrictInt] | list[str | list[StrictInt]] | None = None
+    prompt: Annotated[_Prompts | None, WrapValidator(check_start_only)] = None
     max_tokens: int | None = Field(default=None, ge=0, description="16 unless given")
     logprobs: int | None = Field(default=None, ge=0, le=100)
     echo: bool | None = False
@@ -86,7 +88,7 @@ def _refuse(refusal: Refusal) -> tuple[int, Any]:
 def _prompts(prompt: Any) -> list[Prompt]:
     if prompt == []:
         raise PlaygroundError("prompt is an empty list; send a text, token ids, or a list of either.")
-    return [prompt or ""] if not isinstance(prompt, list) or isinstance(prompt[0], int) else list(prompt)
+    return [prompt or ""] if not isinstance(prompt, list) or isinstance(prompt[0], int) else prompt
 
 
 def _settings(body: Any, usual_length: int) -> Settings:
@@ -125,6 +127,7 @@ def routers(service: Service) -> list[APIRouter]:
     async def create_completion(body: CompletionRequest, http: HttpRequest) -> Response:
         """Continue one prompt or a batch."""
         settings, prompts = _settings(body, 16), _prompts(body.prompt)
+        service.limits.check("batch", len(prompts))
         model = await service.model(body.model)
         completion = Completion(model, body.model or service.library.default, body.logprobs, body.trace)
         request = service.with_addons(

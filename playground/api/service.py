@@ -21,9 +21,11 @@ from playground.errors import PlaygroundError, brief
 from playground.request import Request, Sample, Step
 from playground.serving.library import ModelLibrary
 from playground.web.access import Access
+from playground.web.bodies import off_the_loop
 from playground.web.routing import Refusal, guarded_router
 
 _POLL_SECONDS, _SLOWEST_POLL_SECONDS = 0.02, 0.2
+_SMALL_BATCH = 8
 _KEEP_ALIVE_SECONDS = 10  # proxies hang up on a silent stream
 
 # Features of other servers that we lack.
@@ -77,8 +79,9 @@ class Service:
         self.limits.check("batch", len(requests))
         with ExitStack() as started:
             runs = []
+            on_a_thread = off_the_loop if len(requests) > _SMALL_BATCH else run_in_threadpool
             for request in requests:  # tokenizing a long prompt takes a while
-                runs.append(started.enter_context(await run_in_threadpool(model.generate, request)))
+                runs.append(started.enter_context(await on_a_thread(model.generate, request)))
                 if await http.is_disconnected():
                     raise ClientDisconnect
             started.pop_all()

@@ -47,7 +47,8 @@ def load_shard(
 def _built(config: ModelConfig, weights: CheckpointWeights, backend: Backend, fabric: "Fabric") -> Transformer:
     network = Transformer(backend.operations(config), weights).eval()
     weights.check_all_used()
-    # Fabric converts and places the rest in place. Its wrapper is not kept: that forward swaps the default dtype
-    # of the whole process, which other threads would see.
+    fabric.to_device(network)  # the tables and norms; `setup_module` would warn of finding them elsewhere
+    # Fabric converts in place. Its wrapper is not kept: that forward swaps the default dtype of the whole process,
+    # which other threads would see.
     fabric.setup_module(network)
     return network

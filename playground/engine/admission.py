@@ -14,8 +14,13 @@ Item = TypeVar("Item")
 
 class _Newcomer(NamedTuple):
     visitor: object
+    arrival: float  # in virtual time
+    weight: int  # how many of its visitor's were waiting, itself included
     tokens: int
-    due: float  # in virtual time
+
+    @property
+    def due(self) -> float:
+        return self.arrival + self.weight * self.tokens
 
 
 def in_turns(queues: Iterable[Iterable[Item]]) -> Iterator[Item]:
@@ -70,8 +75,8 @@ class Admission:
         pending = Counter[object]()
         for first in (group[0] for group in groups):
             pending[first.visitor] += 1
-            due = self._virtual_time + first.prefill * pending[first.visitor]
-            self._newcomers[first.group] = before.get(first.group) or _Newcomer(first.visitor, first.prefill, due)
+            arrived = _Newcomer(first.visitor, self._virtual_time, pending[first.visitor], 0)
+            self._newcomers[first.group] = before.get(first.group, arrived)._replace(tokens=first.prefill)
         return sorted(groups, key=lambda group: self._newcomers[group[0].group].due)
 
 

@@ -3,6 +3,7 @@
 It holds no reference to the `Run`, so a dropped run is collected, which cancels the job.
 """
 
+import weakref
 from collections import deque
 from collections.abc import Callable
 from dataclasses import replace
@@ -12,7 +13,7 @@ from typing import Protocol
 
 from playground.engine.decoders.beam import beam_search
 from playground.engine.decoders.sample import sample
-from playground.engine.job import Job, JobHandle, JobLimits
+from playground.engine.job import Decoder, Deferred, Job, JobHandle, JobLimits
 from playground.engine.plan import Plan
 from playground.engine.runner import Runner
 from playground.engine.scheduler import Scheduler
@@ -56,26 +57,22 @@ class LocalGeneration:
     def __init__(
         self, plan: Plan, runner: Runner, scheduler: Scheduler, limits: JobLimits | None, draft: Runner | None = None
     ) -> None:
-        settings = plan.settings
+        settings, has_hooks = plan.settings, bool(plan.request.hooks)
         self.steps: deque[Step] = deque()
         self._plan, self._scheduler = plan, scheduler
+        self._sequences: list[SequenceState] = []  # none until it begins
+        self._reason: FinishReason | None = None
         # best_of cannot stream: which samples to keep is known only at the end.
         self._buffers: list[list[Step]] = [[] for _ in range(settings.best_of)] if settings.best_of > settings.n else []
-        speculates = can_speculate(plan, runner)
-        self._turns = InTurns(self._publish, settings.n if speculates and not self._buffers else 0)
-        keepers: list[Callable[[Step], None]] = [partial(self._keep, buffer) for buffer in self._buffers]
-        publishers = keepers or [self._publish_in_turn] * settings.n
-        self._sequences = [SequenceState(plan, index, publish) for index, publish in enumerate(publishers)]
-        if settings.num_beams > 1:
-            decoders = [beam_search(plan, self._sequences)]
-        else:
-            decoders = [
-                sample(
-                    plan, sequence, Guesser(plan, runner, draft, sequence.sample.noise_index) if speculates else None
-                )
-                for sequence in self._sequences
-            ]
-        prompt, has_hooks = plan.window.view(plan.context.ids, plan.written), bool(plan.request.hooks)
+        speculates, weak = can_speculate(plan, runner), weakref.proxy(self)
+        # Weak, so that a finished run is freed at once, and not by a long garbage collection.
+        self._turns = InTurns(lambda step: weak._publish(step), settings.n if speculates and not self._buffers else 0)
+        begin = partial(self._begin, runner if speculates else None, draft)
+        count = max(settings.n, settings.best_of)
+        # Hooks may refuse, and a long written text takes time, so both are for the caller's thread.
+        may_wait = count > 1 and settings.num_beams == 1 and not (has_hooks or plan.written)
+        decoders = Deferred(count, begin) if may_wait else begin()
+        prompt = plan.window.view(plan.context.ids, plan.written)
         self.job = Job(runner, decoders, settings.max_time, self._finish, limits, has_hooks, draft, prompt)
         try:
             for sequence in self._sequences:
@@ -85,14 +82,32 @@ class LocalGeneration:
             raise
         scheduler.submit(self.job)
 
+    def _begin(self, speculating: Runner | None, draft: Runner | None) -> list[Decoder]:
+        plan, weak = self._plan, weakref.proxy(self)
+        self._sequences = [
+            SequenceState(plan, index, partial(LocalGeneration._add, weak, index))
+            for index in range(len(self._buffers) or plan.settings.n)
+        ]
+        if plan.settings.num_beams > 1:
+            return [beam_search(plan, self._sequences)]
+        if speculating is None:
+            return [sample(plan, sequence, None) for sequence in self._sequences]
+        return [
+            sample(plan, sequence, Guesser(plan, speculating, draft, sequence.sample.noise_index))
+            for sequence in self._sequences
+        ]
+
     @property
     def samples(self) -> list[Sample]:
-        return [sequence.sample for sequence in self._sequences]
+        first, count = self._plan.request.first_sample, self._plan.settings.n
+        return [sequence.sample for sequence in self._sequences] or [
+            Sample(noise_index=first + index, finish_reason=self._reason) for index in range(count)
+        ]
 
     @property
     def notices(self) -> list[str]:
         plan, limits = self._plan, self.job.limits
-        seen = max(len(sequence.generated) - bool(sequence.sample.token_ids) for sequence in self._sequences)
+        seen = max((len(each.generated) - bool(each.sample.token_ids) for each in self._sequences), default=0)
         notices = [
             *plan.context.notices,
             *(plan.grammar.notices if plan.grammar else ()),
@@ -115,26 +130,23 @@ class LocalGeneration:
             self.steps.append(step)
             self.job.changed.notify_all()
 
-    def _hold(self, step: Step, until_sent: bool) -> None:
+    def _add(self, index: int, step: Step) -> None:
         if client := self.job.client:
-            client.hold(step_bytes(step), until_sent)
-
-    def _keep(self, buffer: list[Step], step: Step) -> None:
-        self._hold(step, until_sent=False)
-        buffer.append(step)
-
-    def _publish_in_turn(self, step: Step) -> None:
-        self._hold(step, until_sent=True)
-        self._turns.add(step, lambda index: self._sequences[index].finished)
+            client.hold(step_bytes(step), until_sent=not self._buffers)
+        if self._buffers:
+            self._buffers[index].append(step)
+        else:
+            self._turns.add(step, lambda sample: self._sequences[sample].finished)
 
     def _finish(self, reason: FinishReason) -> None:
+        self._reason = reason
         try:
             for sequence in self._sequences:
                 sequence.finish(reason)  # those whose decoder never started
         finally:
             self._turns.release(lambda _: True)
             close_scripts(self._plan.request)
-        if not self._buffers:
+        if not (self._buffers and self._sequences):
             return
         ranked = sorted(
             zip(self._sequences, self._buffers, strict=True),

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -100,11 +100,18 @@ class JobHandle:
             self.changed.wait_for(lambda: self.done or until(), timeout)
 
 
+class Deferred(NamedTuple):
+    """Decoders that are made when their job begins, as a large batch's would fill the memory while they wait."""
+
+    size: int
+    make: Callable[[], Sequence[Decoder]]
+
+
 class Job(JobHandle):
     def __init__(
         self,
         runner: Runner,
-        decoders: Sequence[Decoder],
+        decoders: Sequence[Decoder] | Deferred,
         max_time: float = 0,
         on_end: Callable[[FinishReason], None] = lambda _: None,
         limits: JobLimits | None = None,
@@ -119,8 +126,11 @@ class Job(JobHandle):
         self.limits, self.has_hooks = limits, has_hooks
         self.exceeded_cache = False
         self.request_was_answered = False  # whether it, or another job of its group, has had logits
-        self.prefill = runner.uncached(prompt) if self.is_newcomer else 0  # about the tokens before its first
-        self._decoders, self._on_end, self._max_time = decoders, on_end, max_time or math.inf
+        self.advanced_at = 0.0
+        self._uncached = runner.uncached(prompt) if self.is_newcomer else 0
+        self._deferred = decoders if isinstance(decoders, Deferred) else None
+        self._decoders: Sequence[Decoder] = () if isinstance(decoders, Deferred) else decoders
+        self._on_end, self._max_time = on_end, max_time or math.inf
         self._deadline = time.monotonic() + (limits.seconds if limits else math.inf)
         self._states: list[DecoderState] | None = None
 
@@ -128,6 +138,11 @@ class Job(JobHandle):
     def is_newcomer(self) -> bool:
         """Whether it is of a server's request that awaits its first token."""
         return not self.request_was_answered and bool(self.limits or self.client)
+
+    @property
+    def prefill(self) -> int:
+        """The tokens before its first one, as far as is known. A negative prompt shows only when it is computed."""
+        return max(self._uncached, self._states[0].prefilled if self._states else 0)
 
     @property
     def can_advance(self) -> bool:
@@ -139,6 +154,8 @@ class Job(JobHandle):
 
     @property
     def unfinished_decoders(self) -> int:
+        if self._deferred:
+            return self._deferred.size
         return len(self._decoders if self._states is None else self._states)
 
     def open_questions(self, draft: Runner | None = None) -> Iterator[tuple[DecoderState, Question]]:
@@ -164,7 +181,10 @@ class Job(JobHandle):
         """Resume the decoders whose logits have arrived, as many as fit before the time `until`."""
         if self.done or self.cancelled:
             return
+        self.advanced_at = time.monotonic()
         try:
+            if self._deferred:
+                self._decoders, self._deferred = self._deferred.make(), None
             if self._states is None:
                 self._deadline = min(self._deadline, time.monotonic() + self._max_time)
                 self._states = [DecoderState(decoder) for decoder in self._decoders]
@@ -202,7 +222,7 @@ class Job(JobHandle):
     def _mark_done(self) -> None:
         # A finished run may be kept for long, and must not keep an unloaded model's weights.
         self.runner, self._states, self._decoders, self._on_end = None, [], (), lambda _: None
-        self.draft = None
+        self.draft = self._deferred = None
         with self.changed:
             self.done = True
             self.changed.notify_all()

@@ -125,9 +125,10 @@ class LanguageModel:
             soft_prompt=_soft_prompt(soft_prompt) or request.soft_prompt,
             hooks=(*request.hooks, *map(install, hooks if isinstance(hooks, list | tuple) else [hooks])),
         )
+        self._admit()
         plan = self._plan(request)
         try:
-            self._admit(plan)
+            self._hold_memory(plan)
         except PlaygroundError:
             close_scripts(plan.request)
             raise
@@ -174,7 +175,7 @@ class LanguageModel:
         soft = _soft_prompt(soft_prompt) or request.soft_prompt
         request = replace(request, settings=with_preset(preset, request.settings.changed() | knobs), soft_prompt=soft)
         question, notices = self._network_question(request)
-        self._admit(None)
+        self._admit()
         (findings,) = self._run_questions([replace(question, why=pair)], self._limits)
         for notice in findings.lacking:
             warnings.warn(notice, PlaygroundWarning, stacklevel=2)
@@ -272,8 +273,11 @@ class LanguageModel:
             replace(request, prompt=before, written=ids, retell=True, scoring=True, messages=(), most_tokens=0)
         )
 
-    def _admit(self, plan: Plan | None) -> None:
-        """A server refuses here what it has no room for: a run, or without a plan some questions."""
+    def _admit(self) -> None:
+        """A server refuses here if its queue is full."""
+
+    def _hold_memory(self, plan: Plan) -> None:
+        """A server counts the run against its budget."""
 
     def _start(self, plan: Plan, limits: JobLimits | None) -> Generation:
         draft = self._draft
@@ -320,7 +324,7 @@ class LanguageModel:
         if answers is None:
             if not may_run:
                 return None
-            self._admit(None)
+            self._admit()
             answers = [answer.copy() for answer in self._run_questions(questions)]  # a view would keep a whole batch
         # Each of these steps is atomic, so there is no lock for a fork to copy while it is held.
         self._logits_cache.pop(key, None)

@@ -27,6 +27,7 @@ _CPU_WORK_PER_TICK = 4 * 10**10  # multiplications; bounds a prefill chunk, so t
 _HASTE, _LEAST_CHUNK = 3, 16  # a server's chunks are so many times shorter, as a request may arrive
 _DECODE_COST = 3  # in prefilled tokens, with its logits and its sampling
 _LOOKUPS_PER_TICK = 2**17  # in the cache, for sequences that did not advance in the last tick
+_MOST_PASSED_OVER = 32  # questions in a server's tick that turn out to need a prefill when none is left
 _DRAFT_IDS = 256
 _FIRST_CACHE_SLOTS, _FIRST_CACHE_BYTES = 1024, 2**28  # the larger is the room that a CPU's cache starts with
 _WHY_COST = 16  # in decode steps, as it takes a pass of its own
@@ -74,6 +75,7 @@ class QuestionSet:
     def __init__(self, questions: Sequence[Question]) -> None:
         self.answers: dict[Question, Any] = dict.fromkeys(questions)
         self.exceeds_cache = False  # set by the runner if they cannot all be cached at once
+        self.prefilled = 0  # tokens, counted by the runner
 
 
 Asked = Sequence[tuple[QuestionSet, Question]]
@@ -178,6 +180,7 @@ class Runner:
         whole_chunk, urgent = (max(_LEAST_CHUNK, self.chunk / _HASTE), haste.urgent) if haste else (self.chunk, 0)
         decodes, chunk = float(DECODES_PER_TICK), float(whole_chunk)
         reserved: dict[QuestionSet, dict[Question, Ids] | None] = {}
+        patience = _MOST_PASSED_OVER + urgent if haste else math.inf
         for number, (owner, question) in enumerate(asked):
             if number == urgent > 0:
                 decodes = min(decodes, max(DECODES_BESIDE_NEWCOMERS, chunk / _DECODE_COST))
@@ -190,6 +193,8 @@ class Runner:
             slots = self._prefixes.longest_prefix(question.key, prefixes.get(question), question.guesses)
             missing = len(question.tokens) - len(slots)
             is_decode = missing <= question.count == 1 + question.guesses
+            if not is_decode and chunk <= 0 and (patience := patience - 1) < 0:
+                break
             more = 0 if prefixes else missing + len(question.branches)
             if (decodes if is_decode else chunk) <= 0 or not self._prefixes.reserve(slots, more):
                 continue
@@ -214,6 +219,7 @@ class Runner:
                 decodes -= question.count * max(1, cost / 2)
             else:
                 chunk -= max(new * cost, question.count)
+                owner.prefilled += new
         return finished
 
     def _plan_branch(self, question: Question, branch: tuple[int, ...], trunk: Work, work: list[Work]) -> None:

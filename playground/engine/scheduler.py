@@ -156,14 +156,14 @@ class Scheduler:
             del self._calls[job]
 
     def _advance(self, groups: list[Group]) -> None:
+        """Each visitor gets the same time, for those of its requests first that have waited longest."""
         for requests in by_visitor(groups):
-            for group in requests:
-                until = monotonic() + _SAMPLING_SECONDS / len(requests)
-                for job in group:
-                    if job.can_advance:
-                        self._call(job, job.advance, until)
-                        if monotonic() > until:
-                            break
+            until = monotonic() + _SAMPLING_SECONDS
+            requests.sort(key=lambda group: (not group[0].is_newcomer, max(job.advanced_at for job in group)))
+            for job in (job for group in requests for job in group if job.can_advance):
+                self._call(job, job.advance, until)
+                if monotonic() > until:
+                    break
 
     def _draft(self, groups: list[Group]) -> None:
         """Let draft models make all their guesses first, so that every sequence's are checked in one pass."""

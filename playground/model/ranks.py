@@ -102,6 +102,10 @@ class Ranks:
     def process_ids(self) -> list[int]:
         return [process.pid for process in self._processes.all]
 
+    @property
+    def have_ended(self) -> bool:
+        return self._processes.is_ending.is_set()
+
     def ask(self, message: object, may_take_long: bool = False) -> list[Any]:
         """Every rank's reply, in their order."""
         if os.getpid() != self._processes.owner:
@@ -147,7 +151,7 @@ class Ranks:
             cause = f"the connection to a rank broke: {error}"
         else:
             cause = f"a pass was interrupted by {type(error).__name__}"
-        return f"{self._name} has stopped on all its devices, as {cause}; load it again, or restart the server."
+        return f"{self._name} has stopped on all its devices, as {cause}; load it again, as a server does by itself."
 
 
 class _RankError(Exception):

@@ -33,7 +33,7 @@ def build_routes(library: ModelLibrary, access: Access, koboldcpp_penalties: boo
         title=TITLE, description="Other servers' routes, answered by the playground's models.", redoc_url=None
     )
     add_page_routes(routes, library, access)
-    budget = MemoryBudget(library.limits)
+    budget = routes.state.budget = MemoryBudget(library.limits)
     add_api_routes(routes, library, access, koboldcpp_penalties, budget)
     routes.add_middleware(Clients, library.limits, budget)
     if access.origins:
@@ -56,7 +56,7 @@ def in_front_of_gradio(
 
     @asynccontextmanager
     async def lifespan(app: Any) -> AsyncIterator[None]:
-        gradio = gated(app.middleware_stack, access, library.limits)
+        gradio = gated(app.middleware_stack, access, library.limits, routes.state.budget)
         declared = urlsplit(page.root_path).path.rstrip("/")  # GRADIO_ROOT_PATH may be a whole URL
         # Only a notebook's page follows a proxy that nobody declared, as it has no private rights to pass on.
         follows_proxy = access.exposure.private and not library.private

@@ -263,6 +263,8 @@ class ModelLibrary:
             return self._held[name], False
         spec = self.spec(name)
         with self._lock:
+            if (old := self._entries.get(name)) and isinstance(old.outcome, ServedModel) and old.outcome.has_stopped:
+                del self._entries[name]
             is_new = name not in self._entries
             if is_new:
                 # On a public server there is nobody to ask: the operator agreed by offering the model.

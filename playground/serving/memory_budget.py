@@ -1,5 +1,6 @@
 """One bound on the memory that all requests hold together. Sizes are estimates, made before the memory is taken."""
 
+import gc
 import threading
 from collections.abc import Hashable
 
@@ -12,6 +13,7 @@ from playground.serving.limits import BusyError, Limits, TooLargeError, limit_fl
 _LEAST_BYTES = 5 * 10**8
 _WORTH_RETURNING = 16 * 10**6
 _RETURN_SECONDS = 1  # by then the request's objects are gone
+_SELDOM = 10_000  # younger collections before a full one; Python's own is 10
 _FLAG = limit_flag("memory_mb")
 
 
@@ -20,6 +22,7 @@ class MemoryBudget:
         free = free_memory(torch.device("cpu"))
         self.size = limits.memory_mb * 10**6 if limits.memory_mb else max(_LEAST_BYTES, free // 4)
         self.held = 0
+        self._usual_thresholds: tuple[int, ...] = ()
         self._lock = threading.Lock()
 
     def take(self, more: int, in_all: int) -> None:
@@ -32,10 +35,21 @@ class MemoryBudget:
             if self.held + more > room:
                 raise BusyError(f"{has}, and others are using it; try again shortly.")
             self.held += more
+            self._pace_collections()
 
     def give_back(self, size: int) -> None:
         with self._lock:
             self.held -= size
+            self._pace_collections()
+
+    def _pace_collections(self) -> None:
+        """A full garbage collection stops all threads while it walks through what the requests hold."""
+        if self.held > _WORTH_RETURNING and not self._usual_thresholds:
+            self._usual_thresholds = gc.get_threshold()
+            gc.set_threshold(*self._usual_thresholds[:2], _SELDOM)
+        elif self.held <= _WORTH_RETURNING and self._usual_thresholds:
+            gc.set_threshold(*self._usual_thresholds)
+            self._usual_thresholds = ()
 
 
 class BudgetedClient(Client):

@@ -8,10 +8,12 @@ from contextlib import closing
 from dataclasses import replace
 from typing import NamedTuple
 
+from playground.engine.client import CLIENT
 from playground.errors import PlaygroundError
 from playground.request import Request, Sample, Step
 from playground.serving.remote import RemoteCall, RemoteTask, RemoteUpdate
 
+_STALLED_SECONDS = 0.1
 _LOSSES = 3  # in a row without a new step; the request itself may be what kills them
 
 logger = logging.getLogger(__name__)
@@ -45,10 +47,16 @@ class _Progress:
         self._head = Sample()  # what the current attempt takes as written
         self._repeats: defaultdict[int, deque[_Delivered]] = defaultdict(deque)  # that it must give again, by sample
 
+    @property
+    def resumes_from_ids(self) -> bool:
+        task = self._task
+        return isinstance(task.work, Request) and not task.hooks and _is_one_sequence(task.work)
+
     def next_attempt(self) -> RemoteTask:
         """The task from its ids so far if they are all of its state, and otherwise from its seed."""
         task, kept = self._task, 0
-        if self._delivered and isinstance(task.work, Request) and not task.hooks and _is_one_sequence(task.work):
+        if self._delivered and self.resumes_from_ids:
+            assert isinstance(task.work, Request)
             kept = self._settled_steps()
             task = replace(task, work=self._continued(task.work, kept))
         head = self._delivered[:kept]
@@ -123,10 +131,17 @@ def _diverged() -> RemoteUpdate:
 
 
 def resuming(call: RemoteCall, tasks: list[RemoteTask], seconds: int) -> Generator[dict[int, RemoteUpdate], None, None]:
-    """Make the call, and make it again for the unfinished tasks whenever its worker is lost."""
+    """Make the call, and make it again for the unfinished tasks whenever its worker is lost.
+
+    While the reader stalls the call is closed too, which frees its place, unless its runs would have to start over.
+    """
     unfinished = {number: _Progress(task) for number, task in enumerate(tasks)}
     deadline, losses = time.monotonic() + seconds, 0
+    client = CLIENT.get()
     while unfinished:
+        while client and client.is_stalled:
+            time.sleep(_STALLED_SECONDS)
+            yield {}  # so that a cancellation is noticed
         numbers, left = list(unfinished), max(1, round(deadline - time.monotonic()))
         try:
             with closing(call([unfinished[number].next_attempt() for number in numbers], left)) as batches:
@@ -141,7 +156,10 @@ def resuming(call: RemoteCall, tasks: list[RemoteTask], seconds: int) -> Generat
                     yield updates
                     if not unfinished:
                         return
-            raise WorkerLostError("its answer ended early")
+                    if client and client.is_stalled and all(each.resumes_from_ids for each in unfinished.values()):
+                        break
+                else:
+                    raise WorkerLostError("its answer ended early")
         except WorkerLostError as error:
             logger.warning("A replica was lost with %d unfinished runs: %s", len(unfinished), error)
             if (losses := losses + 1) == _LOSSES:

@@ -10,6 +10,7 @@ from playground.engine.language_model import LanguageModel
 from playground.engine.plan import Plan
 from playground.engine.run import Run
 from playground.engine.scheduler import SHARED, Scheduler
+from playground.model.sharded_executor import ShardedExecutor
 from playground.request import Request, Step
 from playground.serving.limits import Limits
 
@@ -28,6 +29,12 @@ class ServedModel(LanguageModel):
         served = cls.__new__(cls)
         vars(served).update(vars(model), _limits=limits)
         return served
+
+    @property
+    def has_stopped(self) -> bool:
+        """Whether it was on several devices, and has lost their processes."""
+        executor = self.runner.executor
+        return isinstance(executor, ShardedExecutor) and executor.ranks.have_ended
 
     def choose_draft(self, loaded: Iterable[LanguageModel]) -> None:
         """Unless it was given a draft, borrow the smallest fitting model of those in memory."""
@@ -51,12 +58,13 @@ class ServedModel(LanguageModel):
         self._limits.check_request(request)
         return super()._plan(request)
 
-    def _admit(self, plan: Plan | None) -> None:
+    def _admit(self) -> None:
         jobs, client = self._open_jobs, CLIENT.get()
         if len(jobs) >= self._limits.queue:
             visitors = sum(job.visitor == client.visitor for job in jobs) if client else len(jobs)
             self._limits.check_queue(len(jobs), visitors, sum(job.client is client for job in jobs))
-        if plan:
-            sequences = max(plan.settings.n, plan.settings.best_of, plan.settings.num_beams)
-            ids = len(plan.context.ids) + sequences * len(plan.written)
-            hold(_RUN_BYTES + sequences * _SEQUENCE_BYTES + ids * _ID_BYTES)
+
+    def _hold_memory(self, plan: Plan) -> None:
+        sequences = max(plan.settings.n, plan.settings.best_of, plan.settings.num_beams)
+        ids = len(plan.context.ids) + sequences * len(plan.written)
+        hold(_RUN_BYTES + sequences * _SEQUENCE_BYTES + ids * _ID_BYTES)

@@ -1,7 +1,9 @@
 """Read a request's JSON within the limits, and write a long answer, without holding up the event loop."""
 
 import json
+import json.decoder
 import json.scanner
+import re
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -18,7 +20,9 @@ Result = TypeVar("Result")
 _BYTES_PER_BYTE = 5  # the body, its text, the parsed strings and a copy of them
 _BYTES_PER_VALUE = 128
 _NO_MARKS = bytes(set(range(256)) - set(b"[]{}"))
-_LONG_BODY, _MANY_VALUES = 10**6, 200_000
+_LONG_BODY, MANY_VALUES = 10**6, 200_000
+_CHECKED_ITEMS = 256
+_IDS = re.compile(r"(?:[ \t\n\r]*[0-9]+,){8,20000}+")
 _LONG_WORK: RunVar[anyio.CapacityLimiter] = RunVar("long_work")
 
 
@@ -52,7 +56,7 @@ async def limited_body(request: Request, limits: Limits, shape: JsonShape | None
         hold(_BYTES_PER_BYTE * len(chunk) + _BYTES_PER_VALUE * (shape.values - values))
         chunks.append(chunk)
     limits.check("json_depth", shape.depth)
-    return b"".join(chunks)
+    return await anyio.to_thread.run_sync(b"".join, chunks) if size > _LONG_BODY else b"".join(chunks)
 
 
 async def off_the_loop(work: Callable[..., Result], *arguments: Any) -> Result:
@@ -62,11 +66,25 @@ async def off_the_loop(work: Callable[..., Result], *arguments: Any) -> Result:
     return await anyio.to_thread.run_sync(work, *arguments, limiter=limiter)
 
 
+def _parse_array(place: tuple[str, int], scan_once: Any) -> tuple[list[Any], int]:
+    """Leading token ids are read in C, some thousands at a time."""
+    (text, at), values = place, []
+    while run := _IDS.match(text, at):
+        values += json.loads(f"[{run[0][:-1]}]")
+        at = run.end()
+    rest, end = json.decoder.JSONArray((text, at), scan_once)  # type: ignore[attr-defined]
+    if values and not rest:
+        raise json.JSONDecodeError("Expecting value", text, at)
+    values += rest
+    return values, end
+
+
 class _InterruptibleDecoder(json.JSONDecoder):
     """The scanner in C would keep the interpreter until it had finished."""
 
     def __init__(self) -> None:
         super().__init__()
+        self.parse_array = _parse_array
         self.scan_once = json.scanner.py_make_scanner(self)  # type: ignore[attr-defined]
 
 
@@ -84,11 +102,21 @@ class JsonRequest(Request):
         return lenient
 
     async def json(self) -> Any:
-        if self._shape.values > _MANY_VALUES:
+        if self._shape.values > MANY_VALUES:
             return await off_the_loop(lambda: json.loads(self._body, cls=_InterruptibleDecoder))
         if len(self._body) > _LONG_BODY:
             return await anyio.to_thread.run_sync(json.loads, self._body)
         return await super().json()
+
+
+def check_start_only(value: Any, validate: Callable[[Any], Any]) -> Any:
+    """A validator for token ids, or lists of them. pydantic would hold up the loop, and the tokenizer checks each."""
+
+    def start(value: Any) -> Any:
+        return [start(item) for item in value[:_CHECKED_ITEMS]] if isinstance(value, list) else value
+
+    validate(start(value))
+    return value
 
 
 def long_json(content: Any) -> bytes:

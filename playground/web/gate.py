@@ -8,10 +8,13 @@ import re
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from playground.engine.client import CLIENT
 from playground.errors import PlaygroundError
-from playground.serving.limits import Limits
+from playground.serving.limits import Limits, TooLargeError
+from playground.serving.memory_budget import MemoryBudget
 from playground.web.access import Access
-from playground.web.bodies import limited_body
+from playground.web.bodies import MANY_VALUES, JsonShape, limited_body
+from playground.web.clients import Clients
 from playground.web.routing import Json, as_refusal
 
 _USED = re.compile(
@@ -25,17 +28,19 @@ def is_gradios(path: str) -> bool:
     return bool(_USED.fullmatch(path))
 
 
-def gated(gradio: ASGIApp, access: Access, limits: Limits) -> ASGIApp:
+def gated(gradio: ASGIApp, access: Access, limits: Limits, budget: MemoryBudget) -> ASGIApp:
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await (gradio(scope, receive, send) if scope["type"] == "lifespan" else _hang_up(send))
         if not is_gradios(scope["path"]):
             return await Json({"detail": "Not Found"}, 404)(scope, receive, send)
-        request = Request(scope, receive)
+        request, shape = Request(scope, receive), JsonShape()
         try:
             if scope["path"].startswith("/gradio_api/"):
                 access.check_source(request)
-            unread: list[Message] = [{"type": "http.request", "body": await limited_body(request, limits)}]
+            unread: list[Message] = [{"type": "http.request", "body": await limited_body(request, limits, shape)}]
+            if shape.values > MANY_VALUES:  # Gradio parses on the event loop, and no call of it needs so many
+                raise TooLargeError(f"Gradio's API takes {MANY_VALUES:,} values at most; use /v1/completions.")
         except ClientDisconnect:
             return
         except PlaygroundError as error:
@@ -45,9 +50,10 @@ def gated(gradio: ASGIApp, access: Access, limits: Limits) -> ASGIApp:
         async def replay() -> Message:
             return unread.pop() if unread else await receive()
 
+        CLIENT.set(None)  # a run of Gradio's queue outlives the request that joined it
         await gradio(scope, replay, _with_partitioned_cookies(send) if scope["path"].startswith("/login") else send)
 
-    return app
+    return Clients(app, limits, budget)
 
 
 def _with_partitioned_cookies(send: Send) -> Send:

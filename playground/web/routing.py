@@ -13,13 +13,16 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
+from playground.engine.client import hold
 from playground.engine.job import REQUEST_GROUP
 from playground.errors import PlaygroundError
 from playground.serving.library import NotOfferedError
 from playground.serving.limits import BusyError, Limits, ShutdownError, TooLargeError
 from playground.web.access import ForbiddenError, UnauthorisedError
-from playground.web.bodies import JsonRequest
+from playground.web.bodies import JsonRequest, long_json, off_the_loop
 
+MOST_LINES_ON_THE_LOOP = 5000
+_OBJECT_BYTES = 600  # of a line, with its JSON
 _STATUSES = {
     UnauthorisedError: 401,
     ForbiddenError: 403,
@@ -53,6 +56,15 @@ class Json(Response):
 def to_json(content: Any) -> str:
     # Half a surrogate pair has no UTF-8 form; its escape is valid JSON.
     return json.dumps(content, ensure_ascii=False, allow_nan=False).encode(errors="backslashreplace").decode()
+
+
+async def json_answer(build: Callable[[], Any], lines: int, notices: Iterable[str] = ()) -> Response:
+    """Built and written off the event loop, if it has so many `lines`: tokens and their alternatives."""
+    if lines <= MOST_LINES_ON_THE_LOOP:
+        return with_notices(build(), notices)
+    hold(lines * _OBJECT_BYTES)
+    body = await off_the_loop(lambda: long_json(build()))
+    return Response(body, headers=notice_header(notices), media_type=Json.media_type)
 
 
 def with_notices(content: Any, notices: Iterable[str]) -> Response:

@@ -139,6 +139,12 @@ def test_graphs_leave_texts_as_they_are(load, byte_folder, monkeypatch, precisio
     assert len(models[1]._runner.executor._graphs._graphs) == 2
 
 
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_all_weights_reach_the_device_without_a_warning(load, byte_folder, device):
+    network = load(byte_folder, False)._runner.executor.network
+    assert {weights.device.type for weights in network.parameters()} == {device}
+
+
 def test_graphs_are_opt_in(monkeypatch):
     monkeypatch.delenv(graphs.SWITCH, raising=False)
     assert choose_backend("exact", CUDA) == Backend("exact", attention=batched_attention)

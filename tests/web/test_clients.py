@@ -82,6 +82,6 @@ def test_a_long_answer_is_written_off_the_loop_and_is_the_same(server, monkeypat
         return sorted(json.dumps(json.loads(part) | {"id": "", "created": 0}) for part in parts)
 
     usual = answer()
-    monkeypatch.setattr(completions, "_MOST_LINES_ON_THE_LOOP", 0)
+    monkeypatch.setattr(completions, "MOST_LINES_ON_THE_LOOP", 0)
     assert answer() == usual
     assert usual
