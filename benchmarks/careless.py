@@ -12,8 +12,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from statistics import median
 
+from all_samplers import ALL_SAMPLERS
 from classroom import KNOBS, TEXT, Server
-from speed import ALL_SAMPLERS
 
 from playground.serving.limits import Limits
 

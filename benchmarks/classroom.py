@@ -63,6 +63,7 @@ class Pupil:
     def __init__(self, server: Server) -> None:
         self.server, self._name = server, uuid.uuid4().hex
         self.waits: list[float] = []  # for first tokens
+        self.answers: list[float] = []  # the seconds to the last token, on the page
 
     def page(self, prompt: str, seed: int) -> str:
         order = {
@@ -76,6 +77,7 @@ class Pupil:
                 messages.append(message)
                 times += [time.monotonic() - began] * bool(message.get("tokens"))
         self.waits += times[:1]
+        self.answers += times[-1:]
         tokens = [token for message in messages for token in message.get("tokens", ())]
         with self.server.events(
             "/playground/feed/inspect", order | {"written": [tokens[0]["id"]]}, self._name
@@ -179,6 +181,8 @@ def lesson(server: Server, users: int, seconds: float, checked: int) -> bool:
     middle, high, spread = median(waits), quantiles(waits, n=20)[-1], (max(memory) - min(memory)) / fmean(memory)
     print(f"{len(done)} actions: {dict(Counter(entry[0] for entry in done))}; {len(errors)} errors {errors or ''}")
     print(f"first token: {middle:.2f} s at the median, {high:.2f} s at the 95th percentile")
+    answers = [seconds for pupil in pupils for seconds in pupil.answers]
+    print(f"last token: {median(answers):.1f} s at the median, {quantiles(answers, n=20)[-1]:.1f} s at the 95th")
     print(f"{different} of {len(texts)} seeded texts differ from solo runs; {left} runs are left")
     print(f"memory in the last two thirds: {min(memory) / 1e6:.0f} to {max(memory) / 1e6:.0f} MB ({spread:.1%})")
     return not (errors or different or left) and middle <= 1.5 and high <= 4 and spread <= 0.05

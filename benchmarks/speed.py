@@ -10,6 +10,7 @@ from statistics import median
 
 import numpy as np
 import torch
+from all_samplers import ALL_SAMPLERS
 from engines import LlamaCpp, Ours, Transformers, Worker
 from gguf_files import CPU, gguf_file
 
@@ -17,14 +18,6 @@ from playground.checkpoints.opening import open_model
 from playground.checkpoints.spec import LoadHost, ModelSpec
 from playground.model.machine import usable_cores
 
-ALL_SAMPLERS = {
-    **{"min_p": 0.02, "top_a": 0.05, "typical_p": 0.98, "tfs": 0.98, "epsilon_cutoff": 3e-4, "eta_cutoff": 3e-4},
-    **{"top_n_sigma": 3, "adaptive_filter_scale": 0.01, "max_probability_to_filter": 0.9, "xtc_probability": 0.5},
-    **{"repetition_penalty": 1.2, "repetition_subtractive": True, "repetition_range": 512, "repetition_slope": 1},
-    **{"presence_penalty": 0.1, "frequency_penalty": 0.1, "punish_rate": 0.9, "no_repeat_ngram_size": 4},
-    **{"dry_multiplier": 0.8, "dynatemp_range": 0.3, "smoothing_factor": 0.3, "logit_bias": {" the": -1}},
-    **{"banned_phrases": ["suddenly"], "ban_brackets": True, "ban_eos": True},
-}
 PEERS = {"exact": "F16", "int8": "Q8_0", "int4": "Q4_0"}
 PARTS = ["others", "ourselves", "samplers", "long"]
 NEW_TOKENS = 48
