@@ -12,6 +12,7 @@ from functools import partial
 
 import gradio as gr
 from gradio.tunneling import CURRENT_TUNNELS
+from tqdm import tqdm
 
 from playground.engine.scheduler import SHARED
 from playground.errors import PlaygroundError
@@ -90,7 +91,8 @@ def serve(
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, partial(_exit_promptly, library))
     address = f"LM Playground is running at {page.local_url} (its API is described at /docs)"
-    print(address, *exposure_notices(page, library, access), sep="\n", file=sys.stderr, flush=True)
+    # On a line of its own, above the bar of a download.
+    tqdm.write("\n".join([address, *exposure_notices(page, library, access)]), file=sys.stderr)
     try:
         default.wait()
     except PlaygroundError:
