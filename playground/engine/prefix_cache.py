@@ -3,7 +3,8 @@
 Sequences with a common beginning share its slots, so samples, beams and branches never copy anything.
 
 On a CPU a slot takes memory only once it is written, so the cache starts with less room than its capacity. The room
-grows when the open sequences need it, and by one slot for each evicted token that has to be computed again.
+grows when the open sequences need it, and by one slot for each evicted token that has to be computed again. Once it
+has grown past half of the capacity it takes the rest, or a busy server's memory would creep up with each record burst.
 """
 
 from collections import OrderedDict
@@ -141,6 +142,7 @@ class PrefixCache:
 
     def _make_room(self, hashes: Sequence[int]) -> None:
         """For new tokens with these hashes."""
+        before = self._room
         for missed in filter(self._evicted.__contains__, hashes):
             del self._evicted[missed]
             self._room += 1
@@ -151,6 +153,8 @@ class PrefixCache:
             if count := max(len(hashes) - len(self._free), min(idle, wanted)):
                 self._evict(count)
             self._room = max(self._room, len(self) + len(hashes))
+        if self._room > max(before, self.capacity // 2):
+            self._room = self.capacity
 
     def _spare_awaited(self) -> None:
         awaited, self._awaited, left = self._awaited, (), _AWAITED_SHARE * self.capacity

@@ -1,15 +1,16 @@
 """The prefix cache takes memory only as it proves useful."""
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from playground.engine.prefix_cache import PrefixCache
 
 
-def ask(cache, *sequences):
+def ask(cache, *sequences, awaited=()):
     """One tick, after a pause. Returns each sequence's slots, and how many tokens were computed."""
     cache.next_tick()
-    cache.next_tick()
+    cache.next_tick(awaited)
     paths, computed = [], 0
     for tokens in map(tuple, sequences):
         slots = cache.longest_prefix(tokens)
@@ -30,12 +31,28 @@ def test_open_sequences_may_take_the_whole_capacity():
     assert [ask(cache, *sequences)[1] for _ in range(2)] == [1000, 0]
 
 
+@pytest.mark.parametrize(("burst", "kept"), [(400, 400), (600, 1000)])
+def test_after_a_burst_of_over_half_the_capacity_the_cache_fills_up(burst, kept):
+    cache = PrefixCache(1000, room=100)
+    ask(cache, [0] * burst)
+    assert max(ask(cache, [first] * 50)[0][0].max() for first in range(1, 50)) == kept - 1
+
+
 def test_prompts_that_take_turns_are_soon_all_cached():
     cache = PrefixCache(1000, room=100)
     rounds = [sum(ask(cache, [first] * 80)[1] for first in range(5)) for _ in range(3)]
     assert rounds[0] == 400
     assert rounds[1] > 0
     assert rounds[2] == 0
+
+
+@pytest.mark.parametrize("is_awaited", [False, True])
+def test_the_text_of_a_run_that_waits_its_turn_stays_cached(is_awaited):
+    cache, waiting = PrefixCache(1000, room=100), (7,) * 60
+    ask(cache, waiting)
+    for first in range(10, 20):
+        ask(cache, [first] * 30, awaited=[waiting] * is_awaited)
+    assert (len(cache.walk(waiting)) == 60) == is_awaited
 
 
 @given(st.lists(st.lists(st.lists(st.integers(0, 2), min_size=1, max_size=8), max_size=3), max_size=30))

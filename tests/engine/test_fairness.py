@@ -1,5 +1,7 @@
 """The engine is shared among visitors, first tokens go first, and a stalled reader gives up its place."""
 
+import gc
+import weakref
 from contextlib import contextmanager
 
 import pytest
@@ -121,3 +123,80 @@ def test_a_full_queue_refuses_who_filled_it_and_redraws_from_cached_logits(loade
     with pytest.raises(BusyError):
         start(model, "greedy")
     assert start(model, "other", max_new_tokens=2).samples[0].finish_reason == "length"
+
+
+def ticks_until_written(tick, run):
+    for count in range(1, 1000):
+        tick(1)
+        if written(run):
+            return count
+    raise AssertionError("it got no token")
+
+
+def hurried(loaded):
+    """A pass prefills 16 tokens."""
+    model, tick = served(loaded)
+    model.runner.chunk = 48
+    return model, tick
+
+
+def test_a_short_prompt_overtakes_a_long_one(loaded):
+    model, tick = hurried(loaded)
+    long, short = start(model, "first", "x" * 60), start(model, "second", "hi")
+    assert ticks_until_written(tick, short) == 1
+    assert not written(long)
+
+
+def test_a_long_prompt_does_not_starve_behind_short_ones(loaded):
+    model, tick = hurried(loaded)
+    long, short = start(model, "first", "x" * 60), []
+    for number in range(60):
+        short += [start(model, (number, twin), f"{number:02}{twin}: short", max_new_tokens=1) for twin in "ab"]
+        tick(1)
+    assert not all(map(written, short))  # they come faster than they are served
+    assert written(long)
+
+
+def test_a_visitors_many_prompts_delay_mostly_each_other(loaded):
+    model, tick = hurried(loaded)
+    flood = [start(model, "greedy", f"{number:02}" * 8) for number in range(20)]
+    ticks_until_written(tick, start(model, "other", "y" * 30))
+    assert sum(bool(written(run)) for run in flood) <= 2
+
+
+def test_a_long_negative_prompt_does_not_pass_for_a_short_request(loaded):
+    model, tick = hurried(loaded)
+    guided = start(model, "first", guidance_scale=2, negative_prompt="n" * 60)
+    ticks_until_written(tick, start(model, "second", "hello"))
+    assert not written(guided)
+
+
+def test_streams_go_on_beside_a_newcomers_prefill(loaded):
+    model, tick = hurried(loaded)
+    streams = [start(model, visitor) for visitor in range(8)]
+    tick(2)
+    before, newcomer = list(map(written, streams)), start(model, "new", "x" * 60)
+    tick(2)
+    assert not written(newcomer)
+    assert [written(run) - count for run, count in zip(streams, before, strict=True)] == [1] * 8
+
+
+def test_samples_that_never_began_end_as_cancelled(loaded):
+    model, tick = served(loaded)
+    run = start(model, "visitor", n=3)
+    run.cancel()
+    tick(1)
+    assert [(sample.finish_reason, sample.text) for sample in run.samples] == [("cancelled", "")] * 3
+
+
+def test_a_finished_run_is_freed_without_a_garbage_collection(loaded):
+    model, _ = served(loaded)
+    run = start(model, "visitor", n=3, max_new_tokens=2)
+    run.wait()
+    generation = weakref.ref(run._generation)
+    gc.disable()
+    try:
+        del run
+        assert generation() is None
+    finally:
+        gc.enable()

@@ -86,6 +86,15 @@ def test_replayed_passes_equal_ordinary_ones_to_the_bit(tmp_path, family):
         assert prefilling.score([ord("a"), *sample.token_ids]).logprobs[1:] == sample.logprobs
 
 
+def test_long_passes_share_one_recording_whatever_their_size(byte_folder):
+    replaying, stepping = driven(byte_folder)[0], driven(byte_folder, chunk=1)[0]
+    for first, length in enumerate((40, 20, 33, 50, 17, 50)):
+        ids = [first, *CORPUS[0].encode()][:length]
+        assert replaying.next_logits(ids).equal(stepping.next_logits(ids))
+    (recording,) = replaying._runner.executor.forward._recordings.values()
+    assert (recording.rows, recording.is_replayable) == (50, True)
+
+
 def test_logits_do_not_depend_on_chunks_or_company_by_a_bit(pythia):
     ids = pythia.tokenizer.encode(" ".join(CORPUS[:3]))
     crowded, _ = driven("pythia-70m", chunk=7)

@@ -22,6 +22,8 @@ from playground import PlaygroundError
 from playground.checkpoints.soft_prompts import read_soft_prompt
 from playground.engine.pass_costs import PassCosts
 from playground.model import rank_messages, ranks
+from playground.serving.limits import Limits
+from playground.serving.served_model import ServedModel
 from tests.support.browser import eventually
 from tests.support.checkpoints import soft_prompt_zip
 from tests.support.models import CORPUS, divergence, logits_token_by_token, random_reference
@@ -168,6 +170,7 @@ def test_a_rank_that_dies_ends_the_runs_and_the_other_rank(sharded):
             run.wait()
     assert not any(process.is_running() for process in processes)
     assert not folder.exists()
+    assert [ServedModel.sharing(each, Limits()).has_stopped for each in (model, sharded["gptj"])] == [True, False]
     assert sharded["gptj"].generate("Once", max_new_tokens=2, ban_eos=True).samples[0].token_ids
 
 

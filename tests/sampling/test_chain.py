@@ -44,6 +44,14 @@ def test_a_token_always_survives(order):
     assert survivors(SIX, top_k=1, top_p=0.8, temperature=0.01, sampler_order=order) == [0]
 
 
+@given(st.integers(0, 99), st.floats(0.1, 6), st.floats(0, 1), st.booleans())
+def test_top_p_keeps_the_same_tokens_when_it_looks_at_the_likeliest_first(seed, spread, mass, has_ties):
+    logits = np.random.default_rng(seed).normal(0, spread, 30_000).round(1 if has_ties else 9).astype(np.float32)
+    with patch("playground.sampling.truncation._HEAD_PROBABILITIES", ()):
+        expected = explain(logits, top_p=mass).probs
+    np.testing.assert_allclose(explain(logits, top_p=mass).probs, expected, rtol=1e-6)
+
+
 def test_top_k_beyond_the_vocabulary_and_typical_1_are_off(byte_model):
     plain = byte_model.generate("a", seed=1, max_new_tokens=30).text
     assert byte_model.generate("a", seed=1, max_new_tokens=30, top_k=300, typical_p=1.0).text == plain

@@ -1,5 +1,6 @@
 import json
 import sys
+from datetime import timedelta
 
 import pytest
 from playwright.sync_api import expect
@@ -92,6 +93,38 @@ def test_on_the_page_only_a_click_spends_quota(space, scheduler, visit, tales):
     assert len(scheduler.calls) == before + 3
     visitor.click("Ask the model")
     expect(visitor.page.locator("#write .verdict")).to_contain_text("steering")
+
+
+def test_the_page_says_that_it_waits_and_is_not_taken_for_a_program(space, scheduler, visit):
+    visitor = visit(space.url)
+    visitor.set(max_new_tokens=3)
+    scheduler.has_a_gpu.clear()
+    visitor.click("Generate")
+    expect(visitor.page.locator("#write")).to_contain_text("Waiting for ZeroGPU")
+    scheduler.has_a_gpu.set()
+    expect(visitor.status).to_contain_text("stopped")
+    expect(visitor.page.locator("#write")).not_to_contain_text("Waiting for ZeroGPU")
+
+    visitor.page.set_extra_http_headers({"X-IP-Token": "spent"})
+    visitor.click("Generate")
+    expect(visitor.page.locator("#write")).to_contain_text("exceeded your ZeroGPU quota")
+    advice = "Authenticate with a Hugging Face token"
+    expect(visitor.page.locator("#write")).not_to_contain_text(advice)
+    assert advice in space.http.post("/v1/completions", json={}, headers={"X-IP-Token": "spent"}).text
+
+
+@pytest.mark.parametrize("factor", [1, 1.5])
+def test_the_seconds_reserved_are_those_that_we_mean_on_any_hardware(factor, monkeypatch):
+    from spaces.zero import client, config
+
+    from playground.server.zero_gpu import lend_gpu
+
+    asked = {}
+    monkeypatch.setattr(config, "get_config", lambda: {"duration_factor": factor})
+    monkeypatch.setattr(client, "default_gpu_size", lambda: "large")
+    monkeypatch.setattr("spaces.GPU", lambda work, **options: asked.update(options))
+    lend_gpu(print)
+    assert client.get_duration_seconds(timedelta(seconds=asked["duration"]([], 60)), None) == 60
 
 
 @pytest.mark.parametrize(("option", "text"), [("one_line", "Hi. A"), ("whole_sentences", "Hi.")])

@@ -40,6 +40,13 @@ def test_callers_share_one_load(byte_folder):
         assert len(set(pool.map(library.get, ["tiny-bytes"] * 4))) == 1
 
 
+def test_a_model_that_has_lost_its_ranks_is_loaded_again(byte_folder, monkeypatch):
+    library = library_of(byte_folder)
+    first = library.get("tiny-bytes")
+    monkeypatch.setattr(type(first), "has_stopped", property(lambda model: model is first))
+    assert first is not library.get("tiny-bytes") is library.get("tiny-bytes")
+
+
 def test_only_a_private_server_loads_what_it_does_not_offer(byte_folder, bpe_folder):
     assert library_of(byte_folder).get(str(bpe_folder)).name == "tiny-bpe"
     with pytest.raises(PlaygroundError, match=r"does not offer .* tiny-bytes"):

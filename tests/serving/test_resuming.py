@@ -1,5 +1,6 @@
 """A run whose worker is lost, against the same run unbroken. The worker is this process."""
 
+from contextvars import copy_context
 from dataclasses import replace
 from itertools import count
 
@@ -7,6 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from playground.engine.client import CLIENT, Client
 from playground.errors import PlaygroundError
 from playground.hooks import install
 from playground.request import Request
@@ -122,3 +124,18 @@ def test_only_a_run_that_makes_no_progress_is_given_up(byte_model):
     assert outcome(Workers(byte_model, [3] * 5), plain) == outcome(Workers(byte_model, []), plain)
     with pytest.raises(PlaygroundError, match="3 replicas in a row"):
         outcome(Workers(byte_model, [0] * 5), plain)
+
+
+def test_a_stalled_readers_run_leaves_its_replica_and_comes_back(byte_model, caplog):
+    workers, client, steps = Workers(byte_model, [5]), Client("slow"), []
+    context = copy_context()
+    context.run(CLIENT.set, client)
+    batches = resuming(workers, [task(ignore_eos=True)], 60)
+    steps += context.run(next, batches)[0].steps
+    client.sending_since = float("-inf")
+    assert (next(batches), next(batches), len(workers.requests)) == ({}, {}, 1)
+    client.sending_since = None
+    steps += [step for updates in batches for step in updates[0].steps]
+    ((unbroken, _),) = outcome(Workers(byte_model, []), task(ignore_eos=True))
+    assert [(step.sample, step.token_id, step.text, step.piece) for step in steps] == unbroken
+    assert not caplog.records  # no replica counts as lost

@@ -20,6 +20,8 @@ class MockScheduler(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.calls, self.released, self.has_started = [], 0, False
+        self.has_a_gpu = threading.Event()
+        self.has_a_gpu.set()
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
 
@@ -35,6 +37,7 @@ class _Handler(BaseHTTPRequestHandler):
             status, answer = 429, {"left": 0, "wait": 3600}
         elif address.path == "/schedule":
             scheduler.calls.append(query)
+            scheduler.has_a_gpu.wait(30)
         scheduler.released += address.path == "/release"
         scheduler.has_started |= address.path == "/startup-report"
         self.send_response(status)

@@ -238,3 +238,14 @@ def test_a_text_of_another_model_says_so(visitor, pythia):
     visitor.click("Undo")
     visitor.click("Switch to tales-byte")
     expect(page.locator("#write .candidate.chosen")).to_be_visible()
+
+
+def test_an_idle_page_asks_for_no_frames(visitor):
+    frames_in_a_while = """async () => {
+        const ask = window.requestAnimationFrame;
+        let count = 0;
+        window.requestAnimationFrame = (callback) => (count++, ask(callback));
+        await new Promise((done) => setTimeout(done, 500));
+        return count;
+    }"""
+    eventually(lambda: visitor.page.evaluate(frames_in_a_while) == 0)

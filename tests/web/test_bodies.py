@@ -49,3 +49,16 @@ def test_even_nonsense_has_one_shape(text, size):
 def test_the_interruptible_forms_agree_with_the_quick_ones(value):
     assert long_json(value).decode() == to_json(value)
     assert json.loads(long_json(value), cls=_InterruptibleDecoder) == value
+
+
+def parsed(text, **options):
+    try:
+        return json.loads(text, **options)
+    except json.JSONDecodeError:
+        return "refused"
+
+
+@given(st.integers(0, 20), st.text("019, \n[]-.e", max_size=8), st.integers(0, 10), st.sampled_from(["]", "1]", ""]))
+def test_token_ids_are_parsed_and_refused_as_json_does_it(before, noise, after, end):
+    text = "[" + "12, " * before + noise + "7," * after + end
+    assert parsed(text, cls=_InterruptibleDecoder) == parsed(text)

@@ -9,6 +9,7 @@ import pytest
 from playground.api import completions
 from playground.engine.scheduler import SHARED
 from playground.serving.limits import Limits
+from playground.web import gate, routing
 from tests.support.browser import eventually, running
 
 ENDLESS = {"prompt": "a", "max_tokens": 30_000, "ignore_eos": True}
@@ -85,3 +86,37 @@ def test_a_long_answer_is_written_off_the_loop_and_is_the_same(server, monkeypat
     monkeypatch.setattr(completions, "MOST_LINES_ON_THE_LOOP", 0)
     assert answer() == usual
     assert usual
+
+
+@pytest.mark.parametrize(
+    ("path", "body"),
+    [
+        ("/api/v1/generate", {"prompt": "é", "max_length": 4, "sampler_seed": 1, "logprobs": True}),
+        ("/llama/tokenize", {"content": "aé", "with_pieces": True}),
+    ],
+)
+def test_so_is_a_long_answer_of_another_dialect(server, monkeypatch, path, body):
+    usual = server.http.post(path, json=body).raise_for_status()
+    monkeypatch.setattr(routing, "MOST_LINES_ON_THE_LOOP", 0)
+    assert server.http.post(path, json=body).text == usual.text
+
+
+@pytest.mark.parametrize("wrong", ["a", 1.5, None, 10**6, True])
+@pytest.mark.parametrize("place", [5, 1000])
+def test_a_wrong_id_is_refused_anywhere_in_a_long_list(server, wrong, place):
+    ids = [97] * place + [wrong]
+    for prompt in (ids, [ids], [[97]] * 300 + [ids]):
+        response = server.http.post("/v1/completions", json={"prompt": prompt, "max_tokens": 0})
+        assert (response.status_code, "prompt" in response.text) == (400, True)
+
+
+def test_gradios_api_is_bounded_too(server, monkeypatch):
+    def refusal(data):
+        response = server.http.post("/gradio_api/call/generate", json={"data": data})
+        assert response.status_code == 413
+        return response.text
+
+    assert "--limit-memory-mb" in refusal(["a" * 4 * 10**6])
+    monkeypatch.setattr(gate, "MANY_VALUES", 100)
+    assert "/v1/completions" in refusal([0] * 101)
+    eventually(lambda: held(server) == 0)

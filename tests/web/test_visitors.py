@@ -3,6 +3,7 @@ import shutil
 import gradio_client
 import openai
 import pytest
+from playwright.sync_api import expect
 
 from playground.ui.handlers import HANDLERS
 from tests.support.browser import log_in, running
@@ -77,3 +78,16 @@ def test_a_login_guards_the_page_and_every_route(byte_folder, browser):
             assert http.post(path, json=body, auth=login).status_code == 200
         assert openai.OpenAI(base_url=f"{server.url}v1", api_key="open sesame").models.list().data[0].id == "tiny-bytes"
         log_in(browser, server.url, "teacher", "open sesame")
+        assert_logs_in_inside_another_sites_frame(browser, server.url, *login)
+
+
+def assert_logs_in_inside_another_sites_frame(browser, url, user, password):
+    """As on a Space's page. Chromium takes localhost and 127.0.0.1 for two sites, and both for secure."""
+    with browser.new_page() as page:
+        page.goto(url.replace("127.0.0.1", "localhost"))
+        page.set_content(f'<iframe src="{url}" width="1300" height="900"></iframe>')
+        frame = page.frame_locator("iframe")
+        frame.get_by_label("username").fill(user)
+        frame.get_by_label("password").fill(password)
+        frame.get_by_role("button", name="Login").click()
+        expect(frame.locator("#write .candidate").first).to_be_visible()
