@@ -1,10 +1,12 @@
 """Read a request's JSON within the limits, and write a long answer, without holding up the event loop."""
 
+import codecs
 import json
 import json.decoder
 import json.scanner
 import re
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any, TypeVar
 
 import anyio
@@ -21,9 +23,11 @@ _BYTES_PER_BYTE = 5  # the body, its text, the parsed strings and a copy of them
 _BYTES_PER_VALUE = 128
 _NO_MARKS = bytes(set(range(256)) - set(b"[]{}"))
 _LONG_BODY, MANY_VALUES = 10**6, 200_000
+_LONG_CHUNK = 2**14
 _CHECKED_ITEMS = 256
 _IDS = re.compile(r"(?:[ \t\n\r]*[0-9]+,){8,20000}+")
 _LONG_WORK: RunVar[anyio.CapacityLimiter] = RunVar("long_work")
+_UPLOADS: RunVar[anyio.CapacityLimiter] = RunVar("uploads")
 
 
 class JsonShape:
@@ -34,9 +38,11 @@ class JsonShape:
         self._in_string, self._backslash = False, b""
 
     def add(self, chunk: bytes) -> None:
-        chunk = (self._backslash + chunk).replace(b"\\\\", b"_")
+        chunk = self._backslash + chunk
+        if b"\\" in chunk:  # much quicker to rule out than to replace
+            chunk = chunk.replace(b"\\\\", b"_").replace(b'\\"', b"_")
         self._backslash = b"\\" * chunk.endswith(b"\\")
-        parts = chunk.replace(b'\\"', b"_").split(b'"')
+        parts = chunk.split(b'"')
         outside = b"".join(parts[self._in_string :: 2])
         self._in_string ^= len(parts) % 2 == 0
         marks = np.frombuffer(outside.translate(None, _NO_MARKS), np.uint8)
@@ -52,7 +58,9 @@ async def limited_body(request: Request, limits: Limits, shape: JsonShape | None
     async for chunk in request.stream():
         size, values = size + len(chunk), shape.values
         limits.check("body_mb", size / 1e6, TooLargeError)
-        shape.add(chunk)
+        # Uploads take turns, so that a turn of the loop handles one long chunk and not one of each.
+        async with _one_at_a_time(_UPLOADS) if len(chunk) > _LONG_CHUNK else nullcontext():
+            shape.add(chunk)
         hold(_BYTES_PER_BYTE * len(chunk) + _BYTES_PER_VALUE * (shape.values - values))
         chunks.append(chunk)
     limits.check("json_depth", shape.depth)
@@ -61,9 +69,21 @@ async def limited_body(request: Request, limits: Limits, shape: JsonShape | None
 
 async def off_the_loop(work: Callable[..., Result], *arguments: Any) -> Result:
     """Long work in Python runs on one thread at a time, as each such thread takes the interpreter from the engine."""
-    if (limiter := _LONG_WORK.get(None)) is None:
-        _LONG_WORK.set(limiter := anyio.CapacityLimiter(1))
-    return await anyio.to_thread.run_sync(work, *arguments, limiter=limiter)
+    return await anyio.to_thread.run_sync(work, *arguments, limiter=_one_at_a_time(_LONG_WORK))
+
+
+def _one_at_a_time(of_this_loop: RunVar[anyio.CapacityLimiter]) -> anyio.CapacityLimiter:
+    if (limiter := of_this_loop.get(None)) is None:
+        of_this_loop.set(limiter := anyio.CapacityLimiter(1))
+    return limiter
+
+
+def _decoded(body: bytes) -> str:
+    """As `json.loads` does it, but in pieces. CPython grows the text in place."""
+    text, pieces = "", (body[at : at + _LONG_BODY] for at in range(0, len(body), _LONG_BODY))
+    for piece in codecs.iterdecode(pieces, json.detect_encoding(body), "surrogatepass"):
+        text += piece
+    return text
 
 
 def _parse_array(place: tuple[str, int], scan_once: Any) -> tuple[list[Any], int]:
@@ -103,7 +123,7 @@ class JsonRequest(Request):
 
     async def json(self) -> Any:
         if self._shape.values > MANY_VALUES:
-            return await off_the_loop(lambda: json.loads(self._body, cls=_InterruptibleDecoder))
+            return await off_the_loop(lambda: _InterruptibleDecoder().decode(_decoded(self._body)))
         if len(self._body) > _LONG_BODY:
             return await anyio.to_thread.run_sync(json.loads, self._body)
         return await super().json()

@@ -79,16 +79,17 @@ def test_replayed_passes_equal_ordinary_ones_to_the_bit(tmp_path, family):
     random_reference(family).save_pretrained(tmp_path)
     stepping, prefilling = (driven(tmp_path)[0] for _ in range(2))
     samples = stepping.generate("a", n=3, seed=1, temperature=9, max_new_tokens=30, ignore_eos=True).samples
-    assert stepping._runner.executor.forward._recordings.keys() >= {1, 3}
+    assert stepping._runner.executor.forward._recordings.keys() == {1, 2}
     if stepping.config.mlp_width % 64 == 0:  # else a copy that drops the padding stands between two kernels
         assert all(recording.is_replayable for recording in stepping._runner.executor.forward._recordings.values())
     for sample in samples:
         assert prefilling.score([ord("a"), *sample.token_ids]).logprobs[1:] == sample.logprobs
 
 
-def test_long_passes_share_one_recording_whatever_their_size(byte_folder):
+def test_passes_share_one_recording_whatever_their_size(byte_folder, monkeypatch):
+    monkeypatch.setattr("playground.model.kernels.replay._ROOM", 40)
     replaying, stepping = driven(byte_folder)[0], driven(byte_folder, chunk=1)[0]
-    for first, length in enumerate((40, 20, 33, 50, 17, 50)):
+    for first, length in enumerate((3, 40, 2, 33, 50, 17, 50)):
         ids = [first, *CORPUS[0].encode()][:length]
         assert replaying.next_logits(ids).equal(stepping.next_logits(ids))
     (recording,) = replaying._runner.executor.forward._recordings.values()

@@ -1,9 +1,10 @@
 import json
+from unittest.mock import patch
 
 from hypothesis import given
 from hypothesis import strategies as st
 
-from playground.web.bodies import JsonShape, _InterruptibleDecoder, long_json
+from playground.web.bodies import JsonShape, _decoded, _InterruptibleDecoder, long_json
 from playground.web.routing import to_json
 
 TEXTS = st.text('\\"[]{},:aé\ud800', max_size=6)
@@ -62,3 +63,10 @@ def parsed(text, **options):
 def test_token_ids_are_parsed_and_refused_as_json_does_it(before, noise, after, end):
     text = "[" + "12, " * before + noise + "7," * after + end
     assert parsed(text, cls=_InterruptibleDecoder) == parsed(text)
+
+
+@given(VALUES, st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-32-be"]), st.integers(1, 9))
+def test_a_body_is_decoded_in_pieces_as_it_would_be_whole(value, encoding, size):
+    body = json.dumps([value], ensure_ascii=False).encode(encoding, "surrogatepass")
+    with patch("playground.web.bodies._LONG_BODY", size):
+        assert json.loads(_decoded(body)) == json.loads(body)

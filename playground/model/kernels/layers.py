@@ -22,7 +22,6 @@ from playground.model.panels import PANEL, Panels
 from playground.model.rotary import frequencies
 
 _TASKS_PER_THREAD = 6
-_ROWS_PER_TASK = 16
 
 
 def _padded(used: int, *arguments: int) -> tuple[int, ...]:
@@ -88,8 +87,7 @@ class _RowKernel:
     def __call__(self, x: Tensor) -> Tensor:
         rows, launcher = x.shape[0], CURRENT.launcher
         x, out = launcher.contiguous(x), launcher.buffer(x, rows, self._width)
-        tasks = max(min(rows, self._few_tasks), 1 + rows // _ROWS_PER_TASK)
-        launcher.run((self._kernel, tasks, x.data_ptr(), rows, out.data_ptr(), *self._arguments))
+        launcher.run_by_rows(self._kernel, self._few_tasks, x, out.data_ptr(), *self._arguments)
         return out
 
 
@@ -125,8 +123,7 @@ class KernelOperations(Operations):
     def add(self, x: Tensor, y: Tensor) -> Tensor:
         (rows, width), launcher = x.shape, CURRENT.launcher
         x, y, out = launcher.contiguous(x), launcher.contiguous(y), launcher.buffer(x, rows, width)
-        tasks = 1 + rows // _ROWS_PER_TASK
-        launcher.run((self._sum, tasks, x.data_ptr(), rows, out.data_ptr(), width, y.data_ptr(), *self._sum_padding))
+        launcher.run_by_rows(self._sum, 1, x, out.data_ptr(), width, y.data_ptr(), *self._sum_padding)
         return out
 
 

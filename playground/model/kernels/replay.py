@@ -18,8 +18,9 @@ from torch.overrides import TorchFunctionMode
 from playground.model.kernels.thread_pool import THREAD_POOL
 from playground.model.transformer import Transformer
 
-_FEW_ROWS = 16  # up to here each size has a recording; larger passes share that of the largest so far
-_ROWS_COLUMN = 3  # of every launch but attention's
+_ROOM = 256  # rows, enough for any pass of a server; they take memory only once they are written
+_ROWS_PER_TASK = 16
+_TASKS_COLUMN, _ROWS_COLUMN = 1, 3  # the second is of every launch but attention's
 # These read no element, and give the same answer in every pass of one batch size.
 _METADATA = {
     *(getattr(Tensor, name).__get__ for name in ("shape", "dtype", "device", "ndim")),
@@ -42,6 +43,15 @@ class Launcher:
 
     def run(self, launch: tuple[int, ...]) -> None:
         THREAD_POOL.run(launch)
+
+    def run_by_rows(self, kernel: int, few_tasks: int, x: Tensor, *arguments: int) -> None:
+        """For a kernel whose tasks are groups of rows. Even a few rows are shared among `few_tasks`."""
+        rows = x.shape[0]
+        self.run((kernel, _row_tasks(rows, few_tasks), x.data_ptr(), rows, *arguments))
+
+
+def _row_tasks(rows: int, few_tasks: int) -> int:
+    return max(min(rows, few_tasks), 1 + rows // _ROWS_PER_TASK)
 
 
 class _Current(threading.local):
@@ -79,7 +89,11 @@ class _Recording(Launcher):
     def __init__(self, network: Transformer, x: Tensor, attention: Any) -> None:
         self._launches: list[tuple[int, ...]] = []
         self._buffers: list[tuple[Tensor, weakref.ref[Tensor]]] = []
-        self._input, self._watcher = x.clone(), _Watcher()
+        self._by_rows: dict[int, list[int]] = {}  # the launches' numbers, by their `few_tasks`
+        self._last_rows = rows = x.shape[0]
+        self.rows = max(rows, _ROOM) if rows > 1 else 1  # the most that it can replay
+        self._input_rows, self._watcher = x.new_empty(self.rows, x.shape[1]), _Watcher()
+        self._input = self._input_rows[:rows].copy_(x)
         CURRENT.launcher = self
         try:
             with self._watcher:
@@ -90,7 +104,6 @@ class _Recording(Launcher):
         if not self.is_replayable:
             logger.info("Passes are not replayed, as they use %s.", self._watcher.obstacle)
         self._table = np.array(self._launches, np.int64)
-        self.rows = self._last_rows = x.shape[0]
         self._is_attention = self._table[:, 0] == attention.kernel
 
     def contiguous(self, x: Tensor) -> Tensor:
@@ -108,23 +121,29 @@ class _Recording(Launcher):
             free = [
                 number
                 for number, (memory, view) in enumerate(self._buffers)
-                if memory.shape == (rows, width) and view() is None
+                if memory.shape[1] == width and view() is None
             ]
-            memory = self._buffers.pop(free[0])[0] if free else like.new_empty(rows, width)
-            self._buffers.append((memory, weakref.ref(new_view := memory[:, :used])))
+            memory = self._buffers.pop(free[0])[0] if free else like.new_empty(self.rows, width)
+            self._buffers.append((memory, weakref.ref(new_view := memory[:rows, :used])))
         return new_view
 
     def run(self, launch: tuple[int, ...]) -> None:
         self._launches.append(launch)
         THREAD_POOL.run(launch)
 
+    def run_by_rows(self, kernel: int, few_tasks: int, x: Tensor, *arguments: int) -> None:
+        self._by_rows.setdefault(few_tasks, []).append(len(self._launches))
+        super().run_by_rows(kernel, few_tasks, x, *arguments)
+
     def replay(self, x: Tensor, attention: Any) -> Tensor:
         if (rows := x.shape[0]) != self._last_rows:
             self._table[~self._is_attention, _ROWS_COLUMN] = self._last_rows = rows
-        self._input[:rows] = x
+            for few_tasks, numbers in self._by_rows.items():
+                self._table[numbers, _TASKS_COLUMN] = _row_tasks(rows, few_tasks)
+        self._input_rows[:rows] = x
         self._table[self._is_attention, -len(attention.arguments) :] = attention.arguments
         THREAD_POOL.run_all(self._table)
-        return self.output[:rows]
+        return self.output.as_strided((rows, self.output.shape[1]), self.output.stride())
 
 
 class Replayer:
@@ -136,7 +155,7 @@ class Replayer:
 
     def __call__(self, x: Tensor, positions: Tensor, attention: Any) -> Tensor:
         x, rows = self._network.placed(x, positions), x.shape[0]
-        size = min(rows, _FEW_ROWS + 1)
+        size = min(rows, 2)  # one row is apart, as it is contiguous even with padding
         recording = self._recordings.get(size)
         if recording and not recording.is_replayable:
             return self._network.through_blocks(x, attention)
