@@ -71,7 +71,9 @@ class Admission:
         before, self._newcomers = self._newcomers, {}
         if served := before.keys() - {group[0].group for group in groups}:
             visitors = {newcomer.visitor for newcomer in before.values()}
-            self._virtual_time += sum(before[key].tokens for key in served) / len(visitors)
+            later = self._virtual_time + sum(before[key].tokens for key in served) / len(visitors)
+            # Past their due time, all the rest of a flood would be overdue, and go before any new request.
+            self._virtual_time = max(self._virtual_time, min(later, max(before[key].due for key in served)))
         pending = Counter[object]()
         for first in (group[0] for group in groups):
             pending[first.visitor] += 1

@@ -179,6 +179,7 @@ class Runner:
         finished: dict[int, Work] = {}
         whole_chunk, urgent = (max(_LEAST_CHUNK, self.chunk / _HASTE), haste.urgent) if haste else (self.chunk, 0)
         decodes, chunk = float(DECODES_PER_TICK), float(whole_chunk)
+        spare = whole_chunk / 4  # beyond the chunk, for short prompts that are behind a long one
         reserved: dict[QuestionSet, dict[Question, Ids] | None] = {}
         patience = _MOST_PASSED_OVER + urgent if haste else math.inf
         for number, (owner, question) in enumerate(asked):
@@ -193,6 +194,8 @@ class Runner:
             slots = self._prefixes.longest_prefix(question.key, prefixes.get(question), question.guesses)
             missing = len(question.tokens) - len(slots)
             is_decode = missing <= question.count == 1 + question.guesses
+            if number < urgent and not is_decode and max(0, chunk) < missing <= spare:
+                spare, chunk = spare - missing, missing
             if not is_decode and chunk <= 0 and (patience := patience - 1) < 0:
                 break
             more = 0 if prefixes else missing + len(question.branches)

@@ -157,7 +157,7 @@ class Scheduler:
 
     def _advance(self, groups: list[Group]) -> None:
         """Each visitor gets the same time, for those of its requests first that have waited longest."""
-        for requests in by_visitor(groups):
+        for requests in sorted(by_visitor(groups), key=lambda requests: sum(map(len, requests))):
             until = monotonic() + _SAMPLING_SECONDS
             requests.sort(key=lambda group: (not group[0].is_newcomer, max(job.advanced_at for job in group)))
             for job in (job for group in requests for job in group if job.can_advance):

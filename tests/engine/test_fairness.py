@@ -164,6 +164,20 @@ def test_a_visitors_many_prompts_delay_mostly_each_other(loaded):
     assert sum(bool(written(run)) for run in flood) <= 2
 
 
+def test_a_flood_of_unequal_prompts_never_becomes_overdue(loaded):
+    model, tick = hurried(loaded)
+    flood = [start(model, "greedy", f"{number:02}".ljust(max(12, 60 // number), "x")) for number in range(1, 20)]
+    ticks_until_written(tick, flood[4])
+    assert ticks_until_written(tick, start(model, "other", "hello")) == 1
+
+
+def test_a_very_short_prompt_joins_the_pass_of_a_long_one_that_is_ahead(loaded):
+    model, tick = hurried(loaded)
+    guided = start(model, "first", guidance_scale=2, negative_prompt="n" * 60)  # which counts as one token at first
+    assert ticks_until_written(tick, start(model, "second", "hi")) == 1
+    assert not written(guided)
+
+
 def test_a_long_negative_prompt_does_not_pass_for_a_short_request(loaded):
     model, tick = hurried(loaded)
     guided = start(model, "first", guidance_scale=2, negative_prompt="n" * 60)
