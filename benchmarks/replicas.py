@@ -1,7 +1,7 @@
 """Two replicas against one, on a local Ray with one core each, and then with one killed in mid-stream.
 
-Each server answers the same streamed requests. It exits with an error if a target is missed.
-Usage: python benchmarks/replicas.py [--model M] [--users N] [--tokens N]
+In turns, each server answers the same streamed requests. It exits with an error if a target is missed.
+Usage: python benchmarks/replicas.py [--model M] [--users N] [--tokens N] [--rounds N]
 """
 
 import argparse
@@ -15,6 +15,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pydoc_data.topics import topics
+from statistics import harmonic_mean
 
 import httpx
 import psutil
@@ -29,10 +30,22 @@ class Server:
         url = next(line for line in process.stderr if "is running at" in line).split()[5]
         threading.Thread(target=process.stderr.read, daemon=True).start()
         self.process, self.http = process, httpx.Client(base_url=url, timeout=300, trust_env=False)
-        self.lesson(range(200, 208), 3)
+        self.lesson(range(-9, -1), 3)
 
     def replicas(self) -> list[psutil.Process]:
         return [child for child in self.process.children(recursive=True) if "ServeReplica" in " ".join(child.cmdline())]
+
+    @contextmanager
+    def suspended(self) -> Iterator[None]:
+        """Even an idle Ray takes an eighth of a core."""
+        processes = [self.process, *self.process.children(recursive=True)]
+        try:
+            for process in processes:
+                process.suspend()
+            yield
+        finally:
+            for process in processes:
+                process.resume()
 
     def write(self, number: int, tokens: int, on_text: Callable[[], object]) -> str:
         body = {"prompt": TEXT[997 * number :][:80], "seed": number, "max_tokens": tokens, "ignore_eos": True}
@@ -73,15 +86,22 @@ def main() -> None:
     parser.add_argument("--model", default="pythia-160m")
     parser.add_argument("--users", type=int, default=48)
     parser.add_argument("--tokens", type=int, default=24)
+    parser.add_argument("--rounds", type=int, default=5)
     arguments = parser.parse_args()
-    users, tokens = range(arguments.users), arguments.tokens
+    users, tokens = range(arguments.users * arguments.rounds), arguments.tokens
+    classes = [users[at : at + arguments.users] for at in users[:: arguments.users]]
     with starting(arguments.model, 2) as pair:
         with starting(arguments.model, 1) as single:
-            lone, server = Server(single), Server(pair)
-            one, texts = lone.lesson(users, tokens)
-        print(f"one replica: {one:.1f} tokens/s", flush=True)
-        two, from_two = server.lesson(users, tokens)
-        print(f"two replicas: {two:.1f} tokens/s, {two / one:.2f} times as many (target {TARGET})", flush=True)
+            lone, server, rounds = Server(single), Server(pair), []
+            for numbers in classes:
+                with server.suspended():
+                    first = lone.lesson(numbers, tokens)
+                with lone.suspended():
+                    rounds.append((first, server.lesson(numbers, tokens)))
+        one, two = (harmonic_mean([each[side][0] for each in rounds]) for side in (0, 1))
+        texts, from_two = ([text for each in rounds for text in each[side][1]] for side in (0, 1))
+        print(f"tokens/s: {one:.1f} from one replica, {two:.1f} from two, {two / one:.2f} times (target {TARGET})")
+        print("by round:", *(f"{second[0] / first[0]:.2f}" for first, second in rounds), flush=True)
         few, victim = users[:12], server.replicas()[0]
         pieces = iter(range(len(few) * tokens))
         _, after_kill = server.lesson(few, tokens, lambda: next(pieces, 0) == 4 * len(few) and victim.kill())

@@ -99,10 +99,11 @@ async def follow(http: HttpRequest, runs: Sequence[Run]) -> Deltas:
     """Yield the runs' new steps as they come, and an empty list as a keep-alive while there are none."""
     waiting = dict(zip(accumulate((run.settings.n for run in runs), initial=0), runs, strict=False))
     last_word = last_news = time.monotonic()  # a class that waits in line would keep the event loop busy with polls
-    hang_up = asyncio.create_task(_hang_up(http))
+    hang_up, last_gap = asyncio.create_task(_hang_up(http)), 0.0
     try:
         while waiting:
-            await asyncio.sleep(min(_SLOWEST_POLL_SECONDS, _POLL_SECONDS + (time.monotonic() - last_news) / 10))
+            slack = max((time.monotonic() - last_news) / 10, last_gap / 8 - _POLL_SECONDS)
+            await asyncio.sleep(min(_SLOWEST_POLL_SECONDS, _POLL_SECONDS + slack))
             if hang_up.done():
                 raise ClientDisconnect
             news = []
@@ -119,7 +120,8 @@ async def follow(http: HttpRequest, runs: Sequence[Run]) -> Deltas:
             if news or time.monotonic() - last_word > _KEEP_ALIVE_SECONDS:
                 yield news
                 last_word = time.monotonic()
-                last_news = last_word if news else last_news
+            if news:
+                last_gap, last_news = last_word - last_news, last_word
     finally:
         hang_up.cancel()
         for run in runs:

@@ -26,7 +26,7 @@ from playground.serving.replica import Replica, ReplicaSetup
 from playground.serving.replicated import Outline
 from playground.serving.resuming import WorkerLostError
 
-_POLL_SECONDS = 0.1  # how soon a Stop is noticed while the replica is silent
+_POLL_SECONDS = 0.4  # how soon a Stop is noticed while the replica is silent
 _GRACE_SECONDS = 10  # for a replica to report that it has ended a run at its time limit
 _QUIET = {"log_level": "ERROR", "enable_access_log": False}
 
@@ -55,6 +55,7 @@ class RayReplicas:
     def connect(self) -> None:
         self._cluster.connect()
         self._is_open = True
+        gc.freeze()  # as in a replica; this process holds no weights that it might have to free
         logging.getLogger("ray.serve").setLevel(logging.ERROR)
         threading.Thread(target=self._loop.run_forever, name="playground-replicas", daemon=True).start()
 

@@ -21,8 +21,8 @@ from playground.serving.limits import Limits
 from playground.serving.remote import RemoteTask, RemoteUpdate, WorkerModel, take_update, with_hooks
 from playground.serving.replicated import Outline, loaded_as
 
-_SECONDS_PER_UPDATE = 0.04  # each costs both processes time, so the calls share this rate
-_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.005, 0.75
+_SECONDS_PER_UPDATE = 0.05  # each costs both processes time, so the calls share this rate
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.005, 1.0
 
 Started = Generation | RemoteUpdate  # an update, if the task is over already
 
@@ -83,7 +83,11 @@ class Replica:
                 pause = min(_LONGEST_PAUSE, _SECONDS_PER_UPDATE * self._calls)
                 if not has_written:  # the first token should not wait
                     pause = min(pause, _SHORTEST_PAUSE + (time.monotonic() - began) / 8)
-                await asyncio.sleep(pause)
+                    await asyncio.sleep(pause)
+                else:  # nor should the last
+                    first = next(iter(running.values()))
+                    assert not isinstance(first, RemoteUpdate)
+                    await asyncio.wrap_future(self._threads.submit(first.job.wait, timeout=pause))
         finally:
             self._calls -= 1
             starting.add_done_callback(_cancel)

@@ -4,6 +4,8 @@ import ipaddress
 import json
 import sys
 import tempfile
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -138,6 +140,15 @@ def test_a_class_with_one_prompt_uses_both_and_hanging_up_stops_the_work(server)
         return before == [len(writers(server, seed)) for seed in seeds]
 
     eventually(have_stopped)
+
+
+def test_a_class_that_clicks_at_once_is_split_evenly(server):
+    seeds = range(400, 420)
+    with ExitStack() as streams, ThreadPoolExecutor(len(seeds)) as pool:
+        runs = [streaming(server, prompt="Once", seed=seed, max_tokens=30_000, **WATCHED) for seed in seeds]
+        list(pool.map(streams.enter_context, runs))
+    assert max(Counter(writers(server, seed)[0] for seed in seeds).values()) <= 12
+    eventually(lambda: server.http.get("/health").json()["runs"] == 0)
 
 
 def test_killing_a_replica_in_mid_stream_changes_no_text(server, model):
