@@ -143,7 +143,7 @@ def test_a_class_with_one_prompt_uses_both_and_hanging_up_stops_the_work(server)
 
 
 def test_a_class_that_clicks_at_once_is_split_evenly(server):
-    seeds = range(400, 420)
+    seeds = range(900, 920)
     with ExitStack() as streams, ThreadPoolExecutor(len(seeds)) as pool:
         runs = [streaming(server, prompt="Once", seed=seed, max_tokens=30_000, **WATCHED) for seed in seeds]
         list(pool.map(streams.enter_context, runs))
