@@ -25,6 +25,11 @@ _LOCAL_ENVIRONMENT = {
     "RAY_SERVE_ENABLE_DIRECT_INGRESS": "0",
     "RAY_SERVE_THROUGHPUT_OPTIMIZED": "0",
 }
+_LOCAL_DEFAULTS = {
+    "RAY_SERVE_CONTROL_LOOP_INTERVAL_S": "0.5",  # the controller takes its time from the replicas' cores
+    "RAY_SERVE_RUN_USER_CODE_IN_SEPARATE_THREAD": "0",  # a replica's methods never block
+    "PYTHONWARNINGS": "ignore::DeprecationWarning",  # Serve warns of its own calls
+}
 
 
 class RayCluster:
@@ -33,9 +38,8 @@ class RayCluster:
         self.address = address
         self._processes: list[psutil.Process] = []
         if address is None:
-            os.environ.update(_LOCAL_ENVIRONMENT)
+            os.environ.update({**_LOCAL_DEFAULTS, **os.environ, **_LOCAL_ENVIRONMENT})
             os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
-            os.environ.setdefault("PYTHONWARNINGS", "ignore::DeprecationWarning")  # Serve warns of its own calls
         try:
             import ray.serve  # noqa: F401
         except ImportError as error:
