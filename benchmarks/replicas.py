@@ -1,7 +1,7 @@
 """Two replicas against one, on a local Ray with one core each, and then with one killed in mid-stream.
 
 In turns, each server answers the same streamed requests. It exits with an error if a target is missed.
-Usage: python benchmarks/replicas.py [--model M] [--users N] [--tokens N] [--rounds N]
+Usage: python benchmarks/replicas.py [--model M] [--users N] [--tokens N] [--rounds N] [--pin]
 """
 
 import argparse
@@ -13,7 +13,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pydoc_data.topics import topics
 from statistics import harmonic_mean
 
@@ -34,6 +34,13 @@ class Server:
 
     def replicas(self) -> list[psutil.Process]:
         return [child for child in self.process.children(recursive=True) if "ServeReplica" in " ".join(child.cmdline())]
+
+    def pin_to_one_core(self) -> None:
+        core = min(os.sched_getaffinity(0))
+        for process in [self.process, *self.process.children(recursive=True)]:
+            for thread in process.threads():
+                with suppress(ProcessLookupError):  # it has ended since
+                    os.sched_setaffinity(thread.id, {core})
 
     @contextmanager
     def suspended(self) -> Iterator[None]:
@@ -87,12 +94,15 @@ def main() -> None:
     parser.add_argument("--users", type=int, default=48)
     parser.add_argument("--tokens", type=int, default=24)
     parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--pin", action="store_true", help="one replica shares its core with its server and Ray")
     arguments = parser.parse_args()
     users, tokens = range(arguments.users * arguments.rounds), arguments.tokens
     classes = [users[at : at + arguments.users] for at in users[:: arguments.users]]
     with starting(arguments.model, 2) as pair:
         with starting(arguments.model, 1) as single:
             lone, server, rounds = Server(single), Server(pair), []
+            if arguments.pin:
+                lone.pin_to_one_core()
             for numbers in classes:
                 with server.suspended():
                     first = lone.lesson(numbers, tokens)
