@@ -151,7 +151,8 @@ class Ranks:
             cause = f"the connection to a rank broke: {error}"
         else:
             cause = f"a pass was interrupted by {type(error).__name__}"
-        return f"{self._name} has stopped on all its devices, as {cause}; load it again, as a server does by itself."
+        advice = "On a server, just try again; in Python, load it again."
+        return f"{self._name} has stopped on all its devices, as {cause}. {advice}"
 
 
 class _RankError(Exception):
