@@ -17,6 +17,7 @@ from playground.api.service import Deltas, Service, follow, in_sequence, refuse_
 from playground.engine.run import Run
 from playground.errors import PlaygroundError
 from playground.request import Prompt, Request
+from playground.serving.limits import Limits
 from playground.settings import KNOBS, Settings
 from playground.tokenizer.chat import chat_format
 from playground.web.bodies import check_start_only
@@ -91,6 +92,14 @@ def _prompts(prompt: Any) -> list[Prompt]:
     return [prompt or ""] if not isinstance(prompt, list) or isinstance(prompt[0], int) else prompt
 
 
+def _refuse_booleans(prompts: list[Prompt], limits: Limits) -> None:
+    """pydantic saw only the start of a long list, and the tokenizer takes True for 1."""
+    for ids in (prompt for prompt in prompts if isinstance(prompt, list)):
+        limits.check("prompt", len(ids))
+        if any(type(token) is bool for token in ids):
+            raise PlaygroundError("prompt has true or false among its token ids; send whole numbers.")
+
+
 def _settings(body: Any, usual_length: int) -> Settings:
     sent = {name: value for name, value in body if value is not None}
     refuse_lacking(sent)
@@ -128,6 +137,8 @@ def routers(service: Service) -> list[APIRouter]:
         """Continue one prompt or a batch."""
         settings, prompts = _settings(body, 16), _prompts(body.prompt)
         service.limits.check("batch", len(prompts))
+        if not isinstance(body.prompt, str):
+            await run_in_threadpool(_refuse_booleans, prompts, service.limits)
         model = await service.model(body.model)
         completion = Completion(model, body.model or service.library.default, body.logprobs, body.trace)
         request = service.with_addons(

@@ -11,7 +11,6 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cache, cached_property, lru_cache
 from itertools import accumulate, pairwise, takewhile
 from pathlib import Path
-from typing import SupportsIndex
 
 from playground.errors import PlaygroundError, brief
 from playground.tokenizer.templates import ChatTemplate
@@ -100,7 +99,7 @@ class Tokenizer(ABC):
     def checked(self, ids: Iterable[int], owner: str = "The text") -> list[int]:
         """The ids as plain integers, or a refusal if one is no token."""
         try:
-            checked = [token if type(token) is int else _as_id(token) for token in ids]
+            checked = [operator.index(token) for token in ids]
         except TypeError:
             raise PlaygroundError(f"{owner} must be text or a list of token ids, not {brief(ids)}.") from None
         for token in checked:
@@ -201,9 +200,3 @@ class TextDecoder:
     def flush(self) -> str:
         """A replacement character if the text ends inside a character."""
         return self._utf8.decode(b"", final=True)
-
-
-def _as_id(token: SupportsIndex) -> int:
-    if isinstance(token, bool):  # JSON's true would pass for 1
-        raise TypeError
-    return operator.index(token)

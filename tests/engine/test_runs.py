@@ -185,3 +185,7 @@ def test_a_failure_ends_that_job_alone(byte_folder, monkeypatch):
 def test_bad_input_fails_before_streaming(bpe_model, prompt, knobs, words):
     with pytest.raises(PlaygroundError, match=words):
         bpe_model.generate(prompt, **knobs)
+
+
+def test_booleans_count_as_ids(bpe_model):
+    assert (bpe_model.next_logits([40, True]) == bpe_model.next_logits([40, 1])).all()
