@@ -23,6 +23,12 @@ def loaded(byte_folder):
     return load_model(ModelSpec(str(byte_folder), device="cpu", draft="none"), LoadHost())
 
 
+@pytest.fixture(autouse=True)
+def no_time_slices(monkeypatch):
+    """These tests count ticks, and a pause of the machine would put a sample off to the next."""
+    monkeypatch.setattr("playground.engine.scheduler._SAMPLING_SECONDS", 60)
+
+
 def served(loaded, **limits):
     scheduler = Scheduler(threaded=False)
 
