@@ -32,12 +32,15 @@ class Server:
         self.process, self.http = process, httpx.Client(base_url=url, timeout=300, trust_env=False)
         self.lesson(range(-9, -1), 3)
 
+    def processes(self) -> list[psutil.Process]:
+        return [self.process, *self.process.children(recursive=True)]
+
     def replicas(self) -> list[psutil.Process]:
         return [child for child in self.process.children(recursive=True) if "ServeReplica" in " ".join(child.cmdline())]
 
     def pin_to_one_core(self) -> None:
         core = min(os.sched_getaffinity(0))
-        for process in [self.process, *self.process.children(recursive=True)]:
+        for process in self.processes():
             for thread in process.threads():
                 with suppress(ProcessLookupError):  # it has ended since
                     os.sched_setaffinity(thread.id, {core})
@@ -45,7 +48,7 @@ class Server:
     @contextmanager
     def suspended(self) -> Iterator[None]:
         """Even an idle Ray takes an eighth of a core."""
-        processes = [self.process, *self.process.children(recursive=True)]
+        processes = self.processes()
         try:
             for process in processes:
                 process.suspend()

@@ -38,8 +38,9 @@ class RayCluster:
         self.address = address
         self._processes: list[psutil.Process] = []
         if address is None:
-            os.environ.update({**_LOCAL_DEFAULTS, **os.environ, **_LOCAL_ENVIRONMENT})
-            os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
+            os.environ.update(_LOCAL_ENVIRONMENT)
+            for name, value in {**_LOCAL_DEFAULTS, "RAY_AUTH_TOKEN": secrets.token_hex(32)}.items():
+                os.environ.setdefault(name, value)
         try:
             import ray.serve  # noqa: F401
         except ImportError as error:
