@@ -37,9 +37,9 @@ bench: $(READY_TO_TEST)
 	$(BIN)/python benchmarks/page.py
 	$(BIN)/python benchmarks/story_turn.py
 	$(BIN)/python benchmarks/shards.py
-	$(BIN)/python benchmarks/replicas.py
 	$(BIN)/python benchmarks/careless.py
 	$(BIN)/python benchmarks/classroom.py
+	$(BIN)/python benchmarks/replicas.py
 
 # A second llama.cpp, held to AVX2. pip's cache would hand back the first.
 build/llama-avx2: | $(READY_TO_TEST)
