@@ -72,7 +72,8 @@ class RemoteJob(JobHandle):
         self.is_waiting = True  # for its first update
         self.is_sent = False
         self.steps: deque[Step] = deque()
-        self.samples = [Sample(noise_index=index) for index in range(samples)]
+        first = task.work.first_sample if isinstance(task.work, Request) else 0
+        self.samples = [Sample(noise_index=first + index) for index in range(samples)]
         self.notices: list[str] = []
         self.answers: list[Floats] = []
         executor.add(self)
