@@ -64,9 +64,18 @@ class Grammar:
     """Its answers depend only on the generated ids, so Continue, branches and beams need nothing stored."""
 
     def __init__(
-        self, knob: str, text: str, tokenizer: Tokenizer, opening_bytes: Callable[[int], bytes], openers: Sequence[int]
+        self,
+        knob: str,
+        text: str,
+        tokenizer: Tokenizer,
+        opening_bytes: Callable[[int], bytes],
+        openers: Sequence[int],
+        started: str = "",
     ) -> None:
-        """`opening_bytes` gives what a first token adds to the text. For `openers`, that is not simply their piece."""
+        """`opening_bytes` gives what a first token adds to the text. For `openers`, that is not simply their piece.
+
+        `started` is the beginning of the grammar's text that the prompt already holds, such as a started answer.
+        """
         self._knob, self._tokenizer, self._opening_bytes, self._openers = knob, tokenizer, opening_bytes, openers
         if tokenizer not in _TABLES:
             _TABLES[tokenizer] = LLTokenizer(TokenizerWrapper(_Vocabulary(tokenizer)))
@@ -80,6 +89,8 @@ class Grammar:
         self.notices = [f"{knob}: {warning}" for warning in self._fresh.get_grammar_warnings()]
         self._ends = np.fromiter(tokenizer.eos_ids, np.int64)
         self._matchers: dict[int, tuple[LLMatcher, list[int]]] = {}  # per sample, with the ids that it has consumed
+        self._started = [len(tokenizer) + value for value in started.encode()]
+        self._check_start(started)
 
     def allowed(self, generated: Sequence[int], sample: int) -> Mask:
         """For each id, whether it may follow."""
@@ -111,6 +122,17 @@ class Grammar:
     def is_exhausted(self, generated: Sequence[int], sample: int) -> bool:
         """Whether nothing but the end may follow."""
         return int(self.allowed(generated, sample).sum()) <= len(self._ends) * self.is_complete(generated, sample)
+
+    def _check_start(self, started: str) -> None:
+        matcher = self._fresh.deep_copy()
+        if (taken := matcher.try_consume_tokens(self._started)) < len(self._started):
+            if matcher.is_error():
+                raise PlaygroundError(explained(self._knob, "", matcher.get_error()))
+            place = len(started.encode()[:taken].decode(errors="ignore"))
+            raise PlaygroundError(
+                f"{self._knob} does not allow {brief(started[place:])} at character {place + 1} of the started answer; "
+                f"change the answer's start, or switch {self._knob} off."
+            )
 
     def _judge(self, tokens: Sequence[int], text_of: Callable[[int], bytes], matcher: LLMatcher, mask: Mask) -> None:
         """Correct the mask for tokens whose text here differs from their piece."""
@@ -152,8 +174,8 @@ class Grammar:
         if not tokenizer.eos_ids.isdisjoint(ids):
             return ids[max(place for place, token in enumerate(ids) if token in tokenizer.eos_ids) + 1 :]
         if not ids or ids[0] in tokenizer.special_ids:
-            return ids
-        opening = [size + value for value in self._opening_bytes(ids[0])]
+            return self._started + ids
+        opening = self._started + [size + value for value in self._opening_bytes(ids[0])]
         if tokenizer.separates_lines:
             return opening + [size + value for value in b"".join(map(tokenizer.piece, ids[1:], ids))]
         return opening + ids[1:]

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 import playground
 from playground import PlaygroundError
 from playground.request import Request
+from playground.sampling.grammar import Grammar
 from playground.settings import Settings
 from tests.support.models import random_reference
 
@@ -168,3 +169,22 @@ def test_any_text_is_a_grammar_or_a_refusal(byte_model, text, opening):
             assert str(error).startswith(knob)  # noqa: PT017 (either outcome is right)
         else:
             assert run.samples[0].finish_reason in ("stop", "length", "banned")
+
+
+def grammar_after(started, model, knob="regex", text="né[a-c]{2}!"):
+    return Grammar(knob, text, model.tokenizer, lambda token: model.tokenizer.pieces[token], [], started=started)
+
+
+def test_a_grammar_goes_on_from_a_started_text(byte_model):
+    grammar = grammar_after("néa", byte_model)
+    assert grammar.allowed([], 0).nonzero()[0].tolist() == list(b"abc")
+    assert grammar.allowed(list(b"b"), 0).nonzero()[0].tolist() == list(b"!")
+    assert grammar.is_complete(list(b"c!"), 0)
+    assert not grammar.is_complete([], 0)
+    assert grammar_after("néab!", byte_model).is_exhausted([], 0)
+
+
+@pytest.mark.parametrize(("started", "words"), [("néx!", "'x!' at character 3"), ("nè", "'è' at character 2")])
+def test_a_started_text_that_does_not_fit_is_refused(byte_model, started, words):
+    with pytest.raises(PlaygroundError, match=f"regex does not allow {words} of the started answer"):
+        grammar_after(started, byte_model)
