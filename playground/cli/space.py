@@ -23,7 +23,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="a new folder, or an earlier --out")
     parser.add_argument("--push", metavar="USER/NAME", help="create or update this Space; run hf auth login first")
     parser.add_argument("--hardware", help="such as cpu-basic; a new Space gets zero-a10g, the only free kind")
-    parser.add_argument("--private", action="store_true", help="let only you see the Space")
+    visibility = parser.add_mutually_exclusive_group()
+    visibility.add_argument("--public", action="store_true", help="let anyone use the Space and download its files")
+    visibility.add_argument("--private", action="store_true", help="let only you see the Space, as a new one does")
     parser.add_argument(
         "--hook",
         action="append",
@@ -41,8 +43,8 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.devices != 1:
         raise PlaygroundError("A Space runs each model on one device; leave --devices out.")
     check_options_have_a_model(arguments)
-    if arguments.push is None and (arguments.hardware or arguments.private):
-        raise PlaygroundError("--hardware and --private are set when the Space is uploaded; add --push USER/NAME.")
+    if arguments.push is None and (arguments.hardware or arguments.public or arguments.private):
+        raise PlaygroundError("--hardware, --public and --private are set by the upload; add --push USER/NAME.")
     options, flags = loading_options(arguments), opening_flags(arguments)
     welcome = welcome_from(arguments)
     flags += [
@@ -63,5 +65,13 @@ def run(arguments: argparse.Namespace) -> None:
     files = fill(arguments.out, lambda staging: write(staging, specs, flags, say), say)
     say(f"The Space is in {arguments.out}. Try it with: python {arguments.out / 'app.py'}")
     if arguments.push is not None:
-        print(upload(arguments.out, files, arguments.push, arguments.hardware, arguments.private))
+        private = arguments.private if arguments.private or arguments.public else None
+        address, is_private = upload(arguments.out, files, arguments.push, arguments.hardware, private)
+        print(address)
         say("It is being built there, which takes some minutes.")
+        say(
+            "The Space is private. To open it, and its files, to everyone, add --public or run: "
+            f"hf repos settings {arguments.push} --type space --public"
+            if is_private
+            else "The Space is public: anyone can use it and download its files. Add --private to hide it."
+        )

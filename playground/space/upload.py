@@ -17,13 +17,16 @@ def check_name(name: str) -> None:
         raise PlaygroundError(f"--push takes a Space's name as USER/NAME, not {brief(name)}.")
 
 
-def upload(folder: Path, files: list[str], name: str, hardware: Any, private: bool) -> str:
-    """Only `files` are sent, whatever else lies in the folder. Returns the address."""
+def upload(folder: Path, files: list[str], name: str, hardware: Any, private: bool | None) -> tuple[str, bool]:
+    """Send `files` alone, whatever else lies in the folder. Returns the address, and whether the Space is private.
+
+    With `private` at None, a new Space is private and an existing one stays as it is.
+    """
     api = hub.HfApi()
     space: dict[str, Any] = {"repo_id": name, "repo_type": "space"}
     try:
         if not api.repo_exists(**space):
-            api.create_repo(**space, space_sdk="gradio", space_hardware=hardware or _FREE_HARDWARE, private=private)
+            api.create_repo(**space, space_sdk="gradio", space_hardware=hardware or _FREE_HARDWARE, private=True)
         else:
             if private:
                 api.update_repo_settings(**space, private=True)
@@ -36,9 +39,12 @@ def upload(folder: Path, files: list[str], name: str, hardware: Any, private: bo
             delete_patterns=["playground/*", "models/*"],  # what an earlier upload left
             commit_message="Upload LM Playground",
         )
+        if private is False:  # last, so that a failed upload shows nobody what was there before
+            api.update_repo_settings(**space, private=False)
+        is_private = bool(api.space_info(name).private)
     except Exception as error:  # the Hub's HTTP client has errors of its own that are no OSError
         raise PlaygroundError(f"{name} could not be uploaded; {_remedy(error)}. The Space is in {folder}.") from None
-    return f"{api.endpoint}/spaces/{name}"
+    return f"{api.endpoint}/spaces/{name}", is_private
 
 
 def _remedy(error: Exception) -> str:

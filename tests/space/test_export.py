@@ -1,5 +1,6 @@
 import errno
 import re
+import shlex
 import shutil
 import sys
 import time
@@ -11,12 +12,14 @@ import psutil
 import pytest
 import yaml
 from huggingface_hub import constants
+from huggingface_hub.cli import hf
 from packaging.requirements import Requirement
 from packaging.version import Version
 
 import playground
 from playground.checkpoints import export
 from playground.cli import main
+from playground.space import contents
 from tests.support.models import assert_same_in_a_space, edit_config
 from tests.support.process import ON_A_SPACE, ROOT, assert_every_dialect_writes, serving
 
@@ -167,3 +170,42 @@ def test_pushing(hub, tmp_path, byte_folder, bpe_folder, capsys, monkeypatch):
     assert hub.spaces["someone/tales"]["settings"].items() >= {"sdk": "gradio", "hardware": "zero-a10g"}.items()
     assert "USER/NAME" in refusal(capsys, folder, "--push", "tales")
     assert "add --push" in refusal(capsys, folder, "--private")
+
+
+@pytest.fixture
+def logged_in(hub, monkeypatch):
+    monkeypatch.setattr(constants, "HF_HUB_DISABLE_XET", True)
+    monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", False)
+    monkeypatch.setenv("HF_TOKEN", "hf_good")
+    return hub
+
+
+def run_hf(command):
+    hf.app(shlex.split(command)[1:], standalone_mode=False)
+
+
+def test_a_space_is_private_until_it_is_opened(logged_in, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(contents, "write_contents", lambda folder, *_, **__: (folder / "app.py").write_text("pass"))
+
+    def push(*flags, name="someone/tales"):
+        write_space(tmp_path / "space", "--push", name, *flags)
+        visibility, said = logged_in.spaces[name]["settings"]["visibility"], capsys.readouterr().err
+        assert f"The Space is {visibility}" in said
+        return visibility, said
+
+    visibility, said = push()
+    assert visibility == "private"
+    run_hf(re.search("hf repos .*", said)[0])
+    flags = [(), ("--private",), (), ("--public",)]
+    assert [push(*own)[0] for own in flags] == ["public", "private", "private", "public"]
+    assert push("--public", name="someone/open")[0] == "public"
+    assert "not allowed with" in refusal(capsys, tmp_path / "space", "--push", "a/b", "--public", "--private")
+    assert "add --push" in refusal(capsys, tmp_path / "space", "--public")
+
+
+def test_the_documented_upload_works_for_a_free_account(logged_in, tmp_path):
+    (tmp_path / "app.py").write_text("pass")
+    for command in re.findall(r"hf (?:repos create|upload) .*", (ROOT / "docs" / "deploy.md").read_text("utf-8")):
+        run_hf(command.replace("USER/NAME", "someone/tales").replace("/tmp/space", tmp_path.as_posix()))
+    space = logged_in.spaces["someone/tales"]
+    assert (space["files"], space["settings"]["visibility"]) == ({"app.py": b"pass"}, "private")

@@ -85,6 +85,9 @@ class _Handler(BaseHTTPRequestHandler):
     do_HEAD = do_GET  # noqa: N815
 
     def do_PUT(self):
+        if found := re.fullmatch(r"/api/spaces/(.+)/settings", self.path):
+            self.server.spaces[found[1]]["settings"] |= json.loads(self._body())
+            return self._json({})
         self.server.large_files[self.path[1:]] = self._body()
         self._send(200)
 
@@ -97,6 +100,8 @@ class _Handler(BaseHTTPRequestHandler):
         if path == "/api/repos/create":
             settings = json.loads(body)
             name = f"{settings['organization']}/{settings['name']}"
+            if settings.get("hardware") != "zero-a10g":  # the account is a free one
+                return self._send(402)
             hub.spaces[name] = {"settings": settings, "files": {}}
             return self._json({"url": f"{hub.url}/spaces/{name}"})
         if path.endswith("/info/lfs/objects/batch"):
@@ -129,7 +134,8 @@ class _Handler(BaseHTTPRequestHandler):
             return self._send(404, error="RepoNotFound")
         files = self.server.spaces[name]["files"]
         tree = [{"type": "file", "path": path, "size": len(data), "oid": "b" * 40} for path, data in files.items()]
-        self._json(tree if rest.startswith("/tree/") else {"id": name, "sha": "a" * 40})
+        private = self.server.spaces[name]["settings"].get("visibility") == "private"
+        self._json(tree if rest.startswith("/tree/") else {"id": name, "sha": "a" * 40, "private": private})
 
     def _body(self):
         return self.rfile.read(int(self.headers["Content-Length"]))
