@@ -2,8 +2,10 @@ import json
 import re
 from pathlib import Path
 
+import pytest
 from playwright.sync_api import expect
 
+import playground
 from tests.support.browser import PROMPT, running
 
 DATA = Path(__file__).parents[1] / "data"
@@ -14,6 +16,34 @@ IDBObjectStore.prototype.put = function (...values) {
   if (!window.hasRoom) throw new DOMException("", "QuotaExceededError");
   return put.apply(this, values);
 }"""
+# A real full disk shows only when a transaction commits. This one stays full, in every tab, until it is told otherwise.
+DISK = """const { put } = IDBObjectStore.prototype, { commit } = IDBTransaction.prototype;
+IDBObjectStore.prototype.put = function (...values) {
+  const request = put.apply(this, values), { transaction } = this;
+  if (localStorage.disk === "full" && !transaction.isDoomed) {
+    transaction.isDoomed = true;
+    request.addEventListener("success", () => transaction.abort());
+  }
+  return request;
+};
+IDBTransaction.prototype.commit = function () { if (!this.isDoomed) commit.call(this) };"""
+BUSY_DISK = """() => new Promise((resolve) => {
+  indexedDB.open("lm-playground").onsuccess = ({ target }) => {
+    const store = target.result.transaction(["items", "parts", "settings"], "readwrite").objectStore("parts");
+    const keepBusy = () => { if (!window.isFree) store.count().onsuccess = keepBusy; };
+    resolve(keepBusy());
+  };
+})"""
+OPEN_STORE = """async () => {
+  window.database = await (await import("/database.js")).Database.open();
+  window.Preference = (await import("/preference.js")).Preference;
+  window.create = (id) => database.create({ item: { id, kind: "text", name: "Old", updated: 1 }, parts: [] });
+  window.write = (insert) => database.put("a", [{ id: 1, insert }]);
+  window.stored = async () => (await database.storedParts("a"))[0]?.insert;
+}"""
+STORE = Path(playground.__file__).parent / "ui/static/store"
+STORE_URL = "http://localhost/"  # answered by the test itself; no request leaves the browser
+NOTES = "Object.keys(localStorage).filter((key) => key.startsWith('lm-playground-journal'))"
 
 
 def with_storage(visit, url, entries, **options):
@@ -191,13 +221,151 @@ def test_the_library_renames_duplicates_deletes_and_moves_to_another_browser(vis
 
 
 def test_what_is_typed_while_the_disk_is_slow_survives_a_reload(visitor):
-    visitor.page.evaluate("""() => new Promise((resolve) => {
-      indexedDB.open("lm-playground").onsuccess = ({ target }) => {
-        const store = target.result.transaction(["items", "parts", "settings"], "readwrite").objectStore("parts");
-        const keepBusy = () => { store.count().onsuccess = keepBusy; };
-        resolve(keepBusy());
-      };
-    })""")
+    visitor.page.evaluate(BUSY_DISK)
     visitor.type(" slowly")
     visitor.reload()
     expect(visitor.prompt).to_have_value(re.compile(" slowly$"))
+
+
+def test_a_write_left_over_for_a_full_disk_hides_nothing_that_is_stored(visit, tales_server):
+    visitor = with_storage(
+        visit, tales_server.url, VERSION_1, prepare=lambda context: context.add_init_script(FULL_DISK)
+    )
+    warning = visitor.page.locator(".banners .refusal")
+    expect(warning).to_contain_text("storage is full")
+    visitor.page.evaluate("window.hasRoom = true")
+    visitor.type("ebra")
+    expect(warning).to_have_count(0)
+    visitor.page.evaluate(BUSY_DISK)  # so that the next page, whose disk is full again, has a write to finish
+    visitor.type("!")
+    visitor.reload()
+    expect(visitor.prompt).to_have_value("Once a Zebra!")
+    # With no session of its own, a tab shows whether migrating again has put the old place back.
+    expect(visitor.another_tab().prompt).to_have_value("Once a Zebra!")
+
+
+def test_what_is_typed_on_a_full_disk_outlives_the_tab_and_is_saved_once_there_is_room(visit, chat_server):
+    visitor = visit(chat_server.url, prepare=lambda context: context.add_init_script(DISK))
+
+    def boxes():
+        for tab, label in (("Chat", "Message"), ("Story", "Story"), ("Story", "Memory")):
+            visitor.tab(tab)
+            yield visitor.page.get_by_role("textbox", name=label, exact=True), f"My {label}"
+        visitor.tab("Write")
+        yield visitor.prompt, "My text"
+
+    def reopen():
+        visitor.page.goto("about:blank")
+        visitor._open(chat_server.url)
+        for box, text in boxes():
+            expect(box).to_have_value(text)
+
+    visitor.page.evaluate("localStorage.disk = 'full'")
+    for box, text in boxes():
+        box.fill(text)
+    expect(visitor.page.locator(".banners")).to_contain_text("storage is full")
+    reopen()
+    expect(visitor.page.locator(".banners")).to_contain_text("storage is full")
+    visitor.page.evaluate("localStorage.disk = ''")
+    expect(visitor.page.locator(".banners .refusal")).to_have_count(0)
+    assert visitor.page.evaluate(NOTES) == []
+    reopen()
+
+
+@pytest.fixture
+def store_page(browser):
+    """Opens tabs that have a `database` and none of the views, so that a test decides what happens when."""
+
+    def serve(route):
+        name = route.request.url.removeprefix(STORE_URL)
+        route.fulfill(path=STORE / name) if name else route.fulfill(
+            body="<button>Hi</button>", content_type="text/html"
+        )
+
+    with browser.new_context() as context:
+        context.add_init_script(DISK)
+        context.route("**", serve)
+
+        def open_tab(page=None):
+            page = page or context.new_page()
+            page.goto(STORE_URL)
+            page.evaluate(OPEN_STORE)
+            return page
+
+        yield open_tab
+
+
+def test_a_late_failure_does_not_bring_back_an_older_text(store_page):
+    seen = store_page().evaluate("""async () => {
+      localStorage.disk = "full";
+      const failing = write("Ze");
+      localStorage.disk = "";
+      const working = write("Zebra");
+      await failing;
+      await Promise.all([working, database.set("other", 1)]);
+      return [await stored(), database.problem];
+    }""")
+    assert seen == ["Zebra", ""]
+
+
+def test_a_new_name_survives_a_reload_on_a_slow_disk(store_page):
+    page = store_page()
+    page.evaluate("create('a')")
+    page.evaluate(BUSY_DISK)
+    page.evaluate("void database.patch('a', { name: 'New' })")
+    assert store_page(page).evaluate("database.stored('items', 'a')")["name"] == "New"
+
+
+def test_a_closed_tab_does_not_overwrite_what_another_has_written_since(store_page):
+    closing, staying = store_page(), store_page()
+    staying.evaluate("window.heard = new Promise((done) => addEventListener('storage', () => done())); null")
+    closing.evaluate(BUSY_DISK)
+    closing.evaluate("void database.set('draft', 'older')")
+    closing.goto("about:blank")
+    staying.evaluate("heard.then(() => database.set('draft', 'newer'))")
+    assert store_page().evaluate("database.settings.get('draft')") == "newer"
+
+
+def test_erasing_works_on_a_full_disk(store_page):
+    page = store_page()
+    page.evaluate("create('b').then(() => { localStorage.disk = 'full'; return write('Z') })")
+    assert page.evaluate("database.erase('b')")
+    assert page.evaluate("database.stored('items', 'b')") is None
+    assert "storage is full" in page.evaluate("database.problem")
+
+
+def test_the_notes_of_the_release_are_finished_beside_a_damaged_one(store_page):
+    page = store_page()
+    page.evaluate("create('a')")
+    writes = [
+        {"store": "items", "key": "a", "value": {"id": "a", "kind": "text", "name": "Stale", "updated": 0}},
+        {"store": "parts", "key": ["a", 1], "value": {"id": 1, "insert": "Left"}},
+    ]
+    notes = {"lm-playground-journal-1/1-0.5": '[{"sto', "lm-playground-journal-1/2-0.5": json.dumps(writes)}
+    page.evaluate("(notes) => void Object.assign(localStorage, notes)", notes)
+    assert store_page(page).evaluate("Promise.all([stored(), database.items.get('a').name])") == ["Left", "Old"]
+    assert page.evaluate(NOTES) == ["lm-playground-journal-1/1-0.5"]
+
+
+def test_the_browser_asks_before_closing_only_if_work_would_be_lost(store_page):
+    page, asked = store_page(), []
+    page.on("dialog", lambda dialog: (asked.append(dialog.type), dialog.accept()))
+    for size, dialogs in ((10, []), (6_000_000, ["beforeunload"])):
+        page.get_by_role("button").click()  # a browser asks only on a page that has been used
+        page.evaluate("(size) => { localStorage.disk = 'full'; return write('Z'.repeat(size)) }", size)
+        store_page(page)
+        assert asked == dialogs
+
+
+def test_a_draft_is_saved_when_the_page_is_hidden_even_if_the_session_is_full(store_page):
+    page = store_page()
+    saved = page.evaluate("""() => {
+      const draft = new Preference(database, "draft", "");
+      draft.set("short");
+      draft.set("Z".repeat(6_000_000));
+      document.dispatchEvent(new Event("visibilitychange", { bubbles: true }));
+      return database.settings.get("draft")?.length;
+    }""")
+    assert saved == 6_000_000
+    page.evaluate("database.stored('settings', 'draft').then(() => {})")
+    assert store_page(page).evaluate("new Preference(database, 'draft', '').value.length") == 6_000_000

@@ -1,16 +1,18 @@
 // IndexedDB. Records are written one by one and announced to the other tabs; no tab writes back what it once read.
 
+/** @import {Write} from "./outbox.js" */
 /** @import {Bundle, Item, Part} from "./records.js" */
-import { Journal, notedWrites } from "./journal.js";
+import { Journal } from "./journal.js";
+import { Outbox } from "./outbox.js";
 import { VERSION } from "./records.js";
 
 const NAME = "lm-playground";
 const STORES = ["items", "parts", "settings"];
+const RETRY_MS = 5000;
 const FAILED =
   "This browser's storage is full or switched off, so your latest work is not saved. Export it from the Library before you close the page.";
 const NEWER = "This browser holds work saved by a newer release. It is left untouched, and nothing new is saved.";
 
-/** @typedef {{store: string, key: IDBValidKey, value: unknown}} Write */
 /** @typedef {{items?: Item[], erased?: string, owner?: string, parts?: Part[]}} News */
 
 /**
@@ -37,9 +39,12 @@ export class Database {
   problem = "";
   /** @type {IDBDatabase | null} */
   #connection = null;
-  /** @type {Map<string, Write>} those that failed; they are tried again with the next, and reads include them */
-  #unsaved = new Map();
-  #journal = new Journal();
+  /** Reads include what it holds. */
+  #outbox = new Outbox((writes) => this.#commit(writes));
+  /** @type {Journal | null} none if the database did not open, as no later page could be counted on to read it */
+  #journal = null;
+  /** @type {ReturnType<typeof setTimeout> | undefined} */
+  #retry;
   #channel = new BroadcastChannel(NAME);
   /** @type {Set<(news: News, source?: object) => void>} */
   #listeners = new Set();
@@ -47,6 +52,9 @@ export class Database {
   static async open() {
     const database = new Database();
     database.#channel.onmessage = ({ data }) => database.#receive(data);
+    addEventListener("beforeunload", (event) => {
+      if (database.#outbox.unnoted.length && !database.#journal?.hasRoom) event.preventDefault();
+    });
     try {
       const request = indexedDB.open(NAME, VERSION);
       request.onupgradeneeded = () => {
@@ -58,7 +66,12 @@ export class Database {
         database.#connection = null;
         database.#report(NEWER);
       };
-      await finishNotedWrites(connection);
+      database.#connection = connection;
+      database.#journal = new Journal(
+        () => database.#outbox.unnoted,
+        () => database.#finishNotedWrites(),
+      );
+      await database.#write(database.#journal.take(), true);
       const reading = connection.transaction(STORES);
       const [items, names, values] = await Promise.all([
         result(reading.objectStore("items").getAll()),
@@ -67,8 +80,9 @@ export class Database {
       ]);
       for (const item of items) if (!database.items.has(item.id)) database.items.set(item.id, item);
       database.settings = new Map(names.map((name, place) => [String(name), values[place]]));
-      database.#connection = connection;
+      database.#show(database.#outbox.writes);
     } catch (error) {
+      database.#connection = null;
       database.problem = error instanceof DOMException && error.name === "VersionError" ? NEWER : FAILED;
     }
     return database;
@@ -99,7 +113,7 @@ export class Database {
    * @returns {Promise<Part[]>}
    */
   async parts(id) {
-    const later = [...this.#unsaved.values()].flatMap(({ store, key, value }) =>
+    const later = this.#outbox.writes.flatMap(({ store, key, value }) =>
       store === "parts" && Array.isArray(key) && key[0] === id ? [/** @type {Part} */ (value)] : [],
     );
     const stop = this.listen(({ owner, parts = [] }) => owner === id && later.push(...parts));
@@ -159,24 +173,33 @@ export class Database {
     const known = this.items.get(id);
     if (!known) return Promise.resolve(false);
     const item = { ...known, ...fields };
-    const writing = this.#write([{ store: "items", key: id, value: item }], (transaction) => {
-      const items = transaction.objectStore("items");
-      const reading = items.get(id);
-      reading.onsuccess = () => items.put({ ...(reading.result ?? known), ...fields }, id);
-    });
+    const writing = this.#write([{ store: "items", key: id, value: item, fields }]);
     this.#announce({ items: [item] });
     return writing;
   }
 
-  /** @param {string} id */
-  erase(id) {
-    for (const [name, { key }] of this.#unsaved) if ([key].flat()[0] === id) this.#unsaved.delete(name);
-    const writing = this.#write([], (transaction) => {
+  /**
+   * If this fails, the item comes back.
+   * @param {string} id
+   */
+  async erase(id) {
+    const item = this.items.get(id);
+    // By itself, because it is how room is made for the writes that fail.
+    const erasing = this.#transact(["items", "parts"], (transaction) => {
       transaction.objectStore("items").delete(id);
       transaction.objectStore("parts").delete(partsOf(id));
+      transaction.commit();
     });
     this.#announce({ erased: id });
-    return writing;
+    try {
+      await erasing;
+    } catch {
+      if (item && !this.items.has(id)) this.#announce({ items: [item] });
+      this.#report(this.problem || FAILED);
+      return false;
+    }
+    this.#write([]);
+    return true;
   }
 
   /**
@@ -188,39 +211,75 @@ export class Database {
     return this.#write([{ store: "settings", key: name, value }]);
   }
 
+  #finishNotedWrites() {
+    const writes = this.#journal?.take() ?? [];
+    this.#write(writes, true);
+    this.#show(writes);
+  }
+
   /**
+   * What closed pages have left is part of the library, even while the disk refuses it.
    * @param {Write[]} writes
-   * @param {(transaction: IDBTransaction) => void} [instead] another way to make these writes
    */
-  async #write(writes, instead) {
-    const nameOf = (/** @type {Write} */ { store, key }) => JSON.stringify([store, key]);
-    // Or the next write would try the older value again, after this one.
-    for (const write of writes) if (this.#unsaved.has(nameOf(write))) this.#unsaved.set(nameOf(write), write);
-    const retried = [...this.#unsaved.values()];
-    const done = this.#journal.begin(writes);
-    try {
-      if (!this.#connection) throw new Error("There is no database.");
-      // Only the stores in use, so that a text never waits behind a patch, which a reload would cut off.
-      const stores = writes.length ? [...retried, ...writes].map(({ store }) => store) : STORES;
-      const transaction = this.#connection.transaction(stores, "readwrite");
-      for (const { store, key, value } of instead ? retried : [...retried, ...writes])
-        transaction.objectStore(store).put(value, key);
-      // An explicit commit lets the write finish while the page goes away.
-      instead ? instead(transaction) : transaction.commit();
-      await new Promise((resolve, reject) => {
-        transaction.oncomplete = resolve;
-        transaction.onabort = reject;
-      });
-    } catch {
-      for (const write of writes) this.#unsaved.set(nameOf(write), write);
-      this.#report(this.problem || FAILED);
-      return false;
-    } finally {
-      done();
+  #show(writes) {
+    for (const { store, key, value, fields } of writes) {
+      const name = String(key);
+      if (store === "settings") this.settings.set(name, value);
+      if (store === "items")
+        this.#receive({ items: [{ ...(this.items.get(name) ?? /** @type {Item} */ (value)), ...fields }] });
     }
-    for (const write of [...retried, ...writes]) this.#unsaved.delete(nameOf(write));
-    if (!this.#unsaved.size) this.#report("");
-    return true;
+  }
+
+  /** @param {Write[]} writes */
+  async #write(writes, isNoted = false) {
+    const sending = this.#outbox.send(writes, isNoted);
+    this.#journal?.update();
+    const worked = await sending;
+    this.#journal?.update();
+    if (!this.#outbox.hasOverdue) {
+      this.#journal?.forgetTaken();
+      if (this.#connection) this.#report("");
+    } else if (!worked) {
+      this.#report(this.problem || FAILED);
+      clearTimeout(this.#retry);
+      if (this.#connection) this.#retry = setTimeout(() => this.#write([]), RETRY_MS);
+    }
+    return worked;
+  }
+
+  /** @param {Write[]} writes */
+  #commit(writes) {
+    // Only the stores in use, so that a text never waits behind a patch, which a reload would cut off.
+    return this.#transact([...new Set(writes.map(({ store }) => store))], async (transaction) => {
+      for (const { store, key, value, fields } of writes) if (!fields) transaction.objectStore(store).put(value, key);
+      for (const { store, key, value, fields } of writes) {
+        if (!fields) continue;
+        const stored = await result(transaction.objectStore(store).get(key));
+        transaction.objectStore(store).put({ ...(stored ?? value), ...fields }, key);
+      }
+      // An explicit commit lets the write finish while the page goes away.
+      transaction.commit();
+    });
+  }
+
+  /**
+   * Begins at once, so that transactions keep the order of the calls. Rejects unless all of the work is stored.
+   * @param {string[]} stores
+   * @param {(transaction: IDBTransaction) => unknown} work
+   */
+  async #transact(stores, work) {
+    if (!this.#connection) throw new Error("There is no database.");
+    const transaction = this.#connection.transaction(stores, "readwrite");
+    const ended = new Promise((resolve) => {
+      transaction.oncomplete = () => resolve(true);
+      transaction.onabort = () => resolve(false);
+    });
+    try {
+      await work(transaction);
+    } catch {
+      transaction.abort(); // throws if it has aborted already, which is a failure too
+    }
+    if (!(await ended)) throw transaction.error;
   }
 
   /** @param {string} problem */
@@ -245,25 +304,11 @@ export class Database {
    */
   #receive(news, source) {
     for (const item of news.items ?? []) this.items.set(item.id, item);
-    if (news.erased) this.items.delete(news.erased);
+    if (news.erased) {
+      this.items.delete(news.erased);
+      this.#outbox.drop(({ store, key }) => store !== "settings" && [key].flat()[0] === news.erased);
+    }
     for (const listener of [...this.#listeners]) listener(news, source);
-  }
-}
-
-/**
- * An item that exists is left alone, as another tab may have changed it since.
- * @param {IDBDatabase} connection
- */
-async function finishNotedWrites(connection) {
-  for (const { writes, forget } of notedWrites()) {
-    const transaction = connection.transaction(STORES, "readwrite");
-    const known = new Set(await result(transaction.objectStore("items").getAllKeys()));
-    for (const { store, key, value } of writes)
-      if (store !== "items" || !known.has(key)) transaction.objectStore(store).put(value, key);
-    await new Promise((resolve) => {
-      transaction.oncomplete = () => resolve(forget());
-      transaction.onabort = resolve;
-    });
   }
 }
 

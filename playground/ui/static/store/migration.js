@@ -1,10 +1,13 @@
 // Moves version 1 out of localStorage. An entry stays there until its records have been read back from the database.
 
 /** @import {Database} from "./database.js" */
-/** @import {Story} from "./records.js" */
+/** @import {Bundle, Story} from "./records.js" */
 import { convert, ENTRIES } from "./version-1.js";
 
 const PREFIX = "lm-playground/";
+
+const same = (/** @type {unknown} */ one, /** @type {unknown} */ other) =>
+  JSON.stringify(one) === JSON.stringify(other);
 
 /** Whatever of ours is still in localStorage, by name. */
 export function leftovers() {
@@ -39,10 +42,12 @@ export async function migrate(database, blank) {
       continue;
     }
     const { bundles, settings } = converted;
-    const writes = bundles.map((bundle) =>
-      database.items.has(bundle.item.id) ? database.put(bundle.item.id, bundle.parts) : database.create(bundle),
-    );
-    await Promise.all([...writes, ...Object.entries(settings).map(([name, value]) => database.set(name, value))]);
+    // If the disk was full, an earlier page has got this far, and what the user has done since then stands.
+    const fresh = Object.entries(settings).filter(([name]) => !database.settings.has(name));
+    await Promise.all([
+      ...bundles.map((bundle) => store(database, bundle)),
+      ...fresh.map(([name, value]) => database.set(name, value)),
+    ]);
     if (await readsBack(database, converted)) localStorage.removeItem(PREFIX + entry);
   }
   return [...new Set(problems)];
@@ -50,17 +55,25 @@ export async function migrate(database, blank) {
 
 /**
  * @param {Database} database
+ * @param {Bundle} bundle
+ */
+async function store(database, { item, parts }) {
+  if (!database.items.has(item.id)) return database.create({ item, parts });
+  const known = new Map((await database.parts(item.id)).map((part) => [part.id, part]));
+  const missing = parts.filter((part) => !same(part, known.get(part.id)));
+  return database.put(item.id, missing);
+}
+
+/**
+ * @param {Database} database
  * @param {import("./version-1.js").Converted} converted
  */
 async function readsBack(database, { bundles, settings }) {
-  const same = (/** @type {unknown} */ one, /** @type {unknown} */ other) =>
-    JSON.stringify(one) === JSON.stringify(other);
   for (const { item, parts } of bundles) {
     const stored = new Map((await database.storedParts(item.id)).map((part) => [part.id, part]));
     if (!(await database.stored("items", item.id)) || !parts.every((part) => same(part, stored.get(part.id))))
       return false;
   }
-  for (const [name, value] of Object.entries(settings))
-    if (!same(value, await database.stored("settings", name))) return false;
+  for (const name of Object.keys(settings)) if ((await database.stored("settings", name)) === undefined) return false;
   return true;
 }

@@ -21,7 +21,8 @@ export class Preference {
     this.value =
       inSession(() => JSON.parse(sessionStorage[`lm-playground/${name}`])) ?? database.settings.get(name) ?? otherwise;
     this.#keepInSession();
-    addEventListener("pagehide", () => this.#timer && this.#share());
+    // A phone ends a hidden page without a further event.
+    for (const event of ["pagehide", "visibilitychange"]) addEventListener(event, () => this.#timer && this.#share());
   }
 
   /** @param {T} value */
@@ -32,7 +33,12 @@ export class Preference {
   }
 
   #keepInSession() {
-    inSession(() => sessionStorage.setItem(`lm-playground/${this.#name}`, JSON.stringify(this.value)));
+    const key = `lm-playground/${this.#name}`;
+    inSession(() => {
+      // If the new value does not fit, the old one must not hide the database's.
+      sessionStorage.removeItem(key);
+      sessionStorage.setItem(key, JSON.stringify(this.value));
+    });
   }
 
   #share() {
