@@ -1,9 +1,10 @@
-"""Train a byte-level model on plain text, or fine-tune a model. Run the same command again to resume."""
+"""Train a byte-level model on text files, or fine-tune a model. Run the same command again to resume."""
 
 import argparse
 import shlex
 import sys
 import time
+from contextlib import suppress
 from dataclasses import fields
 from functools import partial
 from pathlib import Path
@@ -15,14 +16,16 @@ from tqdm import tqdm
 import playground
 from playground.errors import PlaygroundError
 from playground.settings.text_forms import flag
-from playground.train.corpus import Tokens, hold_out, read_corpus
+from playground.train.corpus import Tokens, digest, hold_out, read_corpus
 from playground.train.curve import NotebookCurve
 from playground.train.recipe import Budget, Recipe, Tuning
 
 if TYPE_CHECKING:
+    from playground.tokenizer import Tokenizer
     from playground.train.trainer import Trainer
 
 _USUAL_MINUTES = 10
+_GOES_ON_RAW = "This run began with its files as they stand, as with --raw, and goes on so; a new --out would not."
 _WINDOWS_PER_CHECK = 64  # from scratch, the last check reads all of the validation text
 
 
@@ -48,6 +51,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--steps", type=int, help="the step budget")
     parser.add_argument("--validation", nargs="+", type=Path, metavar="PATH", help="default: the last 5%% of the text")
+    reading = parser.add_mutually_exclusive_group()
+    reading.add_argument(
+        "--column",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="the field of a CSV or JSON record that holds its text (default: text, or its kin); may be repeated",
+    )
+    reading.add_argument("--raw", action="store_true", help="learn each file as it stands, with its markup")
     parser.add_argument("--encoding", help="the files' encoding, such as cp1250 (default: detected)")
     parser.add_argument(
         "--check-every", type=float, default=60, metavar="SECONDS", help="validate, sample and save (default: 60)"
@@ -138,13 +150,42 @@ def _prepare(arguments: argparse.Namespace) -> tuple["Trainer", Tokens, Tokens]:
         from playground.train.base_model import open_base
 
         base, recipe = open_base(arguments.base, given, choose_device(arguments.device))
-    read = partial(read_corpus, encoding=arguments.encoding, say=_say, tokenizer=base.tokenizer if base else None)
-    text = read(arguments.texts)
-    text, validation = (text, read(arguments.validation)) if arguments.validation else hold_out(text)
+    notices: list[str] = []
+    try:
+        text, validation = _read_texts(arguments, base.tokenizer if base else None, notices)
+    finally:
+        for notice in notices:
+            _say(notice)
 
     from playground.train.trainer import Trainer  # takes seconds to import
 
     return Trainer(recipe, text, arguments.out, arguments.device, base), text, validation
+
+
+def _read_texts(
+    arguments: argparse.Namespace, tokenizer: "Tokenizer | None", notices: list[str]
+) -> tuple[Tokens, Tokens]:
+    """The text to train on, and that to validate on. A run that began with its files as they stand goes on so."""
+
+    def read(raw: bool) -> tuple[Tokens, Tokens]:
+        corpus = partial(read_corpus, encoding=arguments.encoding, say=notices.append, tokenizer=tokenizer, raw=raw)
+        text = corpus(arguments.texts, columns=arguments.column)
+        return (
+            (text, corpus(arguments.validation, columns=arguments.column)) if arguments.validation else hold_out(text)
+        )
+
+    if arguments.out.exists() and not (arguments.raw or arguments.column):
+        from playground.train.folder import read_progress
+
+        if saved := read_progress(arguments.out):
+            for raw in (False, True):
+                notices.clear()
+                with suppress(PlaygroundError):
+                    if digest((texts := read(raw))[0]) == saved.recipe.get("text"):
+                        notices += [_GOES_ON_RAW] if raw else []
+                        return texts
+            notices.clear()
+    return read(arguments.raw)
 
 
 def _sample(folder: Path, seed: int) -> str:

@@ -4,6 +4,8 @@ import csv
 import io
 import json
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -37,18 +39,30 @@ class Progress:
     log: list[list[float]] = field(default_factory=list)
 
 
-def read_state(folder: Path) -> tuple[Progress, dict[str, Tensor]] | None:
+def read_progress(folder: Path) -> Progress | None:
+    """That of the run in the folder; None if the folder is free for a new one."""
     path = folder / STATE_FILE
     if not path.exists():
         if folder.exists() and (not folder.is_dir() or any(file.suffix != ".part" for file in folder.iterdir())):
             raise PlaygroundError(f"{folder} is not empty and has no training to resume; choose another --out.")
         return None
-    try:
-        with safetensors.safe_open(path, "pt") as file:
-            described = json.loads(file.metadata()["progress"])
+    with _refusing_damage(path), safetensors.safe_open(path, "pt") as file:
+        described = json.loads(file.metadata()["progress"])
         if described.pop("version") > STATE_VERSION:
             raise PlaygroundError(f"{path} was written by a newer release; upgrade to resume it.")
-        return Progress(**described), safetensors.torch.load(path.read_bytes())
+        return Progress(**described)
+
+
+def read_state(folder: Path) -> tuple[Progress, dict[str, Tensor]] | None:
+    progress = read_progress(folder)
+    with _refusing_damage(folder / STATE_FILE):
+        return (progress, safetensors.torch.load((folder / STATE_FILE).read_bytes())) if progress else None
+
+
+@contextmanager
+def _refusing_damage(path: Path) -> Iterator[None]:
+    try:
+        yield
     except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
         raise PlaygroundError(f"{path} is damaged ({error}); choose another --out to start again.") from None
 

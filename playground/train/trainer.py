@@ -1,6 +1,5 @@
 """The training loop, under Lightning Fabric."""
 
-import hashlib
 import math
 import time
 from dataclasses import asdict
@@ -19,7 +18,7 @@ from playground.model.machine import choose_device, has_fast_bfloat16
 from playground.model.operations import Operations
 from playground.model.transformer import Transformer
 from playground.train.base_model import BaseModel
-from playground.train.corpus import Tokens
+from playground.train.corpus import Tokens, digest
 from playground.train.folder import Progress, read_state, write_model, write_state, write_tuned_model
 from playground.train.muon import make_muon
 from playground.train.network import FreshWeights, Learner
@@ -46,7 +45,7 @@ class Trainer:
             )
         self._recipe, self._text, self._folder, self._base = recipe, text, folder, base
         origin = {"from": base.name} if base else {}
-        self.progress = Progress({**origin, **asdict(recipe), "text": hashlib.sha256(text.data).hexdigest()[:16]})
+        self.progress = Progress({**origin, **asdict(recipe), "text": digest(text)})
         saved = read_state(folder)
         if saved:
             self._check_same_run(saved[0])
@@ -60,7 +59,8 @@ class Trainer:
         sizes = [len(piece or b" ") for piece in base.tokenizer.pieces] if base else [1] * self.config.vocab_size
         self._token_bytes = np.array(sizes)
         self._token_bytes[list(base.tokenizer.special_ids) if base else []] = 1
-        self._mean_token_bytes = float(self._token_bytes[text].mean()) if base else 1
+        parts = np.array_split(text, len(text) // 10**6 + 1)  # indexing takes 16 bytes a token
+        self._mean_token_bytes = sum(int(self._token_bytes[part].sum()) for part in parts) / len(text) if base else 1
         self._model = self._fabric.setup_module(self._learner)
         self._optimizers = self._make_optimizers(half)
         self._peak_rates = [[group["lr"] for group in optimizer.param_groups] for optimizer in self._optimizers]

@@ -66,3 +66,8 @@ def test_passages_come_from_all_through_a_book():
 def test_stray_spaces_are_dropped_or_named():
     found = read_prompts("prompt, reference\nThe\xa0king,  said".encode(), "p.csv")
     assert (found.references, ["non-breaking" in notice for notice in found.notices]) == ([" said"], [True])
+
+
+def test_a_cell_of_any_length():
+    reference = " was old" * 20_000
+    assert read_prompts(f"prompt,reference\nThe king,{reference}".encode(), "p.csv").references == [reference]

@@ -36,6 +36,7 @@ from playground.story import Story
 from playground.story.context import active_entries
 from playground.story.files import read_story, write_story
 from playground.story.pictures import PNG
+from playground.train.documents import documents_in
 from tests.support.stories import mkultra_file, picture_with
 
 DATA = Path(__file__).parents[1] / "data"
@@ -222,6 +223,19 @@ def parsers(folder):
             [b""],
         ),
         "prompts JSONL": (lambda data: read_prompts(data, "a.jsonl"), [b'{"prompt": "a", "reference": " b"}'], nests),
+        "training CSV": (
+            lambda data: list(documents_in(data.decode("latin-1"), Path("a.csv"), (), str)),
+            [b'Title\n\nid;text\n1;"a;\nb"', b'messages\n"[{""role"": ""user"", ""content"": ""a""}]"'],
+            [b""],
+        ),
+        "training JSON": (
+            lambda data: list(documents_in(data.decode("latin-1"), Path("a.json"), (), str)),
+            [
+                b'{"messages": [{"from": "gpt", "value": [{"text": "a"}]}]}',
+                b'{"a": [{"question": "a", "answer": "b"}]}',
+            ],
+            nests,
+        ),
         "study journal": (read_journal, [journal], [nest + b"\n" for nest in nests]),
         "pickle": (read_weights, [lit, *pickles], hurtful_pickles),
         "GGUF": (read_gguf, [(DATA / "tiny.gguf").read_bytes()], [huge_array, b"GGUF\3\0\0\0" + b"\xff" * 99]),
