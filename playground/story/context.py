@@ -10,7 +10,8 @@ from dataclasses import dataclass
 from itertools import accumulate
 
 from playground.errors import PlaygroundError
-from playground.story.rewriting import COMMENT, filled, filled_apart, without_comments
+from playground.story.decorators import decorated
+from playground.story.rewriting import filled, filled_apart, without_comments, without_note_comments
 from playground.story.scanning import Active, Scanner
 from playground.story.story import NOTE_PLACE, Story
 from playground.tokenizer import Tokenizer
@@ -55,9 +56,9 @@ def assemble_with(active: Active, story: Story, tokenizer: Tokenizer, budget: in
     def part(kind: str, text: str, reason: str = "") -> Part:
         return Part(kind, text, tuple(tokenizer.encode_inside(text)), reason)
 
-    memory = COMMENT.sub("", story.memory)
+    memory = without_note_comments(story.memory)
     notes = [memory and memory.removesuffix("\n") + "\n", _filled_template(story)]
-    notes += [story.entries[place].content + "\n" for place, _ in active]
+    notes += [decorated(story.entries[place]).entry.content + "\n" for place, _ in active]
     memory, note_text, *contents = filled_apart(notes, story.placeholders)
     head = [Part("start", "", tokenizer.prefix_ids), part("memory", memory)]
     spare = _FAR_TOO_MANY + 2 * max(0, budget)  # this may run between two tokens, so it gives up early
@@ -137,11 +138,11 @@ def _latest_turns(turns: list[str], tokenizer: Tokenizer, room: int) -> tuple[li
 
 
 def _filled_template(story: Story) -> str:
-    if not story.note:
+    if not (note := without_note_comments(story.note)):
         return ""
     if NOTE_PLACE not in story.note_template:
         raise PlaygroundError(f"The author's note's template has no {NOTE_PLACE} to stand for the note; add it.")
-    return f"\n{story.note_template.replace(NOTE_PLACE, story.note)}\n"
+    return f"\n{story.note_template.replace(NOTE_PLACE, note)}\n"
 
 
 def _count(parts: Sequence[Part]) -> int:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from playground.errors import PlaygroundError
 from playground.files import decode_text, read_limited
-from playground.story import kobold, lite, lorebooks
+from playground.story import decorators, kobold, lite, lorebooks
 from playground.story.pictures import PNG, embedded_file
 from playground.story.story import Story
 
@@ -34,6 +34,11 @@ def read_story(data: bytes, file_name: str) -> tuple[Story, list[str]]:
 
 
 def import_file(data: bytes, file_name: str) -> Imported:
+    story, notices, is_lorebook = _imported(data, file_name)
+    return Imported(story, notices + decorators.notices(story), is_lorebook)
+
+
+def _imported(data: bytes, file_name: str) -> Imported:
     notices: list[str] = []
     data = embedded_file(data, file_name) if data.startswith(PNG) else data
     text, name = decode_text(data, file_name, say=notices.append), PureWindowsPath(file_name).stem

@@ -122,7 +122,7 @@ def differences(story: Story, content: Mapping[str, Any]) -> list[str]:
     keys = [entry.get("key") for entry in content.get("worldinfo") or [] if isinstance(entry, dict)]
     cases = {
         "{{random}}, {{pick}} and {{roll}} reach the model as they stand.": any(map(_RANDOM.search, texts)),
-        "Text between <| and |> is a comment here, which the model does not see.": any(map(COMMENT.search, texts[:2])),
+        "Text between <| and |> is a comment here, which the model does not see.": any(map(COMMENT.search, texts)),
         "A stray comma among an entry's keys makes it always fire in Lite, but not here; tick Constant for that.": any(
             isinstance(key, str) and key and not all(map(str.strip, key.split(","))) for key in keys
         ),

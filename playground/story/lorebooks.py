@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from playground.errors import PlaygroundError
+from playground.story.decorators import decorated
 from playground.story.patterns import compiled, is_pattern, terms
 from playground.story.story import Entry, Story
 
@@ -37,7 +38,9 @@ _USUAL: dict[str, tuple[Any, ...]] = {
     "maximumTrimType": ("sentence",),
     "insertionPosition": (-1,),
 }
-_MACRO = re.compile(r"\{\{[^{}\n]{1,60}\}\}")
+_BOOK_ALONE = "lorebook_v3"
+_MACRO = re.compile(r"\{\{[^{}\n]{1,60}\}\}|<(?:user|char|bot)>", re.IGNORECASE)
+_REGEX_SIGN = re.compile(r"[\\^$*+?(\[|]|\.\w|\{\d")
 _MOST_LISTED = 30
 _MOST_PATTERN_TEXT = 100_000  # characters; each pattern is compiled to check it
 
@@ -47,15 +50,18 @@ def is_lorebook(content: Mapping[str, Any]) -> bool:
 
 
 def _book(content: Mapping[str, Any]) -> Mapping[str, Any]:
-    """It may be part of a character card, or of a NovelAI scenario."""
+    """It may be part of a character card, or of a NovelAI scenario, or the `data` of a `lorebook_v3` file."""
     card = data if isinstance(data := content.get("data"), dict) else content
+    if content.get("spec") == _BOOK_ALONE:
+        return card
     return book if isinstance(book := card.get("character_book") or card.get("lorebook"), dict) else content
 
 
 def read(content: Mapping[str, Any], name: str, file_name: str) -> tuple[Story, list[str]]:
     """The entries, and notices of all that has no effect here."""
     book = dict(_book(content))
-    is_part, is_novelai = _book(content) is not content, "lorebookVersion" in book
+    is_part = _book(content) is not content and content.get("spec") != _BOOK_ALONE
+    is_novelai = "lorebookVersion" in book
     try:
         listed = book.pop("entries")
         raw = [dict(entry) for entry in (listed.values() if isinstance(listed, dict) else listed)]
@@ -70,7 +76,8 @@ def read(content: Mapping[str, Any], name: str, file_name: str) -> tuple[Story, 
             depth = book.pop("scan_depth", None)
             in_order = sorted(map(_with_tavern_names, raw), key=lambda entry: float(entry.get("order") or 0))
             fields = [_tavern_entry(entry, depth) for entry in in_order]
-        character = str(content.get("data", content).get("name") or "") if is_part else ""
+        card = content.get("data", content) if is_part else {}
+        character = str(card.get("nickname") or card.get("name") or "Narrator")
     except (AttributeError, TypeError, ValueError, KeyError, OverflowError):
         raise PlaygroundError(f"{file_name} is a lorebook with a damaged entry; export it again.") from None
     story = Story.of({"name": name, "entries": fields}, file_name)
@@ -78,8 +85,8 @@ def read(content: Mapping[str, Any], name: str, file_name: str) -> tuple[Story, 
     if sum(len(key) for entry in story.entries for key in entry.all_keys if key.count("/") > 1) > _MOST_PATTERN_TEXT:
         raise PlaygroundError(f"{file_name} has more regular expressions than can be searched for; split the book.")
     entries = tuple(_with_usable_keys(entry, is_novelai, notices) for entry in story.entries)
-    macros = {macro.lower() for entry in entries for macro in _MACRO.findall(entry.content)}
-    names = {"{{user}}": "User", "{{char}}": character or "Narrator"}
+    macros = {macro.lower() for entry in entries for macro in _MACRO.findall(decorated(entry).entry.content)}
+    names = dict.fromkeys(("{{user}}", "<user>"), "User") | dict.fromkeys(("{{char}}", "<char>", "<bot>"), character)
     placeholders = {macro: text for macro, text in names.items() if macro in macros}
     if placeholders:
         notices.append(f"It uses {' and '.join(placeholders)}; set the names under Placeholders.")
@@ -123,9 +130,20 @@ def _tavern_entry(left: dict[str, Any], book_depth: Any) -> dict[str, Any]:
     }
     if is_selective and keys:
         fields |= {second: keys, "match_all": match_all}
+    if left.get("use_regex") and not left.keys() & {"display_index", "displayIndex"}:  # SillyTavern always sets it
+        flags = "" if fields["case_sensitive"] else "i"
+        fields["keys"] = [_as_pattern(key, flags) for key in Entry(keys=fields["keys"]).keys]
     if depth == 0:
         left["scanDepth of 0"] = True
     return fields | {"other": _other(left.pop("comment", None) or left.get("name"), left)}
+
+
+def _as_pattern(key: str, flags: str) -> str:
+    """A card's bare regular expression, in our form. A plain word stays as it is."""
+    if is_pattern(key) or not _REGEX_SIGN.search(key):
+        return key
+    escaped = re.sub(r"\\.|/", lambda found: "\\/" if found[0] == "/" else found[0], key)
+    return f"/{escaped}/{flags}"
 
 
 def _novelai_entry(left: dict[str, Any], categories_off: list[Any]) -> dict[str, Any]:

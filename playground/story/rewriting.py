@@ -8,13 +8,24 @@ from itertools import accumulate
 from playground.errors import PlaygroundError, brief
 
 COMMENT = re.compile(r"<\|(?:(?!<\|).)*?\|>", re.DOTALL)
-_ANY_CASE = ("{{user}}", "{{char}}", "{{original}}")
+# Those of character cards, which may hold another macro, and SillyTavern's over several lines.
+_MACRO_COMMENT = re.compile(
+    r"\{\{//\}\}(?:(?!\{\{//\}\}).)*?\{\{///\}\}"
+    r"|\{\{(?://|comment[:\s]|hidden_key:)(?:[^{}]++|\{\{[^{}]*+\}\}|\{(?!\{)|\}(?!\}))*+\}\}",
+    re.DOTALL | re.IGNORECASE,
+)
+_ANY_CASE = ("{{user}}", "{{char}}", "{{original}}", "<user>", "<char>", "<bot>")
 _BARRIER = "\ud800"  # half a character, which no placeholder can hold
 _MOST_GROWTH = 1_000_000  # characters beyond twice the text
 
 
 def without_comments(turns: Sequence[str]) -> list[str]:
     return _replaced(turns, COMMENT, "") if "<|" in "".join(turns) else list(turns)
+
+
+def without_note_comments(note: str) -> str:
+    """The memory, the author's note or an entry, without comments of either form."""
+    return _MACRO_COMMENT.sub("", COMMENT.sub("", note))
 
 
 def filled(turns: Sequence[str], placeholders: Mapping[str, str]) -> list[str]:

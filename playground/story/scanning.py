@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from functools import cached_property
 
+from playground.story.decorators import decorated
 from playground.story.patterns import TimedSearch, is_pattern, terms
 from playground.story.rewriting import without_comments
 from playground.story.story import Entry, Story
@@ -26,9 +27,10 @@ class Scanner:
         self._patterns = TimedSearch()
         self._last_window: tuple[object, str] = (None, "")  # only one, as each may be the whole story
         self._in_story: dict[object, tuple[bool, str]] = {}  # whether a key occurs, and the text's end
+        self._entries = list(map(decorated, story.entries))
         self._candidates = [
             (place, entry)
-            for place, entry in enumerate(story.entries)
+            for place, (entry, _) in enumerate(self._entries)
             if entry.content and not entry.disabled and self._is_lucky(place, entry)
         ]
         if story.dynamic:
@@ -51,9 +53,9 @@ class Scanner:
         return {place: reason for place, reason in reasons if reason}
 
     def _full_reason(self, place: int, outputs: dict[bool, str]) -> str:
-        entry = self._story.entries[place]
+        entry = self._entries[place].entry
         reason = self._reason(entry, outputs)
-        return reason and reason + self._odds(entry)
+        return reason and reason + self._odds(entry) + self._entries[place].remark
 
     def _touched_by(self, output: str) -> set[int]:
         """The entries with a key that may end in this folded output. No other entry's state can depend on it."""

@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, ValidationError
 
+from playground.closed_model import ClosedModel, ItemDict, Items
 from playground.errors import PlaygroundError
 from playground.settings.knob import Text
 
@@ -19,21 +20,21 @@ def _without_blanks(keys: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(key.strip() for key in keys if key.strip())  # an empty key would match everything
 
 
-Keys = Annotated[tuple[Text, ...], BeforeValidator(_split_at_commas), AfterValidator(_without_blanks)]
+Keys = Annotated[Items[Text], BeforeValidator(_split_at_commas), AfterValidator(_without_blanks)]
 Characters = Annotated[int | None, Field(ge=0, le=10**8)]
 
 
-class Entry(BaseModel):
+class Entry(ClosedModel):
     """A piece of world info, shown to the model while one of its keys is in the latest text."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid")
+    model_config = ConfigDict(frozen=True)
 
     keys: Keys = ()
     secondary_keys: Keys = ()  # if there are any, one of these must occur too
     content: Text = ""
     constant: bool = False
     disabled: bool = False
-    other: dict[str, Any] = {}  # what another tool stored with it, kept for the way back
+    other: dict[str, Any] = Field(default={})  # what another tool stored with it, kept for the way back
     anti_keys: Keys = ()  # one of these keeps it out
     match_all: bool = False  # whether secondary keys, and anti-keys, count only when all of them occur
     probability: float = Field(default=100, ge=0, le=100)  # in percent, rolled once a turn
@@ -49,26 +50,27 @@ class Entry(BaseModel):
         return (*self.keys, *self.secondary_keys, *self.anti_keys)
 
 
-class Story(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
+class Story(ClosedModel):
+    model_config = ConfigDict(frozen=True)
 
     name: Text = ""
     prompt: Text = ""  # the opening
-    actions: tuple[Text, ...] = ()  # each later turn, the writer's or the model's
+    actions: Items[Text] = ()  # each later turn, the writer's or the model's
     memory: Text = ""
     note: Text = ""
     note_template: Text = f"[Author's note: {NOTE_PLACE}]"
     note_depth: int = Field(default=3, ge=0, le=10_000)  # how many turns follow the note
-    entries: tuple[Entry, ...] = ()
+    entries: Items[Entry] = ()
     scan_depth: int = Field(default=3, ge=1, le=10_000)  # how many turns are searched for keys
     dynamic: bool = True  # whether keys that the model writes count at once
     keep_prompt: bool = False
     one_line: bool = False
     whole_sentences: bool = False
-    other: dict[str, Any] = {}
+    other: dict[str, Any] = Field(default={})
     case_sensitive: bool = True
     scan_characters: Characters = None  # if given, so many are searched in place of turns; 0 is the whole story
-    placeholders: dict[Text, Text] = Field(default={}, max_length=200)  # what the model sees in place of each
+    # What the model sees in place of each.
+    placeholders: ItemDict[Text, Text] = Field(default={}, max_length=200)
 
     @classmethod
     def of(cls, fields: Mapping[str, Any], name: str = "The story") -> Self:
