@@ -11,7 +11,7 @@ from typing import Any
 
 import yaml
 
-from playground.errors import PlaygroundError
+from playground.errors import PlaygroundError, brief
 
 _PACKAGE = Path(__file__).parent
 # A wheel carries the assets inside the package; a checkout has them beside it.
@@ -20,6 +20,7 @@ _USUAL_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "u
 _OTHER_SCRIPTS = ("cp1251", "cp1253", "gb18030", "big5hkscs", "cp932", "cp949")
 _UTF16_SIGN = re.compile(rb"[\x00-\x08\x0e-\x1f]")  # control bytes, in what may also be valid UTF-8
 _SURE = 0.3  # chardet is up to 0.27 sure that a short French or Italian text is Cyrillic
+_DEEPEST_YAML, _MOST_YAML_VALUES, _LONGEST_YAML_INTEGER = 20, 10_000, 100
 
 
 def read_bytes(path: Path) -> bytes:
@@ -119,14 +120,38 @@ def read_json_object(path: Path) -> dict[str, Any]:
     return content
 
 
+class _SmallYaml(yaml.CSafeLoader):
+    """A loader whose time is linear: `1:1:1:…` is one integer in base 60, and would take minutes."""
+
+    def construct_short_integer(self, node: yaml.ScalarNode) -> int:
+        if len(node.value) > _LONGEST_YAML_INTEGER:
+            raise yaml.YAMLError(f"the number in line {node.start_mark.line + 1} is too long")
+        return self.construct_yaml_int(node)
+
+
+_SmallYaml.add_constructor("tag:yaml.org,2002:int", _SmallYaml.construct_short_integer)
+
+
+def _check_yaml_size(text: str) -> None:
+    """Before anything is built, as libyaml's time grows with the square of the depth, and its stack with the depth."""
+    depth = 0
+    for count, event in enumerate(yaml.parse(text, _SmallYaml)):
+        depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+        if isinstance(event, yaml.AliasEvent):  # a few lines could stand for gigabytes, and no file of ours needs them
+            raise yaml.YAMLError("it uses aliases")
+        if depth > _DEEPEST_YAML:
+            raise yaml.YAMLError(f"it nests more than {_DEEPEST_YAML} deep")
+        if count > _MOST_YAML_VALUES:
+            raise yaml.YAMLError(f"it has more than {_MOST_YAML_VALUES:,} values")
+
+
 def parse_yaml_object(text: str, name: object) -> dict[str, Any]:
     try:
-        # Aliases let a few lines stand for gigabytes, and no file of ours needs them.
-        if any(isinstance(event, yaml.AliasEvent) for event in yaml.parse(text, yaml.SafeLoader)):
-            raise yaml.YAMLError("it uses aliases")
-        content = yaml.safe_load(text)
-    except (yaml.YAMLError, ValueError, RecursionError) as error:
-        raise PlaygroundError(f"{name} is not plain YAML ({str(error)[:200]}); repair it.") from None
+        _check_yaml_size(text)
+        content = yaml.load(text, _SmallYaml)
+    except Exception as error:  # a value that does not suit its tag, as in `!!bool x`, raises any kind
+        cause = str(error)[:200] if isinstance(error, yaml.YAMLError) else f"a value is bad: {brief(error, 100)}"
+        raise PlaygroundError(f"{name} is not plain YAML ({cause}); repair it.") from None
     if not isinstance(content, dict):
         raise PlaygroundError(f"{name} must hold names with values, as in 'top_p: 0.9'.")
     return content

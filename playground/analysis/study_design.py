@@ -5,6 +5,7 @@ from typing import Annotated, Any, NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+from playground.closed_model import ItemDict, ItemList
 from playground.errors import PlaygroundError, brief
 from playground.settings import Settings
 from playground.settings.knob import Text
@@ -37,10 +38,10 @@ class Written(BaseModel):
     prompt_index: int
     seed: int | None
     text: str
-    token_ids: list[int]  # without an end-of-text token
-    logprobs: list[float]  # of all its tokens; the judge's, if there is one
+    token_ids: ItemList[int]  # without an end-of-text token
+    logprobs: ItemList[float]  # of all its tokens; the judge's, if there is one
     finish_reason: str | None = None
-    notices: list[str] = []
+    notices: ItemList[str] = []
 
     @property
     def cell(self) -> Cell:
@@ -51,10 +52,11 @@ class Design(BaseModel):
     model: str
     precision: str
     judge: str | None = None
-    prompts: list[Text] = Field(min_length=1)
-    references: list[Text] | None = None
-    settings: dict[Text, dict[str, Any]] = Field(min_length=1)  # each with the knobs that are away from their defaults
-    seeds: list[Annotated[int, Field(ge=0, lt=10**9)]] = Field(min_length=1)
+    prompts: ItemList[Text] = Field(min_length=1)
+    references: ItemList[Text] | None = None
+    # Each with the knobs that are away from their defaults.
+    settings: ItemDict[Text, dict[str, Any]] = Field(min_length=1)
+    seeds: ItemList[Annotated[int, Field(ge=0, lt=10**9)]] = Field(min_length=1)
 
     @classmethod
     def of(cls, settings: Mapping[str, Settings], **fields: Any) -> Self:

@@ -14,6 +14,7 @@ from playground.settings import Settings
 FORMAT = "lm-playground-preset"
 VERSION = 1
 LARGEST_FILE = 2**20
+_MOST_PRESETS = 1000
 _ASSIGNMENT = re.compile(r"(\w+)[ \t]*=(.*)")
 
 
@@ -38,6 +39,8 @@ def read_presets(data: bytes, file_name: str) -> list[Preset]:
     entries = content if isinstance(content, list) else [content]
     if not entries or not all(isinstance(entry, dict) for entry in entries):
         raise PlaygroundError(f"{file_name} holds no presets; choose a .json, .presets, .yaml or .txt preset file.")
+    if len(entries) > _MOST_PRESETS:
+        raise PlaygroundError(f"{file_name} holds more than {_MOST_PRESETS:,} presets; split it.")
     return [_preset(entry, file_name) for entry in entries]
 
 

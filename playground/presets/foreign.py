@@ -27,6 +27,7 @@ _RENAMED = {
     "freq_pen": "frequency_penalty",
     "encoder_rep_pen": "encoder_repetition_penalty",
     "genamt": "max_new_tokens",
+    "openai_max_tokens": "max_new_tokens",
 }
 _LABELS = {"preset", "name", "description", "Preset Category", "Model Name", "Model Type", "Model Size", "uid", "Match"}
 # Settings that we lack, at the value where they do nothing. For all others that is zero, false or empty.
@@ -43,6 +44,7 @@ _WEBUI_STAGES = {
     "xtc": "xtc_probability",
 }
 _OF_SAMPLING = (*SHAPING, *SKIPPED_BY_MIROSTAT, "dynatemp_range", "mirostat_tau")
+_SECRET = re.compile("password|proxy|headers|api_?key|url")  # notices end up in logs and screenshots
 _MILD_PENALTY = 1.3
 _KOBOLD_ORDER = [6, 0, 1, 2, 3, 4, 5]
 _ONLY_WEBUI_STYLE = {"typical_p", "sampler_priority", "temperature_last", "freq_pen", "presence_pen", "mirostat_mode"}
@@ -92,7 +94,7 @@ class _Translation:
         self._decoding()
         settings = without_idle_knobs(Settings.of(self._knobs))
         self._lost += [
-            f"{key} = {brief(value, 40)}"
+            key if _SECRET.search(key) else f"{key} = {brief(value, 40)}"
             for key, value in self._left.items()
             if value and value != _NEUTRAL_ELSEWHERE.get(key)
         ]

@@ -4,8 +4,9 @@ import base64
 import zlib
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
+from playground.closed_model import ClosedModel, ItemDict, ItemList, Items
 from playground.errors import PlaygroundError
 from playground.settings.stage_order import GRAMMARS
 from playground.settings.unused import NETWORK_KNOBS
@@ -19,26 +20,27 @@ _NEWER_KNOBS = {
     *("encoder_repetition_penalty", "koboldcpp_penalties"),
 }
 _LARGEST = 2**24  # bytes, unpacked
+_MOST_VALUES = 500_000  # parsing takes up to 200 bytes for each, and a few bytes of a link can stand for thousands
 
 
-class Link(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
+class Link(ClosedModel):
     model: str
     prompt: str
-    messages: list[dict[str, str]] = []  # with these, the prompt is the start of their answer
-    knobs: dict[str, Any] = {}  # those away from their defaults, the seed among them
+    # With these, the prompt is the start of their answer.
+    messages: ItemList[ItemDict[str, str]] = Field(default=[])
+    knobs: dict[str, Any] = Field(default={})  # those away from their defaults, the seed among them
     soft_prompt: str = ""  # names among those that the server offers
-    hooks: tuple[str, ...] = ()
+    hooks: Items[str] = ()
     sample: int = Field(default=0, ge=0, lt=2**32)
     # The tokens up to the last branch or change of settings. The seed gives the rest.
-    written: list[int] = []
-    forced: list[int] = []  # the first tokens of the last run, if they were picked by hand or found by beams
-    picked: list[int] = []  # places in the whole text
+    written: ItemList[int] = Field(default=[])
+    # The first tokens of the last run, if they were picked by hand or found by beams.
+    forced: ItemList[int] = Field(default=[])
+    picked: ItemList[int] = Field(default=[])  # places in the whole text
     drawn: int = Field(default=0, ge=0, le=10**9)  # how many tokens follow `written`
 
     def encode(self) -> str:
-        packed = zlib.compress(self.model_dump_json(exclude_defaults=True).encode(), 9)
+        packed = zlib.compress(_checked(self.model_dump_json(exclude_defaults=True).encode()), 9)
         version = VERSIONS[bool(self.forced or self.messages or self.knobs.keys() & _NEWER_KNOBS)]
         return f"{version}.{base64.urlsafe_b64encode(packed).decode().rstrip('=')}"
 
@@ -51,7 +53,16 @@ class Link(BaseModel):
             unpacker = zlib.decompressobj()
             content = unpacker.decompress(base64.urlsafe_b64decode(data + "=="), _LARGEST)
             if version in VERSIONS and unpacker.eof:  # zlib's checksum catches a changed letter
-                return cls.model_validate_json(content)
+                return cls.model_validate_json(_checked(content))
         except (ValueError, zlib.error):
             pass
         raise PlaygroundError("This link is damaged or cut short; copy all of it again.")
+
+
+def _checked(content: bytes) -> bytes:
+    if len(content) > _LARGEST or sum(map(content.count, (b",", b"[", b"{"))) > _MOST_VALUES:
+        raise PlaygroundError(
+            f"A link holds at most {_MOST_VALUES:,} tokens or other values, and {_LARGEST // 2**20} MB; "
+            "export so long a text as a file."
+        )
+    return content

@@ -189,3 +189,36 @@ TAVERN = json.loads((SAMPLES / "tavern-completion.json").read_text())
 def test_any_values_are_imported_or_refused(changes):
     with contextlib.suppress(PlaygroundError):
         assert len(read_presets(json.dumps(TAVERN | changes).encode(), "p.json")) == 1
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        *((f"temperature: !!{tag}", "not plain YAML") for tag in ("bool x", "int ''", "float ''", "timestamp x")),
+        ("temperature: " + "1:" * 400 + "1.5", "not plain YAML"),
+        ("temperature: " + "[" * 10_000, "nest"),
+        ("temperature: " + "{a: " * 10_000, "nests more than 20 deep"),
+        ("temperature:\n" + "- " * 100_000, "nests more than 20 deep"),
+        ("temperature: [" + "1," * 400_000 + "]", "more than 10,000 values"),
+        ("temperature: " + "1:" * 5000 + "1", "line 1 is too long"),
+        ("? 0x" + "f" * 5000 + "\n: 1", "line 1 is too long"),
+        ("[" + '{"temp": 1},' * 1000 + "{}]", "more than 1,000 presets"),
+    ],
+    ids=lambda value: value[:24],
+)
+def test_what_would_break_or_stall_the_parser_is_refused(content, words):
+    with pytest.raises(PlaygroundError, match=words):
+        read_presets(content.encode(), "p.yaml")
+
+
+@pytest.mark.parametrize(("target", "ours"), [(-0.01, 0), (-1, 0), (0.5, 0.5)])
+def test_a_negative_adaptive_target_is_off(target, ours):
+    content = {"temp": 0.7, "adaptive_target": target, "adaptive_decay": 0.9}
+    (preset,) = read_presets(json.dumps(content).encode(), "p.json")
+    assert (preset.settings.adaptive_target, preset.not_carried) == (ours, ())
+
+
+def test_sillytaverns_chat_preset_gives_its_length_and_not_its_password():
+    content = {"temperature": 0.7, "openai_max_tokens": 300, "proxy_password": "hunter2"}
+    (preset,) = read_presets(json.dumps(content).encode(), "p.json")
+    assert (preset.settings.max_new_tokens, preset.not_carried) == (300, ("proxy_password",))

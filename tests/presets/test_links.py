@@ -5,9 +5,12 @@ from pathlib import Path
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from pydantic import ValidationError
 
 from playground import PlaygroundError
+from playground.analysis.study_design import Design
 from playground.presets.links import Link
+from playground.story import Story
 
 VERSION_1 = (Path(__file__).parents[1] / "data" / "link-v1.txt").read_text().strip()
 
@@ -44,3 +47,34 @@ def test_a_link_that_unpacks_to_a_huge_size_is_refused():
     packed = zlib.compress(b'{"model": "m", "prompt": "' + b"a" * 2**25 + b'"}')
     with pytest.raises(PlaygroundError, match="damaged"):
         Link.decode("1." + base64.urlsafe_b64encode(packed).decode())
+
+
+@pytest.mark.parametrize("item", [b'"",', b"1,", b"[],"])
+def test_a_link_of_millions_of_values_is_refused_before_it_is_parsed(item):
+    packed = zlib.compress(b'{"model": "m", "prompt": "", "written": [' + item * 4_000_000 + b"1]}", 1)
+    with pytest.raises(PlaygroundError, match="at most 500,000"):
+        Link.decode("1." + base64.urlsafe_b64encode(packed).decode())
+
+
+def test_no_link_is_made_that_would_not_open():
+    with pytest.raises(PlaygroundError, match="export so long a text"):
+        Link(model="m", prompt="", written=[1] * 500_000).encode()
+
+
+@pytest.mark.parametrize("bad", [[[None]] * 3, dict.fromkeys("abc", 1), [dict.fromkeys("abc", 1)] * 3])
+@pytest.mark.parametrize(
+    ("kind", "fields"),
+    [
+        (Link, {"model": "m", "prompt": ""}),
+        (Story, {}),
+        (Design, {"model": "m", "precision": "exact", "prompts": ["a"], "settings": {"a": {}}, "seeds": [1]}),
+    ],
+)
+def test_each_list_of_a_link_a_story_or_a_study_stops_at_its_first_bad_item(kind, fields, bad):
+    cases = [{name: bad} for name in kind.model_fields if name not in ("knobs", "other")]
+    cases += [{"entries": [{name: bad}]} for name in ("keys", "secondary_keys", "anti_keys") if kind is Story]
+    cases += [dict.fromkeys("abc")] if kind is not Design else []
+    for case in cases:
+        with pytest.raises(ValidationError) as refusal:
+            kind.model_validate(fields | case)
+        assert refusal.value.error_count() == 1, case

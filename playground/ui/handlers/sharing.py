@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from playground.closed_model import Items
 from playground.errors import PlaygroundError, brief
 from playground.presets.files import read_presets, write_preset
 from playground.presets.links import Link
@@ -22,7 +23,7 @@ from playground.ui.handlers.wording import with_titles
 
 
 class _LinkPayload(RunPayload):
-    picked: tuple[int, ...] = ()
+    picked: Items[int] = ()
 
 
 class _OpenPayload(Payload):

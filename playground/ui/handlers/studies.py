@@ -7,6 +7,7 @@ from playground.analysis.prompt_files import read_prompts
 from playground.analysis.study import Study
 from playground.analysis.study_design import Design, Written
 from playground.analysis.study_folder import files_of
+from playground.closed_model import ItemDict, ItemList
 from playground.engine.studies import write_cells
 from playground.errors import PlaygroundError
 from playground.serving.library import ModelLibrary
@@ -16,15 +17,15 @@ from playground.ui.handlers.payloads import AddonChoice, FilePayload, PanelValue
 
 class _StudyPayload(Payload):
     model: str
-    prompts: list[str]
-    references: list[str] | None = None
-    settings: dict[str, PanelValues]
-    seeds: list[str]
+    prompts: ItemList[str]
+    references: ItemList[str] | None = None
+    settings: ItemDict[str, PanelValues]
+    seeds: ItemList[str]
 
 
 class _ReportPayload(Payload):
     design: Design
-    texts: list[Written]
+    texts: ItemList[Written]
 
 
 def import_prompts(library: ModelLibrary, body: Any) -> Updates:
