@@ -1,5 +1,6 @@
 """The `playground` command. Each subcommand is a module with `add_arguments` and `run`."""
 
+import errno
 import os
 import sys
 import warnings
@@ -7,7 +8,7 @@ from collections.abc import Sequence
 
 from playground.cli import generate, score, serve, space, study, train, why
 from playground.cli.arguments import Parser
-from playground.cli.terminal import make_output_safe
+from playground.cli.terminal import flushed_output, make_output_safe
 from playground.errors import PlaygroundError, PlaygroundWarning
 
 _COMMANDS = {
@@ -35,8 +36,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     make_output_safe()
     try:
-        arguments = build_parser().parse_args(argv)
-        with warnings.catch_warnings():
+        with flushed_output(), warnings.catch_warnings():
+            arguments = build_parser().parse_args(argv)
             warnings.simplefilter("ignore", PlaygroundWarning)  # each command shows notices in its own way
             _COMMANDS[arguments.command].run(arguments)
     except PlaygroundError as error:
@@ -45,5 +46,13 @@ def main(argv: Sequence[str] | None = None) -> None:
     except KeyboardInterrupt:
         sys.exit(130)
     except BrokenPipeError:  # as in `playground generate | head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(141)
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            problem = f"{error.filename or 'The output'} cannot be written ({error.strerror}); free some space."
+        elif error.filename:
+            problem = f"{error.filename} cannot be used ({error.strerror}); check the path and its rights."
+        else:
+            raise
+        print(problem, file=sys.stderr)
+        sys.exit(1)

@@ -1,9 +1,12 @@
-"""Standard streams that work in any encoding."""
+"""Standard streams that work in any encoding, and whose failures are noticed."""
 
 import codecs
 import io
 import json
+import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 _PLAIN_FORMS = {"·": "|", "…": "..."}  # of our own messages
 _ERROR_HANDLER = "playground-plain"
@@ -15,6 +18,19 @@ def make_output_safe() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors=_ERROR_HANDLER)
+
+
+@contextmanager
+def flushed_output() -> Iterator[None]:
+    """Flush standard output at the end, so that a failure is raised here and not while Python exits."""
+    try:
+        yield
+    finally:
+        try:
+            print(end="", flush=True)
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the exit would try once more
+            raise
 
 
 def _plain_form(error: UnicodeError) -> tuple[str, int]:
