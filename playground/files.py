@@ -20,7 +20,15 @@ _USUAL_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "u
 _OTHER_SCRIPTS = ("cp1251", "cp1253", "gb18030", "big5hkscs", "cp932", "cp949")
 _UTF16_SIGN = re.compile(rb"[\x00-\x08\x0e-\x1f]")  # control bytes, in what may also be valid UTF-8
 _SURE = 0.3  # chardet is up to 0.27 sure that a short French or Italian text is Cyrillic
+_LIKELY, _FAR_LIKELIER = 0.1, 1.5  # no Western text of 1,000 reached both, and nine misread ones in ten did
+_SAMPLE = 100_000  # bytes
 _DEEPEST_YAML, _MOST_YAML_VALUES, _LONGEST_YAML_INTEGER = 20, 10_000, 100
+
+
+class DoubtfulEncodingError(PlaygroundError):
+    """The text can be read in the `usual` encoding, but looks more like another."""
+
+    usual = ""
 
 
 def read_bytes(path: Path) -> bytes:
@@ -67,6 +75,12 @@ def decode_bytes(
             f"{name} is not {chosen.upper()} text (see line {line}); save it as UTF-8, or name its encoding."
         ) from None
     if not (encoding or chosen.startswith("utf") or data.isascii()):
+        if chosen.startswith("cp125") and (rival := _rival_encoding(data[:_SAMPLE], chosen)):
+            doubt = DoubtfulEncodingError(
+                f"{name} is not UTF-8, and its encoding may be {rival}; save it as UTF-8, or name its encoding."
+            )
+            doubt.usual = chosen
+            raise doubt
         say(f"{name} is not UTF-8, so it was read as {chosen.replace('cp125', 'Windows-125')}.")
     return text
 
@@ -89,6 +103,17 @@ def _likeliest_encoding(data: bytes) -> str:
     )
     fitting = (guess for guess in guesses if guess["encoding"] not in _OTHER_SCRIPTS or guess["confidence"] > _SURE)
     return next((guess["encoding"] for guess in fitting), None) or "utf-8"
+
+
+def _rival_encoding(data: bytes, chosen: str) -> str | None:
+    """One that gives a far likelier text. It is too unsure to use, as its kin differ from it in a few letters."""
+    import chardet
+
+    guesses = chardet.detect_all(data * 2, ignore_threshold=True, compat_names=False)
+    text = data.decode(chosen)
+    alike = (guess for guess in guesses if data.decode(guess["encoding"] or "ascii", "replace") == text)
+    least = max(_LIKELY, _FAR_LIKELIER * next((guess["confidence"] for guess in alike), 0))
+    return guesses[0]["encoding"] if guesses[0]["confidence"] > least else None
 
 
 def write_whole(path: Path, data: bytes) -> None:
@@ -134,6 +159,8 @@ _SmallYaml.add_constructor("tag:yaml.org,2002:int", _SmallYaml.construct_short_i
 
 def _check_yaml_size(text: str) -> None:
     """Before anything is built, as libyaml's time grows with the square of the depth, and its stack with the depth."""
+    if text.count("%TAG") > _DEEPEST_YAML:  # it compares each with all before it
+        raise yaml.YAMLError("it declares too many tags")
     depth = 0
     for count, event in enumerate(yaml.parse(text, _SmallYaml)):
         depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)

@@ -58,3 +58,18 @@ def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path, monkeypat
     with pytest.raises((PlaygroundError, KeyboardInterrupt)):
         write_whole(tmp_path / "log.csv", b"new")
     assert {file.name: file.read_bytes() for file in tmp_path.iterdir()} == {"log.csv": b"old"}
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        ("Да, он был там.", "cp1251"),
+        ("Жил-был король, и было у него три дочери.", "koi8-r"),
+        ("Był sobie król, który miał trzy córki. Najmłodsza była piękna i mądra.", "cp1250"),
+        ("Bir varmış bir yokmuş, padişahın üç kızı varmış. Değil mi?", "cp1254"),
+    ],
+)
+def test_another_alphabet_is_not_taken_for_windows_1252(text, encoding):
+    with pytest.raises(PlaygroundError, match="name its encoding"):
+        decode_text(text.encode(encoding), "a.txt")
+    assert decode_text(text.encode(encoding), "a.txt", encoding) == text

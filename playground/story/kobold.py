@@ -8,7 +8,7 @@ from typing import Any
 
 from playground.errors import PlaygroundError
 from playground.story import lite
-from playground.story.story import Entry, Story
+from playground.story.story import Entry, Story, checked_entry
 
 # Their name and ours. Version 1 has no place for those from `andepth` on, and KoboldAI passes over them there.
 _FIELDS = {
@@ -51,7 +51,8 @@ def read(content: dict[str, Any], file_name: str) -> dict[str, Any]:
         left = _as_version_1(content) if content.get("file_version") == 2 else dict(content)
         left.pop("gamestarted", None)
         fields = {ours: value for theirs, ours in _FIELDS.items() if (value := left.pop(theirs, None)) is not None}
-        entries = [_entry(dict(entry)) for entry in left.pop("worldinfo", None) or []]
+        listed = enumerate(left.pop("worldinfo", None) or [])
+        entries = [checked_entry(_entry(dict(entry)), number, file_name) for number, entry in listed]
         actions, ours = left.pop("actions", None) or [], dict(left.pop(_OURS, None) or {})
         fields |= lite.read(left) | {name: ours[name] for name in lite.FIELDS if name in ours}
         return {"dynamic": False} | fields | {"actions": actions, "entries": entries, "other": left}
@@ -84,10 +85,10 @@ def _as_version_1(content: dict[str, Any]) -> dict[str, Any]:
     return story | {"actions": [action["Selected Text"] for action in actions], "worldinfo": entries}
 
 
-def read_entries(entries: list[Any], file_name: str) -> list[dict[str, Any]]:
+def read_entries(entries: list[Any], file_name: str) -> list[Entry]:
     """World info that Lite has exported alone. It is blind to case, as Lite is at first."""
     read_ones = read({"gamestarted": False, "worldinfo": entries}, file_name)["entries"]
-    return [{"case_sensitive": False} | entry for entry in read_ones]
+    return [entry.model_copy(update={"case_sensitive": bool(entry.case_sensitive)}) for entry in read_ones]
 
 
 def _entry(left: dict[str, Any]) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from typing import Any
 from playground.errors import PlaygroundError
 from playground.story.decorators import decorated
 from playground.story.patterns import compiled, is_pattern, terms
-from playground.story.story import Entry, Story
+from playground.story.story import Entry, Story, checked_entry
 
 # SillyTavern's `selectiveLogic`: what its second list of keys is to us, and whether all of them must occur.
 _LOGIC = {0: ("secondary_keys", False), 1: ("anti_keys", True), 2: ("anti_keys", False), 3: ("secondary_keys", True)}
@@ -70,12 +70,15 @@ def read(content: Mapping[str, Any], name: str, file_name: str) -> tuple[Story, 
         if is_novelai:
             categories = [dict(category) for category in book.pop("categories", None) or []]
             off = [category.get("id") for category in categories if not category.pop("enabled", True)]
-            fields = [_novelai_entry(entry, off) for entry in raw]
+            fields = [checked_entry(_novelai_entry(entry, off), number, file_name) for number, entry in enumerate(raw)]
             book |= {field: True for category in categories for field in _set_fields(category)}
         else:
             depth = book.pop("scan_depth", None)
-            in_order = sorted(map(_with_tavern_names, raw), key=lambda entry: float(entry.get("order") or 0))
-            fields = [_tavern_entry(entry, depth) for entry in in_order]
+            ranked = [
+                (float(entry.get("order") or 0), checked_entry(_tavern_entry(entry, depth), number, file_name))
+                for number, entry in enumerate(map(_with_tavern_names, raw))
+            ]
+            fields = [entry for _, entry in sorted(ranked, key=lambda pair: pair[0])]
         card = content.get("data", content) if is_part else {}
         character = str(card.get("nickname") or card.get("name") or "Narrator")
     except (AttributeError, TypeError, ValueError, KeyError, OverflowError):

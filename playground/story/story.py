@@ -77,10 +77,22 @@ class Story(ClosedModel):
         try:
             return cls.model_validate(fields)
         except ValidationError as error:
-            problem = error.errors()[0]
-            place = ".".join(map(str, problem["loc"]))
-            raise PlaygroundError(f"{name} has a bad {place[:80]!a} ({problem['msg']}); repair it.") from None
+            raise _refusal(error, name) from None
 
     @property
     def text(self) -> str:
         return self.prompt + "".join(self.actions)
+
+
+def checked_entry(fields: Mapping[str, Any], number: int, name: str) -> Entry:
+    """An entry of a foreign file, so that an import ends at the first bad one."""
+    try:
+        return Entry.model_validate(fields)
+    except ValidationError as error:
+        raise _refusal(error, name, "entries", number) from None
+
+
+def _refusal(error: ValidationError, name: str, *within: object) -> PlaygroundError:
+    problem = error.errors()[0]
+    place = ".".join(map(str, (*within, *problem["loc"])))
+    return PlaygroundError(f"{name} has a bad {place[:80]!a} ({problem['msg']}); repair it.")

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from playground.errors import PlaygroundError
-from playground.files import read_text
+from playground.files import DoubtfulEncodingError, read_text
 from playground.tokenizer import Tokenizer
 from playground.tokenizer.simple import END_OF_TEXT_BYTE
 from playground.train.documents import documents_in
@@ -36,12 +36,19 @@ def read_corpus(
 ) -> Tokens:
     """The end-of-text token stands before each document. With no tokenizer, a token is a byte.
 
-    With `raw`, each file is one document, whatever records and marks it holds.
+    With `raw`, each file is one document, whatever records and marks it holds, and a doubt about its encoding is only
+    a notice. A version 1 or 2 state may have begun so, and resumes only with the same tokens.
     """
     ids, has_text, has_records = array("i" if tokenizer else "B"), False, False
     knows_the_mark = tokenizer is not None and _END_OF_TEXT in tokenizer.pieces
     for file in (file for path in paths for file in _files(path, say, raw)):
-        text = read_text(file, encoding, say)
+        try:
+            text = read_text(file, encoding, say)
+        except DoubtfulEncodingError as doubt:
+            if not raw:
+                raise
+            say(str(doubt))
+            text = read_text(file, doubt.usual)
         records = None if raw else documents_in(text, file, columns, say)
         has_records = has_records or records is not None
         is_whole = raw or (records is None and knows_the_mark)

@@ -202,6 +202,7 @@ def test_any_values_are_imported_or_refused(changes):
         ("temperature: [" + "1," * 400_000 + "]", "more than 10,000 values"),
         ("temperature: " + "1:" * 5000 + "1", "line 1 is too long"),
         ("? 0x" + "f" * 5000 + "\n: 1", "line 1 is too long"),
+        ("".join(f"%TAG !{n}! x\n" for n in range(99)) + "---\ntop_p: 1", "too many tags"),
         ("[" + '{"temp": 1},' * 1000 + "{}]", "more than 1,000 presets"),
     ],
     ids=lambda value: value[:24],

@@ -140,3 +140,10 @@ def test_a_long_text_is_encoded_in_pieces_to_the_same_ids(tmp_path, monkeypatch,
     monkeypatch.setattr(corpus, "_PIECE", 300)
     assert read_corpus([tmp_path / "a.txt"], None, print, tokenizer).tolist() == expected
     assert max(sizes) < len(text) / 10
+
+
+def test_a_doubtful_encoding_stops_only_a_reading_that_is_not_raw(tmp_path):
+    (tmp_path / "a.txt").write_bytes(data := "Да, он был там.".encode("cp1251"))
+    with pytest.raises(PlaygroundError, match="name its encoding"):
+        read_corpus([tmp_path], None, print)
+    assert read_corpus([tmp_path], None, print, raw=True).tobytes()[1:].decode() == data.decode("cp1252")
