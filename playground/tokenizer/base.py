@@ -25,6 +25,15 @@ def _long_texts(process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(1, "playground-tokenizer")
 
 
+class UnknownTextError(PlaygroundError):
+    """A text holds something that no token stands for."""
+
+    @classmethod
+    def of(cls, part: str) -> "UnknownTextError":
+        named = f"character {part!r} (U+{ord(part):04X})" if len(part) == 1 else f"word {brief(part)}"
+        return cls(f"This model has no {named}; remove or replace it.")
+
+
 class Tokenizer(ABC):
     pieces: Sequence[bytes | None]  # by id; None where the id is no real token
     special_ids: frozenset[int] = frozenset()
@@ -45,6 +54,13 @@ class Tokenizer(ABC):
 
     @abstractmethod
     def _encode(self, text: str) -> list[int]: ...
+
+    def encode_if_known(self, text: str) -> list[int]:
+        """The bare ids of a text, or none if the vocabulary lacks a part of it."""
+        try:
+            return self._encode(text)
+        except UnknownTextError:
+            return []
 
     def encode(self, text: str, *, prefix: bool = True) -> list[int]:
         """The ids of a text, after the start token if the model expects one."""
@@ -81,13 +97,14 @@ class Tokenizer(ABC):
         ids = self.encode(text, prefix=False)
         if not self.pads_first_word:
             return ids
-        anchor = self._encode("\n")
-        anchored = self._encode("\n" + text)
-        return anchored[len(anchor) :] if anchored[: len(anchor)] == anchor else ids
+        anchor, anchored = self.encode_if_known("\n"), self.encode_if_known("\n" + text)
+        return anchored[len(anchor) :] if anchor and anchored[: len(anchor)] == anchor else ids
 
     def last_token_of(self, text: str) -> list[int]:
         """The token that ends a text when it follows a word; none if the text cannot be written."""
-        return self._encode("a" + text)[-1:]
+        word = self.encode_if_known("a")
+        ids = self.encode_if_known("a" + text if word else text)
+        return [] if ids == word else ids[-1:]
 
     def decode(self, ids: Iterable[int]) -> str:
         decoder = TextDecoder(self)

@@ -12,7 +12,7 @@ from playground.errors import PlaygroundError
 from playground.files import read_bytes, read_json_object, read_text
 from playground.tokenizer.base import Tokenizer
 from playground.tokenizer.simple import CharacterTokenizer
-from playground.tokenizer.subword import JsonTokenizer, SentencePieceTokenizer, from_vocabulary_and_merges
+from playground.tokenizer.subword import JsonTokenizer, SentencePieceTokenizer, Spacing, from_vocabulary_and_merges
 from playground.tokenizer.templates import ChatTemplate
 from playground.tokenizer.wordpiece import WordPieceTokenizer
 
@@ -95,7 +95,8 @@ def _with_added(inner: tokenizers.Tokenizer, path: Path, config: dict[str, Any])
 def _read(path: Path, config: dict[str, Any]) -> Tokenizer:
     if re.match(rb"(?s)\n.\n", read_bytes(path)) and not path.name.endswith((".json", ".txt")):
         # A protocol buffer that opens with its first piece.
-        return SentencePieceTokenizer(read_bytes(path), _added_tokens(path, config), bool(config.get("legacy")))
+        spacing: Spacing = "unless spaced" if config.get("legacy") else "never"
+        return SentencePieceTokenizer(read_bytes(path), _added_tokens(path, config), spacing)
     text = read_text(path)
     lower_case = bool(config.get("do_lower_case"))
     if not text.lstrip().startswith("{"):
@@ -138,5 +139,6 @@ def settle_special_tokens(
     if start is not None and config.get("add_bos_token", is_llama):
         tokenizer.prefix_ids = (start,)
     if start is None:
-        start = next(iter(tokenizer.prefix_ids or sorted(tokenizer.eos_ids) or tokenizer.encode_inside("\n") or [0]))
+        line_break = tokenizer.encode_if_known("\n") and tokenizer.encode_inside("\n")
+        start = next(iter(tokenizer.prefix_ids or sorted(tokenizer.eos_ids) or line_break or [0]))
     tokenizer.start_id = start

@@ -1,5 +1,6 @@
 """The tokenizer that a GGUF file describes in its metadata."""
 
+import re
 import struct
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -31,12 +32,39 @@ _PATTERNS = {
     r"| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+",
 }
 _COMPOSES_ACCENTS = ("olmo", "mpt", "qwen2", "deepseek-r1-qwen")
+# A file names one end token, often not the one that ends a turn. llama.cpp knows the others by their texts.
+_END_TEXTS = frozenset(
+    {
+        *("<|eot_id|>", "<|eom_id|>", "<|eot|>", "<|im_end|>", "<|end|>", "<end_of_turn>", "<end_of_utterance>"),
+        *("<|endoftext|>", "<|end_of_text|>", "<eos>", "<EOT>", "_<EOT>", "[EOT]", "[EOS]", "<|return|>", "<|call|>"),
+        "<\uff5cend▁of▁sentence\uff5c>",
+        # The padding and the separators of fill-in-the-middle.
+        *("<|fim_pad|>", "<fim-pad>", "<fim_pad>", "<PAD>", "[PAD]", "<|file_sep|>"),
+        *("<|fim_repo|>", "<|repo_name|>", "<fim-repo>", "<REPO>", "<reponame>"),
+    }
+)
+_KEEP_SPACES_IN_PHI3 = ("<unk>", "<s>", "<|endoftext|>")
+_END_KEYS = ("eos", "eot", "eom", "fim_pad", "fim_rep", "fim_sep")
+
+
+def gguf_end_ids(metadata: Mapping[str, Any]) -> tuple[int, ...]:
+    """The tokens that end a generation in llama.cpp."""
+    tokens, types = (metadata.get(f"tokenizer.ggml.{key}") for key in ("tokens", "token_type"))
+    named = [metadata.get(f"tokenizer.ggml.{key}_token_id") for key in _END_KEYS]
+    ends = {token for token in named if type(token) is int}
+    for token, text in enumerate(tokens if isinstance(tokens, list) else ()):
+        if text == "</s>":  # in Qwen and Gemma it is HTML, at which llama.cpp stops too
+            is_ordinary = isinstance(types, list) and types[token : token + 1] == [_NORMAL]
+            ends |= set() if is_ordinary or metadata.get("general.architecture") == "gemma3" else {token}
+        elif text in _END_TEXTS:
+            ends.add(token)
+    return tuple(sorted(ends))
 
 
 def gguf_tokenizer(metadata: Mapping[str, Any], path: Path) -> Tokenizer:
     values = {key.removeprefix("tokenizer.ggml."): value for key, value in metadata.items()}
     try:
-        return _read(values, path)
+        return _read(values, gguf_end_ids(metadata), path)
     except PlaygroundError:
         raise
     except Exception as error:  # the tokenizers library raises plain Exception
@@ -45,9 +73,11 @@ def gguf_tokenizer(metadata: Mapping[str, Any], path: Path) -> Tokenizer:
         ) from None
 
 
-def _read(values: Mapping[str, Any], path: Path) -> Tokenizer:
+def _read(values: Mapping[str, Any], ends: Sequence[int], path: Path) -> Tokenizer:
     tokens, model = values["tokens"], values.get("model")
     types = values.get("token_type") or [_NORMAL] * len(tokens)
+    # Converters have often missed that these are special.
+    types = [_CONTROL if token in ends and tokens[token] in _END_TEXTS else kind for token, kind in enumerate(types)]
     if model not in ("gpt2", "llama"):
         raise PlaygroundError(
             f"{path} has a tokenizer of the kind {brief(model)}, which is not supported; name one with --tokenizer."
@@ -96,7 +126,8 @@ def _byte_pairs(values: Mapping[str, Any], types: Sequence[int], path: Path) -> 
 def _sentencepiece(values: Mapping[str, Any], types: Sequence[int]) -> Tokenizer:
     """Writes the `tokenizer.model` that the metadata came from. The numbers are its protocol buffer's fields."""
     tokens = values["tokens"]
-    unknown = values.get("unknown_token_id", tokens.index("<unk>") if "<unk>" in tokens else 0)
+    declared = values.get("unknown_token_id", tokens.index("<unk>") if "<unk>" in tokens else None)
+    unknown = declared or 0
     seen, pieces = set(), []
     for token, (text, score, kind) in enumerate(zip(tokens, values["scores"], types, strict=True)):
         kind = _UNKNOWN if token == unknown else _CONTROL if kind == _UNKNOWN else kind
@@ -107,12 +138,15 @@ def _sentencepiece(values: Mapping[str, Any], types: Sequence[int]) -> Tokenizer
         pieces.append(_field(1, _field(1, text.encode()) + b"\x15" + struct.pack("<f", score) + _field(3, kind)))
     trainer = _field(3, 2) + _field(35, int(_BYTE in types))  # BPE, and byte fallback
     normalizer = _field(1, b"identity") + _field(3, int(values.get("add_space_prefix", True))) + _field(4, 0)
+    strips = re.search("phi-?3", str(values.get("general.name")), re.IGNORECASE)  # llama.cpp goes by the name too
     added = {
-        token: AddedToken(text, special=False)
+        token: AddedToken(text, special=kind == _CONTROL, rstrip=bool(strips) and text not in _KEEP_SPACES_IN_PHI3)
         for token, (text, kind) in enumerate(zip(tokens, types, strict=True))
-        if kind == _USER_DEFINED and text.strip(" ▁\n\t")
+        if (kind == _USER_DEFINED and text.strip(" ▁\n\t")) or (kind == _CONTROL and text.strip())
     }
-    return SentencePieceTokenizer(b"".join(pieces) + _field(2, trainer) + _field(3, normalizer), added)
+    tokenizer = SentencePieceTokenizer(b"".join(pieces) + _field(2, trainer) + _field(3, normalizer), added, "always")
+    tokenizer.lacks_unknown_token = declared is None and types[0] != _UNKNOWN
+    return tokenizer
 
 
 def _field(number: int, value: int | bytes) -> bytes:

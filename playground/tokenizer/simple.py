@@ -2,8 +2,7 @@
 
 from collections.abc import Iterable
 
-from playground.errors import PlaygroundError
-from playground.tokenizer.base import Tokenizer
+from playground.tokenizer.base import Tokenizer, UnknownTextError
 
 END_OF_TEXT_BYTE = 4  # ASCII "end of transmission", as in Olmax
 
@@ -33,10 +32,7 @@ class CharacterTokenizer(Tokenizer):
         try:
             return [self._ids[character] for character in text]
         except KeyError as error:
-            (lacking,) = error.args
-            raise PlaygroundError(
-                f"This model has no character {lacking!r} (U+{ord(lacking):04X}); remove or replace it."
-            ) from None
+            raise UnknownTextError.of(error.args[0]) from None
 
     def last_token_of(self, text: str) -> list[int]:
         return [self._ids[text[-1]]] if text[-1] in self._ids else []

@@ -1,18 +1,23 @@
 """The two common vocabulary files: `tokenizer.json` and SentencePiece's `tokenizer.model`."""
 
-import json
 import re
-from collections.abc import Callable, Iterator, Mapping
+import string
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Literal
 
 import sentencepiece
 import tokenizers
 
 from playground.errors import PlaygroundError
 from playground.files import read_text
-from playground.tokenizer.base import Tokenizer
+from playground.tokenizer.base import Tokenizer, UnknownTextError
+from playground.tokenizer.lossless import LosslessEncoder, steps_of
+
+# Whether SentencePiece's space before a text also follows an added token: as in transformers, in its legacy mode,
+# and in llama.cpp.
+Spacing = Literal["never", "unless spaced", "always"]
 
 _SPACE_MARK = "▁"
 # Appended to a model's protocol buffer, it switches off its normalizer's add_dummy_prefix and remove_extra_whitespaces.
@@ -26,6 +31,7 @@ class JsonTokenizer(Tokenizer):
         self._inner = inner
         self._inner.no_truncation()
         self._inner.no_padding()
+        self._encoder = LosslessEncoder(inner)
         to_bytes = _piece_reader(inner, path)
         added = self._inner.get_added_tokens_decoder()
         vocabulary = self._inner.get_vocab()
@@ -38,13 +44,14 @@ class JsonTokenizer(Tokenizer):
         self.pieces = [pieces.get(token) for token in range(max(pieces) + 1)]
         self.special_ids = frozenset(token for token, entry in added.items() if entry.special and token in pieces)
         self.added_ids = frozenset(added.keys() & pieces.keys())
-        bare, dressed = self._encode("a"), self._inner.encode("a").ids
+        # A vocabulary of nucleotides or of digits has no "a".
+        sample = next((letter for letter in string.ascii_letters + string.digits if self.encode_if_known(letter)), "")
+        bare, dressed = self._encode(sample), self._inner.encode(sample).ids
         self.prefix_ids = tuple(dressed[: dressed.index(bare[0])]) if bare else ()
         self.pads_first_word = bool(bare) and (self.pieces[bare[0]] or b"").startswith(b" ")
 
     def _encode(self, text: str) -> list[int]:
-        # Only the batch form lets other threads run meanwhile.
-        ids: list[int] = self._inner.encode_batch_fast([text], add_special_tokens=False)[0].ids
+        ids = self._encoder.encode(text)
         if self._fillers.keys().isdisjoint(ids):
             return ids
         # A filler's name in a prompt is ordinary text: the model never learnt that id.
@@ -56,9 +63,10 @@ class JsonTokenizer(Tokenizer):
 
 
 class SentencePieceTokenizer(Tokenizer):
-    def __init__(self, model: bytes, added: Mapping[int, tokenizers.AddedToken], legacy: bool = False) -> None:
-        """With `legacy`, as in transformers, a space is put after every added token, and not only before the text."""
-        self._model, self._legacy = model, legacy
+    lacks_unknown_token = False  # SentencePiece insists on one, so another token may stand in
+
+    def __init__(self, model: bytes, added: Mapping[int, tokenizers.AddedToken], spacing: Spacing) -> None:
+        self._model, self._spacing = model, spacing
         self._inner = inner = sentencepiece.SentencePieceProcessor(model_proto=model)
         ids = range(inner.get_piece_size())
         controls = [token for token in ids if inner.is_control(token) or inner.is_unknown(token)]
@@ -86,9 +94,13 @@ class SentencePieceTokenizer(Tokenizer):
             before, after = (self._added[parts[at]] if 0 <= at < len(parts) else None for at in (place - 1, place + 1))
             plain = parts[place].lstrip() if before and before[1].rstrip else parts[place]
             plain = plain.rstrip() if after and after[1].lstrip else plain
-            if before and plain and self._legacy and self.pads_first_word:
-                plain = " " + plain.removeprefix(" ")
-            ids += (self._unpadded if before else self._inner).encode(plain) + ([after[0]] if after else [])
+            if before and plain and self._spacing != "never" and self.pads_first_word:
+                plain = " " + (plain if self._spacing == "always" else plain.removeprefix(" "))
+            inner = self._unpadded if before else self._inner
+            found = inner.encode(plain)
+            if self.lacks_unknown_token and inner.unk_id() in found:
+                raise UnknownTextError.of(inner.encode(plain, out_type=str)[found.index(inner.unk_id())][0])
+            ids += found + ([after[0]] if after else [])
         return ids
 
 
@@ -104,21 +116,13 @@ def from_vocabulary_and_merges(vocabulary: dict[str, int], path: Path) -> tokeni
 
 
 def _piece_reader(inner: tokenizers.Tokenizer, path: Path) -> Callable[[str], bytes]:
-    parts = [json.loads(part.__getstate__()) for part in (inner.decoder, inner.pre_tokenizer) if part is not None]
-    steps = {kind for part in parts for kind in _step_types(part)}
+    steps = {step["type"] for part in (inner.decoder, inner.pre_tokenizer) for step in steps_of(part)}
     if "ByteLevel" in steps:
         alphabet = _byte_level_alphabet()
         return lambda text: b"".join(alphabet.get(letter) or letter.encode() for letter in text)
     if steps & {"WordPiece", "BPEDecoder", "CTC"}:
         raise PlaygroundError(f"{path} marks word boundaries in a way that is not supported; pass another tokenizer.")
     return _marked_piece
-
-
-def _step_types(step: dict[str, Any] | None) -> Iterator[str]:
-    if step:
-        yield step["type"]
-        for inner in step.get("decoders", []) + step.get("pretokenizers", []):
-            yield from _step_types(inner)
 
 
 def _byte_level_alphabet() -> dict[str, bytes]:

@@ -35,7 +35,7 @@ def random_blocks(shape, name, chance):
     return scaled(0.05 / gguf.dequantize(scaled(1), kind).std()), kind
 
 
-def save_gguf(path, reference, tokenizer=None, type_of=lambda name: "F32", **more):
+def save_gguf(path, reference, tokenizer=None, type_of=lambda name: "F32", edit=lambda writer: None, **more):
     """Quantised matrices get random blocks, and `reference` gets the weights that those stand for."""
     config, chance = reference.config, np.random.default_rng(0)
     kind, heads = ARCHITECTURES.get(config.model_type, config.model_type), config.num_attention_heads
@@ -80,6 +80,7 @@ def save_gguf(path, reference, tokenizer=None, type_of=lambda name: "F32", **mor
         writer.add_tensor("rope_freqs.weight", (plain / reference.model.rotary_emb.inv_freq).numpy())
     if tokenizer:
         _add_tokenizer(writer, tokenizer, config.vocab_size)
+    edit(writer)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()

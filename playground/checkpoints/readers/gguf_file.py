@@ -1,8 +1,9 @@
-"""A GGUF file's metadata and tensors, read with the `gguf` package."""
+"""A GGUF file's metadata and tensors."""
 
 import math
+import re
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,55 +14,40 @@ import torch
 from torch import Tensor
 
 from playground.checkpoints.checkpoint import StoredTensor
+from playground.checkpoints.readers.gguf_header import TensorInfo, read_header
 from playground.checkpoints.readers.gguf_quants import QUANTS
 from playground.errors import PlaygroundError, brief
 from playground.model.panels import Panels, pack_levels
 
 _FLOATS = {"F32": torch.float32, "F16": torch.float16, "BF16": torch.bfloat16}
+_TYPE_IN_NAME = re.compile(r"(?<![A-Z0-9])(?:B?F16|F32|[IT]?Q\d_(?:\d(?:_\d)*|K|[A-Z]+)|[A-Z]+FP4)")
+# A picture encoder, calibration data, an adapter, or Unsloth's mixture of types, which has some that we lack.
+_NO_PLAIN_MODEL = re.compile(r"MMPROJ|(?<![A-Z0-9])(IMATRIX\.GGUF|LORA[-.](B?F16\.|F32\.)?GGUF|UD-I?Q[1-4])")
 
 
-class _Reader(gguf.GGUFReader):
-    """Keeps arrays as lists. The package's two objects for each entry take seconds and 100s of MB for a vocabulary."""
-
-    def __init__(self, path: Path) -> None:
-        self.arrays: dict[int, list[Any]] = {}  # by the identity of the part that stands for each
-        super().__init__(path)
-
-    def _get_field_parts(self, orig_offs: int, raw_type: int) -> Any:
-        if raw_type != gguf.GGUFValueType.ARRAY:
-            return super()._get_field_parts(orig_offs, raw_type)
-        data, end, items = self.data.data, orig_offs + 12, []
-        kind, count = struct.unpack_from("<IQ", data, orig_offs)
-        if kind == gguf.GGUFValueType.STRING:
-            for _ in range(count):
-                start, end = end + 8, end + 8 + struct.unpack_from("<Q", data, end)[0]
-                items.append(str(data[start:end], "utf-8", "replace"))
-        else:
-            numbers = np.frombuffer(data, self.gguf_scalar_to_np[kind], count, end)
-            items, end = numbers.tolist(), end + numbers.nbytes
-        part = self.data[orig_offs:end]
-        self.arrays[id(part)] = items
-        return end - orig_offs, [part], [0], [gguf.GGUFValueType.ARRAY]
+def readable_file(names: Iterable[str]) -> str | None:
+    """The first of a repository's GGUF files that, by its name, is a model in a type that we read."""
+    models = {name: _TYPE_IN_NAME.findall(name.upper()) for name in names if not _NO_PLAIN_MODEL.search(name.upper())}
+    known = (name for name, types in models.items() if types and types[-1] in _FLOATS | QUANTS)
+    return next(known, None) or next((name for name, types in models.items() if not types), None)
 
 
 class GgufTensor:
     """Its rows are read from the file as they are needed. Mapping the file would count twice against the memory."""
 
-    def __init__(self, path: Path, entry: gguf.ReaderTensor) -> None:
-        self._path, self._type, self._offset, self.bytes = (
-            path,
-            entry.tensor_type,
-            entry.data_offset,
-            int(entry.n_bytes),
-        )
-        self.shape = tuple(map(int, reversed(entry.shape)))
-        self.type_name = entry.tensor_type.name
+    def __init__(self, path: Path, entry: TensorInfo) -> None:
+        self._path, self._type, self._offset = path, entry.type, entry.offset
+        self.shape, self.type_name = entry.shape, entry.type.name
         if self.type_name not in _FLOATS | QUANTS:
             raise PlaygroundError(
                 f"{path} stores {entry.name} as {self.type_name}, which is not supported; "
                 "choose a file in Q8_0, Q4_0, a K-quant such as Q4_K_M, or F16."
             )
-        if not self.shape or 0 in self.shape or self._offset + self.bytes > path.stat().st_size:
+        block, block_bytes = gguf.GGML_QUANT_SIZES[self._type]
+        self.bytes = math.prod(self.shape) // block * block_bytes
+        if not self.shape or 0 in self.shape or self.shape[-1] % block:
+            raise ValueError(f"{entry.name} has an impossible shape")
+        if self._offset + self.bytes > path.stat().st_size:
             raise ValueError(f"{entry.name} is cut short")
 
     def stored(self, order: Tensor | None = None) -> StoredTensor:
@@ -103,13 +89,7 @@ class GgufTensor:
 def open_gguf(path: Path) -> tuple[dict[str, Any], dict[str, GgufTensor]]:
     """Its metadata and its tensors."""
     try:
-        reader = _Reader(path)
-        if reader.byte_order != "I":
-            raise ValueError("it is for a big-endian machine")
-        values = {
-            key: reader.arrays[id(field.parts[-1])] if field.types == [gguf.GGUFValueType.ARRAY] else field.contents()
-            for key, field in reader.fields.items()
-        }
-        return values, {entry.name: GgufTensor(path, entry) for entry in reader.tensors}
-    except (ValueError, LookupError, ArithmeticError, TypeError, struct.error) as error:
+        values, tensors = read_header(path)
+        return values, {entry.name: GgufTensor(path, entry) for entry in tensors}
+    except (ValueError, struct.error) as error:
         raise PlaygroundError(f"{path} is truncated or damaged ({brief(error, 120)}); fetch it again.") from None

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,7 @@ from playground.checkpoints.readers.gguf_file import GgufTensor, open_gguf
 from playground.checkpoints.readers.gguf_quants import QUANTS
 from playground.errors import PlaygroundError, brief
 from playground.model.config import ModelConfig, RotaryScaling
-from playground.tokenizer.gguf_vocabulary import gguf_tokenizer
+from playground.tokenizer.gguf_vocabulary import gguf_end_ids, gguf_tokenizer
 
 _TITLES = {
     "llama": "Llama",
@@ -57,7 +58,7 @@ def read_gguf(path: Path) -> Checkpoint:
         "mlp_in": ("blk.{}.ffn_gate", "blk.{}.ffn_up") if "blk.0.ffn_gate.weight" in tensors else "blk.{}.ffn_up",
     }
     family = Family(_TITLES[kind], partial(_read_config, kind, tensors, divisors), _PARTS | layout)
-    config = checked_config(family, file)
+    config = replace(checked_config(family, file), stop_ids=gguf_end_ids(values))
     for name, entry in entries.items() if kind == "llama" else ():
         if name.split(".")[-2:-1] in (["attn_q"], ["attn_k"]) and entry.shape[0] % config.head_size == 0:
             tensors[name] = entry.stored(_pairs_apart(entry.shape[0], config))
