@@ -12,6 +12,7 @@ from tests.support.models import (
     assert_same_in_a_space,
     divergence,
     driven,
+    edit_config,
     logits_token_by_token,
     random_reference,
     randomised,
@@ -170,6 +171,46 @@ def test_configs_as_transformers_4_wrote_them(architecture, older, tmp_path):
     )
     assert (model.config.window, "transformers" in model.facts) == (reference.config.sliding_window or 0, False)
     assert divergence(reference(torch.arange(30)[None]).logits[0, -1], model.next_logits(range(30))) <= 1e-5
+
+
+LINEAR = {"rope_type": "linear", "factor": 4.0}
+
+
+@pytest.mark.parametrize(
+    ("architecture", "changes"),
+    [
+        ("mistral-window", {"layer_types": ["full_attention", "sliding_attention"]}),
+        ("mistral", {"attention_bias": True, "mlp_bias": True}),
+        ("qwen2", {"attention_bias": True, "partial_rotary_factor": 0.5}),
+        ("llama", {"partial_rotary_factor": 0.5}),
+        ("llama", {"rope_parameters": {"rope_type": "default", "partial_rotary_factor": 0.5}}),
+        ("llama", {"rope_scaling": LINEAR | {"type": "default"}}),
+        ("llama", {"rope_scaling": {"rope_type": "default", "type": "linear", "factor": 4.0}}),
+        ("llama", {"rope_scaling": LINEAR, "rope_theta": 50.0}),
+        ("llama-3", {"original_max_position_embeddings": 16}),
+        ("gemma3", {"rope_scaling": LINEAR}),
+        ("gemma3", {"rope_parameters": None, "rope_scaling": {"type": "linear", "factor": 4.0}}),
+        ("gemma3", {"rope_parameters": {"full_attention": {"rope_type": "default", "partial_rotary_factor": 0.5}}}),
+        ("gpt_neox", {"rope_parameters": None, "rope_theta": 50.0, "partial_rotary_factor": 0.5}),
+        ("gpt_neox", {"rope_parameters": None, "rotary_emb_base": 50, "rotary_pct": 0.5, "rope_scaling": LINEAR}),
+        ("gpt2", {"num_attention_heads": 2}),
+        ("gptj", {"num_attention_heads": 2}),
+        ("gpt_neo", {"attention_layers": ["local", "global"], "num_attention_heads": 2}),
+    ],
+)
+def test_of_keys_that_disagree_the_same_one_wins(architecture, changes, tmp_path):
+    random_reference(architecture).save_pretrained(tmp_path)
+    edit_config(tmp_path, **changes)
+    reference, model = transformers.AutoModelForCausalLM.from_pretrained(tmp_path), playground.load(tmp_path)
+    assert "transformers" not in model.facts
+    assert divergence(reference(torch.arange(30)[None]).logits[0, -1], model.next_logits(range(30))) <= 1e-7
+
+
+def test_a_config_that_looks_ahead_is_not_run_as_a_causal_one(tmp_path):
+    random_reference("llama").save_pretrained(tmp_path)
+    edit_config(tmp_path, is_causal=False)
+    with pytest.raises(playground.PlaygroundError, match="looks at later tokens"):
+        playground.load(tmp_path)
 
 
 def test_the_text_part_of_a_gemma_that_sees_pictures(tmp_path):

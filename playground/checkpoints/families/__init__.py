@@ -28,6 +28,9 @@ def recognise(file: ConfigFile) -> tuple[Family, ModelConfig]:
         return native_family(file), checked_config(native_family(file), file)
     try:
         family = FAMILIES[file.one_of("model_type", *FAMILIES)]
+        for part in (file, file.section("text_config")):  # transformers obeys these in every family
+            part.one_of("is_causal", True)
+            part.one_of("per_layer_config", None, {})
         return family, checked_config(family, file)
     except UnsupportedError as lacking:
         family = transformers_family(file, lacking)

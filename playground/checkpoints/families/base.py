@@ -19,6 +19,12 @@ _ACTIVATIONS: dict[str, Activation] = {
 }
 _LAYER_TYPES = ("full_attention", "sliding_attention")
 _MOST_LAYERS = 10_000
+GPT_ALIASES = {
+    "hidden_size": "n_embd",
+    "max_position_embeddings": "n_positions",
+    "num_attention_heads": "n_head",
+    "num_hidden_layers": "n_layer",
+}
 
 
 class UnsupportedError(PlaygroundError):
@@ -110,20 +116,34 @@ class ConfigFile:
             self.number("factor"), (trained / self.number("high_freq_factor"), trained / self.number("low_freq_factor"))
         )
 
-    def rotary(self, head_size: int, base_key: str, share: float = 1.0) -> dict[str, Any]:
-        """Rotary settings as transformers 4 or 5 writes them."""
+    def rotary(self, head_size: int, base_key: str, share: float | None = None) -> dict[str, Any]:
+        """Rotary settings as transformers 4 or 5 writes them. Where keys disagree, the one that it obeys wins.
+
+        `share` is the default part of a head that turns, in a family that can turn only a part.
+        """
         rope = self.section("rope_scaling", "rope_parameters")
-        kind = rope.one_of("type" if "type" in rope.values else "rope_type", "default", "linear", "llama3")
+        if any(isinstance(value, Mapping) for value in rope.values.values()):
+            raise UnsupportedError(f"{self.origin} has rope_parameters by type of layer, which is not supported.")
+        kind = rope.one_of("rope_type" if "rope_type" in rope.values else "type", "default", "linear", "llama3")
         if kind == "llama3":
-            scaling = rope.llama3_scaling("original_max_position_embeddings")
+            key = "original_max_position_embeddings"
+            trained = self.get(key, rope.get(key, self.get("max_position_embeddings")))
+            scaling = ConfigFile({**rope.values, key: trained}, self.origin).llama3_scaling(key)
         else:
             scaling = RotaryScaling(rope.number("factor") if kind == "linear" else 1)
-        share = rope.number("partial_rotary_factor", self.number("partial_rotary_factor", share))
+        if share is None and kind != "default":  # without scaling, such a family takes no notice of the key
+            for place in (self, rope):
+                place.one_of("partial_rotary_factor", 1)
         return {
-            "rotary_dims": int(head_size * share),
-            "rotary_base": rope.number("rope_theta", self.number(base_key, self.number("rope_theta", 10000))),
+            "rotary_dims": int(head_size * rope.number("partial_rotary_factor", share)) if share else head_size,
+            "rotary_base": rope.number("rope_theta", self.number(base_key, 10000)),
             "rotary_scaling": scaling,
         }
+
+    def with_aliases(self, **keys: str) -> "ConfigFile":
+        """Each of these other spellings, if it is there, overrides the family's own key."""
+        given = {key: self.values[alias] for alias, key in keys.items() if self.get(alias) is not None}
+        return ConfigFile({**self.values, **given}, self.origin)
 
 
 @dataclass(frozen=True)

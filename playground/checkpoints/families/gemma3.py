@@ -20,12 +20,16 @@ def _read_config(whole: ConfigFile) -> ModelConfig:
 
     # transformers 5 writes a section for each type of layer, and transformers 4 wrote loose keys.
     ropes = file.section("rope_parameters")
+    far_rope = ropes.section("full_attention").values if ropes.values else {"rope_type": "default"}
     far = {
         "rope_theta": file.get("rope_theta", 1e6),
-        "rope_parameters": ropes.get("full_attention", file.get("rope_scaling")),
+        "rope_parameters": {**far_rope, **file.section("rope_scaling").values},
     }
     near = {"rope_theta": file.get("rope_local_base_freq", 1e4), "rope_parameters": ropes.get("sliding_attention")}
-    rotary, local = (ConfigFile(values, file.origin).rotary(head_size, "rope_theta") for values in (far, near))
+    rotary, local = (
+        ConfigFile({**file.values, "rope_scaling": None, **values}, file.origin).rotary(head_size, "rope_theta")
+        for values in (far, near)
+    )
     if local["rotary_scaling"] != RotaryScaling():
         raise UnsupportedError(
             f"{file.origin} scales the rope_parameters of its sliding layers, which is not supported."

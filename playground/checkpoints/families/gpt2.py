@@ -1,6 +1,6 @@
 """GPT-2."""
 
-from playground.checkpoints.families.base import ConfigFile, Family
+from playground.checkpoints.families.base import GPT_ALIASES, ConfigFile, Family
 from playground.model.config import ModelConfig
 
 
@@ -8,6 +8,7 @@ def _read_config(file: ConfigFile) -> ModelConfig:
     file.one_of("scale_attn_weights", True)
     file.one_of("scale_attn_by_inverse_layer_idx", False)
     file.one_of("add_cross_attention", False)
+    file = file.with_aliases(**GPT_ALIASES)
     sizes = file.heads("n_embd", "n_head")
     return ModelConfig(
         vocab_size=file.size("vocab_size"),

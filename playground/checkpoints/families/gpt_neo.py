@@ -12,7 +12,8 @@ def _layer_kinds(file: ConfigFile, layers: int) -> list[str]:
         match entry:
             case [list(pattern), int(repeats)] if 0 <= repeats <= min(layers, 1000):
                 kinds += pattern * repeats
-    if len(kinds) != layers or any(kind not in ("global", "local") for kind in kinds):
+    kinds = file.get("attention_layers", kinds)  # the same, written out; transformers lets it win
+    if not isinstance(kinds, list) or len(kinds) != layers or any(kind not in ("global", "local") for kind in kinds):
         raise PlaygroundError(
             f"{file.origin} must give attention_types as global or local for each of {layers} layers."
         )
@@ -20,6 +21,7 @@ def _layer_kinds(file: ConfigFile, layers: int) -> list[str]:
 
 
 def _read_config(file: ConfigFile) -> ModelConfig:
+    file = file.with_aliases(num_attention_heads="num_heads", num_hidden_layers="num_layers")
     sizes, layers = file.heads("hidden_size", "num_heads"), file.size("num_layers")
     kinds = _layer_kinds(file, layers)
     return ModelConfig(

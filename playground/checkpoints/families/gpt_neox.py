@@ -6,6 +6,7 @@ from playground.model.config import ModelConfig
 
 def _read_config(file: ConfigFile) -> ModelConfig:
     sizes = file.heads("hidden_size", "num_attention_heads")
+    file.one_of("head_dim", sizes["head_size"])
     attention_bias = file.flag("attention_bias", True)
     return ModelConfig(
         vocab_size=file.size("vocab_size"),

@@ -3,11 +3,12 @@
 import torch
 from torch import Tensor
 
-from playground.checkpoints.families.base import ConfigFile, Family
+from playground.checkpoints.families.base import GPT_ALIASES, ConfigFile, Family
 from playground.model.config import ModelConfig
 
 
 def _read_config(file: ConfigFile) -> ModelConfig:
+    file = file.with_aliases(**GPT_ALIASES)
     sizes = file.heads("n_embd", "n_head")
     return ModelConfig(
         vocab_size=file.size("vocab_size"),

@@ -11,8 +11,8 @@ _USUAL_WINDOW = 4096
 
 def _windows(file: ConfigFile) -> dict[str, Any]:
     kind, layers = file.get("model_type"), file.size("num_hidden_layers")
-    if kind == "mistral":  # transformers slides all its layers, whatever `layer_types` says
-        return ConfigFile({}, file.origin).sliding(file.window("sliding_window", _USUAL_WINDOW), layers, lambda _: True)
+    if kind == "mistral":  # with `layer_types`, transformers takes it for a Ministral
+        return file.sliding(file.window("sliding_window", _USUAL_WINDOW), layers, lambda _: True)
     if kind not in ("qwen2", "qwen3") or not file.flag("use_sliding_window", False):
         return {}
     first = file.get("max_window_layers", 28) and file.size("max_window_layers", 28)
@@ -22,7 +22,7 @@ def _windows(file: ConfigFile) -> dict[str, Any]:
 def _read_config(file: ConfigFile) -> ModelConfig:
     kind, width, heads = file.get("model_type"), file.size("hidden_size"), file.size("num_attention_heads")
     head_size = file.size("head_dim", 128 if kind == "qwen3" else width // heads)
-    attention_bias = file.flag("attention_bias", False)
+    attention_bias = kind in ("llama", "qwen3") and file.flag("attention_bias", False)
     return ModelConfig(
         vocab_size=file.size("vocab_size"),
         context=file.size("max_position_embeddings", 2048),
@@ -39,7 +39,7 @@ def _read_config(file: ConfigFile) -> ModelConfig:
         norm_bias=False,
         qkv_bias=attention_bias or kind == "qwen2",
         attention_out_bias=attention_bias,
-        mlp_bias=file.flag("mlp_bias", False),
+        mlp_bias=kind == "llama" and file.flag("mlp_bias", False),
         tied_head=file.flag("tie_word_embeddings", False),
         qk_norm=kind == "qwen3",
         **_windows(file),
