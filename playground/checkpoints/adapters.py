@@ -23,12 +23,16 @@ _KNOWN_OPTIONS = {
     *("base_model_name_or_path", "revision", "init_lora_weights", "bias", "lora_bias", "modules_to_save"),
     *("task_type", "inference_mode", "auto_mapping", "peft_version", "lora_dropout", "megatron_core", "eva_config"),
     *("target_modules", "exclude_modules", "layers_to_transform", "layers_pattern", "qalora_group_size"),
-    *("runtime_config", "ensure_weight_tying", "merge_weights"),
+    *("runtime_config", "ensure_weight_tying", "merge_weights", "trainable_token_indices"),
 }
 _LORA_PART = re.compile(
     r"(.+)\.lora_(A|B|embedding_A|embedding_B|magnitude_vector)(?:\.default)?(?:\.weight)?(\.bias)?"
 )
-_NOT_PART_OF_A_NAME = re.compile(r"^base_model\.model\.|(?<=\.)(base_layer|modules_to_save(\.default)?)\.")
+_TRAINED_ROWS = re.compile(r"(.+)\.trainable_tokens_delta(?:\.default)?")
+_FROZEN = re.compile(r"\.(base_layer|original_module)\.")
+_NOT_PART_OF_A_NAME = re.compile(
+    r"^base_model\.model\.|(?<=\.)(base_layer|original_module|token_adapter|modules_to_save(\.default)?)\."
+)
 
 
 def holds_adapter(folder: Path) -> bool:
@@ -66,23 +70,35 @@ class Adapter:
             raise PlaygroundError(f"The adapter {self.name} cannot be merged into a GGUF; use its base in safetensors.")
         tensors, names = dict(checkpoint.tensors), _Names(checkpoint, self.name)
         modules: dict[str, dict[str, StoredTensor]] = defaultdict(dict)
-        whole = {}
+        frozen, whole, new_rows = {}, {}, {}
         for key, tensor in self._tensors.items():
             name = _NOT_PART_OF_A_NAME.sub("", key)
             if part := _LORA_PART.fullmatch(name):
                 modules[part[1]][part[2] + (part[3] or "")] = tensor
+            elif part := _TRAINED_ROWS.fullmatch(name):
+                new_rows[part[1]] = tensor
+            elif _FROZEN.search(key):  # saved with a table that has grown, or with a trained bias
+                frozen[names.stored(name)] = tensor
             else:
-                whole[name] = tensor  # a bias or a whole module that was trained too
-        if names.is_tied and any(
-            names.is_embedding_or_head(name) for name in (*whole, *(f"{module}.weight" for module in modules))
-        ):
-            # While it runs, peft changes only the one that it was asked to.
-            if self._config.flag("ensure_weight_tying", False):
+                whole[names.stored(name)] = tensor  # a bias or a whole module that was trained too
+        changed = {*frozen, *whole, *(names.stored(f"{module}.weight") for module in (*modules, *new_rows))}
+        tables = (names.embedding, names.head)
+        if names.is_tied and changed.intersection(tables):
+            # While it runs, peft changes only the one that it was asked to. It saves both if it keeps them tied.
+            shared = frozen.get(names.embedding) or frozen.get(names.head) or tensors[names.embedding]
+            tensors |= dict.fromkeys(tables, shared)
+            if self._config.flag("ensure_weight_tying", False) and not changed.issuperset(tables):
                 raise PlaygroundError(
-                    f"{self._config.origin} sets ensure_weight_tying, which is not supported; merge it with peft."
+                    f"{self._config.origin} sets ensure_weight_tying, and the adapter has only one of the two "
+                    "tied matrices; merge it with peft."
                 )
-            tensors[names.head] = tensors[names.embedding]
-        tensors |= {names.stored(name): tensor for name, tensor in whole.items()}
+        tensors |= frozen | whole
+        for module, rows in new_rows.items():
+            name = names.stored(f"{module}.weight")
+            if name == names.head and names.is_tied:
+                continue  # it shares the embedding's rows
+            for table in tables if name == names.embedding and names.is_tied else (name,):
+                tensors[table] = self._with_rows(module, tensors[table], rows)
         for module, parts in modules.items():
             name, scale = names.stored(f"{module}.weight"), self._scale(module)
             is_table = "embedding_A" in parts
@@ -97,6 +113,25 @@ class Adapter:
             if foreign := family.transformers_config:
                 foreign.tie_word_embeddings, foreign.get_text_config().vocab_size = False, config.vocab_size
         return replace(checkpoint, tensors=tensors, config=config, adapters=(*checkpoint.adapters, self.name))
+
+    def _with_rows(self, module: str, table: StoredTensor, rows: StoredTensor) -> StoredTensor:
+        """The rows of `trainable_token_indices` replace the table's own."""
+        ids = self._config.get("trainable_token_indices")
+        if isinstance(ids, dict):
+            ids = next((ids[name] for name in ids if module.endswith(name)), None)
+        if not (
+            isinstance(ids, list)
+            and all(type(token) is int and 0 <= token < table.shape[0] for token in ids)
+            and rows.shape == (len(ids), *table.shape[1:])
+        ):
+            raise PlaygroundError(
+                f"The trainable_token_indices of the adapter {self.name} do not fit this model at {module}; use its "
+                "own base model, or save it with save_embedding_layers=True."
+            )
+        places = torch.tensor(ids, dtype=torch.int64)
+        return StoredTensor(
+            table.shape, torch.float32, lambda: table.read().float().index_copy(0, places, rows.read().float())
+        )
 
     def _scale(self, module: str) -> float:
         def setting(key: str, patterns: str) -> float:
@@ -167,9 +202,6 @@ class _Names:
             f"The adapter {self._adapter} changes {brief(name, 120)}, which {self._checkpoint.path} does not have; "
             "use its own base model, in the Hugging Face format."
         )
-
-    def is_embedding_or_head(self, name: str) -> bool:
-        return self.stored(name) in (self.embedding, self.head)
 
     def is_flipped(self, stored: str, declared: bool) -> bool:
         """Whether the matrix is stored as inputs by outputs."""

@@ -17,6 +17,7 @@ from tqdm import tqdm
 from playground.checkpoints.adapters import ADAPTER_CONFIG, ADAPTER_WEIGHTS
 from playground.checkpoints.aliases import Repository, gguf_parts
 from playground.checkpoints.checksums import is_intact
+from playground.checkpoints.readers.gguf_file import readable_file
 from playground.checkpoints.readers.hugging_face import (
     CONFIG,
     GENERATION_CONFIG,
@@ -82,13 +83,16 @@ class HubModel:
         return self._cached(names[0]) or self._download(names[0])
 
     def is_bare_adapter(self) -> bool:
-        """Whether it holds an adapter without base weights."""
-        if config := self._cached(CONFIG):
-            if entry_file([file.name for file in config.parent.iterdir()]):
-                return False
-        elif self._cached(ADAPTER_CONFIG) and any(map(self._cached, ADAPTER_WEIGHTS)):
+        """Whether it is loaded as an adapter on its base. As in transformers, weights beside one do not count.
+
+        They are usually the merged ones.
+        """
+        if self._cached(ADAPTER_CONFIG):
             return True
-        return ADAPTER_CONFIG in self._sizes and not entry_file(self._sizes)
+        if (config := self._cached(CONFIG)) and entry_file([file.name for file in config.parent.iterdir()]):
+            self._complete(config.parent, (ADAPTER_CONFIG,))
+            return (config.parent / ADAPTER_CONFIG).exists()
+        return ADAPTER_CONFIG in self._sizes
 
     def adapter_folder(self, progress: Progress) -> Path:
         name = next(filter(self._cached, ADAPTER_WEIGHTS), None)
@@ -102,11 +106,9 @@ class HubModel:
         self.fetch(self._missing([name]), progress)
         return (self._cached(ADAPTER_CONFIG) or self._download(ADAPTER_CONFIG)).parent
 
-    def fetch_companions(self, progress: Progress) -> None:
-        """The small files that a model may have, and the adapter that one of them may announce."""
+    def fetch_companions(self) -> None:
+        """The small files that a model may have. The cache then knows whether it has an adapter."""
         self._complete(self.config_folder(), (GENERATION_CONFIG, ADAPTER_CONFIG))
-        if self._cached(ADAPTER_CONFIG):
-            self.adapter_folder(progress)
 
     def _complete(self, folder: Path, names: Collection[str]) -> None:
         """Fetch those of these files that the folder's commit has. The cache remembers which it has not."""
@@ -126,8 +128,11 @@ class HubModel:
                     (absences / name).touch()
 
     def _gguf_choices(self) -> str:
-        files = [name for name in self._sizes if name.endswith(".gguf")]
-        return f"; name one of its GGUF files, as in {self._repository.id}/{files[0]}" if files else ""
+        if not (files := [name for name in self._sizes if name.endswith(".gguf")]):
+            return ""
+        if choice := readable_file(files):
+            return f"; name one of its GGUF files, as in {self._repository.id}/{choice}"
+        return "; none of its GGUF files is a model in a supported type, such as Q8_0, Q4_K_M or F16"
 
     def _missing(self, names: Collection[str]) -> dict[str, int]:
         cached = {name: self._cached(name) for name in names}

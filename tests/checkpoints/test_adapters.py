@@ -3,29 +3,31 @@ import shutil
 
 import peft
 import pytest
+import tokenizers
 import torch
 import transformers
 
 import playground
 from playground import PlaygroundError
 from tests.model.test_transformers_executor import reference_of
-from tests.support.models import assert_same_in_a_space, divergence, random_reference
+from tests.support.models import assert_same_in_a_space, divergence, random_reference, save_bpe
 
 IDS = list(b"The king said")
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 
 @torch.no_grad()
-def tuned(folder, base, dtype=torch.float32, **options):
+def tuned(folder, base, dtype=torch.float32, rows=None, ids=IDS, **options):
     """Saves `base` and `lora` in the folder, and returns peft's logits."""
     base.to(dtype).save_pretrained(folder / "base")
     base = transformers.AutoModelForCausalLM.from_pretrained(folder / "base", dtype=torch.float32)
+    base.resize_token_embeddings(rows, mean_resizing=False)
     model = peft.get_peft_model(base, peft.LoraConfig(task_type="CAUSAL_LM", r=4, lora_alpha=6, **options)).eval()
     generator = torch.Generator().manual_seed(1)
     for parameter in model.parameters():
         parameter += parameter.requires_grad * 0.1 * torch.randn(parameter.shape, generator=generator)
     model.save_pretrained(folder / "lora")
-    return model(torch.tensor([IDS])).logits[0, -1]
+    return model(torch.tensor([ids])).logits[0, -1]
 
 
 @pytest.mark.parametrize(
@@ -42,6 +44,9 @@ def tuned(folder, base, dtype=torch.float32, **options):
         ),
         ("llama-3", {"modules_to_save": ["lm_head", "norm"], "layers_to_transform": [1]}),
         ("gemma3", {"target_modules": ["q_proj", "embed_tokens"], "modules_to_save": ["k_norm"]}),
+        ("llama-3", {"modules_to_save": ["embed_tokens"], "ensure_weight_tying": True}),
+        ("llama-3", {"target_modules": ["embed_tokens"], "ensure_weight_tying": True}),
+        ("llama-3", {"trainable_token_indices": IDS[:3]}),
         ("opt", {}),
         ("bloom", {"target_modules": ["dense", "lm_head"]}),
     ],
@@ -53,6 +58,56 @@ def test_a_lora_matches_peft(tmp_path, architecture, options):
     assert "+ LoRA lora" in model.facts
     assert divergence(expected, model.next_logits(IDS)) <= 1e-8
     assert divergence(expected, playground.load(tmp_path / "base").next_logits(IDS)) > 1e-4
+
+
+@pytest.mark.parametrize(
+    ("architecture", "options"),
+    [
+        ("llama", {"modules_to_save": ["embed_tokens", "lm_head"]}),
+        ("gptj", {"modules_to_save": ["wte", "lm_head"]}),
+        ("gemma3", {"modules_to_save": ["embed_tokens", "lm_head"]}),
+        ("llama-3", {"modules_to_save": ["embed_tokens"]}),
+        ("llama-3", {"modules_to_save": ["lm_head"]}),
+        ("llama-3", {"modules_to_save": ["embed_tokens"], "ensure_weight_tying": True}),
+        ("llama-3", {"target_modules": ["embed_tokens"]}),
+        ("llama-3", {"trainable_token_indices": [331, 330]}),
+        ("llama", {"trainable_token_indices": {"embed_tokens": [331, 330]}}),
+        ("opt", {"modules_to_save": ["embed_tokens", "lm_head"]}),
+    ],
+)
+def test_a_lora_with_added_tokens_matches_peft(tmp_path, architecture, options):
+    base = reference_of("opt") if architecture == "opt" else random_reference(architecture, vocab_size=330, eos=0)
+    (tmp_path / "lora").mkdir()
+    save_bpe(tmp_path / "lora")
+    tokenizer = tokenizers.Tokenizer.from_file(path := str(tmp_path / "lora/tokenizer.json"))
+    tokenizer.add_special_tokens(["<ask>", "<answer>"])
+    tokenizer.save(path)
+    ids = tokenizer.encode(text := "<ask>The king<answer>").ids
+    assert (ids[0], ids[-1]) == (330, 331)
+    expected, logits = (
+        tuned(tmp_path, base, rows=332, ids=ids, **options),
+        playground.load(tmp_path / "lora").next_logits(text),
+    )
+    assert len(logits) == 332
+    assert divergence(expected, logits) <= 1e-8
+
+
+@torch.no_grad()
+def test_merged_weights_beside_a_leftover_adapter_load_as_in_transformers(saved, tmp_path, hub):
+    """From the Hub it takes the adapter's base in their place. In a folder it puts the adapter on top."""
+    folder, expected = saved
+    base = transformers.AutoModelForCausalLM.from_pretrained(folder / "base")
+    both = edited(saved, tmp_path, base_model_name_or_path="someone/base")
+    peft.PeftModel.from_pretrained(base, both).merge_and_unload().save_pretrained(both)
+    hub.publish("someone/base", folder / "base")
+    hub.publish("someone/merged", both)
+    assert divergence(expected, playground.load("someone/merged").next_logits(IDS)) <= 1e-8
+    assert hub.downloads.count("model.safetensors") == 1
+    for name in ("someone/merged", both):
+        theirs = transformers.AutoModelForCausalLM.from_pretrained(name)(torch.tensor([IDS])).logits[0, -1]
+        assert divergence(theirs, playground.load(name).next_logits(IDS)) <= 1e-8
+    hub.stop()
+    assert divergence(expected, playground.load("someone/merged").next_logits(IDS)) <= 1e-8
 
 
 @pytest.fixture(scope="module")
