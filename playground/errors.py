@@ -16,6 +16,14 @@ class PlaygroundError(Exception):
         super().__init__(" ".join(message.splitlines()))
 
 
+class TooLargeError(PlaygroundError):
+    """A model does not fit in memory. It would in the `fitting` precisions, the most exact first."""
+
+    def __init__(self, message: str, fitting: Iterable[str] = ()) -> None:
+        super().__init__(message)
+        self.fitting = list(fitting)
+
+
 class PlaygroundWarning(UserWarning):
     """A run went ahead, but not quite as asked: a knob had no effect, or text left the window."""
 

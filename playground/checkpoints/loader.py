@@ -18,12 +18,11 @@ from playground.checkpoints.sharding import check_can_be_cut, first_device, star
 from playground.checkpoints.spec import LoadHost, ModelSpec
 from playground.checkpoints.transformers_models import (
     build_transformers_model,
-    choose_transformers_precision,
     parameter_count,
     transformers_executor,
 )
 from playground.checkpoints.vocabulary import find_template, find_tokenizer, fitted
-from playground.errors import PlaygroundError, brief
+from playground.errors import PlaygroundError, TooLargeError, brief
 from playground.model.attention import KVCache
 from playground.model.backend import choose_backend
 from playground.model.config import ModelConfig
@@ -32,9 +31,9 @@ from playground.model.machine import choose_device, free_memory, release_freed_m
 from playground.model.precision import (
     Stored,
     cache_slots,
-    check_card,
     check_precision,
     choose_precision,
+    choose_transformers_precision,
     compute_dtype,
     gpu_pass_bytes,
     suited_device,
@@ -60,6 +59,7 @@ class LoadedModel:
     weight_bytes: int
     speculates: bool = False
     draft: "LoadedModel | None" = None
+    is_live: bool = False  # whether it is the caller's own, whose weights, adapters and hooks may change between runs
 
 
 def load_model(spec: ModelSpec, host: LoadHost) -> LoadedModel:
@@ -78,7 +78,10 @@ def load_model(spec: ModelSpec, host: LoadHost) -> LoadedModel:
         device = suited_device(
             device, spec.precision, checkpoint.config, Stored(checkpoint.dtype, checkpoint.quantised_bytes)
         )
-    draft_bytes, build_draft = _plan_draft(spec, name, tokenizer, host, device) if has_draft else (0, lambda: None)
+    try:
+        draft_bytes, build_draft = _plan_draft(spec, name, tokenizer, host, device) if has_draft else (0, lambda: None)
+    except TooLargeError as error:  # a draft has no precision to choose
+        raise PlaygroundError(f"{str(error).rpartition('; ')[0]}; choose a smaller draft.") from None
     free = host.available_each(device, spec.devices) - draft_bytes
     if spec.devices > 1:
         needed, build = _plan_shards(name, spec, checkpoint, tokenizer, device, free)
@@ -159,8 +162,7 @@ def _through_transformers(
     name: str, checkpoint: Checkpoint, tokenizer: Tokenizer, asked: str, host: LoadHost, device: torch.device
 ) -> LoadedModel:
     config, parameters, free = checkpoint.config, parameter_count(checkpoint), host.available(device)
-    precision = choose_transformers_precision(name, asked, parameters, free)
-    check_card(precision, device)
+    precision = choose_transformers_precision(name, asked, config, parameters, checkpoint.dtype, device, free)
     weights = parameters * compute_dtype(precision).itemsize
     slot = KVCache.slot_bytes(config, compute_dtype(precision))  # an estimate, until the model has run
     cache = slot * cache_slots(config, slot, free - weights)
@@ -184,6 +186,5 @@ def adopt_model(model: Any, tokenizer: str | Path | None, chat_template: str | P
     executor, note = transformers_executor(model, config, name, free_memory(model.device))
     precision, size = _LIVE_PRECISIONS.get(model.dtype, str(model.dtype)), model.get_memory_footprint()
     family = model.config.model_type
-    return LoadedModel(
-        name, family, executor, fitted(found, config, name), precision, note, model.num_parameters(), size
-    )
+    facts = (precision, note, model.num_parameters(), size)
+    return LoadedModel(name, family, executor, fitted(found, config, name), *facts, is_live=True)

@@ -14,11 +14,10 @@ from playground.checkpoints.hub import HubModel
 from playground.checkpoints.readers import has_weights, read_checkpoint
 from playground.checkpoints.readers.hugging_face import quantisation_settings, read_config_file
 from playground.checkpoints.spec import LoadHost, ModelSpec
-from playground.checkpoints.transformers_models import choose_transformers_precision
 from playground.checkpoints.vocabulary import BYTE_VOCABULARY, find_template, find_tokenizer, fitted, has_tokenizer
 from playground.errors import PlaygroundError
 from playground.model.machine import gigabytes
-from playground.model.precision import Stored, choose_precision
+from playground.model.precision import QUANTISED_BITS, Stored, choose_precision, choose_transformers_precision
 from playground.model.shards import shard_config
 from playground.tokenizer import Tokenizer
 
@@ -31,13 +30,18 @@ def open_model(spec: ModelSpec, host: LoadHost, device: torch.device) -> tuple[C
     asked = [_adapter(locate(spec.adapter, what="adapter"), spec.adapter, host)] if spec.adapter else []
     place = locate(spec.name, spec.revision)
     if _is_bare_adapter(place):
-        asked.insert(0, _adapter(place, spec.name, host))
-        spec, place = _base_of(asked[0], spec)
+        named = _adapter(place, spec.name, host)
+        asked = [named, *(adapter for adapter in asked if not adapter.folder.samefile(named.folder))]
+        spec, place = _base_of(named, spec)
     # Fine-tuning may have added tokens or a chat template.
     own = next((adapter.folder for adapter in reversed(asked) if has_tokenizer(adapter.folder)), None)
     checkpoint, tokenizer = _open_base(replace(spec, tokenizer=spec.tokenizer or own), place, host, device)
     folder = checkpoint.path.parent
-    if holds_adapter(folder) and not any(folder.samefile(adapter.folder) for adapter in asked):
+    if (
+        isinstance(place, Path)
+        and holds_adapter(folder)
+        and not any(folder.samefile(adapter.folder) for adapter in asked)
+    ):
         asked.insert(0, Adapter(folder, "beside it"))
     for adapter in asked:
         checkpoint = adapter.merged_into(checkpoint)
@@ -103,10 +107,11 @@ def _open_base(
 
 
 def _check_fits(spec: ModelSpec, host: LoadHost, device: torch.device, size: int) -> None:
-    least = size // 4 if spec.precision in ("auto", "int8", "int4") and "f16" in spec.name.lower() else size
+    least = size // 4 if spec.precision in QUANTISED_BITS and "f16" in spec.name.lower() else size
     if least > (free := spec.devices * host.available_each(device, spec.devices)):
         raise PlaygroundError(
-            f"{spec.name} needs {gigabytes(least)} of memory, and {gigabytes(free)} is free; choose a smaller file."
+            f"{spec.name} needs {gigabytes(least)} of memory, and {gigabytes(free)} is free; "
+            "choose a file that is smaller than that."
         )
 
 
@@ -119,15 +124,21 @@ def _open_from_hub(
     is_packed = quantisation_settings(config_file, folder).values
     if missing := source.missing_weights():
         size, free = sum(missing.values()), spec.devices * host.available_each(device, spec.devices)
+        declared = config_file.get("dtype", config_file.get("torch_dtype"))
+        half = torch.bfloat16 if declared == "bfloat16" else torch.float16
         if family.transformers_config:
-            choose_transformers_precision(spec.name, spec.precision, size // 4, free)
+            stored = half if declared in ("float16", "bfloat16") else torch.float32
+            parameters = max(
+                size // 4, min(size // stored.itemsize, config.parameters)
+            )  # the config's type may be stale
+            choose_transformers_precision(spec.name, spec.precision, config, parameters, stored, device, free)
         else:
             shard_config(spec.name, config, spec.devices)  # it may refuse
-            stored = torch.float32 if is_packed or size > 3 * config.parameters else torch.float16
+            stored = torch.float32 if is_packed or size > 3 * config.parameters else half
             choose_precision(spec.name, spec.precision, config, Stored(stored), device, free)
     # A byte-level model may have no tokenizer file, so once it is here the Hub is not asked for one.
     is_settled = config.vocab_size == BYTE_VOCABULARY and not missing
     tokenizer = find_tokenizer(spec.name, config, spec.tokenizer, folder if is_settled else place)
-    source.fetch_companions(progress)
+    source.fetch_companions()
     source.fetch(missing, progress)
     return read_checkpoint(folder, spec.heads), tokenizer

@@ -15,28 +15,11 @@ from playground.errors import PlaygroundError, brief, is_out_of_memory
 from playground.model.config import ModelConfig
 from playground.model.executor import Executor
 from playground.model.fabric import make_fabric
-from playground.model.machine import gigabytes
-from playground.model.precision import QUANTISED_BITS, cache_slots, compute_dtype
+from playground.model.precision import cache_slots, compute_dtype
 
 
 def parameter_count(checkpoint: Checkpoint) -> int:
     return sum(math.prod(tensor.shape) for tensor in checkpoint.tensors.values() if tensor.dtype.is_floating_point)
-
-
-def choose_transformers_precision(name: str, asked: str, parameters: int, free: int) -> str:
-    """transformers computes in the type that it holds the weights in, so `exact` takes 4 bytes for each."""
-    if asked in QUANTISED_BITS:
-        raise PlaygroundError(
-            f"{name} runs through transformers, which has no precision {asked} here; choose exact or bf16."
-        )
-    choices = ["exact", "bf16"] if asked == "auto" else [asked]
-    for precision in choices:
-        if (needed := parameters * compute_dtype(precision).itemsize) <= free:
-            return precision
-    raise PlaygroundError(
-        f"{name} needs {gigabytes(needed)} of memory at precision {choices[-1]}, and {gigabytes(free)} is free; "
-        "free some memory, or choose a smaller model."
-    )
 
 
 def build_transformers_model(checkpoint: Checkpoint, precision: str, device: torch.device) -> Any:

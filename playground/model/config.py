@@ -58,6 +58,11 @@ class ModelConfig:
     def score_scale(self) -> float:
         return self.attention_scale or self.head_size**-0.5
 
+    @property
+    def overflows_fp16(self) -> bool:
+        """Gemma's activations exceed float16's largest number."""
+        return self.block == "sandwich"
+
     def window_of(self, layer: int) -> int:
         """0 if the layer sees the whole context."""
         return self.window if layer in self.local_layers else 0

@@ -3,13 +3,16 @@
 import ctypes
 import math
 import os
+import re
 import sys
+import warnings
 from pathlib import Path
 
 import psutil
 import torch
 
-from playground.errors import PlaygroundError, brief
+from playground.errors import PlaygroundError, PlaygroundWarning, brief
+from playground.model.environment import is_zero_gpu
 
 CGROUP = Path("/sys/fs/cgroup")
 # Limit, usage and statistics, for versions 2 and 1 of control groups.
@@ -17,6 +20,7 @@ _MEMORY_FILES = (
     ("memory.max", "memory.current", "memory.stat"),
     ("memory/memory.limit_in_bytes", "memory/memory.usage_in_bytes", "memory/memory.stat"),
 )
+_OTHER_BUILD = "install a build for that card from pytorch.org"
 
 
 def gigabytes(count: float) -> str:
@@ -26,7 +30,12 @@ def gigabytes(count: float) -> str:
 def choose_device(name: str | torch.device | None) -> torch.device:
     present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
     if name is None or name == "auto":
-        return torch.device(next(kind for kind, found in present.items() if found))
+        device = torch.device(next(kind for kind, found in present.items() if found))
+        if reason := _why_unusable(device):
+            cards = (torch.device("cuda", index) for index in range(1, torch.cuda.device_count()))
+            device = next((card for card in cards if not _why_unusable(card)), torch.device("cpu"))
+            warnings.warn(f"{reason}, so {device} is used; {_OTHER_BUILD}.", PlaygroundWarning, stacklevel=2)
+        return device
     try:
         device = torch.device(name)
     except (RuntimeError, TypeError):
@@ -35,7 +44,29 @@ def choose_device(name: str | torch.device | None) -> torch.device:
         raise PlaygroundError(f"device must be auto, cpu, cuda, cuda:N or mps, not {brief(name)}.")
     if not present[device.type] or (device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count()):
         raise PlaygroundError(f"The device {name} is not available on this computer; use auto or cpu.")
+    if reason := _why_unusable(device):
+        raise PlaygroundError(f"{reason}; use the device cpu, or {_OTHER_BUILD}.")
     return device
+
+
+def _why_unusable(device: torch.device) -> str | None:
+    """PyTorch calls a card available even if its build has no code for it, as for the GTX 10 series from CUDA 12.8."""
+    if device.type != "cuda" or not torch.version.cuda or is_zero_gpu():
+        return None
+    major, minor = torch.cuda.get_device_capability(device)
+    builds = [re.fullmatch(r"(sm|compute)_(\d+)(\d)[a-z]?", arch) for arch in torch.cuda.get_arch_list()]
+    # Machine code runs on later cards of its generation, and PTX on all later ones.
+    if not builds or any(
+        build and (int(build[2]), int(build[3])) <= (major, minor) and (build[1] == "compute" or int(build[2]) == major)
+        for build in builds
+    ):
+        return None
+    return f"This PyTorch has no code for the GPU {torch.cuda.get_device_name(device)} (sm_{major}{minor})"
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    """Whether a GPU can run a model in it. Metal has it from macOS 14, emulated before the M3."""
+    return torch.backends.mps.is_macos_or_newer(14, 0) if device.type == "mps" else has_fast_bfloat16(device)
 
 
 def has_fast_bfloat16(device: torch.device) -> bool:

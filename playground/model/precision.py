@@ -1,15 +1,16 @@
 """Which precision to run in, and what it takes in memory."""
 
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import torch
 
-from playground.errors import PlaygroundError, brief
+from playground.errors import PlaygroundError, TooLargeError, brief
 from playground.model import kernels, tiling
 from playground.model.attention import KVCache
 from playground.model.config import ModelConfig
 from playground.model.host_logits import ROWS_AT_ONCE
-from playground.model.machine import gigabytes, has_fast_bfloat16
+from playground.model.machine import gigabytes, has_bfloat16
 from playground.model.panels import bytes_per_weight
 
 PRECISIONS = ("auto", "exact", "bf16", "fp16", "int8", "int4")
@@ -28,9 +29,12 @@ def check_precision(precision: str) -> None:
         raise PlaygroundError(f"precision must be one of {', '.join(PRECISIONS)}, not {brief(precision)}.")
 
 
-def check_card(precision: str, device: torch.device) -> None:
-    if precision == "bf16" and device.type == "cuda" and not has_fast_bfloat16(device):
-        raise PlaygroundError("This GPU has no bfloat16 arithmetic; choose precision fp16 or exact.")
+def _why_unsuitable(precision: str, config: ModelConfig, device: torch.device) -> str | None:
+    if precision == "bf16" and device.type != "cpu" and not has_bfloat16(device):
+        return "This GPU has no bfloat16 arithmetic"
+    if precision == "fp16" and config.overflows_fp16:
+        return "Gemma overflows in fp16"
+    return None
 
 
 def compute_dtype(precision: str) -> torch.dtype:
@@ -83,20 +87,55 @@ def suited_device(device: torch.device, asked: str, config: ModelConfig, stored:
 def choose_precision(
     name: str, asked: str, config: ModelConfig, stored: Stored, device: torch.device, free: int
 ) -> str:
-    """The precision asked for; for `auto`, the most exact one that fits in `free` bytes."""
-    check_card(asked, device)
-    choices = ["exact", *QUANTISED_BITS] if asked == "auto" else [asked]
-    if asked == "auto" and device.type != "cpu" and config.parameters >= _LARGE_MODEL:
-        choices[0] = next((half for half, dtype in _HALF_TYPES.items() if dtype == stored.dtype), "exact")
-        if choices[0] == "bf16" and not has_fast_bfloat16(device):
-            choices[0] = "exact"  # it takes the same memory for weights, and float16 could overflow
-    for precision in choices:
-        if (needed := needed_bytes(config, precision, stored, device)) <= free:
-            return precision
-    remedy = "a smaller model" if choices[-1] == "int4" else "precision auto or a smaller model"
-    raise PlaygroundError(
-        f"{name} needs {gigabytes(needed)} of memory at precision {choices[-1]}, "
-        f"and {gigabytes(free)} is free on {device.type}; free some memory, or choose {remedy}."
+    """The precision for our own network, which must fit in `free` bytes. `auto` rounds no weight."""
+    usual = _own_half(config, stored.dtype, device) if config.parameters >= _LARGE_MODEL else "exact"
+    needs = {precision: needed_bytes(config, precision, stored, device) for precision in PRECISIONS[1:]}
+    return _fitting(name, usual if asked == "auto" else asked, needs, [usual, *QUANTISED_BITS], config, device, free)
+
+
+def choose_transformers_precision(
+    name: str, asked: str, config: ModelConfig, parameters: int, stored: torch.dtype, device: torch.device, free: int
+) -> str:
+    """transformers computes in the type that it holds the weights in, so `exact` takes 4 bytes for each."""
+    if asked in QUANTISED_BITS:
+        raise PlaygroundError(
+            f"{name} runs through transformers, which has no precision {asked} here; choose exact or bf16."
+        )
+    needs = {precision: parameters * compute_dtype(precision).itemsize for precision in ("exact", *_HALF_TYPES)}
+    if asked == "auto":
+        asked = "exact" if needs["exact"] <= free else _own_half(config, stored, device)
+    half = "fp16" if _why_unsuitable("bf16", config, device) else "bf16"
+    return _fitting(name, asked, needs, [half], config, device, free)
+
+
+def _own_half(config: ModelConfig, stored: torch.dtype, device: torch.device) -> str:
+    """The 16-bit type that the weights are stored in, if a GPU can run the model in it; or else `exact`."""
+    own = next((half for half, dtype in _HALF_TYPES.items() if dtype == stored), "exact")
+    return "exact" if device.type == "cpu" or _why_unsuitable(own, config, device) else own
+
+
+def _fitting(
+    name: str,
+    precision: str,
+    needs: Mapping[str, int],
+    others: Sequence[str],
+    config: ModelConfig,
+    device: torch.device,
+    free: int,
+) -> str:
+    """The precision, or a refusal that names those of the `others` that would do."""
+    if reason := _why_unsuitable(precision, config, device):
+        halves = [half for half in _HALF_TYPES if not _why_unsuitable(half, config, device)]
+        raise PlaygroundError(f"{reason}; choose precision {' or '.join([*halves, 'exact'])}.")
+    if needs[precision] <= free:
+        return precision
+    fitting = [other for other in others if needs[other] <= free and not _why_unsuitable(other, config, device)]
+    sizes = " or ".join(f"{other} ({gigabytes(needs[other])})" for other in fitting)
+    remedy = f"precision {sizes}" if fitting else "a smaller model"
+    raise TooLargeError(
+        f"{name} needs {gigabytes(needs[precision])} of memory at precision {precision}, "
+        f"and {gigabytes(free)} is free on {device.type}; free some memory, or choose {remedy}.",
+        fitting,
     )
 
 

@@ -135,8 +135,8 @@ class StateExecutor(TransformersExecutor):
 
     def __init__(self, model: Any, config: ModelConfig, slots: int) -> None:
         super().__init__(model, config, slots)
-        self._now: dict[tuple[int, ...], tuple[Tensor, Any]] = {}
-        self._before: dict[tuple[int, ...], tuple[Tensor, Any]] = {}
+        self._now: dict[tuple[int, tuple[int, ...]], tuple[Tensor, Any]] = {}
+        self._before: dict[tuple[int, tuple[int, ...]], tuple[Tensor, Any]] = {}
 
     def run(self, work: Sequence[Work]) -> Tensor | None:
         self._before, self._now = self._now, {}
@@ -145,12 +145,14 @@ class StateExecutor(TransformersExecutor):
     def _logits(self, part: Work) -> Tensor | None:
         if part.count != 1:
             return super()._logits(part)
-        if part.tokens not in self._now:
-            earlier = self._before.get(part.tokens[:-1])
+        # The slot tells equal texts apart that the prefix cache keeps apart, as a live model's two runs.
+        if (key := (int(part.slots[-1]), part.tokens)) not in self._now:
+            goes_on = part.new <= 1 < len(part.slots)
+            earlier = self._before.get((int(part.slots[-2]), part.tokens[:-1])) if goes_on else None
             start, state = (len(part.tokens) - 1, copy.deepcopy(earlier[1])) if earlier else (0, None)
             logits, state = self._with_cache(part, start, state)
-            self._now[part.tokens] = logits[-1:].clone(), state
-        return self._now[part.tokens][0]
+            self._now[key] = logits[-1:].clone(), state
+        return self._now[key][0]
 
 
 @torch.inference_mode()

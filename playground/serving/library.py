@@ -1,5 +1,6 @@
 """The models that a server offers, loaded on demand and kept within a memory budget."""
 
+import copy
 import gc
 import logging
 import re
@@ -25,6 +26,7 @@ from playground.engine.runner import Runner
 from playground.engine.scheduler import SHARED
 from playground.errors import PlaygroundError, brief, is_out_of_memory
 from playground.model.machine import free_memory, gigabytes, release_freed_memory
+from playground.model.precision import check_precision
 from playground.serving.addons import Addons
 from playground.serving.limits import Limits
 from playground.serving.remote import RemoteCall, RemoteExecutor, RemoteModel
@@ -113,6 +115,7 @@ class ModelLibrary:
         self._remote = RemoteExecutor(lend_gpu, self.addons.hooks, self.limits) if lend_gpu else None
         self._replicated = ReplicaExecutor(replicas, self.addons.hooks, self.limits) if replicas else None
         self._budget = max_memory
+        self._precisions: dict[str, str] = {}  # chosen on the page, by model
         self._entries: OrderedDict[str, Loading] = OrderedDict()  # least recently used first
         self._held: dict[str, Loading] = {}  # loaded by the caller, so never unloaded
         self._lock = threading.Lock()
@@ -122,7 +125,7 @@ class ModelLibrary:
     def hold(self, name: str, model: LanguageModel) -> None:
         """Serve a model that is already in memory under one of the offered names. It is outside the budget."""
         entry = self._held[name] = Loading(self, name, self.offered[name], large_download=False)
-        entry.outcome = ServedModel.sharing(model, self.limits)
+        entry.outcome = self._for_visitors(ServedModel.sharing(model, self.limits))
         self._choose_drafts()
         entry.finished.set()
 
@@ -240,7 +243,28 @@ class ModelLibrary:
         spec = self.offered.get(model)
         return replace(spec, revision=revision) if spec and step_of(revision) in kept_steps(spec) else None
 
+    @property
+    def takes_precisions(self) -> bool:
+        """Whether the page may choose one. It holds for everybody, so on a public server only the operator does."""
+        return self.private and not self._replicated
+
+    def set_precision(self, name: str, precision: str) -> None:
+        """For a model that is not loaded, as it did not fit."""
+        if not self.takes_precisions:
+            raise PlaygroundError("Only this server's operator can choose a precision, with --precision.")
+        check_precision(precision)
+        with self._lock:
+            if entry := self._held.get(name) or self._entries.get(name):
+                if entry.spec.precision != precision:
+                    raise PlaygroundError(f"{name} has been loaded in another precision meanwhile; try again.")
+            else:
+                self._precisions[name] = precision
+
     def spec(self, name: str) -> ModelSpec:
+        given = self._given_spec(name)
+        return replace(given, precision=self._precisions.get(name, given.precision))
+
+    def _given_spec(self, name: str) -> ModelSpec:
         if name not in self.offered and (snapshot := self._offered_snapshot(name)):
             return snapshot
         if name in self.offered or not self.private:
@@ -283,9 +307,15 @@ class ModelLibrary:
             return RemoteModel(loaded, self._remote, self.limits)
         return ServedModel(loaded, self.limits)
 
+    def _for_visitors(self, model: ServedModel) -> ServedModel:
+        """On a public server, visitors share cached prefixes only of the examples."""
+        if not self.private:
+            model.public_texts = lambda: [text for _, text in self.welcome.starters]
+        return model
+
     def _load(self, loading: Loading) -> None:
         try:
-            loading.outcome = self._model_for(loading)
+            loading.outcome = self._for_visitors(self._model_for(loading))
             self._choose_drafts()
         except PlaygroundError as error:
             # Anew, as the traceback would keep a half-built network in memory.
@@ -293,7 +323,8 @@ class ModelLibrary:
             if self.hides_paths:
                 logger.warning("%s", message)
                 message = _FOLDERS.sub("", message.replace(loading.spec.name, loading.name))
-            loading.outcome = type(error)(message)
+            loading.outcome = copy.copy(error)
+            loading.outcome.args = (message,)
         except Exception as error:
             logger.exception("Loading %s failed", loading.name)
             cause = "out of memory" if is_out_of_memory(error) else type(error).__name__

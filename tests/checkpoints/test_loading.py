@@ -201,6 +201,7 @@ def test_bad_names_and_options(name, options, words):
 def test_an_accelerator_is_used_when_present(monkeypatch, cuda, mps, chosen):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: cuda)
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: mps)
+    monkeypatch.setattr(torch.version, "cuda", None)  # else a CUDA build would ask about a card that is not there
     assert machine.choose_device(None).type == chosen
 
 

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 import playground
 from playground.checkpoints import loader
+from playground.checkpoints.families import ConfigFile, recognise
 from playground.errors import PlaygroundError, PlaygroundWarning
 from playground.model import graphs, host_logits, kernels, tiling
 from playground.model.attention import KVCache, PackedAttention, Span
@@ -18,7 +19,14 @@ from playground.model.backend import Backend, choose_backend
 from playground.model.batched_attention import batched_attention
 from playground.model.config import ModelConfig
 from playground.model.executor import Work
-from playground.model.precision import Stored, choose_precision, needed_bytes, suited_device
+from playground.model.machine import choose_device
+from playground.model.precision import (
+    Stored,
+    choose_precision,
+    choose_transformers_precision,
+    needed_bytes,
+    suited_device,
+)
 from tests.support.graphs import capture_on_cpu
 from tests.support.models import divergence, random_reference
 
@@ -206,7 +214,57 @@ def test_bf16_only_on_cards_that_have_it(monkeypatch):
 def test_a_gpu_needs_room_for_its_larger_passes():
     stored = Stored(torch.float16)
     free = needed_bytes(LARGE, "exact", stored, CPU)
-    assert [choose_precision("model", "auto", LARGE, stored, place, free) for place in (CPU, CUDA)] == ["exact", "int8"]
+    assert choose_precision("model", "auto", LARGE, stored, CPU, free) == "exact"
+    with pytest.raises(PlaygroundError, match="choose precision int8"):
+        choose_precision("model", "auto", LARGE, stored, CUDA, free)
+
+
+@pytest.mark.parametrize("macos", [13, 14])
+def test_a_mac_gets_bf16_from_macos_14(monkeypatch, macos):
+    monkeypatch.setattr(torch.backends.mps, "is_macos_or_newer", lambda major, _: macos >= major)
+    chosen = choose_precision("model", "auto", LARGE, Stored(torch.bfloat16), MPS, 10**11)
+    assert chosen == {13: "exact", 14: "bf16"}[macos]
+
+
+@pytest.mark.parametrize("kind", ["gemma3_text", "gemma2"])
+def test_gemma_never_runs_in_fp16(monkeypatch, kind):
+    def chosen(asked):
+        if kind == "gemma2":
+            return choose_transformers_precision("model", asked, config, 10**9, torch.float16, CUDA, 10**11)
+        return choose_precision("model", asked, config, Stored(torch.float16), CUDA, 10**11)
+
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (7, 5))
+    _, config = recognise(ConfigFile({"model_type": kind}, "config"))
+    assert chosen("auto") == "exact"
+    for asked, cause in (("fp16", "overflows in fp16"), ("bf16", "no bfloat16 arithmetic")):
+        with pytest.raises(PlaygroundError, match=rf"{cause}; choose precision exact\."):
+            chosen(asked)
+
+
+@pytest.mark.parametrize(
+    ("cards", "builds", "chosen"),
+    [
+        ([(6, 1)], ["sm_75", "sm_80", "sm_120", "compute_120"], "cpu"),
+        ([(6, 1), (8, 9)], ["sm_75", "sm_86"], "cuda:1"),
+        ([(12, 0)], ["sm_60", "sm_90a"], "cpu"),
+        ([(6, 1)], ["sm_50", "sm_60", "sm_90"], "cuda"),
+        ([(12, 0)], ["sm_90", "compute_90"], "cuda"),
+    ],
+)
+def test_a_card_that_pytorch_has_no_code_for_is_passed_over(monkeypatch, cards, builds, chosen):
+    monkeypatch.setattr(torch.version, "cuda", "12.8")
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: len(cards))
+    monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: builds)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: cards[device.index or 0])
+    monkeypatch.setattr(torch.cuda, "get_device_name", lambda _: "GeForce")
+    if chosen == "cuda":
+        assert choose_device("auto") == choose_device("cuda") == CUDA
+        return
+    with pytest.warns(playground.PlaygroundWarning, match=f"no code for the GPU GeForce .* so {chosen} is used"):
+        assert choose_device("auto") == torch.device(chosen)
+    with pytest.raises(PlaygroundError, match="no code for the GPU GeForce"):
+        choose_device("cuda")
 
 
 def test_a_mac_runs_small_and_quantised_models_on_our_kernels(monkeypatch, byte_folder):

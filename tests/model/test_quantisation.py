@@ -7,8 +7,10 @@ import playground
 from playground import PlaygroundError
 from playground.checkpoints.aliases import locate
 from playground.checkpoints.families import ConfigFile, recognise
+from playground.checkpoints.spec import LoadHost
 from playground.model.panels import pack
 from playground.model.precision import Stored, choose_precision
+from tests.model.test_transformers_executor import reference_of
 from tests.support.models import CORPUS, divergence, logits_token_by_token, random_reference
 
 GPT_J_6B = {"model_type": "gptj", "n_layer": 28, "n_embd": 4096, "n_head": 16, "vocab_size": 50400}
@@ -43,14 +45,29 @@ def test_int8_keeps_a_pythias_probabilities_and_the_size_of_its_logits(pythia):
     assert int8.mean().item() == pytest.approx(exact.mean().item(), rel=0.01)
 
 
-@pytest.mark.parametrize(("free", "chosen"), [(16, "exact"), (12, "int8"), (7, "int4")])
-def test_auto_takes_the_most_exact_precision_that_fits(free, chosen):
+@pytest.mark.parametrize(
+    ("free", "remedy"),
+    [(12, r"precision int8 \(\d.\d GB\) or int4 \(\d.\d GB\)"), (7, "precision int4 "), (4, "a smaller model")],
+)
+def test_auto_never_quantises_and_the_refusal_names_what_fits(free, remedy):
+    def chosen(asked, free):
+        return choose_precision("gpt-j-6b", asked, config, Stored(torch.float16), torch.device("cpu"), free * 10**9)
+
     _, config = recognise(ConfigFile(GPT_J_6B, "config"))
-    assert (
-        choose_precision("gpt-j-6b", "auto", config, Stored(torch.float16), torch.device("cpu"), free * 10**9) == chosen
-    )
-    with pytest.raises(PlaygroundError, match=f"at precision {chosen}"):
-        choose_precision("gpt-j-6b", chosen, config, Stored(torch.float16), torch.device("cpu"), 4 * 10**9)
+    assert chosen("auto", 16) == "exact"
+    with pytest.raises(PlaygroundError, match=f"at precision exact.*choose {remedy}") as refusal:
+        chosen("auto", free)
+    assert [chosen(named, free) for named in refusal.value.fitting] == {12: ["int8", "int4"], 7: ["int4"], 4: []}[free]
+    with pytest.raises(PlaygroundError, match="at precision int4"):
+        chosen("int4", 4)
+
+
+def test_auto_does_not_round_a_model_that_runs_through_transformers(tmp_path, monkeypatch):
+    (reference := reference_of("phi")).save_pretrained(tmp_path)
+    monkeypatch.setattr(LoadHost, "available", lambda *_: 3 * reference.num_parameters())
+    with pytest.raises(PlaygroundError, match=r"at precision exact.*choose precision bf16"):
+        playground.load(tmp_path, device="cpu")
+    assert playground.load(tmp_path, device="cpu", precision="bf16").precision == "bf16"
 
 
 def test_the_gptj_alias_takes_the_float16_branch():

@@ -68,6 +68,7 @@ def outline(config: Any, origin: object) -> ModelConfig:
         kv_heads=heads,
         head_size=max(1, width // heads),
         mlp_width=size("intermediate_size", default=4 * width),
+        block="sandwich" if text.model_type.startswith(("gemma2", "gemma3")) else "sequential",
         **ConfigFile(ids, origin).special_ids(),
     )
 

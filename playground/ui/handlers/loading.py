@@ -4,6 +4,7 @@ from collections.abc import Generator
 from typing import Any
 
 from playground.engine.language_model import LanguageModel
+from playground.errors import TooLargeError
 from playground.serving.library import LargeDownloadError, ModelLibrary
 from playground.ui.handlers.payloads import Message, Payload, Updates
 
@@ -11,6 +12,7 @@ from playground.ui.handlers.payloads import Message, Payload, Updates
 class _ModelPayload(Payload):
     model: str
     large_download: bool = False
+    precision: str | None = None
 
 
 def loaded_model(
@@ -24,6 +26,8 @@ def loaded_model(
 
 def load_model(library: ModelLibrary, body: Any) -> Updates:
     payload = _ModelPayload.read(body)
+    if payload.precision:
+        library.set_precision(payload.model, payload.precision)
     try:
         model = yield from loaded_model(library, payload.model, payload.large_download)
         yield [
@@ -37,3 +41,8 @@ def load_model(library: ModelLibrary, body: Any) -> Updates:
         ]
     except LargeDownloadError as error:
         yield [{"type": "confirm", "text": str(error).partition(";")[0]}]
+    except TooLargeError as error:
+        if library.takes_precisions and error.fitting:
+            yield [{"type": "too_large", "text": str(error), "precisions": error.fitting}]
+        else:
+            raise

@@ -80,8 +80,11 @@ export class Picker {
     this.#load(false);
   }
 
-  /** @param {boolean} mayBeLarge */
-  #load(mayBeLarge) {
+  /**
+   * @param {boolean} mayBeLarge
+   * @param {string} [precision] in place of one that did not fit
+   */
+  #load(mayBeLarge, precision) {
     const announce = (/** @type {boolean} */ isReady) => {
       this.isReady = isReady;
       for (const listener of this.#listeners) listener();
@@ -94,6 +97,15 @@ export class Picker {
           `${text}. `,
           button("Download it", () => this.#load(true)),
         ),
+      too_large: (/** @type {{text: string, precisions: string[]}} */ { text, precisions }) => {
+        const offers = precisions.map((smaller) => button(`Load in ${smaller}`, () => this.#load(mayBeLarge, smaller)));
+        fill(
+          this.#status,
+          ...offers.flatMap((offer) => [offer, " "]),
+          "The weights are rounded, which changes the text.",
+        );
+        this.#messages.show([text], "refusal");
+      },
       ready: (/** @type {{facts: string, note: string, chats: boolean, snapshots: boolean}} */ message) => {
         const { facts, note, chats, snapshots } = message;
         this.hasSnapshots = snapshots;
@@ -107,13 +119,15 @@ export class Picker {
     fill(this.#status);
     announce(false);
     this.#messages.guard(() =>
-      this.#channel.follow("model", { model: this.model, large_download: mayBeLarge }, handlers).catch((error) => {
-        fill(
-          this.#status,
-          button("Try again", () => this.#load(mayBeLarge)),
-        );
-        throw error;
-      }),
+      this.#channel
+        .follow("model", { model: this.model, large_download: mayBeLarge, precision }, handlers)
+        .catch((error) => {
+          fill(
+            this.#status,
+            button("Try again", () => this.#load(mayBeLarge)),
+          );
+          throw error;
+        }),
     )();
   }
 }
