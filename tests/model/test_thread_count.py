@@ -1,6 +1,10 @@
 """The thread count on a simulated computer, and the pool under a count that changes."""
 
+import random
+import re
 import time
+from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -71,3 +75,44 @@ def test_the_pool_follows_the_count_with_the_same_results(monkeypatch):
         else:
             pytest.fail(f"With {pool.threads.current} threads, the wrong workers sleep.")
     pool.wait_until_asleep()
+
+
+@needs_kernels
+def test_the_coarse_clock_of_windows_takes_no_thread_away(monkeypatch):
+    from playground.model.kernels import thread_pool
+
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 4)
+    monkeypatch.delenv("OMP_NUM_THREADS", False)
+    monkeypatch.setattr(thread_pool, "sys", SimpleNamespace(platform="win32"))
+    pool, tick, began, chance = thread_pool.ThreadPool(), 1 / 64, 0.0, random.Random(0)
+    pool.match_torch()
+    for _ in range(500):  # on an idle computer
+        ended = began + PASS * chance.uniform(0.5, 1)
+        pool.threads.record(began, ended, pool.threads.current * tick * (ended // tick - began // tick))
+        assert pool.threads.current == 4
+        began = ended + PASS * chance.random()
+
+
+@needs_kernels
+@pytest.mark.parametrize(("triple", "instruction"), [("arm64-apple-darwin", "isb"), ("x86_64-pc-linux-gnu", "pause")])
+def test_a_spin_takes_time_on_either_processor(triple, instruction):
+    from llvmlite import binding, ir
+
+    from playground.model.kernels.thread_pool import pause
+
+    module = ir.Module()
+    module.triple = triple
+    build = ir.IRBuilder(ir.Function(module, ir.FunctionType(ir.VoidType(), []), "spin").append_basic_block())
+    pause(build)
+    build.ret_void()
+    binding.initialize_all_targets()
+    binding.initialize_all_asmprinters()
+    machine = binding.Target.from_triple(triple).create_target_machine()
+    assert instruction in machine.emit_assembly(binding.parse_assembly(str(module))).split()
+
+
+def test_numba_is_held_to_the_release_whose_internals_we_test():
+    root = Path(__file__).parents[2]
+    pinned, text = ((root / name).read_text() for name in ("constraints.txt", "requirements.txt"))
+    major, minor = re.search(r"numba==(\d+)\.(\d+)", pinned).groups()
+    assert re.search(rf"^numba>=.*,<{major}\.{int(minor) + 1}$", text, re.MULTILINE)

@@ -50,15 +50,20 @@ def _store_release(_: Any, address: Any, value: Any) -> Any:
     return types.void(types.int64, types.int64), generate
 
 
+def pause(build: Any) -> None:
+    """Stall for some tens of cycles, by which the spins are counted. Arm's `yield` takes no time, so it gets `isb`."""
+    if build.module.triple.startswith("x86"):
+        Vectors(build).call("llvm.x86.sse2.pause", ir.VoidType())
+    else:
+        Vectors(build).call("llvm.aarch64.isb", ir.VoidType(), I32(15))
+
+
 @intrinsic
 def _spin_load(_: Any, address: Any) -> Any:
     """Read a counter, after a pause that tells the processor that this is a waiting loop."""
 
     def generate(context: Any, build: Any, signature: Any, given: Any) -> Any:
-        if build.module.triple.startswith("x86"):
-            Vectors(build).call("llvm.x86.sse2.pause", ir.VoidType())
-        else:
-            Vectors(build).call("llvm.aarch64.hint", ir.VoidType(), I32(1))
+        pause(build)
         return build.load_atomic(build.inttoptr(given[0], I64.as_pointer()), "acquire", 8)
 
     return types.int64(types.int64), generate
@@ -173,7 +178,9 @@ class ThreadPool:
         """Grow to PyTorch's thread count, which respects the container's quota. OMP_NUM_THREADS fixes the count."""
         with self._launch_lock:
             if (size := torch.get_num_threads()) != self.size:
-                self.threads = ThreadCount(size, adapts="OMP_NUM_THREADS" not in os.environ)
+                # Windows counts processor time in ticks of 16 ms, by which an idle computer often looks busy.
+                adapts = "OMP_NUM_THREADS" not in os.environ and sys.platform != "win32"
+                self.threads = ThreadCount(size, adapts)
             for number in range(len(self._alarms) + 1, size):
                 self._alarms.append(_Alarm())
                 threading.Thread(target=self._serve, args=[number], name="playground-kernels", daemon=True).start()
