@@ -24,6 +24,7 @@ def beam_search(plan: Plan, sequences: Sequence[SequenceState]) -> Decoder:
     width = plan.settings.num_beams
     live = [_Beam()]
     finished: list[_Beam] = []
+    cut_short: list[_Beam] = []  # the grammar has ended, but no end of text is allowed, as before min_new_tokens
 
     def normalised_score(beam: _Beam) -> float:
         return float(beam.score / max(1, len(beam.tokens)) ** plan.settings.length_penalty)
@@ -39,7 +40,9 @@ def beam_search(plan: Plan, sequences: Sequence[SequenceState]) -> Decoder:
             for beam, questions in zip(live, asked, strict=True):
                 logits = [next(received) for _ in questions]
                 step = yield from plan.sampling_step([*plan.written, *beam.tokens], logits, 0)
-                grown += _extensions(plan, beam, step)
+                grown += (extensions := list(_extensions(plan, beam, step)))
+                if not extensions and plan.dead_end([*plan.written, *beam.tokens], 0) == "stop":
+                    cut_short.append(beam)
             live, kept = [], list[Hypothesis]()
             for rank, (beam, step) in enumerate(sorted(grown, key=lambda entry: -entry[0].score)):
                 ended = _has_ended(plan, beam)
@@ -58,11 +61,12 @@ def beam_search(plan: Plan, sequences: Sequence[SequenceState]) -> Decoder:
                 break
     except Interrupted as interruption:
         reason, finished = interruption.reason, sorted(finished + live, key=normalised_score, reverse=True)
+    finished += sorted(cut_short, key=normalised_score, reverse=True)
     for sequence, beam in zip(sequences, finished, strict=False):
         for record in beam.records:
             sequence.add(record)
-    for sequence in sequences:
-        is_closed = reason == "banned" and sequence.sample.token_ids
+    for index, sequence in enumerate(sequences):
+        is_closed = reason == "banned" and index < len(finished)
         sequence.finish(plan.dead_end(sequence.generated, 0) if is_closed else reason)
 
 
