@@ -5,7 +5,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from weakref import WeakKeyDictionary
 
@@ -15,10 +15,13 @@ from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
 from playground.errors import PlaygroundError, brief
 from playground.sampling.distribution import Mask
 from playground.sampling.grammar_sources import compiled_source, explained
+from playground.sampling.grammar_unique import Reading, UniqueItems
 from playground.tokenizer import Tokenizer
 
-_LIMITS = LLParserLimits(verbose_errors=False)
+# Recursive GBNF is parsed by the character, for which llguidance's 50,000 items a step are too few.
+_LIMITS = LLParserLimits(verbose_errors=False, step_max_items=1_000_000)
 _HARMLESS_LENGTH = 2000  # characters; a longer grammar is tried in another process first
+_HARMLESS_SOURCE_LENGTH = 20_000  # after our rewriting, which can multiply a schema's unions
 _TRIAL, _TRIAL_SECONDS = Path(__file__).with_name("grammar_trial.py"), 3
 _STEP_SECONDS = 1  # of processor time for one mask, during which all other runs wait
 _SPECIAL = b"\xff"  # llguidance's mark for a token that is no text; UTF-8 never has this byte
@@ -48,16 +51,25 @@ _TABLES: WeakKeyDictionary[Tokenizer, LLTokenizer] = WeakKeyDictionary()
 
 
 @lru_cache(16)
-def _passes_trial(source: str, tokenizer: Tokenizer) -> bool:
-    """llguidance's own limits miss some long grammars, which overflow its stack or keep it busy for minutes."""
+def _try_elsewhere(knob: str, source: str, tokenizer: Tokenizer) -> None:
+    """llguidance's own limits miss some long grammars, which overflow its stack or keep it busy for minutes.
+
+    Only a success is cached, as a failure may be that of a busy machine.
+    """
     task = json.dumps([source, [token.decode("latin-1") for token in _Vocabulary(tokenizer).tokens]]).encode()
     try:
         subprocess.run(
             [sys.executable, "-P", _TRIAL], input=task, capture_output=True, timeout=_TRIAL_SECONDS, check=True
         )
-    except subprocess.SubprocessError:
-        return False
-    return True
+    except (subprocess.SubprocessError, OSError):
+        raise PlaygroundError(
+            f"{knob} is too complex to compile, or the machine too busy; simplify it, or try again."
+        ) from None
+
+
+def _check_time(knob: str, began: float) -> None:
+    if time.thread_time() - began > _STEP_SECONDS:
+        raise PlaygroundError(f"{knob} is too complex to follow, as one step took over a second; simplify it.")
 
 
 class Grammar:
@@ -80,17 +92,21 @@ class Grammar:
         if tokenizer not in _TABLES:
             _TABLES[tokenizer] = LLTokenizer(TokenizerWrapper(_Vocabulary(tokenizer)))
         source = compiled_source(knob, text)
-        if len(text) > _HARMLESS_LENGTH and not _passes_trial(source, tokenizer):
-            raise PlaygroundError(f"{knob} is too complex to compile; simplify it.")
-        self._fresh = LLMatcher(_TABLES[tokenizer], source, log_level=0, limits=_LIMITS)
+        if len(text) > _HARMLESS_LENGTH or len(source.text) > _HARMLESS_SOURCE_LENGTH:
+            _try_elsewhere(knob, source.text, tokenizer)
+        self._fresh = LLMatcher(_TABLES[tokenizer], source.text, log_level=0, limits=_LIMITS)
         self._fresh.compute_bitmask()  # one that is too complex fails here, before anything is streamed
         if self._fresh.is_error():
-            raise PlaygroundError(explained(knob, text, self._fresh.get_error()))
-        self.notices = [f"{knob}: {warning}" for warning in self._fresh.get_grammar_warnings()]
+            raise PlaygroundError(explained(knob, text, self._fresh.get_error(), source.schema))
+        self.notices = [*source.notices, *(f"{knob}: {warning}" for warning in self._fresh.get_grammar_warnings())]
+        schema = source.schema
+        self._unique = UniqueItems(schema, tokenizer) if schema and schema.has_unique_items else None
+        self._readings: dict[int, tuple[Reading, list[int]]] = {}  # for unique items, like `_matchers`
         self._ends = np.fromiter(tokenizer.eos_ids, np.int64)
         self._matchers: dict[int, tuple[LLMatcher, list[int]]] = {}  # per sample, with the ids that it has consumed
         self._started = [len(tokenizer) + value for value in started.encode()]
         self._check_start(started)
+        self._reading_after(self._started, 0)
 
     def allowed(self, generated: Sequence[int], sample: int) -> Mask:
         """For each id, whether it may follow."""
@@ -99,19 +115,19 @@ class Grammar:
         mask = np.unpackbits(np.frombuffer(matcher.compute_bitmask(), np.uint8), bitorder="little").view(np.bool_)
         if matcher.is_error():
             raise PlaygroundError(explained(self._knob, "", matcher.get_error()))
-        if time.thread_time() - began > _STEP_SECONDS:
-            raise PlaygroundError(
-                f"{self._knob} is too complex to follow, as one step took over a second; simplify it."
-            )
-        if not len(generated):
-            self._judge(self._openers, self._opening_bytes, matcher, mask)
-        else:
-            self._judge(
-                tokenizer.spaced_after(generated[-1]),
-                lambda token: tokenizer.piece(token, generated[-1]),
-                matcher,
-                mask,
-            )
+        _check_time(self._knob, began)
+        unusual = tokenizer.spaced_after(generated[-1]) if len(generated) else self._openers
+        text_of = partial(tokenizer.piece, previous=generated[-1]) if len(generated) else self._opening_bytes
+        self._judge(unusual, text_of, matcher, mask)
+        if self._unique:
+            reading = self._reading_after(self._matchers[sample][1], sample)
+
+            def fits(text: bytes) -> bool:
+                _check_time(self._knob, began)
+                return matcher.validate_tokens([size + value for value in text]) == len(text)
+
+            for token in self._unique.suspects(reading).union(() if len(generated) else unusual):
+                mask[token] = mask[token] and self._unique.can_go_on(reading, text_of(token), fits)
         mask[self._ends] = matcher.is_accepting()
         return mask[:size]
 
@@ -165,7 +181,25 @@ class Grammar:
                 "switch it off, or generate anew."
             )
         self._matchers[sample] = matcher, wanted
+        self._reading_after(wanted, sample)
         return matcher
+
+    def _reading_after(self, wanted: list[int], sample: int) -> Reading:
+        """Where the JSON has got to, if that matters. `wanted` are ids for llguidance."""
+        if self._unique is None:
+            return Reading()
+        reading, read = self._readings.get(sample, (Reading(), []))
+        if wanted[: len(read)] != read:
+            reading, read = Reading(), []
+        pieces, size = self._tokenizer.pieces, len(self._tokenizer)
+        text = b"".join(pieces[each] or b"" if each < size else bytes([each - size]) for each in wanted[len(read) :])
+        if (reached := self._unique.after(reading, text)) is None:
+            raise PlaygroundError(
+                f"{self._knob} does not allow an item twice where the text so far has it; "
+                "switch it off, or generate anew."
+            )
+        self._readings[sample] = reached, wanted
+        return reached
 
     def _spelt(self, generated: Sequence[int]) -> list[int]:
         """The ids for llguidance. After an end of text that was written past, the grammar begins again."""

@@ -25,7 +25,8 @@ class ExactSchema(GenerateJsonSchema):
         """A string keeps to the digits, and a number to the bounds."""
         digits, places = schema.get("max_digits"), schema.get("decimal_places")
         if any(name in schema for name in _BOUNDS):
-            number = next(each for each in super().decimal_schema(schema)["anyOf"] if each["type"] == "number")
+            kinds: list[JsonSchemaValue] = super().decimal_schema(schema)["anyOf"]
+            number = next(kind for kind in kinds if kind["type"] == "number")
             if places is not None:
                 number.setdefault("multipleOf", 10**-places)
             return number | _unsaid(schema, "max_digits")

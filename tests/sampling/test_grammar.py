@@ -1,5 +1,7 @@
 import json
+import random
 import re
+from itertools import product
 
 import jsonschema
 import pytest
@@ -9,8 +11,8 @@ from hypothesis import strategies as st
 import playground
 from playground import PlaygroundError
 from playground.request import Request
-from playground.sampling.grammar import Grammar
 from playground.settings import Settings
+from tests.support.grammars import allows, compiled
 from tests.support.models import random_reference
 
 SCHEMA = {
@@ -113,7 +115,9 @@ def test_gbnf_and_lark(bpe_model, grammar, pattern):
         ({"regex": "a(b"}, "line 1: unclosed group"),
         ({"regex": "(?=a)b"}, "look-around"),
         ({"json_schema": '{\n"type": "object",\n}'}, "line 3"),
-        ({"json_schema": '{\n"type": "array",\n"uniqueItems": true}'}, "line 3.*uniqueItems"),
+        ({"json_schema": '{\n"type": "array",\n"contains": {}}'}, "the keyword contains"),
+        ({"regex": r"\bab"}, "line 1: a word boundary"),
+        ({"grammar": 'start: a\na: %json {"name": "Ada"}'}, "line 2.*an example"),
         ({"grammar": "start: A0\n" + "".join(f"A{n}: A{n + 1}\n" for n in range(7000)) + 'A7000: "a"'}, "too complex"),
         ({"grammar": "".join(f'a{n} ::= "a"\n' for n in range(1001))}, "too many rules"),
         (
@@ -171,8 +175,8 @@ def test_any_text_is_a_grammar_or_a_refusal(byte_model, text, opening):
             assert run.samples[0].finish_reason in ("stop", "length", "banned")
 
 
-def grammar_after(started, model, knob="regex", text="né[a-c]{2}!"):
-    return Grammar(knob, text, model.tokenizer, lambda token: model.tokenizer.pieces[token], [], started=started)
+def grammar_after(started, model):
+    return compiled(model.tokenizer, "regex", "né[a-c]{2}!", started)
 
 
 def test_a_grammar_goes_on_from_a_started_text(byte_model):
@@ -188,3 +192,73 @@ def test_a_grammar_goes_on_from_a_started_text(byte_model):
 def test_a_started_text_that_does_not_fit_is_refused(byte_model, started, words):
     with pytest.raises(PlaygroundError, match=f"regex does not allow {words} of the started answer"):
         grammar_after(started, byte_model)
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    [r"\d", r"\D", r"\w", r"\W", r"\s", r"\S", r"[\d_]", r"[^\w-]", r"[]\s]", r"[^\S\n]", r"(?i)\w", r"\\d|a"],
+)
+@pytest.mark.parametrize("knob", ["regex", "grammar"])
+def test_classes_are_ascii(byte_model, knob, pattern):
+    text = pattern if knob == "regex" else f'// a "/\nstart: "/"? /{pattern}/ # and /'
+    grammar, texts = compiled(byte_model.tokenizer, knob, text), [*"1a_-] \n\v༣é\u2003\u212a", r"\d"]
+    assert [allows(grammar, text) for text in texts] == [bool(re.fullmatch(pattern, text, re.ASCII)) for text in texts]
+
+
+@pytest.mark.parametrize(
+    ("grammar", "allowed", "refused"),
+    [
+        ('?start: word\n?word: "a" -> first\n  | "b"', "b", "c"),
+        ('// First\r\n!start: "a" "::="\r\n', "a::=", "a"),
+        (r'start: "\\d/" /\d/', r"\d/1", "1/1"),
+        ('start: "a" %json {"properties": {"b": {"const": "/"}}} /\\d/', 'a{"b":"/"}1', 'a{"c":1}1'),
+        ('root ::= start "b"\nstart ::= "a"', "ab", "a"),
+        ('start ::= "a" start?\nroot ::= start "b"', "aab", "b"),
+        ('root ::= A a a-b a_b 1\nA ::= "1"\na ::= "2"\na-b ::= "3"\na_b ::= "4"\n1 ::= "5"', "12345", "1"),
+        (r'root ::= "\u00e9a\u0041\U0001F600\[\x2f" [\u0061-c&&~^-] .', "éaA😀[/&\n", "éaA😀[/d\n"),
+        ('root ::= word "s" | "(" root ")"\nword ::= [a-z]+', "(cats)", "(cat)"),
+        ('root ::= ("a" | "abc") "bd" | "(" root ")"', "(abd)", "(abc)"),
+        ('root ::= "(" root ")" | ' + " | ".join(f'"{n}x"' for n in range(3000)), "(2999x)", "(3000x)"),
+    ],
+    ids=lambda text: text[:20],
+)
+def test_what_a_grammar_allows(byte_model, grammar, allowed, refused):
+    grammar = compiled(byte_model.tokenizer, "grammar", grammar)
+    assert allows(grammar, allowed)
+    assert not allows(grammar, refused)
+
+
+def test_a_recursive_gbnf_grammar_allows_what_its_expression_does(byte_model):
+    texts = ["".join(letters) for length in range(6) for letters in product("ab", repeat=length)]
+    for chance in map(random.Random, range(40)):
+        words = [chance.sample(["a", "ab", "aba", "b", "bb", ""], 2) for _ in range(3)]
+        parts = [f'("{one}" | "{other}"){chance.choice(["", "*", "+", "?", "{1,2}"])}' for one, other in words]
+        rules = "".join(f"p{number} ::= {part}\n" for number, part in enumerate(parts))
+        root = chance.choice(["p0 p1 p2", "(p0 | p1)+ p2", "p0 (p1 | p2)*"])
+        grammar = compiled(byte_model.tokenizer, "grammar", f'root ::= {root} | "<" root\n{rules}')
+        pattern = re.sub('[" ]', "", re.sub(r"p(\d)", r"{\1}", root).format(*parts))
+        assert [text for text in texts if allows(grammar, text)] == [t for t in texts if re.fullmatch(pattern, t)]
+
+
+@pytest.mark.parametrize(("regex", "texts"), [("a|b", {"a", "b"}), ("a|b{7}|c{7}", {"b" * 7, "c" * 7})])
+def test_beams_end_with_their_grammar_and_prefer_the_least_length(byte_model, regex, texts):
+    samples = byte_model.generate("a", regex=regex, num_beams=3, n=2, min_new_tokens=5).samples
+    assert {(sample.text, sample.finish_reason) for sample in samples} == {(text, "stop") for text in texts}
+
+
+@pytest.mark.parametrize("fault", ["late", "killed"])
+def test_a_trial_that_failed_once_is_made_again(byte_model, monkeypatch, tmp_path, fault):
+    names = [f"{fault} number {number}" for number in range(300)]
+    (tmp_path / "dies.py").write_text("import os\nos._exit(9)")
+    name, value = ("_TRIAL_SECONDS", 0) if fault == "late" else ("_TRIAL", tmp_path / "dies.py")
+    with monkeypatch.context() as patch:
+        patch.setattr(f"playground.sampling.grammar.{name}", value)
+        with pytest.raises(PlaygroundError, match="too complex to compile"):
+            byte_model.generate("a", json_schema={"enum": names})
+    assert json.loads(byte_model.generate("a", json_schema={"enum": names}).text) in names
+
+
+def test_a_loop_in_a_loop_is_followed_through_a_long_text(pythia):
+    rules = 'root ::= part*\npart ::= text | "(" root ")"\ntext ::= [^()]+'
+    ids = pythia.tokenizer.encode("(" + "the quick brown fox " * 40)
+    assert compiled(pythia.tokenizer, "grammar", rules).allowed(ids, 0)[pythia.tokenizer.encode(")")].all()
