@@ -82,6 +82,7 @@ class Request:
     watch_beams: bool = False  # whether beam search reports its hypotheses as it goes, in steps without a token
     scoring: bool = False  # whether teacher-forced tokens are judged over both of XTC's outcomes, and not by the seed
     messages: tuple[Message, ...] = ()  # a conversation to answer; the prompt is then the start of the answer
+    must_fit: bool = False  # whether a prompt that is longer than the context is refused, and not cut
 
     @classmethod
     def of_chat(cls, messages: object) -> "Request":

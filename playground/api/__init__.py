@@ -22,10 +22,8 @@ PREFIXES = (
 )
 
 
-def add_api_routes(
-    app: FastAPI, library: ModelLibrary, access: Access, koboldcpp_penalties: bool, budget: MemoryBudget
-) -> None:
-    service = Service(library, access, koboldcpp_penalties)
+def add_api_routes(app: FastAPI, library: ModelLibrary, access: Access, budget: MemoryBudget) -> None:
+    service = Service(library, access)
     for dialect in (openai, kobold, llama, jserv, olmax, split_lm, why):
         for router in dialect.routers(service):
             app.include_router(router)

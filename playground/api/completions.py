@@ -20,6 +20,7 @@ from playground.engine.client import hold
 from playground.engine.language_model import LanguageModel
 from playground.errors import PlaygroundError
 from playground.request import Prompt, Request, Step
+from playground.settings.unused import network_knobs
 from playground.web.bodies import long_json, off_the_loop
 from playground.web.routing import MOST_LINES_ON_THE_LOOP, Json, event, event_stream
 
@@ -58,7 +59,8 @@ class Completion:
 
     async def echo(self, http: HttpRequest, prompts: list[Prompt], request: Request) -> Deltas:
         """Each prompt, once for each of its samples. It is prefilled only if log-probabilities are wanted."""
-        n, plain = request.settings.n, Request(candidates=self.logprobs or 0, soft_prompt=request.soft_prompt)
+        n, network = request.settings.n, network_knobs(request.settings)
+        plain = Request(settings=network, candidates=self.logprobs or 0, soft_prompt=request.soft_prompt)
         steps: list[list[Step]] = [[] for _ in prompts]
         if self.logprobs is not None:
             readings = await run_in_threadpool(

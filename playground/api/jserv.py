@@ -7,11 +7,15 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Query
 from pydantic import BaseModel, ConfigDict, Field
+from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request as HttpRequest
 from starlette.responses import Response
 
 from playground.api.completions import Completion
+from playground.api.penalty_form import with_usable_penalty
 from playground.api.service import Deltas, Service, detail_refusal, follow, in_sequence
+from playground.api.unknown_fields import unknown_field_notices
+from playground.closed_model import ItemDict, ItemList
 from playground.engine.language_model import LanguageModel
 from playground.engine.run import Run
 from playground.errors import PlaygroundError
@@ -33,7 +37,7 @@ _EXAMPLE: dict[str, Any] = {
 
 
 class JservRequest(BaseModel):
-    model_config = ConfigDict(json_schema_extra={"examples": [_EXAMPLE]})
+    model_config = ConfigDict(extra="allow", json_schema_extra={"examples": [_EXAMPLE]})
 
     text: str
     min: int = Field(default=0, ge=0)
@@ -50,16 +54,21 @@ class JservRequest(BaseModel):
     numseqs: int = 1
     retfultxt: bool = True
     seed: int | None = None
+    repetition_subtractive: bool | None = None
 
     def settings(self) -> Settings:
         if self.max < self.min - 1:
             raise PlaygroundError(f"max ({self.max}) is below min ({self.min}); raise it.")
         length = self.max - self.min + 1 if self.min else self.max
-        same = {name: getattr(self, name) for name in ("temperature", "top_p", "top_k", "tfs", "seed")}
+        same = {
+            name: getattr(self, name)
+            for name in ("temperature", "top_p", "top_k", "tfs", "seed", "repetition_subtractive")
+        }
         renamed = {KOBOLD_NAMES[name]: getattr(self, name) for name in _KOBOLD_FIELDS}
         lengths = {"max_new_tokens": length, "min_new_tokens": min(1, self.min, length), "n": self.numseqs}
         rest = {"top_a": self.topa, "ban_brackets": True}
-        return without_idle_knobs(Settings.of(same | renamed | lengths | rest))
+        sent = {KOBOLD_NAMES.get(name, name) for name in self.model_fields_set}
+        return without_idle_knobs(Settings.of(same | renamed | lengths | rest), keep=sent)
 
 
 class EngineQuery(BaseModel):
@@ -86,8 +95,8 @@ class EngineQuery(BaseModel):
 class EngineBody(BaseModel):
     model_config = ConfigDict(extra="forbid", json_schema_extra={"examples": [{"stop": ["\n"]}]})
 
-    stop: list[str] | None = None
-    logit_bias: dict[str, float] | None = None
+    stop: ItemList[str] | None = None
+    logit_bias: ItemDict[str, float] | None = None
 
 
 def _refuse(refusal: Refusal) -> tuple[int, Any]:
@@ -100,10 +109,15 @@ def routers(service: Service) -> list[APIRouter]:
     @for_kobold.post("/request")
     async def request(body: JservRequest, http: HttpRequest) -> Response:
         """What KoboldAI's Colab mode calls."""
-        (run,) = await service.complete(http, await service.model(), Request(body.text, body.settings(), candidates=0))
+        notices, model = unknown_field_notices(body.model_extra), await service.model()
+        settings, about_penalty = await run_in_threadpool(
+            with_usable_penalty, body.settings(), body.model_fields_set, model
+        )
+        (run,) = await service.complete(http, model, Request(body.text, settings, candidates=0))
         texts = [(body.text if body.retfultxt else "") + sample.text for sample in run.samples]
         return with_notices(
-            {"data": {"text": texts[0]} if body.retfultxt and len(texts) == 1 else {"seqs": texts}}, run.notices
+            {"data": {"text": texts[0]} if body.retfultxt and len(texts) == 1 else {"seqs": texts}},
+            [*notices, *about_penalty, *run.notices],
         )
 
     @engines.post("/engines/completions")
@@ -113,6 +127,7 @@ def routers(service: Service) -> list[APIRouter]:
         """The parameters are in the query string; only `stop` and `logit_bias` can be in the body."""
         prompt = re.sub(r"\\\||\|", lambda bar: "\n" if bar[0] == "|" else "|", query.prompt)
         knobs = {name: value for name, value in (*query, *(body or ())) if name in KNOBS and value is not None}
+        notices = unknown_field_notices(http.query_params, EngineQuery.model_fields)
         settings = Settings.of(knobs | {"max_new_tokens": query.max_tokens})
         service.limits.check("batch", settings.n * query.recursive_depth)
         service.limits.check("tokens", settings.max_new_tokens * (query.recursive_depth + 1))
@@ -121,7 +136,7 @@ def routers(service: Service) -> list[APIRouter]:
         first = Request(prompt, settings, candidates=completion.candidates)
         (run,) = await service.start(http, model, [first])
         completion.more, completion.more_per_choice = {"params": dict(http.query_params)}, {"prompt": prompt}
-        completion.prompt_tokens, completion.notices = run.prompt_tokens, lambda: run.notices
+        completion.prompt_tokens, completion.notices = run.prompt_tokens, lambda: [*notices, *run.notices]
 
         echoes = query.recursive_depth == 0 if query.echo is None else query.echo
         echo = [completion.echo(http, [prompt], first)] if echoes else []

@@ -5,7 +5,6 @@ from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing
 from dataclasses import replace
 from typing import Any
-from weakref import WeakValueDictionary
 
 from fastapi import APIRouter
 from pydantic import BaseModel
@@ -26,6 +25,7 @@ from playground.request import Request, Sample
 from playground.web.access import ForbiddenError
 from playground.web.routing import Refusal, event, event_stream, json_answer, notice_header
 
+_NOT_IN_A_STREAM = "cannot be used in a stream; leave it out, or use /api/v1/generate."
 _ERROR_TYPES = {401: "unauthorized", 403: "forbidden", 429: "service_unavailable"}
 
 
@@ -43,10 +43,20 @@ class TokenCount(BaseModel):
 
 
 class _Generation:
-    def __init__(self, body: KoboldRequest, model: LanguageModel, fit: Fit, run: Run, history: History) -> None:
+    def __init__(
+        self,
+        http: HttpRequest,
+        body: KoboldRequest,
+        model: LanguageModel,
+        fit: Fit,
+        run: Run,
+        history: History,
+        notices: list[str],
+    ) -> None:
         self.body, self.model, self.fit, self.run, self._history = body, model, fit, run, history
         self.logprobs = [Logprobs(model.tokenizer, body.alternatives) for _ in range(run.settings.n)]
-        self.so_far = ""  # of the first sample
+        self.first_notices = notices
+        self._kept = history.keep(http, body.genkey, run, self.logprobs[0])
 
     async def shares(self, http: HttpRequest) -> AsyncGenerator[list[Share], None]:
         """The first sample's new tokens."""
@@ -60,10 +70,9 @@ class _Generation:
                         Share(step, self.body.shown(share, self.model))
                         for step, share in dealers[delta.index].push(delta.steps, text, bool(delta.end))
                     )
-                self.logprobs[0].touched, fresh = time.monotonic(), self.logprobs[0].shares[told:]
-                self.so_far += "".join(share.text for share in fresh)
-                yield fresh
-        self._history.count(self.run.samples[0], self.run.prompt_tokens, began, first_token)
+                self.logprobs[0].touched = time.monotonic()
+                yield self.logprobs[0].shares[told:]
+        self._history.count(self._kept, self.run, began, first_token)
 
     def events(self, shares: list[Share]) -> bytes:
         """With log-probabilities, an event for each token, in the form that mikupad reads."""
@@ -83,7 +92,7 @@ class _Generation:
 
     def notices(self) -> list[str]:
         has_filled_it = any(sample.finish_reason == "length" for sample in self.run.samples)
-        return [*self.fit.notices(has_filled_it), *self.run.notices]
+        return [*self.first_notices, *self.fit.notices(has_filled_it), *self.run.notices]
 
 
 def _finish_reason(sample: Sample) -> str:
@@ -105,26 +114,20 @@ def routers(service: Service) -> list[APIRouter]:
     # Clients must be able to connect, and learn that a key is needed, before they have one.
     facts, work = service.router("KoboldAI", _refuse, keyed=False), service.router("KoboldAI", _refuse)
     _add_facts(facts, service)
-    by_genkey: WeakValueDictionary[str, _Generation] = WeakValueDictionary()  # an entry goes with its request
     usual = SoftPromptName()  # for requests that name none
     history = History()
 
-    async def start(body: KoboldRequest, http: HttpRequest) -> _Generation:
+    async def start(body: KoboldRequest, http: HttpRequest, is_stream: bool = False) -> _Generation:
         service.limits.check("prompt", len(body.memory) + len(body.prompt))
         model = await service.model()
         base = Request(candidates=body.alternatives if body.logprobs or body.genkey else 0)
         base = service.with_addons(base, usual.value if body.soft_prompt is None else body.soft_prompt, body.hooks)
-        fit = await run_in_threadpool(body.fit, model, len(base.soft_prompt.rows) if base.soft_prompt else 0)
-        settings = await run_in_threadpool(body.settings, fit.length, service.koboldcpp_penalties)
+        soft_tokens = len(base.soft_prompt.rows) if base.soft_prompt else 0
+        fit, settings, notices = await run_in_threadpool(body.translated, model, soft_tokens)
+        if is_stream and settings.n > 1:
+            raise PlaygroundError(f"n {_NOT_IN_A_STREAM}")
         (run,) = await service.start(http, model, [replace(base, prompt=fit.prompt, settings=settings)])
-        generation = _Generation(body, model, fit, run, history)
-        if body.genkey:
-            if (other := by_genkey.get(body.genkey)) and not other.run.exhausted and not other.run.cancelled:
-                run.cancel()
-                raise PlaygroundError("genkey belongs to a run in progress; choose another.")
-            by_genkey[body.genkey] = generation
-            history.keep(http, body.genkey, generation.logprobs[0])
-        return generation
+        return _Generation(http, body, model, fit, run, history, notices)
 
     @work.post("/api/v1/generate")
     @work.post("/api/latest/generate", include_in_schema=False)
@@ -140,10 +143,10 @@ def routers(service: Service) -> list[APIRouter]:
     @work.post("/api/extra/generate/stream")
     async def stream(body: KoboldRequest, http: HttpRequest) -> Response:
         """The same as an event stream."""
-        for name in (*FORMATTING, "n"):
-            if getattr(body, name) > (name == "n"):
-                raise PlaygroundError(f"{name} cannot be used in a stream; leave it out, or use /api/v1/generate.")
-        generation = await start(body, http)
+        for name in FORMATTING:
+            if getattr(body, name):
+                raise PlaygroundError(f"{name} {_NOT_IN_A_STREAM}")
+        generation = await start(body, http, is_stream=True)
 
         async def events() -> AsyncIterator[bytes]:
             try:
@@ -157,17 +160,19 @@ def routers(service: Service) -> list[APIRouter]:
             except ClientDisconnect:
                 return
 
-        return event_stream(events(), notice_header(generation.fit.notices()))
+        return event_stream(events(), notice_header([*generation.first_notices, *generation.fit.notices()]))
 
     @work.post("/api/extra/generate/check")
-    async def check(body: Genkey | None = None) -> Any:
-        """The text so far of the run with this genkey."""
-        return await check_by_query(body.genkey if body else "")
+    async def check(http: HttpRequest, body: Genkey | None = None) -> Any:
+        """The text so far of this visitor's run with this genkey."""
+        return await check_by_query(http, body.genkey if body else "")
 
     @work.get("/api/extra/generate/check")
-    async def check_by_query(genkey: str = "") -> Any:
-        generation = by_genkey.get(genkey)
-        return {"results": [{"text": generation.so_far if generation else ""}]}
+    async def check_by_query(http: HttpRequest, genkey: str = "") -> Any:
+        kept = history.find(http, genkey)
+        # Lite polls before its new run has arrived, and must not be shown an old one's text.
+        shares = kept.logprobs.shares if kept and kept.figures is None and kept.run() else []
+        return {"results": [{"text": "".join(share.text for share in shares)}]}
 
     @work.post("/api/extra/last_logprobs")
     async def last_logprobs(http: HttpRequest, body: Genkey | None = None) -> Any:
@@ -176,19 +181,22 @@ def routers(service: Service) -> list[APIRouter]:
 
     @work.get("/api/extra/last_logprobs")
     async def last_logprobs_by_query(http: HttpRequest, genkey: str = "") -> Any:
-        found = history.logprobs(http, genkey)
+        kept = history.find(http, genkey)
+        found = kept.logprobs if kept else None
         return await json_answer(lambda: {"logprobs": found and found.table()}, found.lines if found else 0)
 
     @work.get("/api/extra/perf")
-    async def performance() -> Any:
-        return history.figures(max((model.runs_in_progress for model in service.library.loaded().values()), default=0))
+    async def performance(http: HttpRequest) -> Any:
+        runs = max((model.runs_in_progress for model in service.library.loaded().values()), default=0)
+        return history.figures(http, runs)
 
     @work.post("/api/extra/abort")
-    async def abort(body: Genkey | None = None) -> Any:
-        """Stop the run with this genkey. Without one nothing is stopped: hang up instead."""
-        if generation := by_genkey.get(body.genkey if body else ""):
-            generation.run.cancel()
-        return dict.fromkeys(("success", "done"), "true" if generation else "false")
+    async def abort(http: HttpRequest, body: Genkey | None = None) -> Any:
+        """Stop this visitor's run with this genkey. Without one nothing is stopped: hang up instead."""
+        kept = history.find(http, body.genkey if body else "")
+        if run := kept and kept.open_run:
+            run.cancel()
+        return dict.fromkeys(("success", "done"), "true" if run else "false")
 
     @work.post("/api/extra/tokencount")
     async def count_tokens(body: TokenCount) -> Any:
@@ -223,8 +231,13 @@ def _add_facts(router: APIRouter, service: Service) -> None:
         if "/v1/" in path:
             router.get(path.replace("/v1/", "/latest/"), include_in_schema=False)(tell)
 
+    known: dict[str, int] = {}
+
     async def context() -> Any:
-        return {"value": (await service.model()).context}
+        """Remembered, as this needs no key and so must not make the server load the model again."""
+        if model := service.library.loaded().get(service.library.default) or (None if known else await service.model()):
+            known["value"] = model.context
+        return known
 
     fact("/api/v1/model", {"result": service.library.default})
     fact("/api/v1/info/version", {"result": "1.2.5"})

@@ -1,19 +1,23 @@
-"""What Kobold's clients ask about a run after it has ended: its probabilities, and the server's figures."""
+"""What Kobold's clients ask about their runs: the text so far, its probabilities, and the server's figures."""
 
 import time
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any
+from weakref import ref
 
 from starlette.requests import Request as HttpRequest
 
 from playground.api.token_texts import Share
-from playground.request import Sample
+from playground.engine.run import Run
+from playground.errors import PlaygroundError
 from playground.tokenizer import Tokenizer
+from playground.web.clients import visitor_of
 
 _KEPT_SECONDS = 300
 _KEPT_TOKENS = 50_000  # over all runs
 _LEAST_COST = 50  # tokens that a run counts as, so that empty ones are bounded too
-_VISITOR_HEADERS = ("x-forwarded-for", "user-agent", "origin", "authorization", "x-api-key")
+_NO_RUN = {"last_process": 0.0, "last_eval": 0.0, "last_token_count": 0, "last_input_count": 0, "stop_reason": -1}
 
 
 def token_entry(share: Share, count: int, tokenizer: Tokenizer) -> dict[str, Any]:
@@ -55,45 +59,66 @@ class Logprobs:
         }
 
 
+@dataclass
+class KeptRun:
+    """One visitor's run, while it writes and for five minutes after."""
+
+    logprobs: Logprobs  # of the first sample
+    run: "ref[Run]"  # it goes with its request
+    figures: dict[str, float] | None = None  # once it has ended
+
+    @property
+    def open_run(self) -> Run | None:
+        run = self.run()
+        return run if run and not (run.exhausted or run.cancelled) else None
+
+
 class History:
+    """The runs by visitor and genkey. Lite's genkeys have four digits, so alone they would collide and be guessed."""
+
     def __init__(self) -> None:
-        self._logprobs: dict[object, Logprobs] = {}
+        self._runs: dict[tuple[Hashable, str], KeptRun] = {}
         self._began = self._last_ended = time.monotonic()
-        self._last = {"last_process": 0.0, "last_eval": 0.0, "last_token_count": 0, "last_input_count": 0}
-        self._stop_reason, self._total = -1, 0
+        self._total = 0
 
-    def keep(self, http: HttpRequest, genkey: str, logprobs: Logprobs) -> None:
-        self._logprobs.pop(_owner(http, genkey), None)
-        self._logprobs[_owner(http, genkey)] = logprobs
+    def keep(self, http: HttpRequest, genkey: str, run: Run, logprobs: Logprobs) -> KeptRun:
+        if (other := self.find(http, genkey)) and other.open_run:
+            run.cancel()
+            raise PlaygroundError("genkey belongs to a run of yours that is in progress; choose another.")
+        self._runs.pop((visitor_of(http), genkey), None)
+        kept = self._runs[visitor_of(http), genkey] = KeptRun(logprobs, ref(run))
+        return kept
+
+    def find(self, http: HttpRequest, genkey: str) -> KeptRun | None:
+        """A run without a genkey cannot be found, as two programs at one address may look alike."""
         self._forget_old()
+        return self._runs.get((visitor_of(http), genkey)) if genkey else None
 
-    def logprobs(self, http: HttpRequest, genkey: str) -> Logprobs | None:
-        self._forget_old()
-        return self._logprobs.get(_owner(http, genkey))
+    def count(self, kept: KeptRun, run: Run, began: float, first_token: float) -> None:
+        self._last_ended, self._total, sample = time.monotonic(), self._total + 1, run.samples[0]
+        reason = 2 if sample.stop_string else int(sample.finish_reason == "stop")
+        figures = (
+            first_token - began,
+            self._last_ended - first_token,
+            len(sample.token_ids),
+            run.prompt_tokens,
+            reason,
+        )
+        kept.figures = dict(zip(_NO_RUN, figures, strict=True))
 
-    def count(self, sample: Sample, prompt_tokens: int, began: float, first_token: float) -> None:
-        self._last_ended, self._total = time.monotonic(), self._total + 1
-        figures = (first_token - began, self._last_ended - first_token, len(sample.token_ids), prompt_tokens)
-        self._last = dict(zip(self._last, figures, strict=True))
-        self._stop_reason = 2 if sample.stop_string else int(sample.finish_reason == "stop")
-
-    def figures(self, runs: int) -> dict[str, Any]:
-        """They are the whole server's, so they hold no seed."""
-        now = time.monotonic()
+    def figures(self, http: HttpRequest, runs: int) -> dict[str, Any]:
+        """The server's load, and the figures of this visitor's last run."""
+        now, visitor = time.monotonic(), visitor_of(http)
+        own = (kept.figures for (owner, _), kept in reversed(self._runs.items()) if owner == visitor)
         return {
-            **self._last,
-            **{"total_gens": self._total, "stop_reason": self._stop_reason, "queue": runs, "idle": int(not runs)},
+            **next(filter(None, own), _NO_RUN),
+            **{"total_gens": self._total, "queue": runs, "idle": int(not runs)},
             **{"uptime": now - self._began, "idletime": 0 if runs else now - self._last_ended},
         }
 
     def _forget_old(self) -> None:
         room, now = _KEPT_TOKENS, time.monotonic()
-        for owner, logprobs in reversed(list(self._logprobs.items())):
-            if room <= 0 or now - logprobs.touched > _KEPT_SECONDS:
-                del self._logprobs[owner]
-            room -= max(_LEAST_COST, len(logprobs.shares))
-
-
-def _owner(http: HttpRequest, genkey: str) -> object:
-    """Lite's genkeys have four digits, which anyone could guess, so the visitor must look the same too."""
-    return genkey, http.client and http.client.host, *map(http.headers.get, _VISITOR_HEADERS)
+        for key, kept in reversed(list(self._runs.items())):
+            if (room <= 0 or now - kept.logprobs.touched > _KEPT_SECONDS) and not kept.open_run:
+                del self._runs[key]
+            room -= max(_LEAST_COST, len(kept.logprobs.shares))

@@ -4,9 +4,9 @@ import time
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Annotated, Any
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Query
 from fastapi.sse import format_sse_event
 from pydantic import BaseModel
 from starlette.concurrency import run_in_threadpool
@@ -19,6 +19,7 @@ from playground.api.llama_request import LlamaRequest
 from playground.api.room import Fit
 from playground.api.service import Service, follow
 from playground.api.token_texts import Dealer, Share
+from playground.closed_model import ItemList
 from playground.engine.language_model import LanguageModel
 from playground.engine.run import Run
 from playground.errors import PlaygroundError
@@ -31,12 +32,15 @@ _ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 404: "not_
 
 class Tokenize(BaseModel):
     content: str = ""
+    model: str | None = None
+    parse_special: bool = True
     add_special: bool = False
     with_pieces: bool = False
 
 
 class Detokenize(BaseModel):
-    tokens: list[int] = []
+    tokens: ItemList[int] = []
+    model: str | None = None
 
 
 @dataclass
@@ -46,6 +50,7 @@ class _Completion:
     model: LanguageModel
     fit: Fit
     run: Run
+    first_notices: list[str]
     began: float = field(default_factory=time.monotonic)
     first_token: float = 0
 
@@ -66,7 +71,7 @@ class _Completion:
     def last(self, shares: list[Share]) -> dict[str, Any]:
         sample, settings = self.run.samples[0], self.run.settings
         count, ended = len(sample.token_ids), sample.finish_reason == "stop"
-        notices = [*self.body.notices(), *self.fit.notices(not ended), *self.run.notices]
+        notices = [*self.first_notices, *self.fit.notices(not ended), *self.run.notices]
         timings = _timings("prompt", self.run.prompt_tokens, self.first_token - self.began)
         return self.part(shares) | {
             **{"stop": True, "model": self.name, "tokens_predicted": count, "truncated": bool(self.fit.dropped)},
@@ -121,11 +126,9 @@ def routers(service: Service) -> list[APIRouter]:
         base = Request(candidates=body.n_probs * (4 if body.post_sampling_probs else 1))
         base = service.with_addons(base, body.soft_prompt, body.hooks)
         context = model.context - (len(base.soft_prompt.rows) if base.soft_prompt else 0)
-        fit = await run_in_threadpool(body.fit, model, context, service.limits.tokens)
-        (run,) = await service.start(
-            http, model, [replace(base, prompt=fit.prompt, settings=body.settings(fit.length))]
-        )
-        completion = _Completion(body, name, model, fit, run)
+        fit, settings, notices = await run_in_threadpool(body.translated, model, context, service.limits.tokens)
+        (run,) = await service.start(http, model, [replace(base, prompt=fit.prompt, settings=settings)])
+        completion = _Completion(body, name, model, fit, run, notices)
 
         async def events() -> AsyncIterator[bytes]:
             try:
@@ -148,13 +151,14 @@ def routers(service: Service) -> list[APIRouter]:
     @router.post("/tokenize")
     async def tokenize(body: Tokenize) -> Any:
         service.limits.check("prompt", len(body.content))
-        tokenizer = (await service.model()).tokenizer
+        tokenizer = (await service.model(body.model)).tokenizer
 
         def described(token: int) -> dict[str, Any]:
             piece = tokenizer.pieces[token] or b""
             return {"id": token, "piece": text if (text := tokenizer.label(token)).encode() == piece else list(piece)}
 
-        ids = await run_in_threadpool(tokenizer.encode, body.content, prefix=body.add_special)
+        encode = tokenizer.encode if body.parse_special else tokenizer.without_special_tokens.encode
+        ids = await run_in_threadpool(encode, body.content, prefix=body.add_special)
         if not body.with_pieces:
             return {"tokens": ids}
         return await json_answer(lambda: {"tokens": list(map(described, ids))}, len(ids))
@@ -162,7 +166,7 @@ def routers(service: Service) -> list[APIRouter]:
     @router.post("/detokenize")
     async def detokenize(body: Detokenize) -> Any:
         service.limits.check("prompt", len(body.tokens))
-        tokenizer = (await service.model()).tokenizer
+        tokenizer = (await service.model(body.model)).tokenizer
 
         def content() -> str:
             pieces = (tokenizer.pieces[token] or b"" for token in tokenizer.checked(body.tokens, "tokens"))
@@ -171,8 +175,8 @@ def routers(service: Service) -> list[APIRouter]:
         return {"content": await run_in_threadpool(content)}
 
     @router.get("/props")
-    async def properties() -> Any:
-        model, name = await service.model(), service.library.default
+    async def properties(model_name: Annotated[str, Query(alias="model")] = "") -> Any:
+        model, name = await service.model(model_name), model_name or service.library.default
         tokenizer, usual = model.tokenizer, LlamaRequest(prompt="").model_dump(exclude={"prompt", "model"})
         return {
             "default_generation_settings": {"params": usual, "n_ctx": model.context},

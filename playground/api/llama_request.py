@@ -4,13 +4,14 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, StrictInt
 
-from playground.api.grammars import GRAMMAR_FIELDS, grammar_knobs
-from playground.api.kobold_knobs import KOBOLD_FIELDS, kobold_knobs, tolerant
+from playground.api.knob_fields import FILL_CONTEXT, KNOB_FIELDS, knobs_of, sent_fields, with_defaults
+from playground.api.penalty_form import with_usable_penalty
 from playground.api.room import Fit, fitted
-from playground.api.service import refuse_lacking, unknown_fields
+from playground.api.unknown_fields import unknown_field_notices
+from playground.closed_model import ItemList
 from playground.engine.language_model import LanguageModel
 from playground.errors import PlaygroundError, brief
-from playground.settings import KNOBS, Settings
+from playground.settings import DEFAULTS, Settings
 from playground.settings.stage_order import DEFAULT_ORDER
 from playground.settings.unused import without_idle_knobs
 
@@ -22,7 +23,7 @@ _STAGES = {
 }
 _OTHER_SPELLINGS = {"typical_p": "typ_p", "typical": "typ_p", "tfs": "tfs_z", "temp": "temperature", "nucleus": "top_p"}
 _RANDOM_SEED = 2**32 - 1
-_OF_NO_CONSEQUENCE = {"cache_prompt", "id_slot", "slot_id", "timings_per_token"}
+_RENAMED = {"repeat_last_n": "repetition_range", "ignore_eos": "ban_eos"}
 
 
 class LlamaRequest(BaseModel):
@@ -32,7 +33,7 @@ class LlamaRequest(BaseModel):
         extra="allow", json_schema_extra={"examples": [{"prompt": "Once upon a time,", "n_predict": 30}]}
     )
 
-    prompt: str | list[StrictInt | str]
+    prompt: str | ItemList[StrictInt | str]
     model: str | None = None
     n_predict: int = Field(default=-1, description="Up to the end of the context if negative")
     n_keep: int = Field(default=0, description="Tokens at the start of a prompt that stay when it is too long")
@@ -48,11 +49,11 @@ class LlamaRequest(BaseModel):
     repeat_last_n: int = Field(default=64, ge=-1, description="0 switches the penalties off, and -1 is the whole text")
     ignore_eos: bool = Field(default=False, description="Ban the end of text")
     seed: int = -1
-    samplers: list[str] = list(_STAGES)
+    samplers: ItemList[str] = list(_STAGES)
     soft_prompt: str | None = None
-    hooks: list[str] = []
+    hooks: ItemList[str] = []
 
-    def fit(self, model: LanguageModel, context: int, most_tokens: int) -> Fit:
+    def _fit(self, model: LanguageModel, context: int, length: int | None, most_tokens: int) -> Fit:
         tokenizer = model.tokenizer
         first, *others = [self.prompt] if isinstance(self.prompt, str) else self.prompt or [""]
         if others and not any(isinstance(part, int) for part in self.prompt):
@@ -63,33 +64,37 @@ class LlamaRequest(BaseModel):
         start = len(tokenizer.prefix_ids) if tuple(ids[: len(tokenizer.prefix_ids)]) == tokenizer.prefix_ids else 0
         kept = len(ids) if self.n_keep < 0 else start + self.n_keep
         # Without a length, a prompt that fills the context still gets an answer.
-        length = self.n_predict if self.n_predict >= 0 else min(most_tokens, max(context - len(ids), context // 4))
+        if length is None:
+            length = min(most_tokens, max(context - len(ids), context // 4))
         return fitted(ids[:start], ids[start:kept], ids[kept:], context, length)
 
-    def settings(self, length: int) -> Settings:
-        fields = {name: value for name, value in self if value is not None}
-        refuse_lacking(fields)
-        if fields.get("n", 1) != 1:
-            raise PlaygroundError("n cannot be used on this route; leave it out, or use /v1/completions.")
-        knobs = {name: value for name, value in fields.items() if name in KNOBS} | kobold_knobs(fields)
-        knobs |= grammar_knobs(fields) | {
-            name: max(0, fields[name]) for name in ("temperature", "top_k", "top_n_sigma")
-        }
-        knobs |= {
-            **{"max_new_tokens": length, "tfs": fields.get("tfs", self.tfs_z), "koboldcpp_penalties": True},
-            **{"repetition_range": max(0, self.repeat_last_n), "repetition_slope": None},
-            **{"ban_eos": self.ignore_eos or knobs.get("ban_eos"), "ignore_eos": None},
-            "seed": None if self.seed < 0 or self.seed == _RANDOM_SEED else self.seed,
-        }
+    def translated(self, model: LanguageModel, context: int, most_tokens: int) -> tuple[Fit, Settings, list[str]]:
+        """The prompt, the settings, and notices of what was not taken as sent."""
+        notices = unknown_field_notices(self.model_extra, KNOB_FIELDS)
+        chosen = knobs_of(_without_negatives(sent_fields(self)), _RENAMED)
+        knobs = {"koboldcpp_penalties": True} | knobs_of(_without_negatives(with_defaults(self, _RENAMED)), _RENAMED)
         order = self._order()
-        unused = [stage for stages in _STAGES.values() for stage in stages if stage not in order]
-        unused += _PENALTIES if self.repeat_last_n == 0 else ()
-        unused += ["dry_multiplier"] if fields.get("dry_penalty_last_n") == 0 else []
-        knobs["sampler_order"] = [stage for stage in order if stage in DEFAULT_ORDER]
-        return without_idle_knobs(Settings.of(tolerant(knobs) | dict.fromkeys(unused)))
-
-    def notices(self) -> list[str]:
-        return unknown_fields(self.model_extra or {}, {*KNOBS, *KOBOLD_FIELDS, *GRAMMAR_FIELDS, *_OF_NO_CONSEQUENCE})
+        if "sampler_order" in chosen and "samplers" in self.model_fields_set:
+            raise PlaygroundError("samplers and sampler_order both give the order; send one.")
+        knobs.setdefault("sampler_order", [stage for stage in order if stage in DEFAULT_ORDER])
+        causes = {
+            stage: "samplers does not list it" for name in _STAGES for stage in _STAGES[name] if stage not in order
+        }
+        causes |= dict.fromkeys(_PENALTIES if self.repeat_last_n == 0 else (), "repeat_last_n is 0")
+        causes |= {"dry_multiplier": "dry_penalty_last_n is 0"} if dict(self).get("dry_penalty_last_n") == 0 else {}
+        notices += [
+            f"{knob} has no effect, as {cause}."
+            for knob, cause in causes.items()
+            if chosen.get(knob) not in (None, DEFAULTS[knob])
+        ]
+        fills = knobs["max_new_tokens"] == FILL_CONTEXT
+        settings = Settings.of(knobs | dict.fromkeys(causes) | ({"max_new_tokens": most_tokens} if fills else {}))
+        if settings.n != 1:
+            raise PlaygroundError("n cannot be used on this route; leave it out, or use /v1/completions.")
+        fit = self._fit(model, context, None if fills else settings.max_new_tokens, most_tokens)
+        settings = without_idle_knobs(settings.but(max_new_tokens=fit.length), keep=chosen)
+        settings, about_penalty = with_usable_penalty(settings, chosen, model)
+        return fit, settings, notices + about_penalty
 
     def _order(self) -> list[str]:
         names = [name.replace("-", "_") for name in self.samplers]
@@ -99,6 +104,13 @@ class LlamaRequest(BaseModel):
                 f"samplers has {brief(unknown[0])}, which we lack; choose among {', '.join(_STAGES)}."
             )
         return [stage for name in names for stage in _STAGES[name]]
+
+
+def _without_negatives(fields: dict[str, Any]) -> dict[str, Any]:
+    """llama.cpp takes any negative value of these for "off", "no limit" or "random"."""
+    changed = {name: max(0, fields[name]) for name in ("temperature", "top_k", "top_n_sigma") if name in fields}
+    changed |= {name: -1 for name in ("seed", "n_predict") if fields.get(name, 0) < 0}
+    return fields | changed | ({"seed": -1} if fields.get("seed") == _RANDOM_SEED else {})
 
 
 def is_llamas(fields: dict[str, Any]) -> bool:

@@ -13,6 +13,8 @@ from starlette.responses import Response
 from playground.api.llama import ELSEWHERE
 from playground.api.llama_request import is_llamas
 from playground.api.service import Service, detail_refusal
+from playground.api.unknown_fields import unknown_field_notices
+from playground.closed_model import ItemList
 from playground.engine.language_model import LanguageModel
 from playground.engine.run import Run
 from playground.errors import PlaygroundError
@@ -21,13 +23,15 @@ from playground.settings import Settings
 from playground.settings.unused import without_idle_knobs
 from playground.web.routing import with_notices
 
-Tokens = Annotated[list[int], Body(examples=[[72, 105]])]
+Tokens = Annotated[ItemList[int], Body(examples=[[72, 105]])]
 
 logger = logging.getLogger(__name__)
 
 
 class OlmaxRequest(BaseModel):
-    model_config = ConfigDict(json_schema_extra={"examples": [{"prompt": "Once upon a time,", "length": 30}]})
+    model_config = ConfigDict(
+        extra="allow", json_schema_extra={"examples": [{"prompt": "Once upon a time,", "length": 30}]}
+    )
 
     prompt: str = ""
     length: int = 16
@@ -47,7 +51,7 @@ class OlmaxRequest(BaseModel):
         )
         cuts = {"top_k": self.max_tokens, "top_p": self.max_probability_mass, "typical_p": self.typical_mass}
         rest = {"max_new_tokens": self.length, "seed": self.seed % 2**64, "independent_filters": True}
-        return without_idle_knobs(Settings.of(same | cuts | rest))
+        return without_idle_knobs(Settings.of(same | cuts | rest), keep=self.model_fields_set - {"independent_filters"})
 
 
 def _check_length(model: LanguageModel, count: int) -> None:
@@ -64,11 +68,13 @@ def routers(service: Service) -> list[APIRouter]:
         service.limits.check("prompt", len(text))
         return await run_in_threadpool((await service.model()).tokenizer.encode, text)
 
-    async def complete(body: OlmaxRequest, http: HttpRequest) -> Run:
+    async def complete(body: OlmaxRequest, http: HttpRequest) -> tuple[Run, list[str]]:
+        notices = unknown_field_notices(body.model_extra)
         settings, model, ids = body.settings(), await service.model(), await encoded(body.prompt)
         if body.error:
             _check_length(model, len(ids) + body.length)
-        return (await service.complete(http, model, Request(ids, settings, candidates=0)))[0]
+        (run,) = await service.complete(http, model, Request(ids, settings, candidates=0))
+        return run, notices + run.notices
 
     @router.post("/encode")
     async def encode(prompt: Annotated[str, Query(examples=["Hi"])]) -> Any:
@@ -91,10 +97,10 @@ def routers(service: Service) -> list[APIRouter]:
 
     @router.post("/token_completion")
     async def token_completion(body: OlmaxRequest, http: HttpRequest) -> Response:
-        run = await complete(body, http)
+        run, notices = await complete(body, http)
         (sample,) = run.samples
         return with_notices(
-            {"token_completion": sample.token_ids[: -1 if sample.finish_reason == "stop" else None]}, run.notices
+            {"token_completion": sample.token_ids[: -1 if sample.finish_reason == "stop" else None]}, notices
         )
 
     @router.post("/completion")
@@ -102,7 +108,7 @@ def routers(service: Service) -> list[APIRouter]:
         if is_llamas(await http.json()):
             logger.warning(ELSEWHERE)  # mikupad shows only the status
             raise PlaygroundError(f"This is Olmax's /completion, and not /llama/completion. {ELSEWHERE}")
-        run = await complete(body, http)
-        return with_notices({"completion": run.text}, run.notices)
+        run, notices = await complete(body, http)
+        return with_notices({"completion": run.text}, notices)
 
     return [router]

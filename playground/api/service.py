@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator, Callable, Container, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import ExitStack, aclosing
 from dataclasses import dataclass, field, replace
 from itertools import accumulate
@@ -17,7 +17,7 @@ from starlette.requests import Request as HttpRequest
 from playground.api.token_texts import Share
 from playground.engine.language_model import LanguageModel
 from playground.engine.run import Run
-from playground.errors import PlaygroundError, brief
+from playground.errors import PlaygroundError
 from playground.request import Request, Sample, Step
 from playground.serving.library import ModelLibrary
 from playground.web.access import Access
@@ -27,12 +27,6 @@ from playground.web.routing import Refusal, guarded_router
 _POLL_SECONDS, _SLOWEST_POLL_SECONDS = 0.02, 0.2
 _SMALL_BATCH = 8
 _KEEP_ALIVE_SECONDS = 10  # proxies hang up on a silent stream
-
-# Features of other servers that we lack.
-_LACKING = (
-    *("suffix", "images", "image_data", "tools", "functions", "audio", "lora", "grammar_retain_state", "grammar_lazy"),
-    *("use_memory", "use_story", "use_authors_note", "use_world_info"),
-)
 
 
 @dataclass
@@ -50,8 +44,7 @@ Deltas = AsyncGenerator[list[Delta], None]
 
 
 class Service:
-    def __init__(self, library: ModelLibrary, access: Access, koboldcpp_penalties: bool = False) -> None:
-        self.koboldcpp_penalties = koboldcpp_penalties
+    def __init__(self, library: ModelLibrary, access: Access) -> None:
         self.library, self.access, self.limits = library, access, library.limits
 
     def router(
@@ -149,15 +142,3 @@ async def in_sequence(parts: Sequence[Deltas], runs: Sequence[Run]) -> Deltas:
 def detail_refusal(refusal: Refusal) -> tuple[int, Any]:
     """FastAPI's own shape, for the servers that were built on it."""
     return refusal.status, {"detail": refusal.problems or refusal.message}
-
-
-def refuse_lacking(fields: Mapping[str, Any]) -> None:
-    for name in _LACKING:
-        if fields.get(name):
-            raise PlaygroundError(f"{name} is not supported by this server; leave it out or switch it off.")
-
-
-def unknown_fields(fields: Mapping[str, Any], known: Container[str]) -> list[str]:
-    """A notice of those that are set."""
-    unknown = sorted(name for name, value in fields.items() if value and name not in known)
-    return [f"These fields are unknown and were not used: {brief(unknown, 500)}."] if unknown else []

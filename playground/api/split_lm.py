@@ -9,6 +9,8 @@ from starlette.requests import Request as HttpRequest
 from starlette.responses import Response
 
 from playground.api.service import Service
+from playground.api.unknown_fields import unknown_field_notices
+from playground.closed_model import ItemList
 from playground.engine.run import Run
 from playground.errors import PlaygroundError
 from playground.request import Request
@@ -24,14 +26,14 @@ _EXAMPLE: dict[str, Any] = {
 
 
 class SplitLmRequest(BaseModel):
-    model_config = ConfigDict(json_schema_extra={"examples": [_EXAMPLE]})
+    model_config = ConfigDict(extra="allow", json_schema_extra={"examples": [_EXAMPLE]})
 
     data: str
     length: int = 30
-    temperature: list[float] = Field(default=[1], min_length=1)
-    temperature_lens: list[int] | None = Field(default=None, alias="temperature-lens")
-    top_k: list[int] = Field(default=[5], min_length=1, alias="top-k")
-    top_k_lens: list[int] | None = Field(default=None, alias="top-k-lens")
+    temperature: ItemList[float] = Field(default=[1], min_length=1)
+    temperature_lens: ItemList[int] | None = Field(default=None, alias="temperature-lens")
+    top_k: ItemList[int] = Field(default=[5], min_length=1, alias="top-k")
+    top_k_lens: ItemList[int] | None = Field(default=None, alias="top-k-lens")
     top_p: float = Field(default=1, alias="top-p")
     punish_rate: float = Field(default=1, alias="punishRate")
     repeat: int = 1
@@ -85,6 +87,7 @@ def routers(service: Service) -> list[APIRouter]:
     async def split_lm(body: SplitLmRequest, http: HttpRequest) -> Response:
         """Sample with schedules and, with `beam`, search as well."""
         began, model = time.perf_counter(), await service.model()
+        notices = unknown_field_notices(body.model_extra, {"type"})
         by_lines = model.tokenizer.separates_lines
         prompt = "\n".join(line for line in body.data.split("\n") if line.strip()) if by_lines else body.data
         wanted = {
@@ -96,7 +99,8 @@ def routers(service: Service) -> list[APIRouter]:
         )
         responses = {name: _texts(run) for name, run in zip(wanted, runs, strict=True)}
         return with_notices(
-            {"user-query": body.data, **responses, "interval": time.perf_counter() - began}, runs[0].notices
+            {"user-query": body.data, **responses, "interval": time.perf_counter() - began},
+            notices + [notice for run in runs for notice in run.notices],
         )
 
     return [router]

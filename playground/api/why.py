@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, StrictInt
 from starlette.concurrency import run_in_threadpool
 
 from playground.api.service import Service, detail_refusal
+from playground.closed_model import ItemList
 from playground.request import Request
 from playground.settings import Settings
 from playground.web.routing import Json
@@ -17,7 +18,7 @@ class WhyRequest(BaseModel):
 
     model_config = ConfigDict(extra="allow", json_schema_extra={"examples": [{"prompt": "Once upon a"}]})
 
-    prompt: str | list[StrictInt]
+    prompt: str | ItemList[StrictInt]
     model: str | None = None
     token: str | StrictInt | None = Field(default=None, description="Its text or id; by default the likeliest")
     versus: str | StrictInt | None = Field(default=None, description="By default the likeliest other token")

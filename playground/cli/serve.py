@@ -38,7 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--share", action="store_true", help="ask Gradio for a public link")
     parser.add_argument("--no-browser", action="store_true", help="do not open a browser window")
     parser.add_argument(
-        "--api-key", help=f"required by the API, and by the page if others can reach it (or set {KEY_VARIABLE})"
+        "--api-key", help=f"required by the API, and by the page as its password (or set {KEY_VARIABLE})"
     )
     parser.add_argument(
         "--auth", metavar="USER:PASSWORD", help=f"required by the page and by every route (or set {AUTH_VARIABLE})"

@@ -1,5 +1,6 @@
 """The other end of an HTTP request, as far as the engine must know it."""
 
+import hashlib
 import time
 from collections.abc import Hashable
 from contextvars import ContextVar
@@ -21,6 +22,11 @@ class Client:
         self.sending_since: float | None = None
         self.has_left = False
         self._jobs: WeakSet[_Cancellable] = WeakSet()
+
+    @property
+    def cache_salt(self) -> int:
+        """The same for all of its visitor's requests."""
+        return int.from_bytes(hashlib.sha256(repr(self.visitor).encode()).digest()[:16])
 
     @property
     def is_stalled(self) -> bool:

@@ -4,6 +4,8 @@ from array import array
 from collections.abc import Sequence
 from dataclasses import replace
 
+from playground.engine.chat_window import ChatWindow
+from playground.engine.window import ContextLengthError, Window
 from playground.errors import PlaygroundError, brief
 from playground.request import Prompt, Request
 from playground.sampling.distribution import Ids
@@ -11,8 +13,9 @@ from playground.sampling.token_sets import as_ids
 from playground.story.context import assemble_with
 from playground.story.scanning import Active, Scanner
 from playground.tokenizer import TextDecoder, Tokenizer
-from playground.tokenizer.chat import chat_format
+from playground.tokenizer.chat import Message, chat_format
 
+_LEFT_OUT = "World info that the model called up does not fit in the context, and was left out."
 _ENOUGH_TOKENS = 8  # that a character cannot reach back into the prompt
 
 
@@ -38,25 +41,51 @@ class PromptContext:
     ids, so Continue, branches and beams all see what an unbroken run would.
     """
 
-    def __init__(self, request: Request, tokenizer: Tokenizer, context_length: int, seed: int) -> None:
+    def __init__(self, request: Request, tokenizer: Tokenizer, window: Window, seed: int, cache_salt: int) -> None:
         self._tokenizer, self._story = tokenizer, request.story
-        self._budget = context_length - request.settings.max_new_tokens
+        self._budget = window.length - request.settings.max_new_tokens
         self._submitted = request.prompt if isinstance(request.prompt, str) else ""
         if self._story and not isinstance(request.prompt, str):
             raise PlaygroundError("With a story, the prompt is its next turn and must be text, not token ids.")
         self.may_change = bool(self._story and self._story.dynamic and self._story.entries)
-        self.notices: list[str] = []
         self._scanner = Scanner(self._story, self._submitted, seed) if self._story else None
+
+        variables = request.settings.chat_template_kwargs
+
+        def render(messages: Sequence[Message]) -> list[int]:
+            return chat_format(tokenizer).prompt_ids(messages, self._submitted, variables, cache_salt)
 
         if request.messages:
             if self._story or not isinstance(request.prompt, str):
                 raise PlaygroundError("A conversation cannot be combined with a story or with token ids; give one.")
-            ids = chat_format(tokenizer).prompt_ids(request.messages, request.prompt)
+            ids = render(request.messages)
         else:
             ids = self._story_ids(self._scanner.active()) if self._scanner else prompt_ids(request.prompt, tokenizer)
+        if request.must_fit and len(ids) > window.length:
+            part = "messages" if request.messages else "prompt"
+            raise ContextLengthError(  # clients look for OpenAI's words
+                f"This model's maximum context length is {window.length} tokens. However, your {part} resulted in "
+                f"{len(ids)} tokens. Please reduce the length of the {part}."
+            )
+        self.notices: list[str] = []
+        if request.messages:
+            self.notices += chat_format(tokenizer).unread_notices(variables)
+        elif variables:
+            self.notices.append("chat_template_kwargs has no effect without a conversation.")
         self.length = len(ids)
         self._healed = ids[-1] if ids and request.settings.token_healing and self._can_heal(ids[-1]) else None
         self.ids = self._healed_ids(ids)
+        self.chat: ChatWindow | None = None
+        if request.messages:
+            self.chat = ChatWindow(
+                request.messages,
+                lambda kept: self._healed_ids(render(kept)),
+                self.ids,
+                window,
+                tokenizer,
+                not request.must_fit,
+            )
+            self.length -= len(self.ids) - len(self.chat.ids(len(request.written)))
         self.healing_ids: Ids | None = None
         self._healed_bytes = 0
         if self._healed is not None:
@@ -66,6 +95,8 @@ class PromptContext:
 
     def before(self, generated: Sequence[int]) -> Sequence[int]:
         """The ids in front of `generated`, with any world info that it has triggered."""
+        if self.chat:
+            return self.chat.ids(len(generated))
         if self._scanner is None or not self.may_change:
             return self.ids
         entries = self._scanner.active(self.text_of(generated))
@@ -74,7 +105,7 @@ class PromptContext:
                 self._by_entries[entries] = self._healed_ids(self._story_ids(entries))
             except PlaygroundError:
                 self._by_entries[entries] = self.ids
-                self.notices = ["World info that the model called up does not fit in the context, and was left out."]
+                self.notices += [] if _LEFT_OUT in self.notices else [_LEFT_OUT]
         return self._by_entries[entries]
 
     def opening_bytes(self, token: int) -> bytes:

@@ -57,7 +57,7 @@ class LocalGeneration:
     def __init__(
         self, plan: Plan, runner: Runner, scheduler: Scheduler, limits: JobLimits | None, draft: Runner | None = None
     ) -> None:
-        settings, has_hooks = plan.settings, bool(plan.request.hooks)
+        settings, hooks = plan.settings, plan.request.hooks
         self.steps: deque[Step] = deque()
         self._plan, self._scheduler = plan, scheduler
         self._sequences: list[SequenceState] = []  # none until it begins
@@ -70,10 +70,9 @@ class LocalGeneration:
         begin = partial(self._begin, runner if speculates else None, draft)
         count = max(settings.n, settings.best_of)
         # Hooks may refuse, and a long written text takes time, so both are for the caller's thread.
-        may_wait = count > 1 and settings.num_beams == 1 and not (has_hooks or plan.written)
+        may_wait = count > 1 and settings.num_beams == 1 and not (hooks or plan.written)
         decoders = Deferred(count, begin) if may_wait else begin()
-        prompt = plan.window.view(plan.context.ids, plan.written)
-        self.job = Job(runner, decoders, settings.max_time, self._finish, limits, has_hooks, draft, prompt)
+        self.job = Job(runner, decoders, settings.max_time, self._finish, limits, hooks, draft, plan.prompt_key())
         try:
             for sequence in self._sequences:
                 sequence.finish_if_halted()
@@ -111,7 +110,7 @@ class LocalGeneration:
         notices = [
             *plan.context.notices,
             *(plan.grammar.notices if plan.grammar else ()),
-            plan.window.notice(len(plan.context.ids) + seen),
+            *plan.overflow_notices(seen, any(sample.finish_reason == "length" for sample in self.samples)),
         ]
         if self.job.exceeded_cache:
             notices.append(
@@ -120,7 +119,7 @@ class LocalGeneration:
             )
         if limits and not plan.settings.max_time and any(sample.finish_reason == "time" for sample in self.samples):
             notices.append(f"This server ended the run after {limits.seconds} seconds (--limit-seconds).")
-        return [*filter(None, notices), *script_notices(plan.request)]
+        return [*notices, *script_notices(plan.request)]
 
     def wait(self, until: Callable[[], object] = lambda: False, timeout: float | None = None) -> None:
         self._scheduler.wait(self.job, until, timeout)

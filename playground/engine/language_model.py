@@ -15,6 +15,7 @@ from playground.analysis.why import Pair, Why
 from playground.checkpoints.loader import LoadedModel, load_model
 from playground.checkpoints.soft_prompts import open_soft_prompt
 from playground.checkpoints.spec import LoadHost, ModelSpec
+from playground.engine.cache_scope import UNSCOPED, CacheScope
 from playground.engine.context import prompt_ids, with_end_of_turn
 from playground.engine.generation import Generation, LocalGeneration
 from playground.engine.hook_calls import edited_request
@@ -35,7 +36,7 @@ from playground.request import Prompt, Request, SoftPrompt, Step, Trace
 from playground.sampling.distribution import Floats
 from playground.sampling.noise import fresh_seed
 from playground.sampling.position import Drift
-from playground.settings.unused import network_knob_notices, without_run_knobs
+from playground.settings.unused import network_knob_notices, score_notices, without_run_knobs
 from playground.story import Story
 from playground.story.files import open_story
 from playground.tokenizer import TextDecoder
@@ -187,7 +188,7 @@ class LanguageModel:
         With a prompt, the text is its continuation: it is tokenized alone, and its first token is scored too.
         """
         settings, notices = without_run_knobs(with_preset(preset, knobs))
-        for notice in notices:
+        for notice in notices + score_notices(settings):
             warnings.warn(notice, PlaygroundWarning, stacklevel=2)
         request = Request(text, settings, candidates=0)
         if prompt is None:
@@ -268,6 +269,12 @@ class LanguageModel:
         trace = step.trace([*also, *([] if drawn is None else [drawn])])
         return replace(trace, curve=step.curve(also)) if with_curve else trace, drawn
 
+    def context_ids(self, request: Request) -> Sequence[int]:
+        """The ids that the model sees in front of a request's `written` tokens."""
+        plan = self._plan(request)
+        close_scripts(plan.request)
+        return plan.context.before(plan.written)
+
     def _judge(self, request: Request, before: list[int], ids: list[int]) -> Run:
         return self.generate(
             replace(request, prompt=before, written=ids, retell=True, scoring=True, messages=(), most_tokens=0)
@@ -275,6 +282,10 @@ class LanguageModel:
 
     def _admit(self) -> None:
         """A server refuses here if its queue is full."""
+
+    def _cache_scope(self, request: Request) -> CacheScope:
+        """A public server gives each visitor a scope of their own."""
+        return UNSCOPED
 
     def _hold_memory(self, plan: Plan) -> None:
         """A server counts the run against its budget."""
@@ -286,7 +297,8 @@ class LanguageModel:
     def _plan(self, request: Request) -> Plan:
         request = edited_request(request, self.tokenizer, self.context)
         try:
-            plan = Plan(with_end_of_turn(request, self.tokenizer), self.tokenizer, self.context, self.config)
+            ended = with_end_of_turn(request, self.tokenizer)
+            plan = Plan(ended, self.tokenizer, self.context, self.config, self._cache_scope(request))
             if plan.variant and not self._runner.executor.runs_variants:
                 raise PlaygroundError(NO_VARIANTS)
             return plan
@@ -298,8 +310,8 @@ class LanguageModel:
         """The question for the logits at the end of a request's text, with notices, which it also warns of."""
         plan = self._plan(request)
         close_scripts(plan.request)
-        cut = plan.window.notice(len(plan.context.ids) + len(plan.written))
-        notices = [*network_knob_notices(plan.settings, plan.request.story is not None), *filter(None, [cut])]
+        cuts = plan.overflow_notices(len(plan.written))
+        notices = [*network_knob_notices(plan.settings, request.story is not None, bool(request.messages)), *cuts]
         for notice in notices:
             warnings.warn(notice, PlaygroundWarning, stacklevel=3)
         return plan.questions(plan.written)[0], notices

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from playground.engine.cache_scope import UNSCOPED, CacheScope
 from playground.engine.context import PromptContext
 from playground.engine.hook_calls import hook_stages
 from playground.engine.runner import Question
@@ -34,8 +35,16 @@ _FEWEST_REAL_TOKENS = 16
 class Plan:
     """Everything that a request's decoders share: its context, its window, its seed and its sampler chain."""
 
-    def __init__(self, request: Request, tokenizer: Tokenizer, context_length: int, config: ModelConfig) -> None:
+    def __init__(
+        self,
+        request: Request,
+        tokenizer: Tokenizer,
+        context_length: int,
+        config: ModelConfig,
+        scope: CacheScope = UNSCOPED,
+    ) -> None:
         self.request, self.tokenizer, self._model_sizes = request, tokenizer, (context_length, config)
+        self.scope = scope
         self.settings = settings = request.settings
         self.seed = fresh_seed() if settings.seed is None else settings.seed
         self.most_tokens = settings.max_new_tokens if request.most_tokens is None else request.most_tokens
@@ -43,9 +52,12 @@ class Plan:
         self.written = array("q", tokenizer.checked(request.written, "The text so far"))
         self.forced = tokenizer.checked(request.forced, "The choice")
         self._soft_ids = _soft_ids(request, context_length, config.width)
-        self.variant = variant_of(settings, tokenizer, config)
+        self.variant = variant_of(settings, tokenizer, config, scope.salt)
         self.window = Window(context_length - len(self._soft_ids), tokenizer.prefix_ids)
-        self.context = PromptContext(request, tokenizer, self.window.length, self.seed)
+        self.context = PromptContext(request, tokenizer, self.window, self.seed, scope.salt)
+        self._asked_tokens = self.most_tokens
+        if chat := self.context.chat:
+            self.most_tokens = chat.room(len(self.written), self.most_tokens)
         self._token_sets = TokenSets(settings, tokenizer, len(tokenizer))
         self._chain = Chain(settings, hook_stages(request, lambda at: self.draft(at.generated.tolist())))
         self.grammar = self._compiled_grammar()
@@ -70,7 +82,10 @@ class Plan:
             openers = context.healing_ids.tolist()
         elif tokenizer.pads_first_word and context.ids[-1] in tokenizer.prefix_ids:
             openers = tokenizer.starting_with(b" ")
-        grammar = Grammar(knob, getattr(self.settings, knob), tokenizer, context.opening_bytes, openers)
+        started = str(self.request.prompt) if context.chat else ""
+        grammar = Grammar(
+            knob, getattr(self.settings, knob), tokenizer, context.opening_bytes, openers, started=started
+        )
         grammar.is_complete(
             [*self.written, *self.forced], self.request.first_sample
         )  # refuses a text that does not fit
@@ -87,9 +102,28 @@ class Plan:
         """
         starts, soft = [self.context.before(generated), *self._negative], self.request.soft_prompt
         return [
-            Question(self._soft_ids + self.window.view(start, generated), count, soft, variant=self.variant)
+            Question(
+                self._soft_ids + self.window.view(start, generated), count, soft, variant=self.variant, scope=self.scope
+            )
             for start in starts
         ]
+
+    def prompt_key(self) -> tuple[int, ...]:
+        """The path in the prefix cache of the text that the run starts from."""
+        start = self.context.ids if self.context.may_change else self.context.before(self.written)
+        tokens = self._soft_ids + self.window.view(start, self.written)
+        return Question(tokens, variant=self.variant, scope=self.scope).key
+
+    def overflow_notices(self, generated: int, ran_out: bool = False) -> list[str]:
+        """What the model no longer sees after so many tokens. `ran_out` says that a sample reached `most_tokens`."""
+        chat = self.context.chat
+        notices = [
+            chat.notice(generated) if chat else None,
+            self.window.notice(len(chat.ids(generated) if chat else self.context.ids) + generated),
+        ]
+        if ran_out and self.most_tokens < self._asked_tokens:
+            notices.append(f"The answer ends here, as it has filled the context of {self.window.length:,} tokens.")
+        return list(filter(None, notices))
 
     def room_after(self, questions: Sequence[Question]) -> int:
         """How many more tokens fit in the context."""
@@ -99,7 +133,8 @@ class Plan:
         """How many steps from this one on see the same prefix, so that one prefill serves them all."""
         if self.context.may_change:
             return 1
-        return 1 + min(self.window.room(len(start) + step) for start in (self.context.ids, *self._negative))
+        cut = [self.context.chat.ids(step)] if self.context.chat else []
+        return 1 + min(self.window.room(len(start) + step) for start in (self.context.ids, *cut, *self._negative))
 
     def sampling_step(
         self, generated: Sequence[int], logits: Sequence[Floats], sample: int, drift: Drift = NO_DRIFT
@@ -141,7 +176,7 @@ class Plan:
         return self.with_request(request)
 
     def with_request(self, request: Request) -> "Plan":
-        return Plan(request, self.tokenizer, *self._model_sizes)
+        return Plan(request, self.tokenizer, *self._model_sizes, self.scope)
 
 
 def _soft_ids(request: Request, context_length: int, width: int) -> tuple[int, ...]:

@@ -12,6 +12,7 @@ import numpy as np
 import torch
 
 from playground.analysis.why import Findings, Pair
+from playground.engine.cache_scope import UNSCOPED, CacheScope
 from playground.engine.pass_costs import PassCosts
 from playground.engine.prefix_cache import PrefixCache, footprint
 from playground.model.executor import Executor, Work
@@ -47,6 +48,7 @@ class Question:
     guesses: int = 0  # so many last tokens may never be written
     branches: tuple[tuple[int, ...], ...] = ()  # second guesses, each behind some of the first ones
     draft: "Runner | None" = None  # it is for this other model, and the answer is a `Distribution` over likely ids
+    scope: CacheScope = UNSCOPED
 
     def with_guesses(self, guesses: Sequence[int], branches: Sequence[tuple[int, ...]] = ()) -> "Question":
         """Its answer has a further row after each guess, and then one after each branch."""
@@ -59,14 +61,18 @@ class Question:
         sure = len(self.tokens) - self.guesses
         if not self.guesses or other.key[:sure] != self.key[:sure]:
             return None
-        if (tail := other.key[sure:]) == self.key[sure : sure + len(tail)]:
+        if (tail := other.tokens[sure:]) == self.tokens[sure : sure + len(tail)]:
             return len(tail)
         return self.count + self.branches.index(tail) if tail in self.branches else None
 
     @cached_property
     def key(self) -> tuple[int, ...]:
         """Its path in the prefix cache."""
-        return (self.tokens[0] + self.variant.tag, *self.tokens[1:]) if self.variant else self.tokens
+        return self.key_of(self.tokens)
+
+    def key_of(self, tokens: tuple[int, ...]) -> tuple[int, ...]:
+        """The path of other tokens under the same variant and scope."""
+        return self.scope.key((tokens[0] + self.variant.tag, *tokens[1:]) if self.variant else tokens)
 
 
 class QuestionSet:
@@ -227,10 +233,10 @@ class Runner:
 
     def _plan_branch(self, question: Question, branch: tuple[int, ...], trunk: Work, work: list[Work]) -> None:
         sure = len(question.tokens) - question.guesses
-        key = question.key[:sure] + branch
+        key = question.key_of(question.tokens[:sure] + branch)
         slots = self._prefixes.longest_prefix(key, trunk.slots[: len(key) - 1])
         if new := len(key) - len(slots):
-            slots = self._prefixes.extend(slots, branch[-1:], guesses=1)
+            slots = self._prefixes.extend(slots, key[-1:], guesses=1)
         else:
             self._prefixes.pin(slots[-1:])
         self._prefixes.remember(key, slots)

@@ -9,7 +9,7 @@ from playground.tokenizer import Tokenizer
 _MOST_STEERING_TOKENS = 256  # each text is read in one pass, during which all runs wait
 
 
-def variant_of(settings: Settings, tokenizer: Tokenizer, config: ModelConfig) -> Variant | None:
+def variant_of(settings: Settings, tokenizer: Tokenizer, config: ModelConfig, cache_salt: int) -> Variant | None:
     parts = sorted(tuple(map(int, name.partition(" ")[2].split("."))) for name in settings.ablate)
     for layer, *head in parts:
         if layer >= config.layers or head >= [config.heads]:
@@ -18,7 +18,7 @@ def variant_of(settings: Settings, tokenizer: Tokenizer, config: ModelConfig) ->
                 f"ablate names {name}, and this model has layers 0 to {config.layers - 1} with heads 0 to "
                 f"{config.heads - 1}; name one of those."
             )
-    contrast = _contrast(settings, tokenizer, config)
+    contrast = _contrast(settings, tokenizer, config, cache_salt)
     if not (parts or contrast):
         return None
     heads = tuple((part[0], part[1]) for part in parts if len(part) == 2)
@@ -26,7 +26,7 @@ def variant_of(settings: Settings, tokenizer: Tokenizer, config: ModelConfig) ->
     return Variant(heads, mlps, contrast, settings.steer_strength if contrast else 0)
 
 
-def _contrast(settings: Settings, tokenizer: Tokenizer, config: ModelConfig) -> Contrast | None:
+def _contrast(settings: Settings, tokenizer: Tokenizer, config: ModelConfig, cache_salt: int) -> Contrast | None:
     if not (settings.steer_strength and (settings.steer_toward or settings.steer_away)):
         return None
     if settings.steer_layer >= config.layers:
@@ -38,4 +38,4 @@ def _contrast(settings: Settings, tokenizer: Tokenizer, config: ModelConfig) -> 
         if not 0 < len(ids) <= most:
             raise PlaygroundError(f"{knob} has {len(ids)} tokens, and steering needs 1 to {most} in each of its texts.")
         texts.append((tokenizer.start_id, *ids))
-    return Contrast(texts[0], texts[1], settings.steer_layer)
+    return Contrast(texts[0], texts[1], settings.steer_layer, cache_salt)

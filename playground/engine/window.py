@@ -3,6 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from playground.errors import PlaygroundError
+
+
+class ContextLengthError(PlaygroundError):
+    """A prompt is longer than the context, and may not be cut."""
+
 
 @dataclass(frozen=True)
 class Window:

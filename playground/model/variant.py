@@ -17,6 +17,7 @@ class Contrast(NamedTuple):
     toward: tuple[int, ...]
     away: tuple[int, ...]
     layer: int
+    cache_salt: int = 0  # the vector is cached, and visitors must not share it
 
 
 @dataclass(frozen=True)

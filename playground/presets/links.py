@@ -17,7 +17,7 @@ _NEWER_KNOBS = {
     *GRAMMARS,
     *NETWORK_KNOBS,
     *("mirostat_version", "adaptive_target", "adaptive_decay", "penalty_alpha"),
-    *("encoder_repetition_penalty", "koboldcpp_penalties"),
+    *("encoder_repetition_penalty", "koboldcpp_penalties", "chat_template_kwargs"),
 }
 _LARGEST = 2**24  # bytes, unpacked
 _MOST_VALUES = 500_000  # parsing takes up to 200 bytes for each, and a few bytes of a link can stand for thousands

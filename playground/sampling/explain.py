@@ -42,7 +42,8 @@ def explain(
     `history` holds the ids so far; its first `prompt_length` are the prompt and the rest count as
     generated. Guidance needs `negative_logits`, and knobs that name text need a `tokenizer`.
     """
-    unused = ("negative_prompt", "mirostat_eta", "adaptive_decay", "penalty_alpha", *NETWORK_KNOBS)
+    unused: tuple[str, ...] = ("negative_prompt", "mirostat_eta", "adaptive_decay", "penalty_alpha", *NETWORK_KNOBS)
+    unused += () if knobs.get("xtc_probability") else ("seed",)
     settings, notices = without_run_knobs(Settings.of(knobs), also=unused)
     for notice in notices + idle_knob_notices(settings):
         warnings.warn(notice, PlaygroundWarning, stacklevel=2)

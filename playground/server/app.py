@@ -1,6 +1,7 @@
 """Put the page's routes and the API in front of Gradio, on its port."""
 
 import re
+import secrets
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Any
@@ -28,13 +29,13 @@ from playground.web.routing import Json
 _OURS = (f"{ROUTE}/feed/", f"{ROUTE}/static/", *PREFIXES)
 
 
-def build_routes(library: ModelLibrary, access: Access, koboldcpp_penalties: bool = False) -> FastAPI:
+def build_routes(library: ModelLibrary, access: Access) -> FastAPI:
     routes = FastAPI(
         title=TITLE, description="Other servers' routes, answered by the playground's models.", redoc_url=None
     )
     add_page_routes(routes, library, access)
     budget = routes.state.budget = MemoryBudget(library.limits)
-    add_api_routes(routes, library, access, koboldcpp_penalties, budget)
+    add_api_routes(routes, library, access, budget)
     routes.add_middleware(Clients, library.limits, budget)
     if access.origins:
         routes.add_middleware(
@@ -49,15 +50,16 @@ def build_routes(library: ModelLibrary, access: Access, koboldcpp_penalties: boo
 
 
 def in_front_of_gradio(
-    page: gr.Blocks, library: ModelLibrary, access: Access, koboldcpp_penalties: bool
+    page: gr.Blocks, library: ModelLibrary, access: Access
 ) -> Callable[[Any], AbstractAsyncContextManager[None]]:
     """A lifespan that puts our routes in front of Gradio's middleware, which would allow every origin."""
-    routes = build_routes(library, access, koboldcpp_penalties)
+    routes = build_routes(library, access)
 
     @asynccontextmanager
     async def lifespan(app: Any) -> AsyncIterator[None]:
         gradio = gated(app.middleware_stack, access, library.limits, routes.state.budget)
         declared = urlsplit(page.root_path).path.rstrip("/")  # GRADIO_ROOT_PATH may be a whole URL
+        session = secrets.token_urlsafe()
         # Only a notebook's page follows a proxy that nobody declared, as it has no private rights to pass on.
         follows_proxy = access.exposure.private and not library.private
 
@@ -65,6 +67,15 @@ def in_front_of_gradio(
             return any(
                 request.cookies.get(f"access-token-{kind}{app.cookie_id}") in app.tokens for kind in ("", "unsecure-")
             )
+
+        def with_session(scope: Scope) -> Scope:
+            """Gradio knows only its cookie, so a request that presents the key gets one."""
+            if not access.has_secret(Request(scope)):
+                return scope
+            app.tokens[session] = "api"
+            cookie = f"access-token-{app.cookie_id}={session}".encode()
+            others = [header for header in scope["headers"] if header[0] != b"cookie"]
+            return {**scope, "headers": [*others, (b"cookie", cookie)]}
 
         async def dispatch(scope: Scope, receive: Receive, send: Send) -> None:
             if scope["type"] != "http":
@@ -76,7 +87,7 @@ def in_front_of_gradio(
                 return await RedirectResponse(f"{prefix}/")(scope, receive, send)
             path = _without_prefix(scope["path"], prefix)
             if not path.startswith(_OURS):
-                return await gradio({**scope, "path": path}, receive, send)
+                return await gradio(with_session({**scope, "path": path}), receive, send)
             scope = {**scope, "path": prefix + path, "root_path": prefix}  # as ASGI specifies them
             request = Request(scope)
             try:

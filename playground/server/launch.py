@@ -40,7 +40,6 @@ def _launch(library: ModelLibrary, access: Access, initial: Settings | None, ope
     exposure, page = access.exposure, build_page(library, initial)
     slow_idle_polling(page)
     stop_idle_drawing()
-    theirs = bool(initial and initial.koboldcpp_penalties)  # the one knob flag that Kobold's routes follow too
     library.hides_paths = not exposure.private
     # The engine lets go of the interpreter at every kernel call, and by default waits 5 ms to get it back.
     sys.setswitchinterval(0.0005)
@@ -55,7 +54,7 @@ def _launch(library: ModelLibrary, access: Access, initial: Settings | None, ope
             auth=access.accepts_login if access.page_needs_login else None,
             auth_message=None if access.login else "Give any name, and the API key as the password.",
             ssr_mode=False,  # with it, a Node proxy owns the port and hides our routes
-            app_kwargs={"lifespan": in_front_of_gradio(page, library, access, theirs)},
+            app_kwargs={"lifespan": in_front_of_gradio(page, library, access)},
             prevent_thread_lock=True,
             mcp_server=False,  # a Space may switch it on, and it would bypass the key
             run_history=False,

@@ -74,7 +74,7 @@ class Limits:
         )
         self.check("prompt", len(settings.steer_toward) + len(settings.steer_away))
         self.check("entries", len(request.messages))
-        self.check("prompt", sum(len(message.content) for message in request.messages))
+        self.check("prompt", sum(len(each.content) + len(each.reasoning_content) for each in request.messages))
         if story := request.story:
             self.check("story", len(story.prompt) + sum(map(len, story.actions)))
             self.check(

@@ -14,6 +14,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from playground.checkpoints.loader import LoadedModel
+from playground.engine.cache_scope import UNSCOPED, CacheScope
 from playground.engine.client import CLIENT
 from playground.engine.generation import Generation, step_bytes, take_steps
 from playground.engine.job import JobHandle, JobLimits, as_playground_error
@@ -45,6 +46,7 @@ class RemoteTask:
     opening: str = ""  # for replicas: the same in all turns of a conversation
     loaded_as: str = ""  # for replicas: the precision and context that the request was checked against
     visitor: int = 0  # for replicas: a hash, as the name may hold a key
+    scope: CacheScope = UNSCOPED
 
 
 @dataclass
@@ -208,7 +210,8 @@ class RemoteExecutor:
             for number, task in enumerate(tasks):
                 model = self.models[task.model]
                 if isinstance(task.work, Request):
-                    generations[number] = model.generate_here(with_hooks(task.work, task.hooks, self._hooks), limits)
+                    request = with_hooks(task.work, task.hooks, self._hooks)
+                    generations[number] = model.generate_here(request, limits, task.scope)
                 else:
                     yield {number: model.answer_here(task.work)}
             while generations:
@@ -239,8 +242,8 @@ def take_update(generation: Generation) -> RemoteUpdate:
 class WorkerModel(ServedModel):
     """What a worker calls on its copy of a model. The server has checked and edited the requests."""
 
-    def generate_here(self, request: Request, limits: Limits) -> Generation:
-        return super()._start(Plan(request, self.tokenizer, self.context, self.config), limits)
+    def generate_here(self, request: Request, limits: Limits, scope: CacheScope = UNSCOPED) -> Generation:
+        return super()._start(Plan(request, self.tokenizer, self.context, self.config, scope), limits)
 
     def answer_here(self, questions: list[Question], limits: Limits | None = None) -> RemoteUpdate:
         try:
@@ -276,7 +279,7 @@ class RemoteModel(WorkerModel):
         work = replace(request, settings=settings.but(seed=plan.seed), hooks=())
         hooks = tuple(map(self._executor.portable, request.hooks))
         sequences = max(settings.n, settings.best_of, settings.num_beams)
-        task = RemoteTask(self._key, work, hooks, plan.most_tokens, sequences, len(plan.written))
+        task = RemoteTask(self._key, work, hooks, plan.most_tokens, sequences, len(plan.written), scope=plan.scope)
         return RemoteJob(self._executor, self._addressed(task, plan), settings.n)
 
     def _run_questions(self, questions: list[Question], limits: JobLimits | None = None) -> list[Any]:

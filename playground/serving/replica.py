@@ -101,7 +101,8 @@ class Replica:
                     "give them the same --precision and enough memory."
                 )
             if isinstance(task.work, Request):
-                return model.generate_here(with_hooks(task.work, task.hooks, self._library.addons.hooks), limits)
+                request = with_hooks(task.work, task.hooks, self._library.addons.hooks)
+                return model.generate_here(request, limits, task.scope)
             return model.answer_here(task.work, limits if any(question.why for question in task.work) else None)
         except Exception as error:
             return RemoteUpdate(done=True, error=as_playground_error(error))

@@ -1,24 +1,31 @@
 """A model that holds each request to a server's limits."""
 
-from collections.abc import Iterable
+import secrets
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import cached_property
 from typing import Self
 
 from playground.checkpoints.drafts import have_one_vocabulary, is_small_enough
 from playground.checkpoints.loader import LoadedModel
+from playground.engine.cache_scope import UNSCOPED, CacheScope
 from playground.engine.client import CLIENT, hold
 from playground.engine.language_model import LanguageModel
 from playground.engine.plan import Plan
 from playground.engine.run import Run
 from playground.engine.scheduler import SHARED, Scheduler
+from playground.errors import PlaygroundError
 from playground.model.sharded_executor import ShardedExecutor
 from playground.request import Request, Step
 from playground.serving.limits import Limits
+from playground.tokenizer.chat import chat_format
 
 _RUN_BYTES, _SEQUENCE_BYTES, _ID_BYTES = 20_000, 4000, 16
 
 
 class ServedModel(LanguageModel):
     _limits: Limits
+    public_texts: Callable[[], Iterable[str]] | None = None  # set on a public server: all that visitors may share
 
     def __init__(self, loaded: LoadedModel, limits: Limits, scheduler: Scheduler = SHARED) -> None:
         super().__init__(loaded, scheduler, limits)
@@ -57,6 +64,22 @@ class ServedModel(LanguageModel):
     def _plan(self, request: Request) -> Plan:
         self._limits.check_request(request)
         return super()._plan(request)
+
+    def _cache_scope(self, request: Request) -> CacheScope:
+        if self.public_texts is None:
+            return UNSCOPED
+        client = CLIENT.get()
+        opening = (chat_format(self.tokenizer).opening_ids,) if request.messages else ()
+        return CacheScope(client.cache_salt if client else secrets.randbits(128), opening or self._public_ids)
+
+    @cached_property
+    def _public_ids(self) -> tuple[tuple[int, ...], ...]:
+        assert self.public_texts
+        texts = [(self.tokenizer.start_id,)]
+        for text in self.public_texts():
+            with suppress(PlaygroundError):  # a small alphabet may lack its letters
+                texts.append(tuple(self.tokenizer.encode(text)))
+        return tuple(texts)
 
     def _admit(self) -> None:
         jobs, client = self._open_jobs, CLIENT.get()

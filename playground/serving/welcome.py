@@ -5,6 +5,13 @@ from dataclasses import dataclass
 from playground.errors import PlaygroundError, brief
 
 TITLE = "LM Playground"
+_USUAL_EXAMPLES = {
+    "Fairy tale": "Once upon a time,",
+    "Encyclopedia": "The octopus is a soft-bodied animal that",
+    "Dialogue": '"You can\'t park that here," said the guard.\n\n"',
+    "Recipe": "Grandmother's apple cake\n\nIngredients:\n",
+    "Python": 'def is_prime(n):\n    """Return True if n is a prime number."""\n',
+}
 
 
 @dataclass(frozen=True)
@@ -24,6 +31,11 @@ class Welcome:
                 raise PlaygroundError(f"--{name} {brief(text)} is not valid text; set the terminal to UTF-8.")
             if name != "example" and text.splitlines() != [text]:
                 raise PlaygroundError(f"--{name} must be one line; take the line breaks out of {brief(text)}.")
+
+    @property
+    def starters(self) -> list[tuple[str, str]]:
+        """The texts that the page offers, each after its title. The operator's own have none."""
+        return [("", example) for example in self.examples] or list(_USUAL_EXAMPLES.items())
 
     def flags(self) -> list[str]:
         """Those of `playground serve` that give this."""

@@ -17,6 +17,7 @@ from playground.settings.knob import (
     SamplerOrder,
     Strings,
     Temperatures,
+    TemplateVariables,
     Text,
     TopKs,
 )
@@ -27,7 +28,7 @@ TRUNCATION = "Truncation"
 REPETITION = "Repetition"
 SHAPING = "Temperature shaping"
 BANS = "Bans and biases"
-GRAMMAR = "Grammar"
+GRAMMAR = "Grammar and chat template"
 STEERING = "Guidance and healing"
 INSIDE = "Ablation and steering"
 STOPPING = "Stopping"
@@ -42,6 +43,7 @@ _GATED = ("top_k", "top_k_schedule", "top_p", *_ADAPTIVE)
 _GUIDED = ("guidance_scale",)
 _STEERED = ("steer_strength",)
 _AN_ORDER = "top_k, top_p, temperature"
+_NO_THINKING = '{"enable_thinking": false}'
 _MOST = 10**9  # no practical limit, yet safe in 64-bit arithmetic
 
 
@@ -203,6 +205,9 @@ class Settings(BaseModel):
     grammar: Annotated[GrammarText, Knob(GRAMMAR, form="text", example='root ::= "yes" | "no"')] = Field(
         default="", title="GBNF or Lark",
         description="Write only a text that this grammar allows.")
+    chat_template_kwargs: Annotated[TemplateVariables, Knob(GRAMMAR, form="text", example=_NO_THINKING)] = Field(
+        default="", title="Template variables",
+        description="A JSON object of variables for an instruct model's chat template.")
 
     guidance_scale: Annotated[float, Knob(STEERING, (-0.5, 4, 0.05))] = Field(
         default=1.0, ge=-100, le=100, title="Guidance",

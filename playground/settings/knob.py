@@ -9,7 +9,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
+from playground.closed_model import ItemDict, Items
 from playground.errors import brief
+from playground.settings.model_schema import ExactSchema
 from playground.settings.stage_order import complete_order
 
 TextForm = Literal["number", "strings", "phrases", "biases", "schedule", "order", "text"]
@@ -74,9 +76,10 @@ def _valid_unicode(text: str) -> str:
     return text
 
 
-def _schema_as_text(schema: Any) -> Any:
+def _object_as_text(schema: Any) -> Any:
     """Also takes a dict, or a pydantic model."""
-    schema = schema.model_json_schema() if hasattr(schema, "model_json_schema") else schema
+    if hasattr(schema, "model_json_schema"):
+        schema = schema.model_json_schema(schema_generator=ExactSchema)
     try:
         text = json.dumps(schema, ensure_ascii=False, allow_nan=False) if isinstance(schema, Mapping) else schema
         is_object = isinstance(text, str) and (not text.strip() or isinstance(json.loads(text), dict))
@@ -89,14 +92,23 @@ def _schema_as_text(schema: Any) -> Any:
     return text.strip()
 
 
+def _template_variables(text: str) -> str:
+    names = json.loads(text or "{}")
+    for name in ("messages", "add_generation_prompt"):
+        if name in names:
+            raise ValueError(f"cannot set {name}, which comes from the conversation")
+    return text if names else ""
+
+
 Text = Annotated[str, AfterValidator(_valid_unicode)]
 GrammarText = Annotated[Text, Field(max_length=100_000)]
-JsonSchema = Annotated[GrammarText, BeforeValidator(_schema_as_text)]
-Strings = Annotated[tuple[Text, ...], BeforeValidator(_one_or_many), AfterValidator(_no_empty_entry)]
-Components = Annotated[tuple[Text, ...], BeforeValidator(_one_or_many), AfterValidator(_component_names)]
-Phrases = Annotated[tuple[Text | tuple[int, ...], ...], BeforeValidator(_one_or_many), AfterValidator(_no_empty_entry)]
-Breakers = Annotated[tuple[Text | int, ...], BeforeValidator(_one_or_many), AfterValidator(_no_empty_entry)]
-Biases = Annotated[dict[Text | int, Annotated[float, Field(ge=-100, le=100)]], BeforeValidator(_digits_are_ids)]
-Temperatures = Annotated[tuple[tuple[Annotated[float, Field(ge=0, le=1000)], int], ...], AfterValidator(_rising_bounds)]
-TopKs = Annotated[tuple[tuple[Annotated[int, Field(ge=0)], int], ...], AfterValidator(_rising_bounds)]
-SamplerOrder = Annotated[tuple[str | int, ...], AfterValidator(complete_order)]
+JsonSchema = Annotated[GrammarText, BeforeValidator(_object_as_text)]
+TemplateVariables = Annotated[GrammarText, BeforeValidator(_object_as_text), AfterValidator(_template_variables)]
+Strings = Annotated[Items[Text], BeforeValidator(_one_or_many), AfterValidator(_no_empty_entry)]
+Components = Annotated[Items[Text], BeforeValidator(_one_or_many), AfterValidator(_component_names)]
+Phrases = Annotated[Items[Text | Items[int]], BeforeValidator(_one_or_many), AfterValidator(_no_empty_entry)]
+Breakers = Annotated[Items[Text | int], BeforeValidator(_one_or_many), AfterValidator(_no_empty_entry)]
+Biases = Annotated[ItemDict[Text | int, Annotated[float, Field(ge=-100, le=100)]], BeforeValidator(_digits_are_ids)]
+Temperatures = Annotated[Items[tuple[Annotated[float, Field(ge=0, le=1000)], int]], AfterValidator(_rising_bounds)]
+TopKs = Annotated[Items[tuple[Annotated[int, Field(ge=0)], int]], AfterValidator(_rising_bounds)]
+SamplerOrder = Annotated[Items[str | int], AfterValidator(complete_order)]

@@ -1,5 +1,7 @@
 """Say which knobs were set but can have no effect, so that none is ignored in silence."""
 
+from collections.abc import Container
+
 from playground.settings.fields import DEFAULTS, KNOBS, Settings
 from playground.settings.stage_order import GRAMMARS, PENALTIES, TRUNCATIONS
 
@@ -15,11 +17,15 @@ _USED_BY_BEAMS = {
     *GRAMMARS,
     *("max_new_tokens", "min_new_tokens", "max_time", "n", "num_beams", "stop", "ignore_eos", "token_healing"),
     *("guidance_scale", "logit_bias", "banned_phrases", "ban_brackets", "ban_eos", "no_repeat_ngram_size"),
-    *("sampler_order", "encoder_repetition_penalty"),
+    *("sampler_order", "encoder_repetition_penalty", "chat_template_kwargs"),
 }
 _ABOUT_A_WHOLE_RUN = (
     *("max_new_tokens", "max_time", "n", "best_of", "num_beams", "length_penalty"),
-    *("stop", "ignore_eos", "token_healing", *GRAMMARS),
+    *("stop", "ignore_eos", "token_healing", "chat_template_kwargs", *GRAMMARS),
+)
+_REMOVING = (
+    *(*TRUNCATIONS, "top_k_schedule", "xtc_probability", "mirostat_tau", "no_repeat_ngram_size"),
+    *("banned_phrases", "ban_brackets", "ban_eos", "min_new_tokens"),
 )
 
 
@@ -32,11 +38,36 @@ def without_run_knobs(settings: Settings, also: tuple[str, ...] = ()) -> tuple[S
     return settings.but(**plain), [f"Nothing is generated here, so {_all_of(unused)} not used."] if unused else []
 
 
-def network_knob_notices(settings: Settings, has_story: bool) -> list[str]:
+def score_notices(settings: Settings) -> list[str]:
+    """A score's log-probabilities are raw, so the chain shows only in the tokens that it removes."""
+    changed = settings.changed()
+    removes = any(name in changed for name in _REMOVING) or not all(
+        (settings.temperature, *dict(settings.temperature_schedule))
+    )
+    used = (*NETWORK_KNOBS, "max_new_tokens", *_REMOVING)
+    unseen = [
+        name
+        for name in changed
+        if name in ("seed", "adaptive_target", "adaptive_decay") or not (removes or name in used)
+    ]
+    return (
+        [f"A score is of the raw probabilities and of the tokens removed, so {_all_of(unseen)} not used."]
+        if unseen
+        else []
+    )
+
+
+def network_knobs(settings: Settings) -> Settings:
+    """Only the knobs that change the raw logits."""
+    return Settings.of({name: getattr(settings, name) for name in NETWORK_KNOBS})
+
+
+def network_knob_notices(settings: Settings, has_story: bool, has_messages: bool) -> list[str]:
     """For a call that stops at the logits. Token healing, and a story's length and seed, still shape its context."""
     used = (*NETWORK_KNOBS, "token_healing", *(("max_new_tokens", "seed") if has_story else ()))
+    used += ("chat_template_kwargs",) if has_messages else ()
     unused = [name for name in settings.changed() if name not in used]
-    own = Settings.of({name: getattr(settings, name) for name in NETWORK_KNOBS})
+    own = network_knobs(settings)
     return idle_knob_notices(own) + ([f"Nothing is drawn here, so {_all_of(unused)} not used."] if unused else [])
 
 
@@ -46,9 +77,9 @@ def idle_knobs(settings: Settings) -> list[str]:
     return [name for name in changed if KNOBS[name].needs and changed.keys().isdisjoint(KNOBS[name].needs)]
 
 
-def without_idle_knobs(settings: Settings) -> Settings:
-    """The settings with idle knobs reset. Other tools send every field, whether it is in use or not."""
-    while idle := idle_knobs(settings):
+def without_idle_knobs(settings: Settings, keep: Container[str] = ()) -> Settings:
+    """The settings with idle knobs reset, as another tool's defaults are no choice of the user's."""
+    while idle := [name for name in idle_knobs(settings) if name not in keep]:
         settings = settings.but(**dict.fromkeys(idle))
     return settings
 

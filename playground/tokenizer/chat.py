@@ -1,8 +1,9 @@
 """From a conversation to the ids of a prompt. What the messages hold stays text, and cannot end a turn."""
 
+import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
@@ -11,6 +12,7 @@ from playground.tokenizer.base import Tokenizer
 from playground.tokenizer.templates import ChatTemplate
 
 ROLES = ("system", "user", "assistant")
+_NO_TEXT = ("tool_calls", "function_call", "audio", "images")  # other fields of a message are bookkeeping
 _PART_OF_AN_ANSWER = ("", "<think>", "</think>")  # added tokens that a template may write, and that end no turn
 _SAMPLE = ("\ue000a", "\ue000b", "\ue000c")  # stand for three messages, to find what a template puts between them
 
@@ -19,6 +21,7 @@ _SAMPLE = ("\ue000a", "\ue000b", "\ue000c")  # stand for three messages, to find
 class Message:
     role: str
     content: str
+    reasoning_content: str = ""  # what the assistant thought; its template decides whether the model sees it
 
 
 def read_messages(given: Any) -> tuple[Message, ...]:
@@ -38,8 +41,10 @@ def _message(entry: Any, number: int) -> Message:
     role, content = "system" if entry.get("role") == "developer" else entry.get("role"), entry.get("content")
     if role not in ROLES:
         raise PlaygroundError(f"Message {number} has the role {brief(role)}; use system, user or assistant.")
-    if extra := [key for key, value in entry.items() if value and key not in ("role", "content", "name")]:
+    if extra := [key for key in _NO_TEXT if entry.get(key)]:
         raise PlaygroundError(f"Message {number} has {brief(extra[0])}, which is not supported; send its text alone.")
+    if content is None and (role == "assistant" or "content" in entry):
+        content = entry.get("refusal") or ""
     if isinstance(content, list):
         texts: list[Any] = [
             part.get("text") if isinstance(part, Mapping) and part.get("type") == "text" else None for part in content
@@ -49,7 +54,9 @@ def _message(entry: Any, number: int) -> Message:
         raise PlaygroundError(
             f"The content of message {number} must be a string or text parts; nothing else is supported."
         )
-    return Message(str(role), f"{entry['name']}: {content}" if entry.get("name") else content)
+    thought = entry.get("reasoning_content") or entry.get("reasoning")
+    named = f"{entry['name']}: {content}" if entry.get("name") else content
+    return Message(str(role), named, thought if isinstance(thought, str) else "")
 
 
 class ChatFormat:
@@ -58,7 +65,8 @@ class ChatFormat:
     def __init__(self, template: ChatTemplate, tokenizer: Tokenizer) -> None:
         self._template, self._tokenizer = template, tokenizer
         sample = self._render(map(Message, ("user", "assistant", "user"), _SAMPLE))
-        between = re.split("|".join(_SAMPLE), sample)[1:]
+        opening, *between = re.split("|".join(_SAMPLE), sample)
+        self.opening_ids = tuple(tokenizer.encode(opening, prefix=False))  # in front of every first message
         frame = {token for text in between for token in tokenizer.encode_inside(text)}
         self._turn_ids = {
             token
@@ -77,19 +85,39 @@ class ChatFormat:
             return ""
         return tokenizer.label(first) if first in self._turn_ids else re.split(r"(?<=\S)\n", after.rstrip())[0]
 
-    def prompt_ids(self, messages: Sequence[Message], start: str) -> list[int]:
-        """`start` is the beginning of the answer."""
-        texts = [*(message.content for message in messages), start]
-        taken = set(self._template.source).union(*texts)
-        # A mark inside each special token's name, at which the text is later cut, so that no tokenizer finds it whole.
-        mark = next(chr(code) for code in range(0x10FFFD, 0, -1) if chr(code) not in taken)
-        *contents, start = texts = [self._starts_a_name.sub(rf"\1{mark}", text) for text in texts]
-        for text in texts:
-            if found := self._turn_ids.intersection(self._encode(text, mark)):
+    def prompt_ids(
+        self, messages: Sequence[Message], start: str, variables: str = "", cache_salt: int = 0
+    ) -> list[int]:
+        """The prompt for an answer that begins with `start`. `variables` is JSON for the template."""
+        messages = [*messages, Message("assistant", start)] if start else messages
+        texts = [text for message in messages for text in (message.content, message.reasoning_content) if text]
+        taken = set(self._template.source).union(variables, *texts)
+        unused = (chr(code) for code in range(0x10FFFD, 0, -1) if chr(code) not in taken)
+        mark, end = next(unused), next(unused)
+
+        def marked(text: str) -> str:
+            """With a mark inside each special token's name. It is later cut there, so no tokenizer finds one whole."""
+            text = self._starts_a_name.sub(rf"\1{mark}", text)
+            if text and (found := self._turn_ids.intersection(self._encode(text, mark))):
                 name = brief(self._tokenizer.label(min(found)))
                 raise PlaygroundError(f"A message holds what this model can only read as the token {name}; remove it.")
-        rendered = self._render(map(Message, (message.role for message in messages), contents))
-        return self._encode(rendered + start, mark)
+            return text
+
+        safe = [Message(each.role, marked(each.content), marked(each.reasoning_content)) for each in messages]
+        if not start:
+            return self._encode(self._render(safe, variables, cache_salt), mark)
+        # As transformers' continue_final_message: the answer is rendered as a turn, and cut at its end.
+        safe[-1] = replace(safe[-1], content=f"{safe[-1].content}{end} ")
+        begun, found, rest = self._render(safe, variables, cache_salt, add_generation_prompt=False).rpartition(end)
+        if not found:
+            raise PlaygroundError("The chat template leaves out the start of the answer; send the messages without it.")
+        return self._encode(begun if rest.startswith(" ") else begun.rstrip(), mark)
+
+    def unread_notices(self, variables: str) -> list[str]:
+        """A notice of the variables that the template never names."""
+        names = set(re.findall(r"\w+", self._template.source)) if variables else set()
+        unread = [name for name in json.loads(variables or "{}") if name not in names]
+        return [f"chat_template_kwargs has {brief(unread)}, which this template does not use."] if unread else []
 
     def _encode(self, text: str, mark: str) -> list[int]:
         first, *others = text.split(mark)
@@ -97,16 +125,15 @@ class ChatFormat:
             token for part in others for token in self._tokenizer.encode_inside(part)
         ]
 
-    def _render(self, messages: Iterable[Message]) -> str:
-        return self._template.render(
-            {
-                **self._tokenizer.named_tokens,
-                "messages": list(map(vars, messages)),
-                "add_generation_prompt": True,
-                "tools": None,
-                "documents": None,
-            }
-        )
+    def _render(
+        self, messages: Iterable[Message], variables: str = "", cache_salt: int = 0, add_generation_prompt: bool = True
+    ) -> str:
+        listed = [
+            {name: text for name, text in vars(message).items() if text or name == "content"} for message in messages
+        ]
+        usual = {**self._tokenizer.named_tokens, "tools": None, "documents": None}
+        fixed = {"messages": listed, "add_generation_prompt": add_generation_prompt}
+        return self._template.render(usual | json.loads(variables or "{}") | fixed, cache_salt)
 
 
 def chat_format(tokenizer: Tokenizer) -> ChatFormat:

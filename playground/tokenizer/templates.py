@@ -19,15 +19,15 @@ _WORKER = Path(__file__).with_name("template_worker.py")
 class ChatTemplate:
     source: str
 
-    def render(self, variables: dict[str, Any]) -> str:
-        answer = _rendered(json.dumps([self.source, variables]), date.today())
+    def render(self, variables: dict[str, Any], cache_salt: int = 0) -> str:
+        answer = _rendered(json.dumps([self.source, variables]), date.today(), cache_salt)
         if "problem" in answer:
             raise PlaygroundError(f"The chat template {answer['problem']}")
         return str(answer["text"])
 
 
 @lru_cache(16)  # the page asks again for each move of a slider; a template may print the day
-def _rendered(task: str, day: date) -> Any:
+def _rendered(task: str, day: date, cache_salt: int) -> Any:
     try:
         done = subprocess.run(
             [sys.executable, "-P", _WORKER], input=task.encode(), capture_output=True, timeout=_SECONDS, check=True

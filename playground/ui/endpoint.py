@@ -9,7 +9,7 @@ from gradio.events import api
 from playground.errors import PlaygroundError
 from playground.request import Request
 from playground.serving.library import ModelLibrary
-from playground.settings import Settings
+from playground.settings import DEFAULTS, Settings
 from playground.ui.handlers.report import UPDATE_SECONDS
 
 
@@ -46,6 +46,9 @@ def add_generate_endpoint(library: ModelLibrary) -> None:
         try:
             if not isinstance(prompt, str) or not isinstance(model, str) or not isinstance(knobs, dict | None):
                 raise PlaygroundError("prompt and model must be text, and knobs an object.")
+            for name in named.keys() & (knobs or {}).keys():
+                if knobs and named[name] not in (DEFAULTS[name], knobs[name]):
+                    raise PlaygroundError(f"{name} has one value as an argument and another in knobs; give one.")
             settings = Settings.of(named | (knobs or {}))
             if settings.n > 1:
                 raise PlaygroundError("n must be 1 here, as one text is returned; /v1/completions gives several.")

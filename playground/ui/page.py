@@ -18,7 +18,7 @@ def build_page(library: ModelLibrary, initial: Settings | None = None) -> gr.Blo
     page = gr.Blocks(title=library.welcome.title, analytics_enabled=False, fill_width=True)
     models = {"models": list(library.offered), "anyModel": library.private}
     tabs: dict[str, dict[str, Any]] = {
-        "write": {"examples": library.welcome.examples},
+        "write": {"starters": library.welcome.starters},
         "chat": {},
         "compare": {**models, "mostCells": library.limits.batch},
         "score": {},

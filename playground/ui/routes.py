@@ -6,13 +6,14 @@ just as another closes. A plain response also ends the moment its reader hangs u
 
 import json
 import mimetypes
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Hashable
 from functools import partial
 from typing import Annotated, Any
 
 import anyio
 from fastapi import Body, FastAPI, Header
 from fastapi.sse import format_sse_event
+from starlette.requests import Request
 from starlette.responses import Response
 from starlette.staticfiles import StaticFiles
 
@@ -24,6 +25,7 @@ from playground.ui.handlers.payloads import Message, Updates
 from playground.ui.handlers.wording import reworded, with_titles
 from playground.ui.view import ROUTE, STATIC
 from playground.web.access import Access
+from playground.web.clients import visitor_of
 from playground.web.routing import event_stream, guarded_router
 
 _OPEN_STREAMS = 1000  # each waits on a thread
@@ -47,10 +49,11 @@ def add_page_routes(app: FastAPI, library: ModelLibrary, access: Access) -> None
         include_in_schema=False,
     )
     threads = anyio.CapacityLimiter(_OPEN_STREAMS)
-    clients: dict[str, Client] = {}  # by the names of open feeds
+    clients: dict[tuple[Hashable, str], Client] = {}  # of open feeds, by visitor and name
 
     async def events(updates: Updates, name: str) -> AsyncIterator[bytes]:
-        client = clients[name] = CLIENT.get() or Client(name)
+        client = CLIENT.get() or Client(name)
+        clients[client.visitor, name] = client
         try:
             while (messages := await anyio.to_thread.run_sync(next, updates, None, limiter=threads)) is not None:
                 if client.has_left:
@@ -62,14 +65,14 @@ def add_page_routes(app: FastAPI, library: ModelLibrary, access: Access) -> None
         except PlaygroundError as error:
             yield _event([{"type": "refusal", "text": with_titles(str(error))}])
         finally:
-            clients.pop(name, None)
+            clients.pop((client.visitor, name), None)
             updates.close()
 
     @router.post("/feed/hang-up", status_code=204)
-    async def hang_up(name: _FeedName = "") -> None:
+    async def hang_up(http: Request, name: _FeedName = "") -> None:
         """For a proxy that does not pass on that the browser has hung up."""
-        if name and name in clients:
-            clients[name].hang_up()
+        if name and (client := clients.get((visitor_of(http), name))):
+            client.hang_up()
 
     def add(name: str, handle: Callable[[Any], Updates]) -> None:
         @router.post(f"/feed/{name}")

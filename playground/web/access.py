@@ -29,10 +29,15 @@ class Access:
 
     @property
     def page_needs_login(self) -> bool:
-        return self.login is not None or (self.api_key is not None and not self.exposure.private)
+        return self.login is not None or self.api_key is not None
 
     def accepts_login(self, user: str, password: str) -> bool:
         return _matches(f"{user}:{password}", self.login) if self.login else _matches(password, self.api_key)
+
+    def has_secret(self, request: Request) -> bool:
+        """Whether it presents the key, or the login in any form."""
+        password = self.login and self.login.partition(":")[2]
+        return _matches(_basic(request), self.login) or _presents(request, self.api_key, self.login, password)
 
     def check_source(self, request: Request) -> None:
         headers = request.headers
@@ -63,14 +68,16 @@ class Access:
 
     def check_password(self, request: Request) -> None:
         """With `--auth`, every route wants the login, in whichever form the client can send."""
-        if self.login is None or self.is_logged_in(request) or _matches(_basic(request), self.login):
-            return
-        if not _presents(request, self.api_key, self.login, self.login.partition(":")[2]):
+        if self.login is not None and not (self.is_logged_in(request) or self.has_secret(request)):
             raise UnauthorisedError("This server needs its password; send it as Authorization: Bearer PASSWORD.")
 
     def check_login(self, request: Request) -> None:
-        if self.page_needs_login and not self.is_logged_in(request):
-            raise UnauthorisedError("You are not logged in; reload the page and log in. Your text is kept.")
+        """The page's routes want its login, or else the secret that the API takes."""
+        if self.page_needs_login and not (self.is_logged_in(request) or self.has_secret(request)):
+            raise UnauthorisedError(
+                "You are not logged in; reload the page and log in, or send the key as Authorization: Bearer KEY. "
+                "Your text is kept."
+            )
 
 
 def _matches(given: str, secret: str | None) -> bool:

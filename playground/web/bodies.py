@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 import anyio
 import numpy as np
 from anyio.lowlevel import RunVar
+from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
 from playground.engine.client import hold
@@ -25,6 +26,7 @@ _NO_MARKS = bytes(set(range(256)) - set(b"[]{}"))
 _LONG_BODY, MANY_VALUES = 10**6, 200_000
 _LONG_CHUNK = 2**14
 _CHECKED_ITEMS = 256
+_MOST_FIELDS = 1000
 _IDS = re.compile(r"(?:[ \t\n\r]*[0-9]+,){8,20000}+")
 _LONG_WORK: RunVar[anyio.CapacityLimiter] = RunVar("long_work")
 _UPLOADS: RunVar[anyio.CapacityLimiter] = RunVar("uploads")
@@ -122,6 +124,12 @@ class JsonRequest(Request):
         return lenient
 
     async def json(self) -> Any:
+        content = await self._parsed()
+        if isinstance(content, dict) and len(content) > _MOST_FIELDS:  # FastAPI passes on no other kind of error
+            raise HTTPException(413, f"The body has {len(content):,} fields, and may have {_MOST_FIELDS:,}.")
+        return content
+
+    async def _parsed(self) -> Any:
         if self._shape.values > MANY_VALUES:
             return await off_the_loop(lambda: _InterruptibleDecoder().decode(_decoded(self._body)))
         if len(self._body) > _LONG_BODY:

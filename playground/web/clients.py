@@ -12,13 +12,15 @@ from playground.engine.client import CLIENT
 from playground.serving.limits import Limits
 from playground.serving.memory_budget import BudgetedClient, MemoryBudget
 
+_VISITOR_HEADERS = ("x-playground-visitor", "x-forwarded-for", "user-agent", "origin", "authorization", "x-api-key")
 _THREADS = 1000  # so that requests which wait their turn on a thread leave some for the others
 
 
 def visitor_of(request: Request) -> Hashable:
-    """A browser or a key, and otherwise an address. A class may share a key, so the address counts with it."""
-    headers, address = request.headers, request.client and request.client.host
-    return headers.get("x-playground-visitor") or (headers.get("x-api-key"), headers.get("authorization"), address)
+    """All that tells one browser or program from another. A class may share an address and a key, and a name that a
+    program gives itself may be easy to guess, so none of them is enough alone.
+    """
+    return request.client and request.client.host, *map(request.headers.get, _VISITOR_HEADERS)
 
 
 class Clients:

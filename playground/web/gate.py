@@ -22,6 +22,7 @@ _USED = re.compile(
     r"|/gradio_api/(info/?|openapi\.json|startup-events|app_id/?|login_check/?|user/?|cancel|reset/?"
     r"|queue/(join|data|status)|heartbeat/[^/]+|call/(v2/)?generate(/[^/]*)?)"
 )
+_WORKING = re.compile(r"/gradio_api/(cancel|reset|queue|heartbeat|call)\b")  # its own login leaves some of them open
 
 
 def is_gradios(path: str) -> bool:
@@ -38,6 +39,8 @@ def gated(gradio: ASGIApp, access: Access, limits: Limits, budget: MemoryBudget)
         try:
             if scope["path"].startswith("/gradio_api/"):
                 access.check_source(request)
+            if _WORKING.match(scope["path"]):
+                access.check_login(request)
             unread: list[Message] = [{"type": "http.request", "body": await limited_body(request, limits, shape)}]
             if shape.values > MANY_VALUES:  # Gradio parses on the event loop, and no call of it needs so many
                 raise TooLargeError(f"Gradio's API takes {MANY_VALUES:,} values at most; use /v1/completions.")

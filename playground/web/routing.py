@@ -39,6 +39,7 @@ class Refusal:
     status: int
     message: str
     problems: list[dict[str, Any]] = field(default_factory=list)  # pydantic's, if the request had the wrong shape
+    cause: type[Exception] = Exception
 
     @property
     def field_name(self) -> str | None:
@@ -122,19 +123,21 @@ def as_refusal(error: Exception) -> Refusal:
     if isinstance(error, RequestValidationError):
         problems = [
             {key: problem[key] for key in ("type", "loc", "msg")} | {"input": _echoed(problem.get("input"))}
-            for problem in error.errors()
+            for problem in error.errors()[:20]
         ]
         if problems[0]["type"] == "json_invalid":
             return Refusal(422, "The body is not valid JSON.", [problems[0] | {"loc": ("body",)}])
         place = problems[0]["loc"][1:2] or ("The body",)
-        return Refusal(422, f"{place[0]}: {problems[0]['msg']}.", problems[:20])
+        return Refusal(422, f"{place[0]}: {problems[0]['msg']}.", problems)
     if isinstance(error, HTTPException):
         return Refusal(error.status_code, "The body is not valid JSON." if error.status_code == 400 else error.detail)
-    return Refusal(next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), 400), str(error))
+    status = next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), 400)
+    return Refusal(status, str(error), cause=type(error))
 
 
 def _echoed(value: Any) -> Any:
     try:
-        return value if len(to_json(value)) < 1000 else None
+        is_short = not isinstance(value, str | list | dict) or len(value) < 1000
+        return value if is_short and len(to_json(value)) < 1000 else None
     except (TypeError, ValueError):
         return None

@@ -66,7 +66,7 @@ def test_response_format_and_kobolds_grammar(client, chat_server):
     ("fields", "words"),
     [
         ({"model": "tiny-bytes"}, "no chat template"),
-        ({"tools": [{"type": "function", "function": {"name": "f"}}]}, "tools is not supported"),
+        ({"extra_body": {"audio": {"voice": "a"}}}, "audio is not supported"),
         ({"top_logprobs": 2}, "needs logprobs"),
         ({"response_format": {"type": "yaml"}}, "response_format"),
         ({"stream": True, "extra_body": {"grammar": 'root ::= a\na ::= "b'}}, "line"),

@@ -97,6 +97,7 @@ def test_kobold_lite_connects_and_generates(post, tales, tales_server):
         "repetition_penalty": 1.07,
         "repetition_range": 360,
         "repetition_slope": 0.7,
+        "koboldcpp_penalties": True,
     }
     expected = tales.generate(PROMPT, max_new_tokens=20, seed=7, sampler_order=[6, 0, 1, 3, 4, 2, 5], **knobs).text
     assert post("/api/v1/generate", KOBOLD_LITE) == {"results": [{"text": expected, "finish_reason": "length"}]}

@@ -95,7 +95,7 @@ def test_the_trace(create):
 def test_what_sillytavern_sends(create, tales):
     fields = {
         **{"rep_pen": 1.2, "repetition_penalty": 1.2, "typical": 0.9, "typical_p": 0.9, "sampler_seed": 1, "top_k": -1},
-        **{"stopping_strings": ["zz"], "mirostat_mode": 0, "mirostat_tau": 5, "grammar": "", "truncation_length": 2048},
+        **{"stopping_strings": ["zz"], "mirostat_mode": 0, "mirostat_tau": 5, "grammar": "", "skew": 1},
         **{"dry_sequence_breakers": '["\\n"]', "sampler_order": [6, 0, 1, 3, 4, 2, 5], "ban_eos_token": False},
     }
     response = create(extra_body=fields)
@@ -103,7 +103,7 @@ def test_what_sillytavern_sends(create, tales):
         response.choices[0].text
         == tales.generate(PROMPT, seed=1, max_new_tokens=16, repetition_penalty=1.2, typical_p=0.9).text
     )
-    assert "truncation_length" in response.notices[0]
+    assert "skew" in response.notices[0]
 
 
 @pytest.mark.parametrize(

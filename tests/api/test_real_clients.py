@@ -11,7 +11,6 @@ from hypothesis import strategies as st
 from playground.api.room import fitted
 from playground.api.token_texts import prompt_shares
 from playground.request import Step
-from playground.settings import Settings
 from tests.api.test_dialects import KOBOLD_LITE, kobold_events
 from tests.support.browser import PROMPT, running
 
@@ -104,25 +103,24 @@ def test_banned_strings(http):
 
 
 @pytest.mark.parametrize(
-    "fields",
+    ("fields", "knobs"),
     [
-        {"rep_pen": 1.5, "rep_pen_range": 0},
-        {"rep_pen": 1.5, "rep_pen_range": 30, "rep_pen_slope": 1},
-        {"presence_penalty": 2},
-        {"dry_multiplier": 5, "dry_allowed_length": 1, "prompt": "He said: Go. He said: Go. He said:"},
+        ({"rep_pen": 1.5, "rep_pen_range": 0}, {"repetition_penalty": 1.5, "repetition_range": 1}),
+        (
+            {"rep_pen": 1.5, "rep_pen_range": 30, "rep_pen_slope": 1},
+            {"repetition_penalty": 1.5, "repetition_range": 30},
+        ),
+        ({"presence_penalty": 2}, {"presence_penalty": 2, "repetition_range": 320}),
+        (
+            {"dry_multiplier": 5, "dry_allowed_length": 1, "prompt": "He said: Go. He said: Go. He said:"},
+            {"dry_multiplier": 5, "dry_allowed_length": 1, "dry_sequence_breakers": []},
+        ),
     ],
 )
-def test_koboldcpps_meanings_are_offered_and_ours_stay(http, koboldcpp_server, fields):
+def test_koboldcpps_meanings_are_the_default_and_classic_koboldais_are_offered(http, tales, fields, knobs):
     body = {"prompt": MILLER, "max_length": 40, "top_k": 1} | fields
-    theirs = kobold(koboldcpp_server.http, **body)
-    assert kobold(http, **body, koboldcpp_penalties=True) == theirs
-    assert kobold(http, **body) == kobold(koboldcpp_server.http, **body, koboldcpp_penalties=False) != theirs
-
-
-@pytest.fixture(scope="module")
-def koboldcpp_server():
-    with running("tales-byte", initial=Settings(koboldcpp_penalties=True)) as server:
-        yield server
+    theirs = tales.generate(body["prompt"], max_new_tokens=40, top_k=1, koboldcpp_penalties=True, **knobs).text
+    assert kobold(http, **body)["text"] == theirs != kobold(http, **body, koboldcpp_penalties=False)["text"]
 
 
 def test_mikupad_in_llama_cpp_mode(http, tales):

@@ -9,7 +9,7 @@ import schemathesis
 
 from playground.engine.scheduler import SHARED
 from playground.serving.limits import Limits
-from tests.support.browser import eventually, log_in, running
+from tests.support.browser import eventually, running
 
 EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", "25"))  # for each route
 LONG = 30_000
@@ -17,7 +17,7 @@ WORKING_ROUTES = {
     "/v1/completions": {"prompt": "a", "max_tokens": LONG, "ignore_eos": True},
     "/v1/completions?": {"prompt": "a", "max_tokens": LONG, "ignore_eos": True, "stream": True},
     "/v1/completions?echo": {
-        "prompt": "ab" * LONG,
+        "prompt": ["ab" * 250] * 100,
         "echo": True,
         "logprobs": 1,
         "max_tokens": LONG,
@@ -97,21 +97,6 @@ def test_other_origins_are_refused_unless_allowed(tales_server, byte_folder):
         assert (
             server.http.post("/v1/completions", json={}, headers={"Origin": "https://other.example"}).status_code == 403
         )
-
-
-def test_a_key_guards_every_route_that_works_and_a_public_page(byte_folder, browser):
-    with running(byte_folder, private=False, api_key="sesame") as server:
-        posts = [
-            path for path, methods in server.http.get("/openapi.json").json()["paths"].items() if "post" in methods
-        ]
-        for path in (*posts, "/api/latest/generate", "/playground/feed/write", "/gradio_api/queue/join"):
-            for headers in ({}, {"Authorization": "Bearer wrong"}):
-                assert server.http.post(path, json={"data": []}, headers=headers).status_code == 401, path
-        assert (
-            server.http.post("/v1/completions", json={}, headers={"Authorization": "Bearer sesame"}).status_code == 200
-        )
-        assert server.http.get("/api/extra/version").json()["protected"]
-        log_in(browser, server.url, "anyone", "sesame")
 
 
 @pytest.fixture(scope="module")

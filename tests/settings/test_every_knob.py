@@ -68,6 +68,7 @@ CASES = {
     "json_schema": ('{"enum": ["king", "wolf"]}', {}),
     "regex": (" (king|wolf)+", {}),
     "grammar": ('root ::= word word\nword ::= " king" | " wolf"', {}),
+    "chat_template_kwargs": ('{"enable_thinking": false}', {}),
     "guidance_scale": (3, {}),
     "negative_prompt": ("The wolf\nsaid", {"guidance_scale": 3}),
     "token_healing": (True, {}),
@@ -111,7 +112,9 @@ def test_no_knob_is_left_out():
     assert set(CASES) == set(KNOBS)
 
 
-@pytest.mark.parametrize("name", KNOBS)
+@pytest.mark.parametrize(
+    "name", [name for name in KNOBS if name != "chat_template_kwargs"]
+)  # that is tested with chats
 def test_knob_changes_the_result_everywhere(name, bpe_model, bpe_folder, page_texts, capsys):
     value, setting_the_scene = CASES[name]
     knobs = USUAL | setting_the_scene | {name: value}

@@ -36,7 +36,7 @@ class Drafter:
 
     def guess(self, generated: Sequence[int], drift: Drift) -> Generator[list[Question], list[Any], dict[int, float]]:
         """Tokens that may follow these, each with its share of the draft's belief."""
-        (likeliest,) = yield [Question(self._view(generated), draft=self._runner)]
+        (likeliest,) = yield [Question(self._view(generated), draft=self._runner, scope=self._plan.scope)]
         began = perf_counter()
         try:
             # The grammar's state is kept apart from the sample's, as it may fail on a text that is never written.

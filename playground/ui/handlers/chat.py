@@ -5,7 +5,6 @@ from typing import Any
 
 from playground.serving.library import ModelLibrary
 from playground.tokenizer import TextDecoder
-from playground.tokenizer.chat import chat_format
 from playground.ui.handlers.loading import loaded_model
 from playground.ui.handlers.payloads import RunPayload, Updates
 
@@ -14,9 +13,8 @@ def show_prompt(library: ModelLibrary, body: Any) -> Updates:
     """Drawn from the ids, so a special token's name that a user typed shows as the text that it is."""
     payload = RunPayload.read(body)
     request = payload.request(library)
-    library.limits.check_request(request)
-    tokenizer = (yield from loaded_model(library, payload.model)).tokenizer
-    ids, decoder = chat_format(tokenizer).prompt_ids(request.messages, payload.prompt), TextDecoder(tokenizer)
+    model = yield from loaded_model(library, payload.model)
+    tokenizer, ids, decoder = model.tokenizer, model.context_ids(request), TextDecoder(model.tokenizer)
     marked = tokenizer.special_ids | tokenizer.eos_ids
     pieces = [
         (token in marked, decoder.push(token) or (tokenizer.label(token) if token in marked else "")) for token in ids

@@ -14,7 +14,7 @@ from playground.ui.handlers.report import UPDATE_SECONDS, RunReport
 
 class _ComparePayload(Payload):
     prompt: str
-    cells: list[RunPayload] = Field(min_length=1)
+    cells: list[RunPayload] = Field(min_length=1, fail_fast=True)
 
 
 def write(library: ModelLibrary, body: Any) -> Updates:

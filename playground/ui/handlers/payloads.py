@@ -5,6 +5,7 @@ from typing import Any, Self
 
 from pydantic import Base64Bytes, BaseModel, Field, ValidationError
 
+from playground.closed_model import ItemDict, ItemList, Items
 from playground.errors import PlaygroundError
 from playground.request import Request
 from playground.serving.library import ModelLibrary
@@ -59,21 +60,21 @@ class AddonChoice(Payload):
     """The soft prompt and hooks, which the panel sends beside its knobs."""
 
     soft_prompt: str = ""
-    hooks: tuple[str, ...] = ()
+    hooks: Items[str] = ()
 
 
 class RunPayload(Payload):
     model: str
     prompt: str = ""
     knobs: PanelValues = {}
-    written: list[int] = []
-    forced: list[int] = []
+    written: ItemList[int] = []
+    forced: ItemList[int] = []
     sample: int = Field(default=0, ge=0, lt=2**32)
     retell: bool = False
     most_tokens: int | None = Field(default=None, ge=0)
     story: dict[str, Any] | None = None
     watch_beams: bool = False
-    messages: list[dict[str, str]] = []
+    messages: ItemList[ItemDict[str, str]] = []
 
     def request(self, library: ModelLibrary) -> Request:
         choice = AddonChoice.read(self.knobs)

@@ -24,7 +24,7 @@ export default async function chat(view) {
   const editor = editorOf(text, NAMES, controls, { drawn, marked: (at) => transcript.mark(at), isReady: hasBegun });
   const { writer, buttons, move } = editor;
   const transcript = new Transcript({ select: (run, place) => writer.select(run, place), resend });
-  const rendered = new RenderedPrompt(text, picker);
+  const rendered = new RenderedPrompt(text, controls);
 
   const drafts = new Preference(database, "chat-drafts", { message: "", system: "" });
   const box = (/** @type {"message" | "system"} */ name, /** @type {object} */ attributes) => {

@@ -1,5 +1,6 @@
 // The conversation in the model's template, with its special tokens.
 
+/** @import {Panel} from "../panel/panel.js" */
 /** @import {Picker} from "../panel/picker.js" */
 /** @import {Manuscript} from "../text/manuscript.js" */
 import { el, fill, Messages } from "../shared/dom.js";
@@ -18,21 +19,25 @@ export class RenderedPrompt {
   );
   #text;
   #picker;
+  #panel;
   #asked = "";
 
   /**
    * @param {Manuscript} text
-   * @param {Picker} picker
+   * @param {{picker: Picker, panel: Panel}} controls
    */
-  constructor(text, picker) {
+  constructor(text, { picker, panel }) {
     this.#text = text;
     this.#picker = picker;
+    this.#panel = panel;
+    panel.onChange(() => this.draw());
   }
 
   draw() {
     if (!this.element.open) return;
     const { tree, current } = this.#text;
-    const order = { model: current.type === "run" ? current.model : this.#picker.model, ...tree.context(current) };
+    const { model, knobs } = current.type === "run" ? current : { model: this.#picker.model, knobs: this.#panel.knobs };
+    const order = { model, knobs: { chat_template_kwargs: knobs.chat_template_kwargs }, ...tree.context(current) };
     const asked = JSON.stringify(order);
     if (!order.messages || asked === this.#asked) return;
     this.#asked = asked;

@@ -36,7 +36,8 @@ function quotaHeaders() {
 function nameForHangingUp(signal) {
   const url = new URL("../../feed/hang-up", import.meta.url);
   if (!signal || url.pathname === "/playground/feed/hang-up") return {};
-  const headers = { "X-Playground-Feed": crypto.getRandomValues(new Uint32Array(4)).join("-") };
+  const name = crypto.getRandomValues(new Uint32Array(4)).join("-");
+  const headers = { "X-Playground-Feed": name, "X-Playground-Visitor": VISITOR };
   signal.addEventListener("abort", () => fetch(url, { method: "POST", headers }).catch(() => {}), { once: true });
   return headers;
 }

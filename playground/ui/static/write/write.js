@@ -11,13 +11,6 @@ import { Training } from "../training/training.js";
 import { takeLink } from "./carry.js";
 import { editorOf } from "./editor.js";
 
-const EXAMPLES = {
-  "Fairy tale": "Once upon a time,",
-  Encyclopedia: "The octopus is a soft-bodied animal that",
-  Dialogue: '"You can\'t park that here," said the guard.\n\n"',
-  Recipe: "Grandmother's apple cake\n\nIngredients:\n",
-  Python: 'def is_prime(n):\n    """Return True if n is a prime number."""\n',
-};
 const NAMES = {
   id: "prompt",
   label: "Text",
@@ -26,11 +19,13 @@ const NAMES = {
 
 /**
  * @param {View} view
- * @param {{examples: string[]}} setup the operator's own, if any
+ * @param {{starters: [title: string, text: string][]}} setup
  */
 export default async function write(view, setup) {
-  const own = setup.examples.map((example) => [shortened(example.trim().replace(/\s+/g, " "), 28), example]);
-  const examples = own.length ? own : Object.entries(EXAMPLES);
+  const examples = setup.starters.map(([title, example]) => [
+    title || shortened(example.trim().replace(/\s+/g, " "), 28),
+    example,
+  ]);
   const controls = await surroundings();
   const { database, picker } = controls;
   const text = await new Manuscript(database, "write").restore(examples[0][1]);

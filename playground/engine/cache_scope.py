@@ -1,0 +1,28 @@
+"""Cache isolation between visitors, as vLLM's `cache_salt` gives it.
+
+A cache hit is quicker than a miss, so a shared cache would tell one visitor what another has sent.
+"""
+
+from dataclasses import dataclass
+from itertools import takewhile
+from operator import eq
+
+
+@dataclass(frozen=True)
+class CacheScope:
+    """One visitor's part of the caches. The default is the part that is open to all."""
+
+    salt: int = 0
+    public: tuple[tuple[int, ...], ...] = ()  # the operator's own texts, whose prefixes all visitors share
+
+    def key(self, tokens: tuple[int, ...]) -> tuple[int, ...]:
+        """A text's path in the prefix cache: the salt is added where the text leaves the public ones."""
+        if not self.salt:
+            return tokens
+        shared = max((sum(takewhile(bool, map(eq, text, tokens))) for text in self.public), default=0)
+        if shared == len(tokens):
+            return tokens
+        return (*tokens[:shared], tokens[shared] + (self.salt << 160), *tokens[shared + 1 :])
+
+
+UNSCOPED = CacheScope()

@@ -1,0 +1,83 @@
+"""Which turns of a conversation the model sees once it outgrows the context length."""
+
+from array import array
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from itertools import accumulate
+
+from playground.engine.window import ContextLengthError, Window
+from playground.tokenizer import Tokenizer
+from playground.tokenizer.chat import Message
+
+
+class ChatWindow:
+    """A conversation without its oldest whole turns. System messages and the last turn always stay.
+
+    As with `Window`, the cut depends only on the number of generated tokens, and moves a quarter of the context at a
+    time.
+    """
+
+    def __init__(
+        self,
+        messages: Sequence[Message],
+        render: Callable[[Sequence[Message]], Sequence[int]],
+        whole: Sequence[int],
+        window: Window,
+        tokenizer: Tokenizer,
+        may_cut: bool,
+    ) -> None:
+        """`render` gives the prompt's ids for some of the messages, and `whole` is that for all."""
+        self._messages, self._render, self._window, self._tokenizer = messages, render, window, tokenizer
+        spoken = [place for place, message in enumerate(messages) if message.role != "system"]
+        # A cut is the place of the first message that stays. A turn begins where the user speaks.
+        self._cuts = [0, *(place for place in spoken[1:] if may_cut and messages[place].role == "user")]
+        self._rendered = {0: whole}
+        if len(whole) > window.length and (least := len(self._from(self._cuts[-1]))) > window.length:
+            raise ContextLengthError(
+                f"The last turn and the system message have {least:,} tokens, and the context holds "
+                f"{window.length:,}; shorten them."
+            )
+
+    def ids(self, generated: int) -> Sequence[int]:
+        """The prompt in front of so many generated tokens."""
+        return self._from(self._cut(generated))
+
+    def room(self, written: int, wanted: int) -> int:
+        """How many of the wanted tokens fit behind those already written."""
+        if len(self._rendered[0]) + written + wanted <= self._window.length:
+            return wanted
+        left = self._window.length - len(self._from(self._cuts[-1])) - written
+        return min(wanted, max(left, 0 if written else 1))
+
+    def notice(self, generated: int) -> str | None:
+        count = sum(message.role != "system" for message in self._messages[: self._cut(generated)])
+        if not count:
+            return None
+        return (
+            f"The conversation outgrew the context of {self._window.length:,} tokens, so the model no longer sees its "
+            f"oldest {f'{count:,} messages' if count > 1 else 'message'}. System messages always stay."
+        )
+
+    def _cut(self, generated: int) -> int:
+        whole = len(self._rendered[0])
+        if not (excess := self._window.dropped(whole + generated)):
+            return 0
+        later = self._cuts[bisect_left(self._cuts, excess, key=self._tokens_before.__getitem__) :]
+        return next((cut for cut in later if whole - len(self._from(cut)) >= excess), self._cuts[-1])
+
+    @cached_property
+    def _tokens_before(self) -> list[float]:
+        """An estimate of what a cut at each message saves, as each rendering takes a process."""
+        sizes = [len(self._tokenizer.encode_inside(message.content)) for message in self._messages]
+        frame = max(0, len(self._rendered[0]) - sum(sizes)) / len(sizes)
+        saved = (
+            0 if message.role == "system" else size + frame for message, size in zip(self._messages, sizes, strict=True)
+        )
+        return list(accumulate(saved, initial=0.0))
+
+    def _from(self, cut: int) -> Sequence[int]:
+        if cut not in self._rendered:
+            kept = [message for message in self._messages[:cut] if message.role == "system"]
+            self._rendered[cut] = array("q", self._render([*kept, *self._messages[cut:]]))
+        return self._rendered[cut]
