@@ -20,6 +20,7 @@ _SPACE = re.compile(r"\s*")
 class Table(NamedTuple):
     names: list[str]  # in lower case; a column without one has ""
     rows: Iterator[tuple[int, list[str]]]  # each with its line, and with a cell for each name
+    is_sure: bool  # false if a line above is as full as the header, which may then be a row under another
 
 
 def read_table(text: str, file_name: str, wanted: Collection[str]) -> Table | None:
@@ -31,7 +32,10 @@ def read_table(text: str, file_name: str, wanted: Collection[str]) -> Table | No
                 while not names[-1]:
                     names.pop()
                 lines = (found[0] for found in _LINE.finditer(text, line.end()))
-                return Table(names, _rows(lines, delimiter, names, number, file_name))
+                marks = f"[{_DELIMITERS if len(names) == 1 else delimiter}]"
+                titles = (re.split(marks, title) for title in text[: line.start()].split("\n"))
+                is_sure = all(sum(bool(cell.strip()) for cell in cells) < max(2, len(names)) for cells in titles)
+                return Table(names, _rows(lines, delimiter, names, number, file_name), is_sure)
     return None
 
 

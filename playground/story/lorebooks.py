@@ -135,7 +135,7 @@ def _tavern_entry(left: dict[str, Any], book_depth: Any) -> dict[str, Any]:
         fields |= {second: keys, "match_all": match_all}
     if left.get("use_regex") and not left.keys() & {"display_index", "displayIndex"}:  # SillyTavern always sets it
         flags = "" if fields["case_sensitive"] else "i"
-        fields["keys"] = [_as_pattern(key, flags) for key in Entry(keys=fields["keys"]).keys]
+        fields["keys"] = [_as_pattern(key, flags) for key in Entry.model_validate({"keys": fields["keys"]}).keys]
     if depth == 0:
         left["scanDepth of 0"] = True
     return fields | {"other": _other(left.pop("comment", None) or left.get("name"), left)}

@@ -39,14 +39,20 @@ def documents_in(text: str, file: Path, columns: Sequence[str], say: Callable[[s
     is_tabbed = "\t" in header and not wanted.isdisjoint(header.lower().split("\t"))
     if suffix not in TABLE_SUFFIXES and not is_tabbed:
         return None
-    if not (table := read_table(text, str(file), wanted)):
+    if not (table := read_table(text, str(file), wanted)) or not (table.is_sure or columns):
         raise PlaygroundError(
             f"{file} has no column called {' or '.join(columns) or 'text'}, and begins with {brief(header, 100)}; "
             f"name the texts' column with --column, or {_RAW}."
         )
     if twice := next((name for name in wanted if table.names.count(name) > 1), None):
         raise PlaygroundError(f"{file} has two columns called {twice}; rename one.")
-    return _texts((dict(zip(table.names, cells, strict=True)) for _, cells in table.rows), file, columns, say)
+    return _texts((_table_record(table.names, cells) for _, cells in table.rows), file, columns, say)
+
+
+def _table_record(names: list[str], cells: list[str]) -> dict[str, str]:
+    """Without the spaces that people type after a separator, though a continuation's are part of it."""
+    pairs = zip(names, cells, strict=True)
+    return {name: cell if ("prompt", name) in _CONTINUATIONS else cell.strip(" ") for name, cell in pairs}
 
 
 def _json_records(text: str, file: Path, wanted: frozenset[str]) -> Iterator[Any]:
