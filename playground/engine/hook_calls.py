@@ -11,6 +11,7 @@ import numpy as np
 from playground.errors import PlaygroundError, brief
 from playground.hooks import Draft, InstalledHook, Stop
 from playground.hooks.lua import UserscriptError, start_scripts
+from playground.hooks.turns import TURNS
 from playground.request import Request
 from playground.sampling.chain import Stage
 from playground.sampling.distribution import Distribution
@@ -24,15 +25,16 @@ logger = logging.getLogger(__name__)
 
 def call_hook(hook: InstalledHook, function: str, expected: Any, *arguments: object) -> Any:
     """Returns the function's result, which must be of the `expected` type. Any failure names the hook."""
-    try:
-        result = getattr(hook.code, function)(*arguments)
-    except UserscriptError:
-        raise
-    except (Exception, SystemExit) as error:
-        logger.debug("The hook %s failed", hook.name, exc_info=True)
-        raise PlaygroundError(
-            f"The hook {hook.name} failed in {function} ({brief(error, 200)}); switch it off or repair it."
-        ) from error
+    with TURNS.turn(hook):
+        try:
+            result = getattr(hook.code, function)(*arguments)
+        except UserscriptError:
+            raise
+        except (Exception, SystemExit) as error:
+            logger.debug("The hook %s failed", hook.name, exc_info=True)
+            raise PlaygroundError(
+                f"The hook {hook.name} failed in {function} ({brief(error, 200)}); switch it off or repair it."
+            ) from error
     if not isinstance(result, expected):
         raise PlaygroundError(
             f"The hook {hook.name} returned {brief(result)} from {function}; switch it off or repair it."

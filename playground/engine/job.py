@@ -14,7 +14,7 @@ import numpy as np
 from playground.engine.client import CLIENT
 from playground.engine.runner import Question, QuestionSet, Runner
 from playground.errors import PlaygroundError, is_out_of_memory
-from playground.request import FinishReason
+from playground.request import FinishReason, InstalledHook
 from playground.sampling.distribution import Floats
 
 # Yields questions and is sent their logits. It never sees the cache or another request.
@@ -115,7 +115,7 @@ class Job(JobHandle):
         max_time: float = 0,
         on_end: Callable[[FinishReason], None] = lambda _: None,
         limits: JobLimits | None = None,
-        has_hooks: bool = False,
+        hooks: Sequence[InstalledHook] = (),
         draft: Runner | None = None,
         prompt: Sequence[int] = (),
     ) -> None:
@@ -123,7 +123,7 @@ class Job(JobHandle):
         super().__init__()
         self.runner: Runner | None = runner  # None once the job is done
         self.draft = draft
-        self.limits, self.has_hooks = limits, has_hooks
+        self.limits, self.hooks = limits, hooks
         self.exceeded_cache = False
         self.request_was_answered = False  # whether it, or another job of its group, has had logits
         self.advanced_at = 0.0
@@ -222,7 +222,7 @@ class Job(JobHandle):
     def _mark_done(self) -> None:
         # A finished run may be kept for long, and must not keep an unloaded model's weights.
         self.runner, self._states, self._decoders, self._on_end = None, [], (), lambda _: None
-        self.draft = self._deferred = None
+        self.draft, self._deferred, self.hooks = None, None, ()
         with self.changed:
             self.done = True
             self.changed.notify_all()

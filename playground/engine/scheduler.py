@@ -4,30 +4,29 @@ import atexit
 import os
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from itertools import islice
 from time import monotonic, sleep
+from typing import NamedTuple
 
 from playground.engine.admission import Admission, Group, by_visitor, in_turns
 from playground.engine.fork import renew_property_locks
 from playground.engine.job import Job, as_playground_error, is_ctrl_c
 from playground.engine.runner import MOST_GUESSES, Haste, Runner
 from playground.errors import PlaygroundError
+from playground.hooks.turns import TURNS
 
 _SAMPLING_SECONDS = 0.1  # that a visitor may take between two passes
 _FIRST_QUESTIONS = 2  # of a job: those of its first sample, if it has guidance
-_BLOCKED_SECONDS = 0.2  # a hook that takes longer may be waiting for a job that another thread submitted
+_BLOCKED_SECONDS = 0.05  # when a hook takes longer, another thread ticks, as it may even be waiting for a job
 _POLL_SECONDS = 0.002
 _PAUSED_SECONDS = 0.02
 
 
-@dataclass
-class _JobCall:
+class _JobCall(NamedTuple):
     """A thread that is inside a job's decoders, and so perhaps inside a hook."""
 
     thread: int
-    newer_jobs: list[Job] = field(default_factory=list)  # submitted by other threads since the call began
-    returned: bool = False
+    began: float
 
 
 class Scheduler:
@@ -43,6 +42,9 @@ class Scheduler:
         self._lock = threading.Lock()  # held through a tick, except inside `_call`
         self._calls: dict[Job, _JobCall] = {}
         self._thread: threading.Thread | None = None
+        self._watcher: threading.Thread | None = None  # while a job has hooks
+        self._stand_ins: list[threading.Thread] = []
+        self._standing_in = 0
         self._is_idle = True
 
     def submit(self, job: Job) -> None:
@@ -52,11 +54,8 @@ class Scheduler:
                 atexit.register(self.cancel_all)  # a daemon thread killed inside PyTorch aborts the process
             self.jobs = [*self.jobs, job]
             self.jobs_changed.notify_all()
-            for caller, call in self._calls.copy().items():
-                if self.threaded and caller.has_hooks and call.thread != threading.get_ident():
-                    call.newer_jobs.append(job)
-                    if len(call.newer_jobs) == 1:
-                        _start_thread(self._serve_while_blocked, call)
+            if self.threaded and job.hooks and self._watcher is None:
+                self._watcher = _start_thread(self._watch)
 
     def tick(self, only: list[Job] | None = None) -> None:
         """Sample, run one forward pass for each model that has work, and sample again."""
@@ -65,7 +64,7 @@ class Scheduler:
             for job in jobs:
                 if job.must_stop:
                     self._call(job, job.stop)
-            groups = self._admission.admitted(jobs)
+            groups = self._admission.admitted(ready := list(filter(self._is_ready, jobs)))
             self._advance(groups)
             self._draft(groups)
             for runner in dict.fromkeys(job.runner for group in groups for job in group):
@@ -76,6 +75,8 @@ class Scheduler:
                 self._drop_finished()
         if not groups and any(job.is_paused for job in jobs):
             sleep(_PAUSED_SECONDS)
+        elif not ready and any(not job.done for job in jobs):
+            sleep(_POLL_SECONDS)
 
     def wait(self, job: Job, until: Callable[[], object] = lambda: False, timeout: float | None = None) -> None:
         """Return when the job is done, `until()` holds, or `timeout` seconds have passed."""
@@ -98,7 +99,9 @@ class Scheduler:
             for job in self.jobs:
                 job.cancel(error)
             # After the last job, the engine thread may still be freeing a model that only the job held.
-            self.jobs_changed.wait_for(lambda: not self.jobs and self._is_idle, timeout if self.threaded else 0)
+            self.jobs_changed.wait_for(
+                lambda: not (self.jobs or self._standing_in) and self._is_idle, timeout if self.threaded else 0
+            )
 
     def reset_in_child(self) -> None:
         """After a fork, which leaves the child no threads, and the parent's locks as they were."""
@@ -119,14 +122,33 @@ class Scheduler:
                 self._is_idle = False
             self._tick_or_fail()
 
-    def _serve_while_blocked(self, call: _JobCall) -> None:
-        """Run the jobs that a blocked hook may be waiting for, as when it calls a model on a thread of its own."""
-        sleep(_BLOCKED_SECONDS)
-        while not call.returned:
-            if jobs := [job for job in call.newer_jobs if not job.done and job not in self._calls]:
-                self._tick_or_fail(jobs)
-            else:
-                sleep(_POLL_SECONDS)
+    def _watch(self) -> None:
+        """Start a stand-in whenever all the threads that tick are held by hooks."""
+        while True:
+            sleep(_BLOCKED_SECONDS / 2)
+            with self.jobs_changed:
+                if not any(job.hooks for job in self.jobs):
+                    self._watcher = None
+                    return
+            since = monotonic() - _BLOCKED_SECONDS
+            held = {call.thread for job, call in self._calls.copy().items() if job.hooks and call.began < since}
+            self._stand_ins = [thread for thread in self._stand_ins if thread.is_alive()]
+            if all(thread.ident in held for thread in (self._thread, *self._stand_ins) if thread):
+                self._stand_ins.append(_start_thread(self._stand_in))
+
+    def _stand_in(self) -> None:
+        """It stays while a job has hooks, so that a hook that is slow at every token holds up the others only once."""
+        with self.jobs_changed:
+            self._standing_in += 1
+        while any(job.hooks for job in self.jobs):
+            self._tick_or_fail()
+        with self.jobs_changed:
+            self._standing_in -= 1
+            self.jobs_changed.notify_all()
+
+    def _is_ready(self, job: Job) -> bool:
+        """One that is in a hook, or would wait for one, gives up its place, perhaps to a job that the hook needs."""
+        return not job.hooks or not (job in self._calls or any(map(TURNS.must_wait, job.hooks)))
 
     def _tick_or_fail(self, only: list[Job] | None = None) -> None:
         """An error that no single job caused fails all of the tick's jobs, so that nobody waits for ever."""
@@ -146,13 +168,12 @@ class Scheduler:
         """Call a method that runs the job's decoders. The lock is released, as their hooks may call a model."""
         if job.done or job in self._calls:
             return
-        call = self._calls[job] = _JobCall(threading.get_ident())
+        self._calls[job] = _JobCall(threading.get_ident(), monotonic())
         self._lock.release()
         try:
             method(*arguments)
         finally:
             self._lock.acquire()
-            call.returned = True
             del self._calls[job]
 
     def _advance(self, groups: list[Group]) -> None:
@@ -160,7 +181,7 @@ class Scheduler:
         for requests in sorted(by_visitor(groups), key=lambda requests: sum(map(len, requests))):
             until = monotonic() + _SAMPLING_SECONDS
             requests.sort(key=lambda group: (not group[0].is_newcomer, max(job.advanced_at for job in group)))
-            for job in (job for group in requests for job in group if job.can_advance):
+            for job in (job for group in requests for job in group if job.can_advance and self._is_ready(job)):
                 self._call(job, job.advance, until)
                 if monotonic() > until:
                     break
@@ -215,8 +236,8 @@ class Scheduler:
             self.jobs_changed.notify_all()
 
 
-def _start_thread(target: Callable[..., None], *arguments: object) -> threading.Thread:
-    thread = threading.Thread(target=target, args=arguments, name="playground-engine", daemon=True)
+def _start_thread(target: Callable[[], None]) -> threading.Thread:
+    thread = threading.Thread(target=target, name="playground-engine", daemon=True)
     thread.start()
     return thread
 

@@ -1,4 +1,5 @@
 import dataclasses
+import threading
 import traceback
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
@@ -110,3 +111,67 @@ def test_a_hook_that_cannot_be_served_ends_its_run_alone(byte_folder, fault, wor
         run.wait()
     assert words in "".join(traceback.format_exception(failure.value))
     assert model.generate("a", max_new_tokens=1).samples[0].token_ids
+
+
+class Gate:
+    """A hook whose first call lasts until it is let go."""
+
+    def __init__(self):
+        self.entered, self.opened = threading.Event(), threading.Event()
+        self.inside, self.overlaps = [], 0
+
+    def on_token(self, _):
+        self.overlaps += len(self.inside)
+        self.inside.append(None)
+        if not self.entered.is_set():
+            self.entered.set()
+            self.opened.wait(30)
+        self.inside.pop()
+
+    def edit_request(self, request):
+        self.overlaps += len(self.inside)
+        return request
+
+
+KNOBS = {"seed": 1, "max_new_tokens": 3, "ignore_eos": True}
+
+
+@pytest.mark.parametrize("functions", [["on_token"], ["on_token", "edit_request"]])
+def test_a_slow_hook_takes_one_call_at_a_time_and_holds_up_no_other_run(byte_folder, functions):
+    (model, _), gate = driven(byte_folder, threaded=True), Gate()
+    hook = SimpleNamespace(**{name: getattr(gate, name) for name in functions})
+    bystander = SimpleNamespace(on_token=lambda _: None)
+    older = model.generate("a", **KNOBS | {"max_new_tokens": 100})
+    first = model.generate("a", hooks=[bystander, hook], **KNOBS)
+    assert gate.entered.wait(30)
+    with ThreadPoolExecutor(3) as pool:
+        waiting = [pool.submit(lambda: finished_text(model.generate("a", hooks=[hook], **KNOBS))) for _ in range(3)]
+        try:
+            expected = finished_text(model.generate("a", hooks=[bystander], **KNOBS))
+            finished_text(older)
+            assert gate.inside
+            assert not any(future.done() for future in waiting)
+        finally:
+            gate.opened.set()
+        assert [finished_text(first), *(future.result() for future in waiting)] == [expected] * 4
+    assert gate.overlaps == 0
+
+
+def test_a_run_that_waits_for_a_hook_can_be_cancelled(byte_folder):
+    (model, _), gate = driven(byte_folder, threaded=True), Gate()
+    hook = SimpleNamespace(on_token=gate.on_token)
+    first = model.generate("a", hooks=[hook], **KNOBS)
+    assert gate.entered.wait(30)
+    second = model.generate("a", hooks=[hook], **KNOBS)
+    second.cancel()
+    assert (finished_text(second), gate.inside) == ("", [None])
+    gate.opened.set()
+    finished_text(first)
+
+
+def test_a_hook_that_waits_for_itself_on_another_thread_fails_and_does_not_hang(byte_folder, monkeypatch):
+    monkeypatch.setattr("playground.hooks.turns._LONGEST_CALL", 0.1)
+    model, _ = driven(byte_folder, threaded=True)
+    hook = SimpleNamespace(on_token=lambda _: _on_another_thread(model.generate("b", hooks=[hook], **KNOBS).wait))
+    with pytest.raises(PlaygroundError, match="takes one at a time"):
+        finished_text(model.generate("a", hooks=[hook], **KNOBS))
