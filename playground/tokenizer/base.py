@@ -1,6 +1,7 @@
 """The tokenizer interface. Every token is a string of bytes; decoding is the same for all kinds."""
 
 import codecs
+import copy
 import hashlib
 import operator
 import os
@@ -79,6 +80,16 @@ class Tokenizer(ABC):
                 "remove it."
             )
         return [*self.prefix_ids, *ids] if prefix and not self._has_prefix(ids) else ids
+
+    @cached_property
+    def without_special_tokens(self) -> "Tokenizer":
+        """A copy that takes the names of special tokens for ordinary text."""
+        plain = copy.copy(self)
+        plain._stop_finding_special_tokens()
+        return plain
+
+    def _stop_finding_special_tokens(self) -> None:  # noqa: B027
+        """Called on a shallow copy. Bytes and characters have no such names."""
 
     def fit(self, rows: int) -> bool:
         """Set aside added tokens that the model has no embedding for. Returns False if other tokens lack one too."""

@@ -37,7 +37,7 @@ class LosslessEncoder:
     def _refuse_unknown(self, text: str) -> None:
         (encoding,) = self._marking.encode_batch([text], add_special_tokens=False)
         if (unknown := self._marking.token_to_id(_UNKNOWN)) in encoding.ids:
-            start, end = encoding.token_to_chars(encoding.ids.index(unknown))
+            start, end = encoding.offsets[encoding.ids.index(unknown)]
             is_word = isinstance(self._inner.model, tokenizers.models.WordLevel)
             raise UnknownTextError.of(text[start:end] if is_word else text[start]) from None
 
@@ -62,7 +62,9 @@ class LosslessEncoder:
         else:
             known = self._inner.get_vocab()
             model |= {"unk_token": _UNKNOWN, "vocab": known | {_UNKNOWN: max(known.values()) + 1}}
-        return tokenizers.Tokenizer.from_str(json.dumps(description))
+        marking = tokenizers.Tokenizer.from_str(json.dumps(description))
+        marking.encode_special_tokens = self._inner.encode_special_tokens
+        return marking
 
 
 def steps_of(part: Any) -> Iterator[dict[str, Any]]:

@@ -1,8 +1,9 @@
 """The two common vocabulary files: `tokenizer.json` and SentencePiece's `tokenizer.model`."""
 
+import copy
 import re
 import string
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
@@ -57,6 +58,11 @@ class JsonTokenizer(Tokenizer):
         # A filler's name in a prompt is ordinary text: the model never learnt that id.
         return [part for token in ids for part in self._spelt_out(token)]
 
+    def _stop_finding_special_tokens(self) -> None:
+        inner = copy.deepcopy(self._inner)
+        inner.encode_special_tokens = True
+        self._encoder = LosslessEncoder(inner)
+
     def _spelt_out(self, token: int) -> list[int]:
         name = self._fillers.get(token)
         return [token] if name is None else self._encode(name[:2]) + self._encode(name[2:])
@@ -82,7 +88,10 @@ class SentencePieceTokenizer(Tokenizer):
         self.bos_id: int | None = inner.bos_id() if inner.bos_id() >= 0 else None
         self.pads_first_word = inner.encode("a", out_type=str)[0].startswith(_SPACE_MARK)
         self._added = {entry.content: (token, entry) for token, entry in added.items()}
-        self._splitter = re.compile(f"({'|'.join(map(re.escape, sorted(self._added, key=len, reverse=True)))})")
+        self._splitter = _splitter(self._added)
+
+    def _stop_finding_special_tokens(self) -> None:
+        self._splitter = _splitter(text for text, (token, _) in self._added.items() if token not in self.special_ids)
 
     @cached_property
     def _unpadded(self) -> sentencepiece.SentencePieceProcessor:
@@ -102,6 +111,10 @@ class SentencePieceTokenizer(Tokenizer):
                 raise UnknownTextError.of(inner.encode(plain, out_type=str)[found.index(inner.unk_id())][0])
             ids += found + ([after[0]] if after else [])
         return ids
+
+
+def _splitter(names: Iterable[str]) -> re.Pattern[str]:
+    return re.compile(f"({'|'.join(map(re.escape, sorted(names, key=len, reverse=True))) or '(?!)'})")
 
 
 def from_vocabulary_and_merges(vocabulary: dict[str, int], path: Path) -> tokenizers.Tokenizer:

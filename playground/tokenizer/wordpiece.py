@@ -1,5 +1,6 @@
 """BERT's WordPiece vocabulary, as Chinese language models use it."""
 
+import copy
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -41,6 +42,10 @@ class WordPieceTokenizer(Tokenizer):
 
     def _encode(self, text: str) -> list[int]:
         return [token for line in text.split("\n") for token in (self._line_break, *self._inner.encode(line).ids)][1:]
+
+    def _stop_finding_special_tokens(self) -> None:
+        self._inner = copy.deepcopy(self._inner)
+        self._inner.encode_special_tokens = True
 
     def spaced_after(self, previous: int) -> Sequence[int]:
         return self._latin_ids if _LATIN.match(self._words[previous][-1:]) else ()

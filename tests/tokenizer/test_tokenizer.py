@@ -76,3 +76,16 @@ def test_the_tokens_that_hold_some_parts(bpe_model, parts):
     ordinary = [(token, piece) for token, piece in enumerate(tokenizer.pieces) if token not in tokenizer.special_ids]
     expected = [token for token, piece in ordinary if any(part in (piece or b"") for part in parts)]
     assert sorted(tokenizer.containing(*parts)) == expected
+
+
+def test_the_name_of_a_special_token_can_be_ordinary_text(bpe_model, sentencepiece_model, tmp_path):
+    (tmp_path / "vocab.txt").write_text("\n".join(["[UNK]", "[CLS]", "[SEP]", "[MASK]", "[", "MASK", "]"]))
+    for tokenizer, name in (
+        (bpe_model.tokenizer, "<|endoftext|>"),
+        (sentencepiece_model.tokenizer, "</s>"),
+        (read_tokenizer(tmp_path / "vocab.txt"), "[MASK]"),
+    ):
+        ids = tokenizer.without_special_tokens.encode(name, prefix=False)
+        assert tokenizer.special_ids.isdisjoint(ids)
+        assert tokenizer.decode(ids) == name
+        assert len(tokenizer.encode(name, prefix=False)) == 1
