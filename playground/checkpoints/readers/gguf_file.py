@@ -16,7 +16,7 @@ from torch import Tensor
 from playground.checkpoints.checkpoint import StoredTensor
 from playground.checkpoints.readers.gguf_header import TensorInfo, read_header
 from playground.checkpoints.readers.gguf_quants import QUANTS
-from playground.errors import PlaygroundError, brief
+from playground.errors import PlaygroundError
 from playground.model.panels import Panels, pack_levels
 
 _FLOATS = {"F32": torch.float32, "F16": torch.float16, "BF16": torch.bfloat16}
@@ -92,4 +92,4 @@ def open_gguf(path: Path) -> tuple[dict[str, Any], dict[str, GgufTensor]]:
         values, tensors = read_header(path)
         return values, {entry.name: GgufTensor(path, entry) for entry in tensors}
     except (ValueError, struct.error) as error:
-        raise PlaygroundError(f"{path} is truncated or damaged ({brief(error, 120)}); fetch it again.") from None
+        raise PlaygroundError(f"{path} is truncated or damaged ({str(error)[:120]}); fetch it again.") from None

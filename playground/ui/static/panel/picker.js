@@ -27,6 +27,7 @@ export class Picker {
   #preference;
   #status = el("p.facts", { role: "status" });
   #messages = new Messages();
+  #offers = el("div.toolbar");
   #channel = new Channel();
   /** @type {(() => void)[]} */
   #listeners = [];
@@ -41,7 +42,7 @@ export class Picker {
     this.#view = view;
     this.#setup = setup;
     this.#preference = new Preference(database, "model", { model: first, wasOffered: true });
-    fill(view.root, this.#status, this.#messages.element);
+    fill(view.root, this.#status, this.#messages.element, this.#offers);
     if (setup.anyModel)
       document
         .querySelector("#model input")
@@ -99,12 +100,13 @@ export class Picker {
         ),
       too_large: (/** @type {{text: string, precisions: string[]}} */ { text, precisions }) => {
         const offers = precisions.map((smaller) => button(`Load in ${smaller}`, () => this.#load(mayBeLarge, smaller)));
+        fill(this.#status);
+        this.#messages.show([`${text} That rounds the weights, and changes the text.`], "refusal");
         fill(
-          this.#status,
-          ...offers.flatMap((offer) => [offer, " "]),
-          "The weights are rounded, which changes the text.",
+          this.#offers,
+          ...offers,
+          button("Try again", () => this.#load(mayBeLarge)),
         );
-        this.#messages.show([text], "refusal");
       },
       ready: (/** @type {{facts: string, note: string, chats: boolean, snapshots: boolean}} */ message) => {
         const { facts, note, chats, snapshots } = message;
@@ -117,6 +119,7 @@ export class Picker {
     };
     this.#messages.show();
     fill(this.#status);
+    fill(this.#offers);
     announce(false);
     this.#messages.guard(() =>
       this.#channel
