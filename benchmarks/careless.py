@@ -15,7 +15,7 @@ from statistics import median
 from all_samplers import ALL_SAMPLERS
 from classroom import KNOBS, TEXT, Server
 
-from playground.serving.limits import Limits
+from playground.server.limits import Limits
 
 Load = list[tuple[str, bytes, bool]]  # each request's path and body, and whether its answer is read
 WORDS = sorted({word for word in TEXT.split() if word.isalpha()})

@@ -14,10 +14,10 @@ from playwright.sync_api import Page, expect, sync_playwright
 from playground.checkpoints.spec import ModelSpec
 from playground.engine.language_model import LanguageModel
 from playground.engine.scheduler import SHARED
+from playground.server.access import Access
+from playground.server.exposure import Exposure
 from playground.server.launch import launch
-from playground.serving.exposure import Exposure
-from playground.serving.library import ModelLibrary
-from playground.web.access import Access
+from playground.server.pool import ModelPool
 
 # From the slider's input event to the first frame in which the chart shows the new value.
 MOVE_SLIDER = """async (k) => {
@@ -83,8 +83,8 @@ def generate_in_python(model: LanguageModel, prompt: str, tokens: int) -> float:
 
 
 def measure(page: Page, name: str) -> None:
-    library = ModelLibrary([ModelSpec(name, device="cpu")], private=True)
-    model, blocks = library.get(library.default), launch(library, Access(Exposure()))
+    pool = ModelPool([ModelSpec(name, device="cpu")], private=True)
+    model, blocks = pool.get(pool.default), launch(pool, Access(Exposure()))
     page.goto(blocks.local_url)
     page.wait_for_selector("#write .candidate")
     page.get_by_text("Bans and biases").click()
@@ -123,8 +123,8 @@ def measure_inside(page: Page, model: LanguageModel) -> None:
 
 
 def measure_typing(page: Page) -> None:
-    library = ModelLibrary([ModelSpec("tales-byte", device="cpu")], private=True)
-    blocks = launch(library, Access(Exposure()))
+    pool = ModelPool([ModelSpec("tales-byte", device="cpu")], private=True)
+    blocks = launch(pool, Access(Exposure()))
     page.goto(blocks.local_url)
     page.wait_for_selector("#write .candidate")
     page.get_by_role("tab", name="Story").click()

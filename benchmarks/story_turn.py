@@ -13,10 +13,10 @@ from statistics import median
 from urllib.request import Request, urlopen
 
 from playground.checkpoints.spec import ModelSpec
+from playground.server.access import Access
+from playground.server.exposure import Exposure
 from playground.server.launch import launch
-from playground.serving.exposure import Exposure
-from playground.serving.library import ModelLibrary
-from playground.web.access import Access
+from playground.server.pool import ModelPool
 
 WORDS = itertools.cycle(" ".join(topics.values()).split())
 TURN_WORDS = 40
@@ -37,15 +37,15 @@ def seconds_to_first_token(url: str, model: str, actions: list[str]) -> float:
 
 
 def main(model: str) -> None:
-    library = ModelLibrary([ModelSpec(model, device="cpu")], private=True)
-    library.get(library.default)
-    url = launch(library, Access(Exposure())).local_url
+    pool = ModelPool([ModelSpec(model, device="cpu")], private=True)
+    pool.get(pool.default)
+    url = launch(pool, Access(Exposure())).local_url
     stories = {words: [turn() for _ in range(words // TURN_WORDS)] for words in (20_000, 200_000)}
     times: dict[int, list[float]] = {words: [] for words in stories}
     for _ in range(12):
         for words, actions in stories.items():
             actions.append(turn())
-            times[words].append(seconds_to_first_token(url, library.default, actions))
+            times[words].append(seconds_to_first_token(url, pool.default, actions))
     short, long = (median(seconds[1:]) for seconds in times.values())
     print(f"20,000 words: {short:.3f} s; 200,000 words: {long:.3f} s; ratio {long / short:.2f}")
 

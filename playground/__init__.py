@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from playground.engine.language_model import LanguageModel
     from playground.engine.run import Run
     from playground.request import Sample, Step
-    from playground.server.page import Page
+    from playground.server.inline_page import Page
 
 __all__ = [
     "LanguageModel",
@@ -33,7 +33,7 @@ _HOMES = {
     "Run": "engine.run",
     "Sample": "request",
     "Step": "request",
-    "Page": "server.page",
+    "Page": "server.inline_page",
 }
 
 
@@ -90,7 +90,7 @@ def launch(model: "LanguageModel | str | Path", *others: "LanguageModel | str | 
     prefix, such as "/proxy/{port}", and `height` is the frame's. `docs/notebooks.md` lists them all.
     """
     os.environ.setdefault("GRADIO_ANALYTICS_ENABLED", "False")  # read when Gradio is imported
-    from playground.server.page import open_page
+    from playground.server.inline_page import open_page
 
     return open_page((model, *others), options)
 

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from playground.drawing.frames import frame
-from playground.drawing.trace import draw_trace
-from playground.settings import Settings
+from playground.sampling.settings import Settings
 from playground.story import Story
 from playground.tokenizer.chat import Message, read_messages
+from playground.ui.drawing.frames import frame
+from playground.ui.drawing.trace import draw_trace
 
 if TYPE_CHECKING:
     from pandas import DataFrame

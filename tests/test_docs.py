@@ -1,7 +1,7 @@
 import re
 from dataclasses import fields
 
-from playground.serving.limits import Limits, limit_flag
+from playground.server.limits import Limits, limit_flag
 from tests.support.process import ROOT
 
 

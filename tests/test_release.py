@@ -198,7 +198,7 @@ if __name__ == "__main__":
     from tests.support.browser import running
 
     with running("tales-byte") as server:
-        parts = {part: facts_of(part, server.library.get("tales-byte"), server.http) for part in PARTS}
+        parts = {part: facts_of(part, server.pool.get("tales-byte"), server.http) for part in PARTS}
     sections = [
         f'"{part}": {{\n' + ",\n".join(f"  {json.dumps(name)}: {json.dumps(fact)}" for name, fact in facts.items())
         for part, facts in parts.items()

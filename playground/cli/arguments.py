@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import playground
 from playground.cli.importing import long_lived_imports
 from playground.errors import PlaygroundError, suggestion
-from playground.presets import INITIAL_PRESET, PRESETS
-from playground.presets.choosing import dropped_from_opening, open_preset
-from playground.settings import DEFAULTS, KNOBS, Settings
-from playground.settings.text_forms import describe_default, flag, from_entries, to_flags
+from playground.sampling.presets import INITIAL_PRESET, PRESETS
+from playground.sampling.presets.choosing import dropped_from_opening, open_preset
+from playground.sampling.settings import DEFAULTS, KNOBS, Settings
+from playground.sampling.settings.text_forms import describe_default, flag, from_entries, to_flags
 
 if TYPE_CHECKING:
     from playground.engine.language_model import LanguageModel

@@ -17,9 +17,9 @@ from playground.cli.replicas import add_replica_arguments, check_replica_argumen
 from playground.cli.welcome import add_welcome_arguments, welcome_from
 from playground.errors import PlaygroundError
 from playground.model.environment import is_zero_gpu
-from playground.serving.credentials import AUTH_VARIABLE, KEY_VARIABLE, checked_api_key, checked_login, checked_origins
-from playground.serving.exposure import Exposure
-from playground.serving.limits import Limits, limit_flag
+from playground.server.credentials import AUTH_VARIABLE, KEY_VARIABLE, checked_api_key, checked_login, checked_origins
+from playground.server.exposure import Exposure
+from playground.server.limits import Limits, limit_flag
 
 _ZERO_GPU_SECONDS = 55  # with its margin, half of an anonymous visitor's daily quota
 _BUNDLED_MODEL = "tales-byte"
@@ -90,29 +90,29 @@ def run(arguments: argparse.Namespace) -> None:
     # These take seconds to import, so they come after the checks. ZeroGPU's must be the first.
     with long_lived_imports():
         if is_zero_gpu():
-            from playground.server.zero_gpu import lend_gpu
+            from playground.server.workers.zero_gpu import lend_gpu
         from playground.checkpoints.spec import ModelSpec
+        from playground.server.access import Access
+        from playground.server.addons import Addons
         from playground.server.default_model import DefaultModel
         from playground.server.launch import serve
-        from playground.serving.addons import Addons
-        from playground.serving.library import ModelLibrary
-        from playground.web.access import Access
+        from playground.server.pool import ModelPool
 
     names = arguments.model or _USUAL_MODELS + (_PRIVATE_MODELS if exposure.private else ())
     offered = [ModelSpec(name, **loading_options(arguments)) for name in names]
     max_memory = arguments.max_memory and int(arguments.max_memory * 1e9)
     replicas = None
     if arguments.replicas:
-        from playground.server.ray_cluster import RayCluster
-        from playground.serving.replica import ReplicaSetup
+        from playground.server.workers.ray_cluster import RayCluster
+        from playground.server.workers.replica import ReplicaSetup
 
         cluster = RayCluster(arguments.ray_address)  # before Ray is imported
 
-        from playground.server.ray_replicas import RayReplicas
+        from playground.server.workers.ray_replicas import RayReplicas
 
         setup = ReplicaSetup(offered, arguments.hook, limits, max_memory, hides_paths=not exposure.private)
         replicas = RayReplicas(cluster, arguments.replicas, setup)
-    library = ModelLibrary(
+    pool = ModelPool(
         offered,
         private=exposure.private and not is_zero_gpu(),
         limits=limits,
@@ -121,14 +121,14 @@ def run(arguments: argparse.Namespace) -> None:
         lend_gpu=lend_gpu if is_zero_gpu() else None,
         replicas=replicas,
     )
-    library.welcome = welcome
-    default = DefaultModel(library, fallback=None if arguments.model else _BUNDLED_MODEL)
+    pool.welcome = welcome
+    default = DefaultModel(pool, fallback=None if arguments.model else _BUNDLED_MODEL)
     if is_zero_gpu():
         default.wait()
-        library.preload_all()
+        pool.preload_all()
     try:
         if replicas:
             replicas.connect()
-        serve(library, Access(exposure, api_key, origins, login), initial, not arguments.no_browser, default)
+        serve(pool, Access(exposure, api_key, origins, login), initial, not arguments.no_browser, default)
     finally:
-        library.stop_replicas()
+        pool.stop_replicas()

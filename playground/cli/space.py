@@ -15,7 +15,7 @@ from playground.cli.arguments import (
 )
 from playground.cli.welcome import add_welcome_arguments, welcome_from
 from playground.errors import PlaygroundError
-from playground.settings.text_forms import flag
+from playground.sampling.settings.text_forms import flag
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -53,9 +53,9 @@ def run(arguments: argparse.Namespace) -> None:
 
     # These take seconds to import, so they come after the checks.
     from playground.checkpoints.spec import ModelSpec
-    from playground.space.contents import write_contents
-    from playground.space.folder import fill
-    from playground.space.upload import check_name, upload
+    from playground.server.space.contents import write_contents
+    from playground.server.space.folder import fill
+    from playground.server.space.upload import check_name, upload
 
     if arguments.push is not None:
         check_name(arguments.push)

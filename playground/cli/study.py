@@ -9,7 +9,7 @@ from typing import Any
 from playground.cli.arguments import add_knob_arguments, add_model_arguments, model_from, typed_knobs
 from playground.errors import PlaygroundError, brief
 from playground.files import read_bytes
-from playground.presets.choosing import open_preset
+from playground.sampling.presets.choosing import open_preset
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -32,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from playground.analysis.prompt_files import cut_passages, read_prompts
+    from playground.evaluate.prompt_files import cut_passages, read_prompts
 
     data, name, common = read_bytes(arguments.prompts), str(arguments.prompts), typed_knobs(arguments)
     found = read_prompts(data, name) if arguments.passages is None else cut_passages(data, name, arguments.passages)

@@ -2,7 +2,7 @@
 
 import argparse
 
-from playground.serving.welcome import TITLE, Welcome
+from playground.server.welcome import TITLE, Welcome
 
 
 def add_welcome_arguments(parser: argparse.ArgumentParser) -> None:

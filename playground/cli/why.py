@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from playground.cli.arguments import add_knob_arguments, add_model_arguments, model_from, settings_from
 
 if TYPE_CHECKING:
-    from playground.analysis.why import Why
+    from playground.interpret.why import Why
 
 _LISTED = 8
 

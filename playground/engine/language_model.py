@@ -9,9 +9,6 @@ from typing import Any
 
 import torch
 
-from playground.analysis.study import Study
-from playground.analysis.study_design import PAPER_SETTINGS, Design
-from playground.analysis.why import Pair, Why
 from playground.checkpoints.loader import LoadedModel, load_model
 from playground.checkpoints.soft_prompts import open_soft_prompt
 from playground.checkpoints.spec import LoadHost, ModelSpec
@@ -28,15 +25,18 @@ from playground.engine.scheduler import SHARED, Scheduler
 from playground.engine.scoring import Score, continuation_ids
 from playground.engine.studies import run_study, settings_by_name
 from playground.errors import PlaygroundError, PlaygroundWarning, brief
+from playground.evaluate.study import Study
+from playground.evaluate.study_design import PAPER_SETTINGS, Design
 from playground.hooks import install
 from playground.hooks.lua import close_scripts, session_of
+from playground.interpret.why import Pair, Why
 from playground.model.executor import NO_VARIANTS
-from playground.presets.choosing import PresetChoice, with_preset
 from playground.request import Prompt, Request, SoftPrompt, Step, Trace
 from playground.sampling.distribution import Floats
 from playground.sampling.noise import fresh_seed
 from playground.sampling.position import Drift
-from playground.settings.unused import network_knob_notices, score_notices, without_run_knobs
+from playground.sampling.presets.choosing import PresetChoice, with_preset
+from playground.sampling.settings.unused import network_knob_notices, score_notices, without_run_knobs
 from playground.story import Story
 from playground.story.files import open_story
 from playground.tokenizer import TextDecoder

@@ -22,8 +22,8 @@ from playground.sampling.chain import Chain
 from playground.sampling.distribution import Floats
 from playground.sampling.noise import Noise, fresh_seed
 from playground.sampling.position import NO_DRIFT, Drift, Position
+from playground.sampling.settings.stage_order import GRAMMARS
 from playground.sampling.token_sets import TokenSets
-from playground.settings.stage_order import GRAMMARS
 from playground.tokenizer import Tokenizer
 
 if TYPE_CHECKING:
@@ -84,7 +84,7 @@ class Plan:
             openers = tokenizer.starting_with(b" ")
         started = str(self.request.prompt) if context.chat else ""
         grammar = Grammar(
-            knob, getattr(self.settings, knob), tokenizer, context.opening_bytes, openers, started=started
+            knob, getattr(self.settings, knob), tokenizer, context.opening_bytes, openers, started, self.scope.salt
         )
         grammar.is_complete(
             [*self.written, *self.forced], self.request.first_sample

@@ -5,15 +5,15 @@ import weakref
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Self
 
-from playground.drawing.frames import frame
-from playground.drawing.markup import figure, note
-from playground.drawing.text import count_tokens, legend
 from playground.engine.generation import Generation, take_steps
 from playground.engine.plan import Plan
 from playground.engine.run_display import COLUMNS, draw_sample, prompt_text, token_rows
 from playground.errors import PlaygroundWarning, brief
 from playground.request import Sample, Step, describe_finish
-from playground.settings.unused import idle_knob_notices
+from playground.sampling.settings.unused import idle_knob_notices
+from playground.ui.drawing.frames import frame
+from playground.ui.drawing.markup import figure, note
+from playground.ui.drawing.text import count_tokens, legend
 
 if TYPE_CHECKING:
     from pandas import DataFrame

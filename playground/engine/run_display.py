@@ -5,10 +5,10 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from playground.drawing.markup import Html, note
-from playground.drawing.text import Token, count_tokens, shaded_text
 from playground.request import Request, Sample, Step, describe_finish
 from playground.tokenizer import Tokenizer
+from playground.ui.drawing.markup import Html, note
+from playground.ui.drawing.text import Token, count_tokens, shaded_text
 
 COLUMNS = ("sample", "position", "token_id", "token", "text", "logprob", "bits", "final_probability", "entropy")
 

@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from playground.analysis.why import Findings, Pair
 from playground.engine.cache_scope import UNSCOPED, CacheScope
 from playground.engine.pass_costs import PassCosts
 from playground.engine.prefix_cache import PrefixCache, footprint
+from playground.interpret.why import Findings, Pair
 from playground.model.executor import Executor, Work
 from playground.model.variant import Variant
 from playground.request import SoftPrompt

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from playground.drawing.frames import frame
-from playground.drawing.markup import figure, knob_title, note
-from playground.drawing.text import Token, count_tokens, legend, shaded_text
 from playground.errors import brief
 from playground.request import Prompt, Step
 from playground.tokenizer import Tokenizer
+from playground.ui.drawing.frames import frame
+from playground.ui.drawing.markup import figure, knob_title, note
+from playground.ui.drawing.text import Token, count_tokens, legend, shaded_text
 
 if TYPE_CHECKING:
     from pandas import DataFrame

@@ -8,15 +8,15 @@ from typing import Any, Protocol
 
 from tqdm.auto import tqdm
 
-from playground.analysis import study_folder
-from playground.analysis.study import Study
-from playground.analysis.study_design import Cell, Design, Written
 from playground.engine.run import Run
 from playground.engine.runner import DECODES_PER_TICK
 from playground.errors import PlaygroundError, brief
-from playground.presets.choosing import with_preset
+from playground.evaluate import study_folder
+from playground.evaluate.study import Study
+from playground.evaluate.study_design import Cell, Design, Written
 from playground.request import Request, Step
-from playground.settings import Settings
+from playground.sampling.presets.choosing import with_preset
+from playground.sampling.settings import Settings
 from playground.tokenizer import Tokenizer
 
 _POLL_SECONDS = 0.1

@@ -3,7 +3,7 @@
 from playground.errors import PlaygroundError
 from playground.model.config import ModelConfig
 from playground.model.variant import Contrast, Variant
-from playground.settings import Settings
+from playground.sampling.settings import Settings
 from playground.tokenizer import Tokenizer
 
 _MOST_STEERING_TOKENS = 256  # each text is read in one pass, during which all runs wait

@@ -7,10 +7,10 @@ from playground.sampling import bans, penalties, shaping, truncation
 from playground.sampling.distribution import Distribution, Floats, Ids
 from playground.sampling.outcome import Outcome
 from playground.sampling.position import Drift, Position
+from playground.sampling.settings import Settings
+from playground.sampling.settings.stage_order import GRAMMARS, PENALTIES, SHAPING, TRUNCATIONS
+from playground.sampling.settings.unused import SKIPPED_BY_CONTRAST, SKIPPED_BY_MIROSTAT
 from playground.sampling.token_sets import as_ids
-from playground.settings import Settings
-from playground.settings.stage_order import GRAMMARS, PENALTIES, SHAPING, TRUNCATIONS
-from playground.settings.unused import SKIPPED_BY_CONTRAST, SKIPPED_BY_MIROSTAT
 
 Stage = Callable[[Distribution, Position], Distribution]
 

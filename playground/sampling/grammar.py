@@ -51,10 +51,11 @@ _TABLES: WeakKeyDictionary[Tokenizer, LLTokenizer] = WeakKeyDictionary()
 
 
 @lru_cache(16)
-def _try_elsewhere(knob: str, source: str, tokenizer: Tokenizer) -> None:
+def _try_elsewhere(knob: str, source: str, tokenizer: Tokenizer, salt: int) -> None:
     """llguidance's own limits miss some long grammars, which overflow its stack or keep it busy for minutes.
 
-    Only a success is cached, as a failure may be that of a busy machine.
+    Only a success is cached, as a failure may be that of a busy machine. `salt` keeps visitors apart in that cache, or
+    a quick answer would tell that somebody else has sent the grammar.
     """
     task = json.dumps([source, [token.decode("latin-1") for token in _Vocabulary(tokenizer).tokens]]).encode()
     try:
@@ -83,6 +84,7 @@ class Grammar:
         opening_bytes: Callable[[int], bytes],
         openers: Sequence[int],
         started: str = "",
+        salt: int = 0,
     ) -> None:
         """`opening_bytes` gives what a first token adds to the text. For `openers`, that is not simply their piece.
 
@@ -93,7 +95,7 @@ class Grammar:
             _TABLES[tokenizer] = LLTokenizer(TokenizerWrapper(_Vocabulary(tokenizer)))
         source = compiled_source(knob, text)
         if len(text) > _HARMLESS_LENGTH or len(source.text) > _HARMLESS_SOURCE_LENGTH:
-            _try_elsewhere(knob, source.text, tokenizer)
+            _try_elsewhere(knob, source.text, tokenizer, salt)
         self._fresh = LLMatcher(_TABLES[tokenizer], source.text, log_level=0, limits=_LIMITS)
         self._fresh.compute_bitmask()  # one that is too complex fails here, before anything is streamed
         if self._fresh.is_error():

@@ -8,8 +8,8 @@ import numpy as np
 
 from playground.sampling.distribution import SHORT, Floats, Ids, Mask
 from playground.sampling.noise import Noise
+from playground.sampling.settings import Settings
 from playground.sampling.token_sets import TokenSets, as_ids
-from playground.settings import Settings
 
 Level = TypeVar("Level", int, float)
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from playground.errors import PlaygroundError, brief
 from playground.sampling.distribution import Ids
-from playground.settings import DEFAULTS, Settings
+from playground.sampling.settings import DEFAULTS, Settings
 from playground.tokenizer import Tokenizer
 
 

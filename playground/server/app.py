@@ -15,28 +15,28 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse
 from starlette.types import Receive, Scope, Send
 
-from playground.api import PREFIXES, add_api_routes
-from playground.serving.library import ModelLibrary
-from playground.serving.memory_budget import MemoryBudget
-from playground.serving.welcome import TITLE
-from playground.ui.routes import add_page_routes
+from playground.server.access import Access, UnauthorisedError
+from playground.server.api import PREFIXES, add_api_routes
+from playground.server.clients import Clients
+from playground.server.gate import gated, is_gradios
+from playground.server.memory_budget import MemoryBudget
+from playground.server.page.routes import add_page_routes
+from playground.server.pool import ModelPool
+from playground.server.routing import Json
+from playground.server.welcome import TITLE
 from playground.ui.view import ROUTE
-from playground.web.access import Access, UnauthorisedError
-from playground.web.clients import Clients
-from playground.web.gate import gated, is_gradios
-from playground.web.routing import Json
 
 _OURS = (f"{ROUTE}/feed/", f"{ROUTE}/static/", *PREFIXES)
 
 
-def build_routes(library: ModelLibrary, access: Access) -> FastAPI:
+def build_routes(pool: ModelPool, access: Access) -> FastAPI:
     routes = FastAPI(
         title=TITLE, description="Other servers' routes, answered by the playground's models.", redoc_url=None
     )
-    add_page_routes(routes, library, access)
-    budget = routes.state.budget = MemoryBudget(library.limits)
-    add_api_routes(routes, library, access, budget)
-    routes.add_middleware(Clients, library.limits, budget)
+    add_page_routes(routes, pool, access)
+    budget = routes.state.budget = MemoryBudget(pool.limits)
+    add_api_routes(routes, pool, access, budget)
+    routes.add_middleware(Clients, pool.limits, budget)
     if access.origins:
         routes.add_middleware(
             CORSMiddleware,
@@ -50,18 +50,18 @@ def build_routes(library: ModelLibrary, access: Access) -> FastAPI:
 
 
 def in_front_of_gradio(
-    page: gr.Blocks, library: ModelLibrary, access: Access
+    page: gr.Blocks, pool: ModelPool, access: Access
 ) -> Callable[[Any], AbstractAsyncContextManager[None]]:
     """A lifespan that puts our routes in front of Gradio's middleware, which would allow every origin."""
-    routes = build_routes(library, access)
+    routes = build_routes(pool, access)
 
     @asynccontextmanager
     async def lifespan(app: Any) -> AsyncIterator[None]:
-        gradio = gated(app.middleware_stack, access, library.limits, routes.state.budget)
+        gradio = gated(app.middleware_stack, access, pool.limits, routes.state.budget)
         declared = urlsplit(page.root_path).path.rstrip("/")  # GRADIO_ROOT_PATH may be a whole URL
         session = secrets.token_urlsafe()
         # Only a notebook's page follows a proxy that nobody declared, as it has no private rights to pass on.
-        follows_proxy = access.exposure.private and not library.private
+        follows_proxy = access.exposure.private and not pool.private
 
         def is_logged_in(request: Request) -> bool:
             return any(

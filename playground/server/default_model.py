@@ -3,13 +3,13 @@
 import sys
 
 from playground.checkpoints.hub import HubUnreachableError
-from playground.serving.library import Loading, ModelLibrary
+from playground.server.pool import Loading, ModelPool
 
 
 class DefaultModel:
-    def __init__(self, library: ModelLibrary, fallback: str | None) -> None:
+    def __init__(self, pool: ModelPool, fallback: str | None) -> None:
         """`fallback` takes its place if the Hub is unreachable."""
-        self._library, self._fallback = library, fallback
+        self._library, self._fallback = pool, fallback
         self._loading: Loading | None = None
 
     def begin(self) -> None:
@@ -35,7 +35,7 @@ class DefaultModel:
     def _fall_back(self, error: HubUnreachableError) -> None:
         if self._fallback is None:
             raise error
-        library = self._library
-        library.default, self._fallback = self._fallback, None
-        library.default_note = f"{error} Meanwhile, this is the bundled {library.default}."
-        print(library.default_note, file=sys.stderr)
+        pool = self._library
+        pool.default, self._fallback = self._fallback, None
+        pool.default_note = f"{error} Meanwhile, this is the bundled {pool.default}."
+        print(pool.default_note, file=sys.stderr)

@@ -16,31 +16,30 @@ from tqdm import tqdm
 
 from playground.engine.scheduler import SHARED
 from playground.errors import PlaygroundError
+from playground.sampling.settings import Settings
+from playground.server.access import Access
+from playground.server.api.gradio_endpoint import add_generate_endpoint
 from playground.server.app import in_front_of_gradio
 from playground.server.default_model import DefaultModel
 from playground.server.gradio_fixes import quietly, slow_idle_polling, stop_idle_drawing
-from playground.serving.library import ModelLibrary
-from playground.serving.limits import STOPPING, ShutdownError
-from playground.settings import Settings
-from playground.ui.page import build_page, page_options
-from playground.web.access import Access
+from playground.server.limits import STOPPING, ShutdownError
+from playground.server.pool import ModelPool
+from playground.ui.page import PageSetup, build_page, page_options
 
 _UNSENT_BYTES = 2**15
 _LAST_WORDS_SECONDS = 0.5  # for an open page to be told why its model did not load
 
 
-def launch(
-    library: ModelLibrary, access: Access, initial: Settings | None = None, open_browser: bool = False
-) -> gr.Blocks:
+def launch(pool: ModelPool, access: Access, initial: Settings | None = None, open_browser: bool = False) -> gr.Blocks:
     """Start serving in the background."""
-    return quietly(partial(_launch, library, access, initial, open_browser))
+    return quietly(partial(_launch, pool, access, initial, open_browser))
 
 
-def _launch(library: ModelLibrary, access: Access, initial: Settings | None, open_browser: bool) -> gr.Blocks:
-    exposure, page = access.exposure, build_page(library, initial)
+def _launch(pool: ModelPool, access: Access, initial: Settings | None, open_browser: bool) -> gr.Blocks:
+    exposure, page = access.exposure, _page_of(pool, initial)
     slow_idle_polling(page)
     stop_idle_drawing()
-    library.hides_paths = not exposure.private
+    pool.hides_paths = not exposure.private
     # The engine lets go of the interpreter at every kernel call, and by default waits 5 ms to get it back.
     sys.setswitchinterval(0.0005)
     try:
@@ -54,7 +53,7 @@ def _launch(library: ModelLibrary, access: Access, initial: Settings | None, ope
             auth=access.accepts_login if access.page_needs_login else None,
             auth_message=None if access.login else "Give any name, and the API key as the password.",
             ssr_mode=False,  # with it, a Node proxy owns the port and hides our routes
-            app_kwargs={"lifespan": in_front_of_gradio(page, library, access)},
+            app_kwargs={"lifespan": in_front_of_gradio(page, pool, access)},
             prevent_thread_lock=True,
             mcp_server=False,  # a Space may switch it on, and it would bypass the key
             run_history=False,
@@ -79,29 +78,27 @@ def _notice_stalls_soon(page: gr.Blocks) -> None:
                 listener.setsockopt(socket.IPPROTO_TCP, option, _UNSENT_BYTES)
 
 
-def serve(
-    library: ModelLibrary, access: Access, initial: Settings | None, open_browser: bool, default: DefaultModel
-) -> None:
+def serve(pool: ModelPool, access: Access, initial: Settings | None, open_browser: bool, default: DefaultModel) -> None:
     """Serve until interrupted, or until the default model fails to load."""
-    with library.weights_lock:  # reading weights would take the interpreter from the page, which is to be up first
+    with pool.weights_lock:  # reading weights would take the interpreter from the page, which is to be up first
         default.begin()
-        page = launch(library, access, initial, open_browser and sys.stdout.isatty())
+        page = launch(pool, access, initial, open_browser and sys.stdout.isatty())
     if threading.current_thread() is threading.main_thread():
         for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, partial(_exit_promptly, library))
+            signal.signal(number, partial(_exit_promptly, pool))
     address = f"LM Playground is running at {page.local_url} (its API is described at /docs)"
     # On a line of its own, above the bar of a download.
-    tqdm.write("\n".join([address, *exposure_notices(page, library, access)]), file=sys.stderr)
+    tqdm.write("\n".join([address, *exposure_notices(page, pool, access)]), file=sys.stderr)
     try:
         default.wait()
     except PlaygroundError:
         time.sleep(_LAST_WORDS_SECONDS)
-        stop(page, library)
+        stop(page, pool)
         raise
     page.block_thread()
 
 
-def exposure_notices(page: gr.Blocks, library: ModelLibrary, access: Access) -> list[str]:
+def exposure_notices(page: gr.Blocks, pool: ModelPool, access: Access) -> list[str]:
     """The share link, and what others can do."""
     lines = []
     if page.share_url:
@@ -111,30 +108,30 @@ def exposure_notices(page: gr.Blocks, library: ModelLibrary, access: Access) -> 
     if page.share_url or not access.exposure.is_local:
         who = "Whoever has the password" if access.page_needs_login else "Anyone who has the address"
         lines.append(
-            f"{who} can run {', '.join(library.offered)} on this computer, by the page or the API, "
+            f"{who} can run {', '.join(pool.offered)} on this computer, by the page or the API, "
             "but cannot load other models, read files or see anyone else's text."
         )
     return lines
 
 
-def stop(page: gr.Blocks, library: ModelLibrary) -> None:
+def stop(page: gr.Blocks, pool: ModelPool) -> None:
     """Stop one server, and leave the rest of the process as it is."""
     for tunnel in CURRENT_TUNNELS:
         if tunnel.local_port == page.server_port:
             tunnel.kill()
     for job in SHARED.jobs:
-        if job.limits is library.limits:  # or Gradio would wait for their streams
+        if job.limits is pool.limits:  # or Gradio would wait for their streams
             job.cancel(ShutdownError(STOPPING))
     page.close(verbose=False)
 
 
-def _exit_promptly(library: ModelLibrary, *_: object) -> None:
+def _exit_promptly(pool: ModelPool, *_: object) -> None:
     """Cancel the runs and exit at once. Nothing is lost, as the server keeps no user's data.
 
     Gradio would wait for every open connection, and Python takes seconds to unload PyTorch.
     """
     SHARED.cancel_all(timeout=0.7, error=ShutdownError(STOPPING))
-    library.stop_replicas()
+    pool.stop_replicas()
     time.sleep(0.2)  # lets the streams send their ends
     for tunnel in CURRENT_TUNNELS:
         tunnel.kill()
@@ -142,3 +139,22 @@ def _exit_promptly(library: ModelLibrary, *_: object) -> None:
         worker.kill()
     sys.stdout.flush()
     os._exit(0)
+
+
+def _page_of(pool: ModelPool, initial: Settings | None) -> gr.Blocks:
+    setup = PageSetup(
+        title=pool.welcome.title,
+        description=pool.welcome.description,
+        starters=pool.welcome.starters,
+        models=list(pool.offered),
+        default_model=pool.default,
+        any_model=pool.private,
+        hooks=list(pool.addons.hooks),
+        soft_prompts=list(pool.addons.soft_prompts),
+        most_cells=pool.limits.batch,
+        initial=initial,
+    )
+    with (page := build_page(setup)):
+        add_generate_endpoint(pool)
+    page.queue(max_size=pool.limits.queue, api_open=False)
+    return page

@@ -9,7 +9,7 @@ from html import escape
 from importlib import import_module
 
 from playground.errors import PlaygroundError, brief
-from playground.serving.exposure import Exposure
+from playground.server.exposure import Exposure
 
 _PORTS_TRIED = 100
 

@@ -1,48 +1,74 @@
 """The page's layout and look."""
 
 import re
+from dataclasses import dataclass
 from typing import Any
 
 import gradio as gr
 
-from playground.serving.library import ModelLibrary
-from playground.settings import Settings
+from playground.sampling.settings import Settings
 from playground.story import Story
-from playground.ui.endpoint import add_generate_endpoint
 from playground.ui.panel import build_panel
-from playground.ui.picker import build_picker
 from playground.ui.view import STATIC, View
 
 
-def build_page(library: ModelLibrary, initial: Settings | None = None) -> gr.Blocks:
-    page = gr.Blocks(title=library.welcome.title, analytics_enabled=False, fill_width=True)
-    models = {"models": list(library.offered), "anyModel": library.private}
+@dataclass(frozen=True)
+class PageSetup:
+    """What the server offers, as far as the page shows it."""
+
+    title: str
+    description: str | None
+    starters: list[tuple[str, str]]  # example texts, each after its title
+    models: list[str]
+    default_model: str
+    any_model: bool  # a visitor may also name a model that is not offered
+    hooks: list[str]
+    soft_prompts: list[str]
+    most_cells: int  # in a comparison
+    initial: Settings | None = None  # the operator's knob flags
+
+
+def build_page(setup: PageSetup) -> gr.Blocks:
+    page = gr.Blocks(title=setup.title, analytics_enabled=False, fill_width=True)
+    models = {"models": setup.models, "anyModel": setup.any_model}
     tabs: dict[str, dict[str, Any]] = {
-        "write": {"starters": library.welcome.starters},
+        "write": {"starters": setup.starters},
         "chat": {},
-        "compare": {**models, "mostCells": library.limits.batch},
+        "compare": {**models, "mostCells": setup.most_cells},
         "score": {},
         "story": {"blank": Story().model_dump()},
     }
     with page:
         with gr.Row(elem_id="masthead"):
-            gr.HTML(
-                f"<h1>{_as_text(library.welcome.title)}</h1>", elem_id="title", apply_default_css=False, js_on_load=None
-            )
-            build_picker(library)
+            gr.HTML(f"<h1>{_as_text(setup.title)}</h1>", elem_id="title", apply_default_css=False, js_on_load=None)
+            _build_picker(setup)
             View("shell/shell", **models, blank=Story().model_dump())
-        if description := library.welcome.description:
+        if description := setup.description:
             gr.HTML(f"<p>{_as_text(description)}</p>", elem_id="description", apply_default_css=False, js_on_load=None)
         with gr.Row(elem_id="desk"):
             with gr.Column(elem_id="main"), gr.Tabs(elem_id="tabs", overflow_behavior="wrap"):
-                for name, setup in tabs.items():
+                for name, props in tabs.items():
                     with gr.Tab(name.title(), elem_id=f"{name}-tab"):
-                        View(f"{name}/{name}", **setup)
+                        View(f"{name}/{name}", **props)
             with gr.Column(elem_id="knobs"):
-                build_panel(initial, library.addons)
-        add_generate_endpoint(library)
-    page.queue(max_size=library.limits.queue, api_open=False)
+                build_panel(setup.initial, setup.hooks, setup.soft_prompts)
     return page
+
+
+def _build_picker(setup: PageSetup) -> None:
+    model = gr.Dropdown(
+        list(setup.models),
+        value=setup.default_model,
+        label="Model",
+        container=False,
+        allow_custom_value=setup.any_model,
+        filterable=setup.any_model,
+        interactive=True,
+        elem_id="model",
+    )
+    view = View("panel/picker", offered=setup.models, anyModel=setup.any_model)
+    view.control({"model": model})
+    view.on("choose", model.input)
 
 
 def _as_text(text: str) -> str:

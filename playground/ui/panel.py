@@ -4,18 +4,16 @@ from typing import Any
 
 import gradio as gr
 
-from playground.presets import INITIAL_PRESET, PRESETS
-from playground.serving.addons import Addons
-from playground.settings import BASIC, KNOBS, Settings
-from playground.settings.text_forms import describe_default
-from playground.ui.handlers.payloads import panel_values
+from playground.sampling.presets import INITIAL_PRESET, PRESETS
+from playground.sampling.settings import BASIC, KNOBS, Settings
+from playground.sampling.settings.text_forms import describe_default, panel_values
 from playground.ui.view import View
 
 _ONE_PER_LINE = " One per line; \\n is a line break, and quotes keep spaces."
 _TYPING_HINTS = {"strings": _ONE_PER_LINE, "phrases": _ONE_PER_LINE, "biases": " One per line."}
 
 
-def build_panel(initial: Settings | None, addons: Addons) -> None:
+def build_panel(initial: Settings | None, hooks: list[str], soft_prompts: list[str]) -> None:
     """`initial` holds the operator's knob flags, which become the first preset."""
     presets = {"Server's choice": initial, **PRESETS} if initial else PRESETS
     first = next(iter(presets)) if initial else INITIAL_PRESET
@@ -29,7 +27,7 @@ def build_panel(initial: Settings | None, addons: Addons) -> None:
         presets={name: panel_values(settings) for name, settings in presets.items()},
         first=first,
         neutral=panel_values(Settings()),
-        addons={"hooks": list(addons.hooks), "softPrompts": list(addons.soft_prompts)},
+        addons={"hooks": hooks, "softPrompts": soft_prompts},
         knobs={name: _description(name) for name in KNOBS},
         groups={title: names for title, names in groups.items() if title != BASIC},
     )

@@ -8,7 +8,7 @@ import pytest
 
 from playground import PlaygroundError
 from playground.cli import main
-from playground.serving.exposure import Exposure
+from playground.server.exposure import Exposure
 
 
 def refusal(capsys, *arguments):

@@ -12,8 +12,8 @@ from playground.engine.client import CLIENT, Client
 from playground.engine.job import REQUEST_GROUP
 from playground.engine.scheduler import Scheduler
 from playground.request import Request
-from playground.serving.limits import BusyError, Limits
-from playground.serving.served_model import ServedModel
+from playground.server.limits import BusyError, Limits
+from playground.server.served_model import ServedModel
 
 ENDLESS = {"max_new_tokens": 30_000, "ignore_eos": True}
 

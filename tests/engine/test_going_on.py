@@ -5,7 +5,7 @@ import pytest
 from playground import PlaygroundError
 from playground.cli import main
 from playground.request import Request
-from playground.settings import Settings
+from playground.sampling.settings import Settings
 
 PROMPT = "the king"
 KNOBS = {"seed": 3, "ban_eos": True, "temperature": 0.8}

@@ -5,7 +5,7 @@ import pytest
 
 from playground.cli import main
 from playground.request import Request
-from playground.settings import Settings
+from playground.sampling.settings import Settings
 from tests.support.models import CORPUS, driven
 
 

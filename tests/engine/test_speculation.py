@@ -18,10 +18,10 @@ from playground.engine.speculation.draft import Drafter
 from playground.engine.speculation.lookup import MATCH_LENGTHS, Lookup
 from playground.hooks import Rebuild
 from playground.model.short_head import COMMON_IDS
-from playground.serving.library import ModelLibrary
-from playground.settings import Settings
+from playground.sampling.settings import Settings
+from playground.server.pool import ModelPool
 from playground.story import Entry, Story
-from tests.settings.test_every_knob import CASES
+from tests.sampling.settings.test_every_knob import CASES
 from tests.support.models import driven, random_reference, save_bpe
 
 PROMPT = "Once upon a time there was a king, and there was a"
@@ -174,15 +174,15 @@ def test_a_server_borrows_a_loaded_model_and_loads_none_for_it(bpe_folder, byte_
     random_reference("gpt_neox", vocab_size=400, eos=0, num_hidden_layers=12).save_pretrained(tmp_path / "deep")
     save_bpe(tmp_path / "deep")
     specs = [ModelSpec(str(folder), device="cpu") for folder in (tmp_path / "deep", byte_folder, bpe_folder)]
-    library = ModelLibrary(specs, private=True)
-    deep, _ = library.get("deep"), library.get("tiny-bytes")
+    pool = ModelPool(specs, private=True)
+    deep, _ = pool.get("deep"), pool.get("tiny-bytes")
     alone = deep.generate(PROMPT, seed=1, max_new_tokens=9).text
     assert "draft" not in deep.facts
-    small = library.get("tiny-bpe")
+    small = pool.get("tiny-bpe")
     assert (deep.facts.endswith("draft tiny-bpe"), "draft" in small.facts) == (True, False)
     assert deep.generate(PROMPT, seed=1, max_new_tokens=9).text == alone
     assert small.runner.forward_passes
-    library.unload("tiny-bpe")
+    pool.unload("tiny-bpe")
     assert "draft" not in deep.facts
 
 

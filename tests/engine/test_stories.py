@@ -7,7 +7,7 @@ from playground import PlaygroundError
 from playground.checkpoints.soft_prompts import read_soft_prompt
 from playground.cli import main
 from playground.request import Request
-from playground.serving.addons import Addons
+from playground.server.addons import Addons
 from playground.story import Entry, Story
 from playground.story.files import write_story
 from tests.support.browser import running

@@ -6,9 +6,9 @@ from playwright.sync_api import expect
 from playground.checkpoints.loader import load_model
 from playground.checkpoints.spec import LoadHost, ModelSpec
 from playground.cli import main
-from playground.serving.addons import Addons
-from playground.serving.limits import Limits
-from playground.serving.remote import RemoteExecutor, RemoteModel
+from playground.server.addons import Addons
+from playground.server.limits import Limits
+from playground.server.workers.remote import RemoteExecutor, RemoteModel
 from tests.support.browser import PROMPT, running
 
 SHOUT = {"inmod": "print('got ' .. kobold.submission)", "outmod": "kobold.outputs[1] = kobold.outputs[1]:upper()"}

@@ -22,8 +22,8 @@ from playground import PlaygroundError
 from playground.checkpoints.soft_prompts import read_soft_prompt
 from playground.engine.pass_costs import PassCosts
 from playground.model import rank_messages, ranks
-from playground.serving.limits import Limits
-from playground.serving.served_model import ServedModel
+from playground.server.limits import Limits
+from playground.server.served_model import ServedModel
 from tests.support.browser import eventually
 from tests.support.checkpoints import soft_prompt_zip
 from tests.support.models import CORPUS, divergence, logits_token_by_token, random_reference

@@ -6,7 +6,7 @@ import torch
 import playground
 from playground.model import kernels
 from playground.request import Request
-from playground.settings import Settings
+from playground.sampling.settings import Settings
 from tests.support.hooked import Hooked
 from tests.support.models import ARCHITECTURES, CORPUS, divergence, driven, random_reference
 

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from playground import PlaygroundError, PlaygroundWarning, explain
 from playground.sampling.distribution import Distribution
 from playground.sampling.noise import Noise
-from playground.settings import DEFAULTS, KNOBS
-from playground.settings.stage_order import DEFAULT_ORDER, complete_order
+from playground.sampling.settings import DEFAULTS, KNOBS
+from playground.sampling.settings.stage_order import DEFAULT_ORDER, complete_order
 from playground.tokenizer import ByteTokenizer
 
 SIX = np.log([0.4, 0.3, 0.15, 0.08, 0.04, 0.03])

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from playground.request import Request
-from playground.settings import Settings
+from playground.sampling.settings import Settings
 
 
 @given(

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import playground
 from playground import PlaygroundError
 from playground.request import Request
-from playground.settings import Settings
+from playground.sampling.settings import Settings
 from tests.support.grammars import allows, compiled
 from tests.support.models import random_reference
 

@@ -18,7 +18,7 @@ import pytest
 from pydantic import BaseModel, Field, create_model
 
 from playground import PlaygroundError, PlaygroundWarning
-from playground.settings import Settings
+from playground.sampling.settings import Settings
 from tests.support.grammars import allows, compiled, random_text
 
 

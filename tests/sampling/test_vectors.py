@@ -13,8 +13,8 @@ from playground.sampling.chain import Chain, drift_after
 from playground.sampling.deferred import raw_distribution
 from playground.sampling.noise import Noise
 from playground.sampling.position import NO_DRIFT, Position
+from playground.sampling.settings import Settings
 from playground.sampling.token_sets import TokenSets
-from playground.settings import Settings
 from playground.tokenizer import ByteTokenizer
 from tests.support.models import real_model
 

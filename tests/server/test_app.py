@@ -8,7 +8,7 @@ import pytest
 import schemathesis
 
 from playground.engine.scheduler import SHARED
-from playground.serving.limits import Limits
+from playground.server.limits import Limits
 from tests.support.browser import eventually, running
 
 EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", "25"))  # for each route
@@ -106,7 +106,7 @@ def small_server(byte_folder):
 
 
 def test_schemathesis_finds_no_server_error(small_server):
-    small_server.library.get("tiny-bytes")
+    small_server.pool.get("tiny-bytes")
     operations = [
         result.ok() for result in schemathesis.openapi.from_url(f"{small_server.url}openapi.json").get_all_operations()
     ]

@@ -23,7 +23,7 @@ def complete(server, **fields):
 
 def test_one_job_runs_out_of_memory(byte_folder, monkeypatch):
     with running(byte_folder) as server:
-        model, expected = server.library.get("tiny-bytes"), complete(server)
+        model, expected = server.pool.get("tiny-bytes"), complete(server)
         forward = model._runner.executor.run
 
         def greedy_for_memory(spans):
@@ -76,7 +76,7 @@ def test_a_model_is_unloaded_while_in_use(byte_folder, tmp_path):
         with server.http.stream("POST", "/v1/completions", json=ENDLESS | {"max_tokens": 400}) as response:
             lines = filter(None, response.iter_lines())
             next(lines)
-            server.library.unload("fleeting")
+            server.pool.unload("fleeting")
             folder.rename(tmp_path / "elsewhere")
             *_, last, done = lines
         assert ('"finish_reason": "length"' in last, done) == (True, "data: [DONE]")

@@ -11,7 +11,7 @@ import pytest
 
 import playground
 from playground import PlaygroundError, PlaygroundWarning
-from playground.serving import library
+from playground.server import pool
 from tests.support.browser import BALANCED, PROMPT, eventually
 from tests.support.proxy import reverse_proxy
 
@@ -28,7 +28,7 @@ def client(page, **headers):
 
 
 def test_it_serves_the_model_in_memory_under_its_own_limits_and_closes_its_own_runs(model, monkeypatch, byte_folder):
-    monkeypatch.delattr(library, "load_model")
+    monkeypatch.delattr(pool, "load_model")
     handler = signal.getsignal(signal.SIGINT)
     with pytest.warns(PlaygroundWarning, match="without its usual top-p 0.95"):
         page = playground.launch(model, model, api_key="k", limit_samples=2, temperature=0.5, title="Mine")

@@ -14,7 +14,7 @@ import pytest
 
 import playground
 from playground.cli import main
-from playground.server.ray_cluster import even_share
+from playground.server.workers.ray_cluster import even_share
 from tests.support.browser import eventually
 from tests.support.process import assert_every_dialect_writes, serving
 
@@ -144,9 +144,9 @@ def test_a_class_with_one_prompt_uses_both_and_hanging_up_stops_the_work(server)
 
 def test_a_class_that_clicks_at_once_is_split_evenly(server):
     seeds = range(900, 920)
-    with ExitStack() as streams, ThreadPoolExecutor(len(seeds)) as pool:
+    with ExitStack() as streams, ThreadPoolExecutor(len(seeds)) as threads:
         runs = [streaming(server, prompt="Once", seed=seed, max_tokens=30_000, **WATCHED) for seed in seeds]
-        list(pool.map(streams.enter_context, runs))
+        list(threads.map(streams.enter_context, runs))
     assert max(Counter(writers(server, seed)[0] for seed in seeds).values()) <= 12
     eventually(lambda: server.http.get("/health").json()["runs"] == 0)
 
@@ -208,8 +208,8 @@ def test_zero_gpu_refuses_replicas(monkeypatch, capsys):
 def test_without_the_flag_ray_is_not_imported(monkeypatch):
     texts = []
 
-    def write(library, *_):
-        texts.append(library.get("tales-byte").generate("Once", max_new_tokens=3).text)
+    def write(pool, *_):
+        texts.append(pool.get("tales-byte").generate("Once", max_new_tokens=3).text)
 
     monkeypatch.setattr("playground.server.launch.serve", write)
     main(["serve", "--model", "tales-byte"])

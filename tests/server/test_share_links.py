@@ -7,9 +7,9 @@ import httpx
 import pytest
 from playwright.sync_api import expect
 
-from playground.api import service
 from playground.cli import main
 from playground.engine.scheduler import SHARED
+from playground.server.api import service
 from tests.support.browser import BALANCED, PROMPT, eventually, running
 from tests.support.proxy import reverse_proxy
 

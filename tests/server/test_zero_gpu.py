@@ -117,7 +117,7 @@ def test_the_page_says_that_it_waits_and_is_not_taken_for_a_program(space, sched
 def test_the_seconds_reserved_are_those_that_we_mean_on_any_hardware(factor, monkeypatch):
     from spaces.zero import client, config
 
-    from playground.server.zero_gpu import lend_gpu
+    from playground.server.workers.zero_gpu import lend_gpu
 
     asked = {}
     monkeypatch.setattr(config, "get_config", lambda: {"duration_factor": factor})

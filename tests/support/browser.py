@@ -18,11 +18,11 @@ from playwright.sync_api import Error, expect, sync_playwright
 
 from playground.checkpoints.spec import ModelSpec
 from playground.cli import main
+from playground.sampling.settings import BASIC, KNOBS
+from playground.server.access import Access
+from playground.server.exposure import Exposure
 from playground.server.launch import launch
-from playground.serving.exposure import Exposure
-from playground.serving.library import ModelLibrary
-from playground.settings import BASIC, KNOBS
-from playground.web.access import Access
+from playground.server.pool import ModelPool
 
 PROMPT = "Once upon a time,"
 BALANCED = {"temperature": 0.8, "top_p": 0.95}
@@ -34,16 +34,16 @@ _QUIET = ["--disable-background-networking", "--disable-component-update", "--di
 class Server:
     def __init__(self, *models, private=True, share=False, limits=None, addons=None, initial=None, **access):
         """It always listens on loopback. If not `private`, it behaves as on a Space."""
-        self.library = ModelLibrary(
+        self.pool = ModelPool(
             [ModelSpec(str(name), device="cpu") for name in models], private=private, limits=limits, addons=addons
         )
         self._access, self._share, self._initial, self.port = access, share, initial, None
         self.start()
 
     def start(self):
-        on_a_space = not (self.library.private or self._share)
+        on_a_space = not (self.pool.private or self._share)
         exposure = replace(Exposure.of(None, self.port, self._share), space=on_a_space)
-        self._blocks = launch(self.library, Access(exposure, **self._access), self._initial)
+        self._blocks = launch(self.pool, Access(exposure, **self._access), self._initial)
         self.url, self.port = self._blocks.local_url, self._blocks.server_port
         self.http = httpx.Client(base_url=self.url, timeout=60, trust_env=False)
 
@@ -293,7 +293,7 @@ def tales_server():
 
 @pytest.fixture(scope="session")
 def tales(tales_server):
-    return tales_server.library.get("tales-byte")
+    return tales_server.pool.get("tales-byte")
 
 
 @pytest.fixture

@@ -22,16 +22,16 @@ import numpy as np
 import psutil
 import torch
 
-from playground.analysis import study_folder
-from playground.analysis.prompt_files import read_prompts
-from playground.analysis.study import Study
-from playground.analysis.study_design import Design
 from playground.checkpoints.readers import read_checkpoint
 from playground.checkpoints.soft_prompts import read_soft_prompt
 from playground.errors import PlaygroundError
-from playground.presets.files import read_presets
-from playground.presets.links import Link
-from playground.settings import Settings
+from playground.evaluate import study_folder
+from playground.evaluate.prompt_files import read_prompts
+from playground.evaluate.study import Study
+from playground.evaluate.study_design import Design
+from playground.sampling.presets.files import read_presets
+from playground.sampling.presets.links import Link
+from playground.sampling.settings import Settings
 from playground.story import Story
 from playground.story.context import active_entries
 from playground.story.files import read_story, write_story

@@ -10,7 +10,7 @@ import playground
 from playground import PlaygroundError
 from playground.cli import main
 from playground.request import Request
-from playground.settings import Settings
+from playground.sampling.settings import Settings
 
 THINKING = Path(__file__).parents[1] / "data/thinking.jinja"
 HI = [{"role": "user", "content": "Hi"}]

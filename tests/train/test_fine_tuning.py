@@ -16,7 +16,7 @@ import playground
 from playground import PlaygroundError
 from playground.checkpoints.spec import ModelSpec
 from playground.cli import main
-from playground.serving.library import ModelLibrary, NotOfferedError
+from playground.server.pool import ModelPool, NotOfferedError
 from playground.train import memory
 from playground.train.trainer import Trainer
 from tests.support.models import CORPUS, divergence, logits_token_by_token, random_reference, save_bpe
@@ -146,12 +146,12 @@ def test_snapshots_load_by_step_and_the_curve_is_drawn(book, tmp_path, monkeypat
 
 
 def test_visitors_get_the_snapshots_of_offered_local_models_only(snapshot_model):
-    library = ModelLibrary([ModelSpec(str(snapshot_model), device="cpu"), ModelSpec("pythia-70m")], private=False)
-    assert library.get("learner@step20").name == "learner@step20"
-    assert (library.snapshot_steps("learner"), library.snapshot_steps("pythia-70m")) == ([0, 20, 40], [])
+    pool = ModelPool([ModelSpec(str(snapshot_model), device="cpu"), ModelSpec("pythia-70m")], private=False)
+    assert pool.get("learner@step20").name == "learner@step20"
+    assert (pool.snapshot_steps("learner"), pool.snapshot_steps("pythia-70m")) == ([0, 20, 40], [])
     for name in ("learner@step21", "learner@step020", "learner@..", f"{snapshot_model}@step20", "pythia-70m@step1000"):
         with pytest.raises(NotOfferedError):
-            library.get(name)
-    del library.offered["pythia-70m"]
-    library.preload_all()
-    assert set(library.loaded()) == {"learner", "learner@step0", "learner@step20", "learner@step40"}
+            pool.get(name)
+    del pool.offered["pythia-70m"]
+    pool.preload_all()
+    assert set(pool.loaded()) == {"learner", "learner@step0", "learner@step20", "learner@step40"}

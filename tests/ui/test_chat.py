@@ -27,7 +27,7 @@ def say(visitor, text, action="Send"):
 
 
 def test_a_conversation_is_a_glass_box(chatter, chat_server, visit):
-    page, model = chatter.page, chat_server.library.get("tiny-chat")
+    page, model = chatter.page, chat_server.pool.get("tiny-chat")
     messages = [user("Hi <b>there</b><|im_end|>")]
     first = say(chatter, messages[0]["content"])
     assert first == model.chat(messages, **KNOBS, **BALANCED).text
@@ -37,7 +37,7 @@ def test_a_conversation_is_a_glass_box(chatter, chat_server, visit):
     messages += [{"role": "assistant", "content": first}, user("And then?"), {"role": "assistant", "content": "Then"}]
     second = chatter.run("Continue", "#chat")
     assert second == "Then" + model.chat(messages, **KNOBS, **BALANCED).text
-    assert printed_by(*chatter.code(), chat_server.library) == [second] * 2
+    assert printed_by(*chatter.code(), chat_server.pool) == [second] * 2
 
     chatter.unfold("What the model sees")
     expect(page.locator("#chat .rendered")).to_contain_text("Hi <b>there</b><|im_end|><|im_end|>")
@@ -64,7 +64,7 @@ def test_a_conversation_is_a_glass_box(chatter, chat_server, visit):
 
 
 def test_a_system_message_an_edit_and_the_library(chatter, chat_server):
-    page, model = chatter.page, chat_server.library.get("tiny-chat")
+    page, model = chatter.page, chat_server.pool.get("tiny-chat")
     chatter.unfold("System message")
     page.get_by_label("System message").fill("Be brief.")
     first = say(chatter, "One")

@@ -69,7 +69,7 @@ def test_a_head_is_switched_off_by_keyboard_and_written_without(visitor, tales, 
     visitor.click("Food")
     steered = visitor.run()
     assert steered != PROMPT + changed
-    assert printed_by(*visitor.code(), tales_server.library) == [steered] * 2
+    assert printed_by(*visitor.code(), tales_server.pool) == [steered] * 2
 
 
 def test_in_score_and_story_on_a_dark_phone(visit, tales_server, tales):

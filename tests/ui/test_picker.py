@@ -6,8 +6,8 @@ from playwright.sync_api import expect
 from playground import PlaygroundError
 from playground.checkpoints.spec import ModelSpec
 from playground.model import precision
-from playground.serving.library import ModelLibrary
-from playground.ui.handlers.loading import load_model
+from playground.server.page.loading import load_model
+from playground.server.pool import ModelPool
 from tests.support.browser import running
 
 
@@ -28,7 +28,7 @@ def test_a_model_that_does_not_fit_is_quantised_only_on_a_click(too_large, visit
         visitor.choose("Model", "tiny-bytes")
         expect(visitor.page.locator("#picker .refusal")).to_contain_text("choose precision int8")
         expect(visitor.button("Load in int4")).to_be_visible()
-        assert "tiny-bytes" not in server.library.loaded()
+        assert "tiny-bytes" not in server.pool.loaded()
         visitor.click("Load in int8")
         expect(visitor.page.locator("#picker .facts")).to_contain_text("· int8 ·")
         expect(visitor.page.locator("#picker .refusal")).to_have_count(0)
@@ -38,16 +38,16 @@ def test_a_model_that_does_not_fit_is_quantised_only_on_a_click(too_large, visit
 
 
 def test_a_visitor_cannot_choose_for_everybody(too_large, byte_folder):
-    library = ModelLibrary([ModelSpec(str(byte_folder), device="cpu")], private=False)
+    pool = ModelPool([ModelSpec(str(byte_folder), device="cpu")], private=False)
     for more, words in (({}, "choose precision int8"), ({"precision": "int8"}, "operator")):
         with pytest.raises(PlaygroundError, match=words):
-            list(load_model(library, {"model": "tiny-bytes"} | more))
-    assert not library.loaded()
+            list(load_model(pool, {"model": "tiny-bytes"} | more))
+    assert not pool.loaded()
 
 
 def test_a_loaded_model_keeps_its_precision(byte_folder):
-    library = ModelLibrary([ModelSpec(str(byte_folder), device="cpu")], private=True)
-    library.get("tiny-bytes")
+    pool = ModelPool([ModelSpec(str(byte_folder), device="cpu")], private=True)
+    pool.get("tiny-bytes")
     with pytest.raises(PlaygroundError, match="another precision"):
-        library.set_precision("tiny-bytes", "int4")
-    assert library.spec("tiny-bytes").precision == "auto"
+        pool.set_precision("tiny-bytes", "int4")
+    assert pool.spec("tiny-bytes").precision == "auto"

@@ -71,7 +71,7 @@ class Walk:
             return
         text = tab.text()
         python, shell = tab.code()
-        assert printed_by(python, shell, self.server.library) == [text] * 2, python
+        assert printed_by(python, shell, self.server.pool) == [text] * 2, python
         assert self.reader.run(lambda: self.reader.page.goto(tab.link())) == text, python
         self.reproduced += 1
 
@@ -87,7 +87,7 @@ class Walk:
         tab.set(**{name: self.random.choice(KNOBS[name]) for name in self.random.sample(sorted(KNOBS), 3)})
 
     def switch_model(self, tab):
-        tab.choose("Model", self.random.choice(sorted(self.server.library.offered)))
+        tab.choose("Model", self.random.choice(sorted(self.server.pool.offered)))
 
     def type_in_story(self, tab):
         tab.tab("Story")

@@ -3,7 +3,7 @@ from pathlib import Path
 
 from playwright.sync_api import expect
 
-from playground.presets.links import Link
+from playground.sampling.presets.links import Link
 from tests.support.browser import printed_by
 
 DATA = Path(__file__).parents[1] / "data"
@@ -48,12 +48,12 @@ def test_a_damaged_link_or_one_for_another_model_changes_nothing(visitor, tales_
         visitor.page.goto(url)
         expect(visitor.page.locator("#write .refusal")).to_contain_text(words)
         assert (visitor.prompt.input_value(), visitor.control("top_k").input_value()) == (text, "0")
-    assert str(byte_folder) not in tales_server.library.loaded()
+    assert str(byte_folder) not in tales_server.pool.loaded()
 
 
 def test_the_shown_code_prints_the_text_on_screen(visitor, tales_server):
     def assert_reproduced():
-        assert printed_by(*visitor.code(), tales_server.library) == [visitor.text()] * 2
+        assert printed_by(*visitor.code(), tales_server.pool) == [visitor.text()] * 2
 
     visitor.prompt.fill('-- "It\'s $HOME,"\nsaid the')
     visitor.set(seed="", logit_bias='"e": -1.5', presence_penalty=-0.5, ban_eos=True, stop="\\n\\n")

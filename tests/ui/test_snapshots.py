@@ -2,7 +2,7 @@ import pytest
 from playwright.sync_api import expect
 
 from playground.checkpoints import aliases
-from playground.serving.welcome import Welcome
+from playground.server.welcome import Welcome
 from tests.support.browser import BALANCED, Server, running
 
 WORDS = "<i>Tom's</i> ${1+1} {{x}} `a` </script> &amp;"
@@ -10,7 +10,7 @@ WORDS = "<i>Tom's</i> ${1+1} {{x}} `a` </script> &amp;"
 
 class WelcomingServer(Server):
     def start(self):
-        self.library.welcome = Welcome(WORDS, f"About {WORDS}", (f"Once {WORDS}", "The king"))
+        self.pool.welcome = Welcome(WORDS, f"About {WORDS}", (f"Once {WORDS}", "The king"))
         super().start()
 
 
@@ -38,7 +38,7 @@ def test_a_visitor_slides_through_training(visit, public_server, byte_folder):
     for key, name in (("ArrowRight", "learner@step20"), ("End", "learner")):
         card.get_by_role("slider").press(key)
         expect(card.get_by_role("status")).to_contain_text(f"{name} · ")
-        text = public_server.library.get(name).generate("The", seed=1, max_new_tokens=12, **BALANCED).text
+        text = public_server.pool.get(name).generate("The", seed=1, max_new_tokens=12, **BALANCED).text
         assert card.locator(".written").text_content() == "The" + text
     expect(card.locator("circle")).to_have_count(8)
     visitor.set(temperature=0.5)
@@ -59,7 +59,7 @@ def test_pythias_steps_come_from_the_hub(visit, hub, bpe_folder):
         visitor.set(max_new_tokens=3)
         visitor.unfold("Watch it learn")
         expect(card.locator(".place")).to_contain_text("Step 143,000 of 143,000 · loss on the prompt")
-        assert list(server.library.loaded()) == ["pythia-14m"]
+        assert list(server.pool.loaded()) == ["pythia-14m"]
         card.get_by_role("slider").press("Home")
         expect(card.get_by_role("status")).to_contain_text("pythia-14m@step0 · ")
         expect(card.locator("circle")).to_have_count(2)

@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 
 from playground.checkpoints.soft_prompts import read_soft_prompt
 from playground.engine.scheduler import SHARED
-from playground.serving.addons import Addons
+from playground.server.addons import Addons
 from playground.story import Story
 from playground.story.files import read_story
 from playground.story.lite import FIELDS
@@ -259,7 +259,7 @@ def test_a_soft_prompt_and_a_hook_on_the_page(visit, tales):
         visitor.upload("#extras", "wide.zip", soft_prompt_zip(torch.ones(2, 4096)))
         expect(visitor.page.locator("#write .why .refusal")).to_contain_text("width 4096, and this one has width 256")
 
-        server.library.addons._uploaded.clear()  # as a restart does
+        server.pool.addons._uploaded.clear()  # as a restart does
         visitor.reload()
         expect(visitor.page.locator("#panel .notice")).to_contain_text("no longer has your soft prompt")
         expect(visitor.page.get_by_label("Soft prompt", exact=True)).to_have_value("")

@@ -60,7 +60,7 @@ def test_shading_hovering_and_the_arrow_keys(visitor, tales):
 @pytest.mark.parametrize("name", ["tales-byte", "pythia-70m"])
 def test_branching_and_walking_the_tree(visitor, tales_server, pythia, name, monkeypatch):
     visitor.choose("Model", name)
-    model = tales_server.library.get(name)
+    model = tales_server.pool.get(name)
     visitor.set(seed="", max_new_tokens=12, top_k=3, frequency_penalty=0.5, ban_eos=True)
     original = visitor.run()
     visitor.select(5)

@@ -3,9 +3,9 @@ import re
 import pytest
 
 from playground import PlaygroundError
-from playground.settings import KNOBS, Settings
-from playground.settings.unused import idle_knob_notices
-from playground.ui.handlers.wording import with_titles
+from playground.sampling.settings import KNOBS, Settings
+from playground.sampling.settings.unused import idle_knob_notices
+from playground.server.page.wording import with_titles
 
 
 @pytest.mark.parametrize("name", KNOBS)

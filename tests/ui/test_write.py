@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from playground.engine.scheduler import SHARED
-from playground.ui.handlers.report import RunReport
+from playground.server.page.report import RunReport
 from tests.support.browser import BALANCED, PROMPT, eventually, printed_by, running
 
 MARKUP = '<img src=x onerror="window.ran=1"> ${6*7} {{x}} C:\\users </script>'
@@ -210,7 +210,7 @@ def test_a_stop_string_that_spans_steps_leaves_the_text_and_the_end_is_marked(vi
     visitor.set(stop=json.dumps(whole[1:]))
     assert [visitor.run("Step") for _ in range(4)][-1] == PROMPT + whole[0]
     expect(visitor.page.locator("#write .next")).to_have_attribute("data-label", "∎ stop string")
-    assert printed_by(*visitor.code(), tales_server.library) == [PROMPT + whole[0]] * 2
+    assert printed_by(*visitor.code(), tales_server.pool) == [PROMPT + whole[0]] * 2
     visitor.set(stop="", logit_bias="4: 100")
     visitor.run()
     expect(visitor.page.locator("#write .next")).to_have_attribute("data-label", "∎ end of text")

@@ -1,1 +1,0 @@
-"""What is worked out about a model, as plain results."""

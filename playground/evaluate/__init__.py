@@ -1,0 +1,1 @@
+"""Measurements over whole texts: scores and studies."""

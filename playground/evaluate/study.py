@@ -1,0 +1,155 @@
+"""A study's results: its table, its texts, its figure and its files."""
+
+import csv
+import io
+import json
+import math
+import re
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from html import escape
+from typing import TYPE_CHECKING, Any
+
+from playground.evaluate.measures import Estimate, estimates
+from playground.evaluate.study_design import HUMAN, Design, Written
+from playground.evaluate.study_figure import quality_against_diversity
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+FORMAT, VERSION = "lm-playground-study", 1
+TITLES = {
+    **{"perplexity": "Perplexity", "self_bleu": "Self-BLEU", "zipf": "Zipf"},
+    **{"repetition": "Repetition", "distinct_2": "Distinct pairs"},
+}
+_SAMPLE_COLUMNS = ("setting", "prompt", "text", "seed", "tokens", "perplexity", "finish_reason", "model", "knobs")
+_LIKE_A_FORMULA = re.compile(r"[\s\u200b-\u200f\ufeff]*[=+\-@＝＋－＠]|[\t\r]")
+
+
+class Study:
+    def __init__(self, design: Design, texts: Iterable[Written]) -> None:
+        by_cell, cells = {text.cell: text for text in texts}, list(design.cells())
+        self.design, self.texts = design, [by_cell[cell] for cell in cells if cell in by_cell]
+        self.is_complete = len(self.texts) == len(cells)
+        self.notices = list(dict.fromkeys(notice for text in self.texts for notice in text.notices))
+        if not self.is_complete:
+            self.notices.append(f"The study was stopped after {len(self.texts):,} of {len(cells):,} texts.")
+
+    @cached_property
+    def estimates(self) -> dict[str, dict[str, Estimate]]:
+        """By setting and measure."""
+        groups = {name: [text for text in self.texts if text.setting == name] for name in self.design.rows}
+        return {
+            name: estimates(*zip(*((text.token_ids, text.logprobs, text.prompt_index) for text in own), strict=True))
+            for name, own in groups.items()
+            if own
+        }
+
+    @property
+    def table(self) -> "DataFrame":
+        """A row per setting. Each measure's 95% interval stands in `NAME_low` and `NAME_high`."""
+        import pandas
+
+        return pandas.DataFrame(self._table_rows(), columns=["setting", *_table_columns()]).set_index("setting")
+
+    @property
+    def samples(self) -> "DataFrame":
+        """A row per text. `generate` writes it again from its prompt, knobs and seed."""
+        import pandas
+
+        frame = pandas.DataFrame(self._sample_rows(), columns=_SAMPLE_COLUMNS)
+        # Whole numbers of Python's own, although human texts have none.
+        return frame.assign(seed=pandas.Series([text.seed for text in self.texts], dtype=object))
+
+    def to_frame(self) -> "DataFrame":
+        return self.table
+
+    def figure(self) -> str:
+        """Perplexity against Self-BLEU, as SVG."""
+        points = {name: (own["self_bleu"], own["perplexity"]) for name, own in self.estimates.items()}
+        return quality_against_diversity(points, self.caption, HUMAN if self.design.references is not None else None)
+
+    def to_json(self) -> str:
+        table = [{key: None if value != value else value for key, value in row.items()} for row in self._table_rows()]
+        texts = [text.model_dump() for text in self.texts]
+        return json.dumps({**header_of(self.design), "notices": self.notices, "table": table, "texts": texts}) + "\n"
+
+    def table_csv(self) -> str:
+        return _csv(["setting", *_table_columns()], self._table_rows())
+
+    def samples_csv(self) -> str:
+        return _csv(_SAMPLE_COLUMNS, [row | {"knobs": json.dumps(row["knobs"])} for row in self._sample_rows()])
+
+    @property
+    def caption(self) -> str:
+        design = self.design
+        judge = f", judged by {design.judge}" if design.judge else ""
+        return f"{design.model}{judge} · {len(design.prompts):,} prompts · {len(self.texts):,} texts"
+
+    def shown_rows(self) -> list[list[str]]:
+        """The table for people to read, with its head."""
+        return [
+            ["Setting", *TITLES.values()],
+            *([name, *(_shown(key, own[key]) for key in TITLES)] for name, own in self.estimates.items()),
+        ]
+
+    def __str__(self) -> str:
+        rows = self.shown_rows()
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+    def __repr__(self) -> str:
+        return f"<Study of {len(self.design.settings)} settings: {self.caption}>"
+
+    def _repr_html_(self) -> str:
+        head, *rows = ([escape(cell) for cell in row] for row in self.shown_rows())
+        lines = ["<th>" + "</th><th>".join(head) + "</th>", *("<td>" + "</td><td>".join(row) + "</td>" for row in rows)]
+        notes = "".join(f"<p>{escape(notice)}</p>" for notice in self.notices)
+        return f"<div><table><tr>{'</tr><tr>'.join(lines)}</tr></table>{notes}{self.figure()}</div>"
+
+    def _table_rows(self) -> list[dict[str, Any]]:
+        return [
+            {"setting": name}
+            | {f"{key}{end}": own[key][place] for place, end in enumerate(("", "_low", "_high")) for key in TITLES}
+            for name, own in self.estimates.items()
+        ]
+
+    def _sample_rows(self) -> list[dict[str, Any]]:
+        return [
+            text.model_dump(include={"setting", "text", "seed", "finish_reason"})
+            | {"prompt": self.design.prompts[text.prompt_index], "tokens": len(text.token_ids)}
+            | {
+                "perplexity": math.exp(min(700, -sum(text.logprobs) / len(text.logprobs)))
+                if text.logprobs
+                else math.nan
+            }
+            | {"model": self.design.model, "knobs": self.design.settings.get(text.setting, {})}
+            for text in self.texts
+        ]
+
+
+def header_of(design: Design) -> dict[str, Any]:
+    return {"format": FORMAT, "version": VERSION, **design.model_dump()}
+
+
+def _table_columns() -> list[str]:
+    return [*TITLES, *(f"{key}_{end}" for key in TITLES for end in ("low", "high"))]
+
+
+def _shown(measure: str, estimate: Estimate) -> str:
+    form = {"perplexity": ".1f" if estimate.value >= 10 else ".2f", "repetition": ".1%"}.get(measure, ".2f")
+    value, low, high = (format(number, form) for number in estimate)
+    return "–" if math.isnan(estimate.value) else value if math.isnan(estimate.low) else f"{value} ({low}–{high})"
+
+
+def _csv(columns: Sequence[str], rows: Iterable[dict[str, Any]]) -> str:
+    """A spreadsheet would run text that begins like a formula. The byte order mark tells Excel that it is UTF-8."""
+
+    def cell(value: Any) -> Any:
+        return (
+            f"'{value}" if isinstance(value, str) and _LIKE_A_FORMULA.match(value) else "" if value != value else value
+        )
+
+    text = io.StringIO()
+    csv.writer(text).writerows([columns, *([cell(row[name]) for name in columns] for row in rows)])
+    return "\ufeff" + text.getvalue()

@@ -1,0 +1,76 @@
+"""A study's settings as points, with their intervals. It is plain SVG on white, fit for a slide."""
+
+import math
+import re
+from collections.abc import Mapping
+from html import escape
+
+from playground.evaluate.measures import Estimate
+
+_WIDTH, _HEIGHT = 640, 360
+_LEFT, _RIGHT, _TOP, _BOTTOM = 62, 440, 62, 316
+_INK, _MUTED, _GRID, _POINT, _AIM = "#0f172a", "#475569", "#e2e8f0", "#4f46e5", "#c2570c"
+_NOT_IN_XML = re.compile("[\0-\x1f\ud800-\udfff\ufffe\uffff]")
+_LINE = 14
+
+
+def quality_against_diversity(points: Mapping[str, tuple[Estimate, Estimate]], caption: str, aim: str | None) -> str:
+    """Each point is a Self-BLEU and a perplexity. `aim` names the one to come near."""
+    known = {name: pair for name, pair in points.items() if all(math.isfinite(part.value) for part in pair)}
+    xs, ys = ([end for pair in known.values() for end in pair[axis] if math.isfinite(end)] or [1] for axis in (0, 1))
+    first, last = math.floor(min(xs) * 20 - 0.1) / 20, math.ceil(max(xs) * 20 + 0.1) / 20
+    top = max(1, math.ceil(2 * math.log10(max(1, *ys)))) / 2
+
+    def across(value: float) -> float:
+        return round(_LEFT + (value - first) / (last - first) * (_RIGHT - _LEFT), 1)
+
+    def up(value: float) -> float:
+        return round(_BOTTOM - math.log10(max(1, value)) / top * (_BOTTOM - _TOP), 1)
+
+    parts = [
+        f'<rect width="{_WIDTH}" height="{_HEIGHT}" fill="#fff"/>',
+        _text(20, 28, "Quality against diversity", _INK, more='font-size="17" font-weight="700"'),
+        _text(20, 45, caption, _MUTED),
+        _text(
+            (_LEFT + _RIGHT) / 2, _HEIGHT - 10, "Self-BLEU: to the left, the texts are more diverse", _MUTED, "middle"
+        ),
+        _text(-(_TOP + _BOTTOM) / 2, 22, "Perplexity", _MUTED, "middle", 'transform="rotate(-90)"'),
+    ]
+    for tick in (step * 10**power for power in range(int(top) + 1) for step in ((1, 3) if top < 5 else (1,))):
+        if math.log10(tick) <= top:
+            parts += [
+                _line(_LEFT, up(tick), _RIGHT, up(tick), _GRID),
+                _text(_LEFT - 6, up(tick) + 4, f"{tick:g}", _MUTED, "end"),
+            ]
+    steps = round((last - first) * 20)
+    for share in (first + step / 20 for step in range(0, steps + 1, 1 + steps // 9) if first + step / 20 >= 0):
+        parts.append(_text(across(share), _BOTTOM + 16, f"{share:.2f}", _MUTED, "middle"))
+
+    # The names stand in a column, by height, as the points may lie close together.
+    ranked, place = sorted(known.items(), key=lambda entry: -entry[1][1].value), _TOP - _LINE + 0.0
+    for number, (name, (bleu, perplexity)) in enumerate(ranked):
+        x, y, colour = across(bleu.value), up(perplexity.value), _AIM if name == aim else _POINT
+        place = max(place + _LINE, min(y, _HEIGHT - 8 - _LINE * (len(ranked) - number - 1)))
+        parts += [_line(x, y, _RIGHT + 10, place, _MUTED, 'stroke-dasharray="1 3"')]
+        if math.isfinite(bleu.low + perplexity.low):
+            parts += [_line(across(bleu.low), y, across(bleu.high), y, colour)]
+            parts += [_line(x, up(perplexity.low), x, up(perplexity.high), colour)]
+        ring = f'r="7" fill="none" stroke="{colour}" stroke-width="2"' if name == aim else f'r="3.5" fill="{colour}"'
+        label = f"{name} (aim here)" if name == aim else name if len(name) <= 30 else f"{name[:29]}…"
+        parts += [
+            f'<circle cx="{x}" cy="{y}" {ring}/>',
+            _text(_RIGHT + 14, place + 4, label, _AIM if name == aim else _INK),
+        ]
+    size = f'viewBox="0 0 {_WIDTH} {_HEIGHT}" width="{_WIDTH}" height="{_HEIGHT}"'
+    return (
+        f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="11">{"".join(parts)}</svg>'
+    )
+
+
+def _line(x1: float, y1: float, x2: float, y2: float, colour: str, more: str = "") -> str:
+    return f'<line x1="{x1}" y1="{y1}" x2="{x2}" y2="{y2}" stroke="{colour}" {more}/>'
+
+
+def _text(x: float, y: float, words: str, colour: str, anchor: str = "start", more: str = "") -> str:
+    shown = escape(_NOT_IN_XML.sub(" ", words))
+    return f'<text x="{x}" y="{y}" fill="{colour}" text-anchor="{anchor}" {more}>{shown}</text>'

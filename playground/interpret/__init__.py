@@ -1,0 +1,1 @@
+"""What happens inside the network: activations, gradients and attribution."""

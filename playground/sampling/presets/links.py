@@ -1,0 +1,68 @@
+"""A run in a URL: `#run=VERSION.DATA`, where DATA is JSON, compressed with zlib, in URL-safe Base64."""
+
+import base64
+import zlib
+from typing import Any
+
+from pydantic import Field
+
+from playground.closed_model import ClosedModel, ItemDict, ItemList, Items
+from playground.errors import PlaygroundError
+from playground.sampling.settings.stage_order import GRAMMARS
+from playground.sampling.settings.unused import NETWORK_KNOBS
+
+# 2 adds `forced`, `messages` and some knobs. A link without them is written as 1, which older servers open too.
+VERSIONS = ("1", "2")
+_NEWER_KNOBS = {
+    *GRAMMARS,
+    *NETWORK_KNOBS,
+    *("mirostat_version", "adaptive_target", "adaptive_decay", "penalty_alpha"),
+    *("encoder_repetition_penalty", "koboldcpp_penalties", "chat_template_kwargs"),
+}
+_LARGEST = 2**24  # bytes, unpacked
+_MOST_VALUES = 500_000  # parsing takes up to 200 bytes for each, and a few bytes of a link can stand for thousands
+
+
+class Link(ClosedModel):
+    model: str
+    prompt: str
+    # With these, the prompt is the start of their answer.
+    messages: ItemList[ItemDict[str, str]] = Field(default=[])
+    knobs: dict[str, Any] = Field(default={})  # those away from their defaults, the seed among them
+    soft_prompt: str = ""  # names among those that the server offers
+    hooks: Items[str] = ()
+    sample: int = Field(default=0, ge=0, lt=2**32)
+    # The tokens up to the last branch or change of settings. The seed gives the rest.
+    written: ItemList[int] = Field(default=[])
+    # The first tokens of the last run, if they were picked by hand or found by beams.
+    forced: ItemList[int] = Field(default=[])
+    picked: ItemList[int] = Field(default=[])  # places in the whole text
+    drawn: int = Field(default=0, ge=0, le=10**9)  # how many tokens follow `written`
+
+    def encode(self) -> str:
+        packed = zlib.compress(_checked(self.model_dump_json(exclude_defaults=True).encode()), 9)
+        version = VERSIONS[bool(self.forced or self.messages or self.knobs.keys() & _NEWER_KNOBS)]
+        return f"{version}.{base64.urlsafe_b64encode(packed).decode().rstrip('=')}"
+
+    @classmethod
+    def decode(cls, text: str) -> "Link":
+        version, _, data = text.partition(".")
+        if version not in VERSIONS and version.isdecimal():
+            raise PlaygroundError("This link was made by a newer release; upgrade to open it.")
+        try:
+            unpacker = zlib.decompressobj()
+            content = unpacker.decompress(base64.urlsafe_b64decode(data + "=="), _LARGEST)
+            if version in VERSIONS and unpacker.eof:  # zlib's checksum catches a changed letter
+                return cls.model_validate_json(_checked(content))
+        except (ValueError, zlib.error):
+            pass
+        raise PlaygroundError("This link is damaged or cut short; copy all of it again.")
+
+
+def _checked(content: bytes) -> bytes:
+    if len(content) > _LARGEST or sum(map(content.count, (b",", b"[", b"{"))) > _MOST_VALUES:
+        raise PlaygroundError(
+            f"A link holds at most {_MOST_VALUES:,} tokens or other values, and {_LARGEST // 2**20} MB; "
+            "export so long a text as a file."
+        )
+    return content

@@ -1,0 +1,114 @@
+"""What a knob's declaration can say, and the value types of the knobs that are not plain numbers."""
+
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from playground.closed_model import ItemDict, Items
+from playground.errors import brief
+from playground.sampling.settings.model_schema import ExactSchema
+from playground.sampling.settings.stage_order import complete_order
+
+TextForm = Literal["number", "strings", "phrases", "biases", "schedule", "order", "text"]
+
+
+@dataclass(frozen=True)
+class Knob:
+    """How a field of `Settings` is offered. Its default is its neutral value."""
+
+    group: str
+    slider: tuple[float, float, float] | None = None  # low, high, step
+    form: TextForm | None = None  # how it is typed, if it is neither a slider nor a switch
+    example: str = ""
+    needs: tuple[str, ...] = ()  # it has an effect only while one of these knobs is on
+    off: bool = True  # whether the default means "does nothing"
+
+
+def _one_or_many(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+def _no_empty_entry(entries: tuple[Any, ...]) -> tuple[Any, ...]:
+    if any(entry in ("", ()) for entry in entries):
+        raise ValueError("must not have an empty entry")
+    return entries
+
+
+def _digits_are_ids(biases: Any) -> Any:
+    if not isinstance(biases, Mapping):
+        return biases
+    return {
+        int(key) if isinstance(key, str) and key.isascii() and key.isdigit() else key: bias
+        for key, bias in biases.items()
+    }
+
+
+def _component_names(entries: tuple[str, ...]) -> tuple[str, ...]:
+    """As `why` names them. Papers also write a head as 9.6 or L9H6."""
+    names = []
+    for entry in filter(str.strip, re.split("[,;]", ",".join(entries))):
+        if mlp := re.fullmatch(r"(?ai)\s*mlp\s*(\d{1,4})\s*", entry):
+            names.append(f"mlp {int(mlp[1])}")
+        elif head := re.fullmatch(r"(?ai)\s*(?:head\s*|L)?(\d{1,4})[.H](\d{1,4})\s*", entry):
+            names.append(f"head {int(head[1])}.{int(head[2])}")
+        else:
+            raise ValueError(f"takes names such as head 9.6 or mlp 3, not {brief(entry)}")
+    return tuple(dict.fromkeys(names))
+
+
+def _rising_bounds(schedule: tuple[tuple[float, int], ...]) -> tuple[tuple[float, int], ...]:
+    bounds = [bound for _, bound in schedule]
+    if any(later <= earlier for earlier, later in pairwise([0, *bounds])):
+        raise ValueError(f"needs bounds that start above 0 and rise, not {brief(bounds)}")
+    return schedule
+
+
+def _valid_unicode(text: str) -> str:
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        raise ValueError(f"holds half of a character ({text[error.start]!a})") from None
+    return text
+
+
+def _object_as_text(schema: Any) -> Any:
+    """Also takes a dict, or a pydantic model."""
+    if hasattr(schema, "model_json_schema"):
+        schema = schema.model_json_schema(schema_generator=ExactSchema)
+    try:
+        text = json.dumps(schema, ensure_ascii=False, allow_nan=False) if isinstance(schema, Mapping) else schema
+        is_object = isinstance(text, str) and (not text.strip() or isinstance(json.loads(text), dict))
+    except json.JSONDecodeError as error:
+        raise ValueError(f"is not valid JSON, in line {error.lineno} at column {error.colno} ({error.msg})") from None
+    except (TypeError, RecursionError):
+        is_object = False
+    if not is_object:
+        raise ValueError(f"must be a JSON object, not {brief(schema)}")
+    return text.strip()
+
+
+def _template_variables(text: str) -> str:
+    names = json.loads(text or "{}")
+    for name in ("messages", "add_generation_prompt"):
+        if name in names:
+            raise ValueError(f"cannot set {name}, which comes from the conversation")
+    return text if names else ""
+
+
+Text = Annotated[str, AfterValidator(_valid_unicode)]
+GrammarText = Annotated[Text, Field(max_length=100_000)]
+JsonSchema = Annotated[GrammarText, BeforeValidator(_object_as_text)]
+TemplateVariables = Annotated[GrammarText, BeforeValidator(_object_as_text), AfterValidator(_template_variables)]
+Strings = Annotated[Items[Text], BeforeValidator(_one_or_many), AfterValidator(_no_empty_entry)]
+Components = Annotated[Items[Text], BeforeValidator(_one_or_many), AfterValidator(_component_names)]
+Phrases = Annotated[Items[Text | Items[int]], BeforeValidator(_one_or_many), AfterValidator(_no_empty_entry)]
+Breakers = Annotated[Items[Text | int], BeforeValidator(_one_or_many), AfterValidator(_no_empty_entry)]
+Biases = Annotated[ItemDict[Text | int, Annotated[float, Field(ge=-100, le=100)]], BeforeValidator(_digits_are_ids)]
+Temperatures = Annotated[Items[tuple[Annotated[float, Field(ge=0, le=1000)], int]], AfterValidator(_rising_bounds)]
+TopKs = Annotated[Items[tuple[Annotated[int, Field(ge=0)], int]], AfterValidator(_rising_bounds)]
+SamplerOrder = Annotated[Items[str | int], AfterValidator(complete_order)]

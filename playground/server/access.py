@@ -1,0 +1,99 @@
+"""Who may make the server work."""
+
+import base64
+import hmac
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from starlette.requests import Request
+
+from playground.errors import PlaygroundError, brief
+from playground.server.exposure import Exposure, is_loopback
+
+
+class ForbiddenError(PlaygroundError):
+    """The request comes from a web page that may not use this server."""
+
+
+class UnauthorisedError(PlaygroundError):
+    """The key or the login is missing or wrong."""
+
+
+@dataclass
+class Access:
+    exposure: Exposure
+    api_key: str | None = None
+    origins: tuple[str, ...] = ()
+    login: str | None = None  # USER:PASSWORD
+    is_logged_in: Callable[[Request], bool] = lambda _: False  # the server sets this once Gradio is up
+
+    @property
+    def page_needs_login(self) -> bool:
+        return self.login is not None or self.api_key is not None
+
+    def accepts_login(self, user: str, password: str) -> bool:
+        return _matches(f"{user}:{password}", self.login) if self.login else _matches(password, self.api_key)
+
+    def has_secret(self, request: Request) -> bool:
+        """Whether it presents the key, or the login in any form."""
+        password = self.login and self.login.partition(":")[2]
+        return _matches(_basic(request), self.login) or _presents(request, self.api_key, self.login, password)
+
+    def check_source(self, request: Request) -> None:
+        headers = request.headers
+        # A web page could point its own name at 127.0.0.1, and so pass for ours.
+        if self.exposure.private and not is_loopback(
+            headers.get("host", "").rpartition(":")[0] or headers.get("host", "")
+        ):
+            raise ForbiddenError(
+                "This server answers only to localhost; start it with --host to reach it by another name, "
+                "or name its proxy's path with GRADIO_ROOT_PATH or launch's root_path."
+            )
+        origin = headers.get("origin")
+        if (
+            origin is None
+            or origin in self.origins
+            or "*" in self.origins
+            or headers.get("sec-fetch-site") == "same-origin"
+        ):
+            return
+        if origin.partition("://")[2] not in (headers.get("host"), headers.get("x-forwarded-host")):
+            raise ForbiddenError(
+                f"Pages from {brief(origin)} may not use this server; start it with --allow-origin to let them."
+            )
+
+    def check_key(self, request: Request) -> None:
+        if self.api_key is not None and not _presents(request, self.api_key):
+            raise UnauthorisedError("This server needs its API key; send it as Authorization: Bearer KEY.")
+
+    def check_password(self, request: Request) -> None:
+        """With `--auth`, every route wants the login, in whichever form the client can send."""
+        if self.login is not None and not (self.is_logged_in(request) or self.has_secret(request)):
+            raise UnauthorisedError("This server needs its password; send it as Authorization: Bearer PASSWORD.")
+
+    def check_login(self, request: Request) -> None:
+        """The page's routes want its login, or else the secret that the API takes."""
+        if self.page_needs_login and not (self.is_logged_in(request) or self.has_secret(request)):
+            raise UnauthorisedError(
+                "You are not logged in; reload the page and log in, or send the key as Authorization: Bearer KEY. "
+                "Your text is kept."
+            )
+
+
+def _matches(given: str, secret: str | None) -> bool:
+    return secret is not None and hmac.compare_digest(given.encode(errors="replace"), secret.encode(errors="replace"))
+
+
+def _presents(request: Request, *secrets: str | None) -> bool:
+    """In either header, as a private Space needs the bearer token for itself."""
+    scheme, _, token = request.headers.get("authorization", "").partition(" ")
+    given = (token.strip() if scheme.lower() == "bearer" else "", request.headers.get("x-api-key", ""))
+    return any(_matches(key, secret) for key in given for secret in secrets)
+
+
+def _basic(request: Request) -> str:
+    scheme, _, token = request.headers.get("authorization", "").partition(" ")
+    try:
+        return base64.b64decode(token).decode() if scheme.lower() == "basic" else ""
+    except ValueError:
+        return ""

@@ -1,0 +1,201 @@
+"""llama.cpp's server routes. They stand under /llama, as /completion is Olmax's."""
+
+import time
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing
+from dataclasses import dataclass, field, replace
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Query
+from fastapi.sse import format_sse_event
+from pydantic import BaseModel
+from starlette.concurrency import run_in_threadpool
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+from starlette.requests import Request as HttpRequest
+from starlette.responses import Response
+
+from playground.closed_model import ItemList
+from playground.engine.language_model import LanguageModel
+from playground.engine.run import Run
+from playground.errors import PlaygroundError
+from playground.request import Request
+from playground.server.api.llama_request import LlamaRequest
+from playground.server.api.room import Fit
+from playground.server.api.service import Service, follow
+from playground.server.api.token_texts import Dealer, Share
+from playground.server.routing import Refusal, event, event_stream, json_answer
+
+ELSEWHERE = "llama.cpp's routes are under /llama here; add /llama to the server's address in the client."
+_ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 404: "not_found_error", 429: "unavailable_error"}
+
+
+class Tokenize(BaseModel):
+    content: str = ""
+    model: str | None = None
+    parse_special: bool = True
+    add_special: bool = False
+    with_pieces: bool = False
+
+
+class Detokenize(BaseModel):
+    tokens: ItemList[int] = []
+    model: str | None = None
+
+
+@dataclass
+class _Completion:
+    body: LlamaRequest
+    name: str
+    model: LanguageModel
+    fit: Fit
+    run: Run
+    first_notices: list[str]
+    began: float = field(default_factory=time.monotonic)
+    first_token: float = 0
+
+    async def shares(self, http: HttpRequest) -> AsyncGenerator[list[Share], None]:
+        dealer = Dealer()
+        async with aclosing(follow(http, [self.run])) as deltas:
+            async for news in deltas:
+                self.first_token = self.first_token or (time.monotonic() if news else 0)
+                yield [share for delta in news for share in dealer.push(delta.steps, delta.text, bool(delta.end))]
+
+    def part(self, shares: list[Share]) -> dict[str, Any]:
+        return {
+            **{"index": 0, "id_slot": -1, "stop": False, "tokens_evaluated": self.run.prompt_tokens},
+            **{"content": "".join(share.text for share in shares), "tokens": [share.step.token_id for share in shares]},
+            **({"completion_probabilities": list(map(self._entry, shares))} if self.body.n_probs and shares else {}),
+        }
+
+    def last(self, shares: list[Share]) -> dict[str, Any]:
+        sample, settings = self.run.samples[0], self.run.settings
+        count, ended = len(sample.token_ids), sample.finish_reason == "stop"
+        notices = [*self.first_notices, *self.fit.notices(not ended), *self.run.notices]
+        timings = _timings("prompt", self.run.prompt_tokens, self.first_token - self.began)
+        return self.part(shares) | {
+            **{"stop": True, "model": self.name, "tokens_predicted": count, "truncated": bool(self.fit.dropped)},
+            "stop_type": "word" if sample.stop_string else "eos" if ended else "limit",
+            "stopping_word": sample.stop_string or "",
+            "generation_settings": {**settings.changed(), "seed": self.run.seed, "n_predict": self.fit.length},
+            "timings": timings | _timings("predicted", count, time.monotonic() - self.first_token),
+            **({"notices": notices} if notices else {}),
+        }
+
+    def _entry(self, share: Share) -> dict[str, Any]:
+        step, after = share.step, self.body.post_sampling_probs
+        assert step.trace
+        assert step.chosen
+        ranked = list(step.trace.candidates)
+        if after:
+            ranked = sorted(
+                (line for line in ranked if line.final_probability), key=lambda line: -line.final_probability
+            )
+        lines = list(dict.fromkeys((*ranked[: self.body.n_probs], step.chosen)))
+        top = [
+            {"id": line.token_id, "token": name, "bytes": list(self.model.tokenizer.pieces[line.token_id] or b"")}
+            | ({"prob": line.final_probability} if after else {"logprob": line.raw_logprob})
+            for line, name in share.named(lines, self.model.tokenizer)
+        ]
+        return top[lines.index(step.chosen)] | {"top_probs" if after else "top_logprobs": top[: self.body.n_probs]}
+
+
+def _timings(kind: str, tokens: int, seconds: float) -> dict[str, float]:
+    return {f"{kind}_n": tokens, f"{kind}_ms": 1000 * seconds, f"{kind}_per_second": tokens / max(seconds, 1e-3)}
+
+
+def _refuse(refusal: Refusal) -> tuple[int, Any]:
+    status = 400 if refusal.status == 422 else refusal.status
+    kind = _ERROR_TYPES.get(status, "invalid_request_error")
+    return status, {"error": {"code": status, "message": refusal.message, "type": kind}}
+
+
+def routers(service: Service) -> list[APIRouter]:
+    router = service.router("llama.cpp", _refuse, prefix="/llama")
+    signposts = service.router("llama.cpp", _refuse, include_in_schema=False)
+
+    @router.post("/completion")
+    @router.post("/completions", include_in_schema=False)
+    async def complete(body: LlamaRequest, http: HttpRequest) -> Response:
+        """Continue a prompt."""
+        parts = [body.prompt] if isinstance(body.prompt, str) else body.prompt
+        service.limits.check("prompt", sum(len(part) if isinstance(part, str) else 1 for part in parts))
+        name = body.model or service.pool.default
+        model = await service.model(name)
+        # A trace lists the likeliest after the chain too, a quarter as many.
+        base = Request(candidates=body.n_probs * (4 if body.post_sampling_probs else 1))
+        base = service.with_addons(base, body.soft_prompt, body.hooks)
+        context = model.context - (len(base.soft_prompt.rows) if base.soft_prompt else 0)
+        fit, settings, notices = await run_in_threadpool(body.translated, model, context, service.limits.tokens)
+        (run,) = await service.start(http, model, [replace(base, prompt=fit.prompt, settings=settings)])
+        completion = _Completion(body, name, model, fit, run, notices)
+
+        async def events() -> AsyncIterator[bytes]:
+            try:
+                async with aclosing(completion.shares(http)) as batches:
+                    async for shares in batches:
+                        chunks = (event(completion.part([share])) for share in shares)
+                        yield b"".join(chunks) or format_sse_event(comment="working")
+                yield event(completion.last([]))
+            except PlaygroundError as error:
+                yield event({"error": {"code": 500, "message": str(error), "type": "server_error"}})
+            except ClientDisconnect:
+                return
+
+        if body.stream:
+            return event_stream(events())
+        async with aclosing(completion.shares(http)) as batches:
+            whole = [share async for shares in batches for share in shares]
+        return await json_answer(lambda: completion.last(whole), len(whole) * (1 + body.n_probs))
+
+    @router.post("/tokenize")
+    async def tokenize(body: Tokenize) -> Any:
+        service.limits.check("prompt", len(body.content))
+        tokenizer = (await service.model(body.model)).tokenizer
+
+        def described(token: int) -> dict[str, Any]:
+            piece = tokenizer.pieces[token] or b""
+            return {"id": token, "piece": text if (text := tokenizer.label(token)).encode() == piece else list(piece)}
+
+        encode = tokenizer.encode if body.parse_special else tokenizer.without_special_tokens.encode
+        ids = await run_in_threadpool(encode, body.content, prefix=body.add_special)
+        if not body.with_pieces:
+            return {"tokens": ids}
+        return await json_answer(lambda: {"tokens": list(map(described, ids))}, len(ids))
+
+    @router.post("/detokenize")
+    async def detokenize(body: Detokenize) -> Any:
+        service.limits.check("prompt", len(body.tokens))
+        tokenizer = (await service.model(body.model)).tokenizer
+
+        def content() -> str:
+            pieces = (tokenizer.pieces[token] or b"" for token in tokenizer.checked(body.tokens, "tokens"))
+            return b"".join(pieces).decode(errors="replace")
+
+        return {"content": await run_in_threadpool(content)}
+
+    @router.get("/props")
+    async def properties(model_name: Annotated[str, Query(alias="model")] = "") -> Any:
+        model, name = await service.model(model_name), model_name or service.pool.default
+        tokenizer, usual = model.tokenizer, LlamaRequest(prompt="").model_dump(exclude={"prompt", "model"})
+        return {
+            "default_generation_settings": {"params": usual, "n_ctx": model.context},
+            **{"total_slots": service.limits.running, "model_alias": name, "model_path": name},
+            "modalities": {"vision": False, "audio": False},
+            "chat_template": tokenizer.chat_template.source if tokenizer.chat_template else "",
+            "bos_token": tokenizer.label(tokenizer.start_id),
+            "eos_token": tokenizer.label(min(tokenizer.eos_ids)) if tokenizer.eos_ids else "",
+        }
+
+    @router.get("/health")
+    async def health() -> Any:
+        await service.model()
+        return {"status": "ok"}
+
+    async def point_the_way() -> None:
+        raise HTTPException(404, ELSEWHERE)
+
+    for path in ("/tokenize", "/detokenize", "/props"):
+        signposts.add_api_route(path, point_the_way, methods=["GET", "POST"])
+
+    return [router, signposts]

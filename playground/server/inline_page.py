@@ -1,0 +1,171 @@
+"""What `playground.launch` starts: a server in the background, on models that are already in memory."""
+
+import sys
+import warnings
+from collections.abc import Sequence
+from dataclasses import fields
+from os import PathLike
+from pathlib import Path
+from typing import Any, Self
+
+from playground.checkpoints.aliases import offered_name
+from playground.checkpoints.spec import ModelSpec
+from playground.engine.language_model import LanguageModel
+from playground.errors import PlaygroundError, PlaygroundWarning, brief, suggestion
+from playground.sampling.presets import INITIAL_PRESET
+from playground.sampling.presets.choosing import PresetChoice, dropped_from_opening, with_preset
+from playground.sampling.settings import KNOBS, Settings
+from playground.server import notebook
+from playground.server.access import Access
+from playground.server.addons import Addons
+from playground.server.credentials import checked_api_key, checked_login, checked_origins
+from playground.server.exposure import Exposure
+from playground.server.launch import exposure_notices, launch, stop
+from playground.server.limits import Limits
+from playground.server.pool import ModelPool
+from playground.server.welcome import TITLE, Welcome
+
+_LOADING = [field.name for field in fields(ModelSpec) if field.name != "name"]
+_LIMITS = [f"limit_{field.name}" for field in fields(Limits)]
+_OTHERS = ["host", "port", "share", "root_path", "api_key", "auth", "allow_origin", "hooks", "soft_prompts"]
+_OTHERS += ["max_memory", "preset", "open_browser", "inline", "height", "title", "description", "examples"]
+
+
+class Page:
+    """A running page. It serves until it is closed, or the process ends."""
+
+    def __init__(self, pool: ModelPool, access: Access, initial: Settings | None, open_browser: bool) -> None:
+        blocks = launch(pool, access, initial, open_browser)
+        self._running: tuple[Any, ModelPool] | None = (blocks, pool)
+        self._names, self._is_shared = ", ".join(pool.offered), bool(blocks.share_url)
+        self.port: int = blocks.server_port
+        self.url = str(blocks.local_url)  # for clients on this computer
+        root = blocks.share_url or access.exposure.root_path
+        self.browser_url = f"{root.rstrip('/')}/" if root else self.url
+        # A notebook's proxy has a login of its own.
+        if access.exposure.share or not access.exposure.listens_on_loopback:
+            print(*exposure_notices(blocks, pool, access), sep="\n", file=sys.stderr)
+
+    def __repr__(self) -> str:
+        return f"<Page of {self._names}{f' at {self.browser_url}' if self._running else ', closed'}>"
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def show(self, height: int = 800) -> None:
+        """Put the page into the output of the notebook's current cell."""
+        if self._running is None:
+            raise PlaygroundError("This page is closed; launch another.")
+        if notebook.in_colab() and not self._is_shared:
+            notebook.show_colab_frame(self.port, height)
+        elif notebook.in_kernel():
+            notebook.show_frame(self.browser_url, height)
+        else:
+            print(f"LM Playground is running at {self.browser_url}", file=sys.stderr)
+
+    def close(self) -> None:
+        """End the page's runs and free its port. The models, and runs started in Python, go on working."""
+        running, self._running = self._running, None
+        if running:
+            stop(*running)
+
+
+def open_page(models: Sequence[object], options: dict[str, Any]) -> Page:
+    """The options are those of `playground.launch`."""
+    known = [*_OTHERS, *_LOADING, *_LIMITS, *KNOBS]
+    if unknown := [name for name in options if name not in known]:
+        hint = suggestion(unknown[0], known) or "; docs/notebooks.md lists them"
+        raise PlaygroundError(f"launch has no option {unknown[0]}{hint}.")
+    options = {name: value for name, value in options.items() if value is not None}
+    for name in ("port", "height", *_LIMITS):
+        if name in options and (type(options[name]) is not int or options[name] < 1):
+            raise PlaygroundError(f"{name} must be a whole number from 1 up, not {brief(options[name])}.")
+    for name in ("share", "open_browser", "inline"):
+        if not isinstance(options.get(name, False), bool):
+            raise PlaygroundError(f"{name} must be True or False, not {brief(options[name])}.")
+    if not isinstance(options.get("host", ""), str):
+        raise PlaygroundError(f"host must be an address such as '0.0.0.0', not {brief(options['host'])}.")
+    initial = _opening_settings(options.get("preset"), {name: options[name] for name in KNOBS if name in options})
+    exposure = Exposure.of(options.get("host"), options.get("port"), options.get("share", False))
+    auth = options.get("auth")
+    access = Access(
+        notebook.behind_proxy(exposure, options.get("root_path")),
+        checked_api_key(options.get("api_key")),
+        checked_origins(_listed(options.get("allow_origin", ()))),
+        checked_login(":".join(map(str, auth)) if isinstance(auth, tuple) else auth),  # a pair is Gradio's custom
+    )
+    welcome, pool = _welcome(options), _library(models, options)
+    pool.welcome = welcome
+    page = Page(pool, access, initial, options.get("open_browser", False))
+    if options.get("inline", True):
+        page.show(options.get("height", 800))
+    return page
+
+
+def _opening_settings(preset: PresetChoice, knobs: dict[str, Any]) -> Settings | None:
+    if preset is None and not knobs:
+        return None
+    settings = with_preset(preset, knobs)
+    if preset is None and (dropped := dropped_from_opening(knobs)):
+        warnings.warn(
+            f"The knobs start from their defaults, so the page opens without its usual {dropped}; "
+            f"add preset={INITIAL_PRESET!r} to start from that.",
+            PlaygroundWarning,
+            stacklevel=4,
+        )
+    return settings
+
+
+def _welcome(options: dict[str, Any]) -> Welcome:
+    title, examples = options.get("title", TITLE), tuple(_listed(options.get("examples", ())))
+    if not all(isinstance(text, str) for text in (title, options.get("description", ""), *examples)):
+        raise PlaygroundError("title, description and each of examples must be text.")
+    return Welcome(title, options.get("description"), examples)
+
+
+def _library(models: Sequence[object], options: dict[str, Any]) -> ModelPool:
+    loading = {name: options[name] for name in _LOADING if name in options}
+    specs: list[ModelSpec] = []
+    held: dict[str, LanguageModel] = {}
+    for model in models:
+        if isinstance(model, LanguageModel):
+            name = offered_name(model.name)
+            name += f"-{len(specs) + 1}" if name in held else ""  # such as one model in two precisions
+            held[name] = model
+            specs.append(ModelSpec(name))
+        elif isinstance(model, str | PathLike):
+            specs.append(ModelSpec(model if isinstance(model, str) else str(Path(model).absolute()), **loading))
+        else:
+            raise PlaygroundError(f"launch takes what playground.load returns, or a model's name, not {brief(model)}.")
+    if len(held) == len(specs) and (idle := [name for name in (*_LOADING, "max_memory") if name in options]):
+        raise PlaygroundError(f"A loaded model is served as it is, so {idle[0]} cannot be set; leave it out.")
+    pool = ModelPool(
+        specs,
+        # Never private: a notebook's ports are often forwarded in ways that its kernel cannot see.
+        private=False,
+        max_memory=_room(options.get("max_memory"), sum(model.memory_bytes for model in held.values())),
+        limits=Limits(**{name.removeprefix("limit_"): options[name] for name in _LIMITS if name in options}),
+        addons=Addons(
+            _listed(options.get("hooks", ())), [Path(str(path)) for path in _listed(options.get("soft_prompts", ()))]
+        ),
+    )
+    for name, model in held.items():
+        pool.hold(name, model)
+    pool.get(pool.default)
+    return pool
+
+
+def _room(gigabytes: object, taken: int) -> int | None:
+    """The bytes that `max_memory` leaves for the models that are given by name."""
+    if gigabytes is None:
+        return None
+    if not isinstance(gigabytes, int | float) or not taken + 1 <= gigabytes * 1e9 < 1e15:
+        raise PlaygroundError(f"max_memory must be a number of GB above {taken / 1e9:g}, not {brief(gigabytes)}.")
+    return int(gigabytes * 1e9) - taken
+
+
+def _listed(given: Any) -> Sequence[Any]:
+    return given if isinstance(given, list | tuple) else [given]

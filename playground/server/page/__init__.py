@@ -1,0 +1,36 @@
+"""What the page's scripts can ask for. Each handler turns a JSON body into messages, and none knows Gradio."""
+
+from collections.abc import Callable
+from typing import Any
+
+from playground.server.page import chat, code, generation, inspection, knobs, loading, sharing, story, studies, training
+from playground.server.page.payloads import Updates
+from playground.server.pool import ModelPool
+
+HANDLERS: dict[str, Callable[[ModelPool, Any], Updates]] = {
+    "model": loading.load_model,
+    "write": generation.write,
+    "compare": generation.compare,
+    "study": studies.write_study,
+    "study-report": studies.report_study,
+    "import-prompts": studies.import_prompts,
+    "inspect": inspection.inspect,
+    "why": inspection.look_inside,
+    "order": knobs.stage_order,
+    "check": knobs.check_knobs,
+    "score": inspection.score_text,
+    "make-link": sharing.make_link,
+    "open-link": sharing.open_link,
+    "code": code.show_code,
+    "may-upload": sharing.may_upload,
+    "export-preset": sharing.export_preset,
+    "import-presets": sharing.import_presets,
+    "snapshots": training.list_snapshots,
+    "snapshot-text": training.write_at_snapshot,
+    "chat-prompt": chat.show_prompt,
+    "context": story.show_context,
+    "import-story": story.import_story,
+    "upgrade-story": story.upgrade_story,
+    "export-story": story.export_story,
+    "upload-soft-prompt": story.upload_soft_prompt,
+}

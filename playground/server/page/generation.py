@@ -1,0 +1,53 @@
+"""Generating: one run for the Write tab, or several in step for the Compare tab."""
+
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import Any
+
+from pydantic import Field
+
+from playground.server.page.loading import loaded_model
+from playground.server.page.payloads import Payload, RunPayload, Updates
+from playground.server.page.report import UPDATE_SECONDS, RunReport
+from playground.server.pool import ModelPool
+
+
+class _ComparePayload(Payload):
+    prompt: str
+    cells: list[RunPayload] = Field(min_length=1, fail_fast=True)
+
+
+def write(pool: ModelPool, body: Any) -> Updates:
+    payload = RunPayload.read(body)
+    request = payload.request(pool)
+    model = yield from loaded_model(pool, payload.model)
+    with model.generate(request) as run:
+        # What a Python hook does to a story is for one run, and could not be told from a userscript's changes.
+        story = None if any(hook.has("edit_request") for hook in request.hooks) else request.story
+        report = RunReport(run, model.tokenizer, story)
+        yield [report.start()]
+        while not run.exhausted:
+            yield report.progress(report.next_steps())
+        yield report.end()
+
+
+def compare(pool: ModelPool, body: Any) -> Updates:
+    payload = _ComparePayload.read(body)
+    pool.limits.check("batch", len(payload.cells))
+    requests = [replace(cell.request(pool), prompt=payload.prompt) for cell in payload.cells]
+    models = []
+    for name in (cell.model for cell in payload.cells):
+        models.append((yield from loaded_model(pool, name)))
+    with ExitStack() as runs:
+        reports = {
+            cell: RunReport(runs.enter_context(model.generate(request)), model.tokenizer)
+            for cell, (model, request) in enumerate(zip(models, requests, strict=True))
+        }
+        yield [{"type": "start", "tokenizers": [model.tokenizer.fingerprint for model in models]}]
+        while reports:
+            messages, patience = [], UPDATE_SECONDS
+            for cell, report in list(reports.items()):
+                news, patience = report.progress(report.run.take(patience)), 0
+                news += reports.pop(cell).end() if report.run.exhausted else []
+                messages += [message | {"cell": cell} for message in news]
+            yield messages

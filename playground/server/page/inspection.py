@@ -1,0 +1,99 @@
+"""One position's candidates, what lies behind them, or a whole text's score. Nothing is generated."""
+
+from dataclasses import asdict, replace
+from typing import Any
+
+from pydantic import Field
+
+from playground.engine.scoring import Score
+from playground.request import Request
+from playground.sampling.settings.unused import idle_knob_notices, without_run_knobs
+from playground.server.page.loading import loaded_model
+from playground.server.page.payloads import RunPayload, Updates
+from playground.server.page.report import UPDATE_SECONDS, QueuePosition, token_message
+from playground.server.pool import ModelPool
+
+
+class _PositionPayload(RunPayload):
+    start: int | None = None  # a scored text's first token, in place of a prompt
+    may_spend: bool = False  # whether the user asked for this, so that it may use their GPU quota
+
+    def request(self, pool: ModelPool) -> Request:
+        request = super().request(pool)
+        return request if self.start is None else replace(request, prompt=[self.start])
+
+
+class _InspectPayload(_PositionPayload):
+    drift: float = Field(default=0, allow_inf_nan=False)
+    pull: float = Field(default=0, allow_inf_nan=False)  # adaptive-p's drift
+    curve: bool = False
+
+
+class _WhyPayload(_PositionPayload):
+    token: int | str | None = None
+    versus: int | str | None = None
+
+
+def inspect(pool: ModelPool, body: Any) -> Updates:
+    """`forced` holds the token that stands at the position, so that it is listed however unlikely it is."""
+    payload = _InspectPayload.read(body)
+    request = payload.request(pool)
+    model = yield from loaded_model(pool, payload.model)
+    may_run = payload.may_spend or not model.metered
+    inspection = model.inspect(request, payload.forced, payload.drift, may_run, payload.curve, payload.pull)
+    if inspection is None:
+        yield [{"type": "result", "costs": True}]
+        return
+    trace, drawn = inspection
+    candidates = [
+        {"id": line.token_id, "label": model.tokenizer.label(line.token_id), "lp": line.raw_logprob}
+        | {"q": line.final_probability, "cut": line.removed_by}
+        for line in trace.candidates
+    ]
+    yield [
+        {
+            "type": "result",
+            "candidates": candidates,
+            "stages": [asdict(stage) for stage in trace.stages],
+            "vocabulary": len(model.tokenizer) - len(model.tokenizer.padding_ids),
+            "entropy": trace.entropy,
+            "curve": trace.curve and asdict(trace.curve),
+            "drawn": drawn if request.settings.num_beams == 1 else None,
+            "notices": idle_knob_notices(request.settings),
+        }
+    ]
+
+
+def look_inside(pool: ModelPool, body: Any) -> Updates:
+    payload = _WhyPayload.read(body)
+    request = payload.request(pool)
+    model = yield from loaded_model(pool, payload.model)
+    if model.metered and not payload.may_spend:
+        yield [{"type": "result", "costs": True}]
+        return
+    why = model.why(request, payload.token, payload.versus)
+    yield [{"type": "result", **why.to_dict(), **why.packed_maps()}]
+
+
+def score_text(pool: ModelPool, body: Any) -> Updates:
+    payload = RunPayload.read(body)
+    request = payload.request(pool)
+    settings, notices = without_run_knobs(request.settings)
+    model = yield from loaded_model(pool, payload.model)
+    tokenizer, score = model.tokenizer, Score()
+    steps, run = model.teacher_force(replace(request, settings=settings, candidates=1, story=None))
+    with run:
+        position = QueuePosition(run)
+        yield [{"type": "start"}]
+        while steps or not run.exhausted:
+            tokens = []
+            for step in steps:
+                score.add(step, tokenizer)
+                tokens.append(
+                    token_message(step, tokenizer) | {"bytes": (tokenizer.pieces[score.token_ids[-1]] or b"").hex(" ")}
+                )
+            figures = {"perplexity": score.perplexity, "bitsPerByte": score.bits_per_byte}
+            yield [*position.news(), {"type": "tokens", "tokens": tokens, **figures}]
+            steps = run.take(UPDATE_SECONDS)
+        run.wait()
+        yield [{"type": "notices", "notices": notices + run.notices}]

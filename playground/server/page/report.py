@@ -1,0 +1,175 @@
+"""A run's steps as messages for the page."""
+
+import time
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import replace
+
+from playground.engine.run import Run
+from playground.request import Hypothesis, Step, Trace, describe_finish
+from playground.sampling.settings.stage_order import GRAMMARS
+from playground.server.page.payloads import Message
+from playground.story import Story
+from playground.tokenizer import Tokenizer
+
+# Every update takes processor time from the model, in the server and in the browser.
+UPDATE_SECONDS = 0.2
+_FIRST_UPDATE_SECONDS, _SILENT_SECONDS = 0.05, 1.0
+
+
+def token_message(step: Step, tokenizer: Tokenizer) -> Message:
+    """Browsers store these, so the keys are short, and a change to them needs a new version there."""
+    assert step.token_id is not None
+    token: Message = {"id": step.token_id, "text": step.piece}
+    if (label := tokenizer.label(step.token_id)) != step.piece:
+        token["label"] = label
+    if (size := len(tokenizer.pieces[step.token_id] or b"")) != len(step.piece.encode()):
+        token["size"] = size  # in bytes
+    if step.trace and (chosen := step.chosen):
+        token |= {
+            "lp": round(chosen.raw_logprob, 4),
+            "h": round(step.trace.entropy, 3),
+            "q": float(f"{chosen.final_probability:.3g}"),
+        }
+        if chosen.removed_by:
+            token["cut"] = chosen.removed_by
+        if (taken := _taken_by_grammar(step.trace)) is not None:
+            token["g"] = float(f"{taken:.4g}")
+        if chosen.at_risk:
+            token["risk"] = True
+        if (best := step.trace.candidates[0]) is not chosen:
+            token["best"] = [tokenizer.label(best.token_id), round(best.raw_logprob, 3)]
+    if step.mirostat_drift:
+        token["drift"] = step.mirostat_drift
+    if step.adaptive_drift:
+        token["pull"] = step.adaptive_drift
+    return token
+
+
+def _taken_by_grammar(trace: Trace) -> float | None:
+    """Its share of the model's probability, of which only token healing may have taken some before."""
+    before = 1.0
+    for stage in trace.stages:
+        if stage.knob in GRAMMARS:
+            return max(0.0, 1 - stage.mass_left / before) if before else 0.0
+        before = stage.mass_left
+    return None
+
+
+class QueuePosition:
+    """Reports a run's place in the queue whenever it changes."""
+
+    def __init__(self, run: Run) -> None:
+        self._run, self._place = run, 0
+
+    def news(self) -> list[Message]:
+        before, self._place = self._place, self._run.place
+        return [] if self._place == before else [{"type": "waiting", "place": self._place}]
+
+
+def _changed_notes(before: Story, after: Story) -> Message | None:
+    """What userscripts did to a story's memory, note and world info, for the Story tab to keep."""
+    names = ("memory", "note", "note_template")
+    fields = {name: getattr(after, name) for name in names if getattr(after, name) != getattr(before, name)}
+    pairs = enumerate(zip(before.entries, after.entries, strict=True))
+    entries = [{"at": place, "entry": new.model_dump()} for place, (old, new) in pairs if old != new]
+    return {"fields": fields, "entries": entries} if fields or entries else None
+
+
+class RunReport:
+    """Keeps back tokens that may turn out to begin a stop string, and tallies what each knob did."""
+
+    def __init__(self, run: Run, tokenizer: Tokenizer, story: Story | None = None) -> None:
+        self.run, self._tokenizer, self._story = run, tokenizer, story
+        self._position = QueuePosition(run)
+        self._started = time.perf_counter()
+        self._held: list[list[Step]] = [[] for _ in range(run.settings.n)]
+        self._unshown = [0] * run.settings.n  # characters in tokens, less characters released
+        self._unedited = [""] * run.settings.n  # the tokens' own text, which a hook may not leave as it is
+        self._notices: list[str] = []
+        self._beam_steps: list[list[Message]] = []
+        self._steps = 0
+        self._changes: Counter[str] = Counter()
+        self._mass_cut: dict[str, float] = {}
+
+    def next_steps(self) -> list[Step]:
+        """Wait for the next update. That is soon until there is some text to read, and seldom while nothing comes."""
+        began, pause = time.perf_counter(), UPDATE_SECONDS if self._steps else _FIRST_UPDATE_SECONDS
+        self.run.wait_for_news(min(_SILENT_SECONDS, pause + began - self._started))
+        return self.run.take(max(0, began + pause - time.perf_counter()))
+
+    def start(self) -> Message:
+        # As text, because a browser's numbers round above 2**53.
+        return {"type": "start", "seed": str(self.run.seed), "samples": len(self._held)}
+
+    def progress(self, steps: Iterable[Step]) -> list[Message]:
+        for step in steps:
+            if step.beams:
+                self._beam_steps.append(list(map(self._hypothesis, step.beams)))
+            self._unshown[step.sample] += (
+                0 if step.retold or self.run.text_is_edited else len(step.piece) - len(step.text)
+            )
+            self._unedited[step.sample] += "" if step.retold else step.piece
+            if step.token_id is not None:
+                self._held[step.sample].append(step)
+                self._tally(step)
+        released = (self._release(sample, unshown) for sample, unshown in enumerate(self._unshown))
+        messages = [message for message in released if message["tokens"]]
+        if messages:
+            effects = {
+                knob: [self._changes[knob], round(mass / self._steps, 5)] for knob, mass in self._mass_cut.items()
+            }
+            messages.append({"type": "effects", "effects": effects})
+        if self._beam_steps:
+            messages.insert(0, {"type": "beams", "steps": self._beam_steps})
+            self._beam_steps = []
+        if (notices := self.run.notices) != self._notices:
+            self._notices = notices
+            messages.append({"type": "notices", "notices": notices})
+        return self._position.news() + messages
+
+    def end(self) -> list[Message]:
+        messages, ends = [], []
+        for index, sample in enumerate(self.run.samples):
+            messages.append(self._release(index, 0))
+            unedited = self._unedited[index]
+            ending: Message = (
+                {"hidden": len(unedited) - len(sample.text) + sample.retracted}
+                if unedited.startswith(sample.text)
+                else {"hidden": 0, "edited": sample.text}
+            )
+            if self._story and sample.story and (changes := _changed_notes(self._story, sample.story)):
+                ending["notes"] = changes
+            ends.append({"reason": describe_finish(sample), "sample": sample.noise_index, **ending})
+        speed = {"seconds": time.perf_counter() - self._started, "perPass": round(self.run.tokens_per_pass, 1)}
+        return [*messages, {"type": "end", "samples": ends, **speed}]
+
+    def _token(self, step: Step) -> Message:
+        is_end = step.token_id is not None and not step.retold and self.run.is_end(step.token_id)
+        return token_message(step, self._tokenizer) | ({"end": True} if is_end else {})
+
+    def _hypothesis(self, beam: Hypothesis) -> Message:
+        step = replace(beam.step, piece="") if beam.ended and self.run.is_end(beam.step.token_id or 0) else beam.step
+        return {"parent": beam.parent, "token": self._token(step), "score": round(beam.score, 3), "ended": beam.ended}
+
+    def _tally(self, step: Step) -> None:
+        if step.trace is None or step.retold:
+            return
+        self._steps, mass = self._steps + 1, 1.0
+        for stage in step.trace.stages:
+            self._changes[stage.knob] += stage.changed
+            self._mass_cut[stage.knob] = self._mass_cut.get(stage.knob, 0) + mass - stage.mass_left
+            mass = stage.mass_left
+
+    def _release(self, sample: int, unshown: int) -> Message:
+        held = self._held[sample]
+        count = len(held)
+        while unshown > 0:
+            count -= 1
+            unshown -= len(held[count].piece)
+        self._held[sample] = held[count:]
+        return {
+            "type": "tokens",
+            "sample": sample,
+            "tokens": list(map(self._token, held[:count])),
+        }

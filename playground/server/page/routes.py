@@ -1,0 +1,90 @@
+"""The routes that the page's scripts talk to.
+
+They bypass Gradio's queue, whose browser client now and then loses the end of a stream that starts
+just as another closes. A plain response also ends the moment its reader hangs up.
+"""
+
+import json
+import mimetypes
+from collections.abc import AsyncIterator, Callable, Hashable
+from functools import partial
+from typing import Annotated, Any
+
+import anyio
+from fastapi import Body, FastAPI, Header
+from fastapi.sse import format_sse_event
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.staticfiles import StaticFiles
+
+from playground.engine.client import CLIENT, Client
+from playground.errors import PlaygroundError
+from playground.server.access import Access
+from playground.server.clients import visitor_of
+from playground.server.page import HANDLERS
+from playground.server.page.payloads import Message, Updates
+from playground.server.page.wording import reworded, with_titles
+from playground.server.pool import ModelPool
+from playground.server.routing import event_stream, guarded_router
+from playground.ui.view import ROUTE, STATIC
+
+_OPEN_STREAMS = 1000  # each waits on a thread
+_FeedName = Annotated[str, Header(alias="X-Playground-Feed")]  # a secret that the page makes up for one feed
+
+
+class _RevalidatedFiles(StaticFiles):
+    def file_response(self, *arguments: Any, **options: Any) -> Response:
+        response = super().file_response(*arguments, **options)
+        response.headers["Cache-Control"] = "no-cache"  # or an upgrade would meet old scripts
+        return response
+
+
+def add_page_routes(app: FastAPI, pool: ModelPool, access: Access) -> None:
+    checks = [access.check_source, access.check_login]
+    router = guarded_router(
+        checks,
+        pool.limits,
+        lambda refusal: (refusal.status, {"message": refusal.message}),
+        prefix=ROUTE,
+        include_in_schema=False,
+    )
+    threads = anyio.CapacityLimiter(_OPEN_STREAMS)
+    clients: dict[tuple[Hashable, str], Client] = {}  # of open feeds, by visitor and name
+
+    async def events(updates: Updates, name: str) -> AsyncIterator[bytes]:
+        client = CLIENT.get() or Client(name)
+        clients[client.visitor, name] = client
+        try:
+            while (messages := await anyio.to_thread.run_sync(next, updates, None, limiter=threads)) is not None:
+                if client.has_left:
+                    return
+                yield _event(
+                    list(map(reworded, messages))
+                )  # an empty one keeps proxies from hanging up during a long prompt
+            yield _event([{"type": "closed"}])
+        except PlaygroundError as error:
+            yield _event([{"type": "refusal", "text": with_titles(str(error))}])
+        finally:
+            clients.pop((client.visitor, name), None)
+            updates.close()
+
+    @router.post("/feed/hang-up", status_code=204)
+    async def hang_up(http: Request, name: _FeedName = "") -> None:
+        """For a proxy that does not pass on that the browser has hung up."""
+        if name and (client := clients.get((visitor_of(http), name))):
+            client.hang_up()
+
+    def add(name: str, handle: Callable[[Any], Updates]) -> None:
+        @router.post(f"/feed/{name}")
+        async def follow(payload: Annotated[dict[str, Any], Body()], feed: _FeedName = "") -> Response:
+            return event_stream(events(handle(payload), feed))
+
+    for name, handler in HANDLERS.items():
+        add(name, partial(handler, pool))
+    app.include_router(router)
+    mimetypes.add_type("text/javascript", ".js")  # Windows may call it text/plain, which browsers refuse
+    app.mount(f"{ROUTE}/static", _RevalidatedFiles(directory=STATIC))
+
+
+def _event(messages: list[Message]) -> bytes:
+    return format_sse_event(data_str=json.dumps(messages, separators=(",", ":"), allow_nan=False))

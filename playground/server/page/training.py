@@ -1,0 +1,46 @@
+"""A model across its training, for the training-step slider."""
+
+from typing import Any
+
+from playground.checkpoints.history import PYTHIA_LAST_STEP, kept_steps, logged_losses
+from playground.server.page.loading import loaded_model
+from playground.server.page.payloads import Payload, RunPayload, Updates
+from playground.server.page.report import UPDATE_SECONDS
+from playground.server.pool import LargeDownloadError, ModelPool
+
+
+class _ModelPayload(Payload):
+    model: str
+
+
+class _SnapshotPayload(RunPayload):
+    large_download: bool = False
+    score_prompt: bool = False
+
+
+def list_snapshots(pool: ModelPool, body: Any) -> Updates:
+    name = _ModelPayload.read(body).model
+    spec, steps = pool.spec(name), pool.snapshot_steps(name)
+    losses, on_the_hub = logged_losses(spec) if steps else [], bool(steps) and not kept_steps(spec)
+    stops = [{"step": step, "model": f"{name}@step{step}"} for step in steps]
+    last = PYTHIA_LAST_STEP if on_the_hub else losses[-1][0] if losses else 0
+    if steps and last > steps[-1]:
+        stops.append({"step": last, "model": name})
+    yield [{"type": "result", "stops": stops, "losses": losses, "downloads": on_the_hub}]
+
+
+def write_at_snapshot(pool: ModelPool, body: Any) -> Updates:
+    payload = _SnapshotPayload.read(body)
+    request = payload.request(pool)
+    try:
+        model = yield from loaded_model(pool, payload.model, payload.large_download)
+    except LargeDownloadError as error:
+        yield [{"type": "confirm", "text": str(error).partition(";")[0]}]
+        return
+    with model.generate(request) as run:
+        text = ""
+        while not run.exhausted:
+            text += "".join(step.text for step in run.take(UPDATE_SECONDS))
+            yield [{"type": "text", "text": text}]
+    bits = model.score(payload.prompt).bits_per_byte if payload.score_prompt and payload.prompt else None
+    yield [{"type": "end", "text": run.text, "notices": list(run.notices), "bits": bits}]

@@ -1,0 +1,213 @@
+"""The files of a Space."""
+
+import importlib.metadata
+import re
+import shutil
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+import yaml
+
+from playground.checkpoints.aliases import ALIASES, Repository, gguf_parts, locate, offered_name
+from playground.checkpoints.drafts import NO_DRAFT
+from playground.checkpoints.export import export_model
+from playground.checkpoints.families import recognise
+from playground.checkpoints.history import kept_steps
+from playground.checkpoints.hub import HubModel, HubUnreachableError
+from playground.checkpoints.opening import open_model
+from playground.checkpoints.readers.hugging_face import read_config_file
+from playground.checkpoints.snapshots import LOG_FILE, snapshot_folder
+from playground.checkpoints.spec import LoadHost, ModelSpec, by_offered_name
+from playground.errors import PlaygroundError
+from playground.files import ASSETS
+from playground.hooks.lua import Userscript
+from playground.model.precision import check_precision
+from playground.server.addons import Addons
+from playground.server.welcome import Welcome
+
+_PACKAGE = Path(__file__).parents[2]
+_TRANSFORMERS = "transformers>=5,<6"
+_LUPA = "lupa>=2.8,<3"
+_SHORT_DESCRIPTION = 60  # the most characters that the Hub takes
+_APP = '''"""LM Playground. `python app.py --help` lists what else can go into ARGUMENTS."""
+
+import sys
+from pathlib import Path
+
+from playground.cli import main
+
+HERE = Path(__file__).parent
+ARGUMENTS = [
+{arguments}]
+
+if __name__ == "__main__":
+    main(["serve", *ARGUMENTS, *sys.argv[1:]])
+'''
+_README = """---
+{front_matter}---
+
+# {title}
+
+{description}Play with {models}, and see what sampling does to the text. The API is described at `/docs`.
+
+The settings are in `app.py`. To ask for a password, add the secret `PLAYGROUND_AUTH` with the value `USER:PASSWORD`.
+"""
+
+
+def write_contents(
+    folder: Path,
+    specs: Sequence[ModelSpec],
+    flags: Sequence[str],
+    say: Callable[[str], None],
+    hooks: Sequence[str] = (),
+    welcome: Welcome | None = None,
+    snapshots: bool = False,
+) -> None:
+    """`flags` go to `playground serve`. With no model, the Space offers the usual ones."""
+    offered, welcome = by_offered_name(specs), welcome or Welcome()
+    if snapshots and not any(map(kept_steps, specs)):
+        raise PlaygroundError(
+            "--snapshots needs a local --model that has some; train it with --keep-every, or leave the flag out."
+        )
+    hook_arguments, uses_lua = _copy_hooks(hooks, folder)
+    arguments, repositories, uses_transformers = [], [], False
+    for name, spec in offered.items():
+        check_precision(spec.precision)
+        place = locate(spec.name, spec.revision)
+        has_options = bool(spec.tokenizer or spec.heads or spec.adapter or spec.chat_template)
+        if has_options or (isinstance(place, Path) and spec.name not in ALIASES):
+            checkpoint, tokenizer = open_model(spec, LoadHost(), torch.device("cpu"))
+            inside, uses_transformers = (
+                f"models/{name.rpartition('/')[2]}",
+                uses_transformers or bool(checkpoint.family.transformers_config),
+            )
+            if checkpoint.own_tokenizer:
+                _copy_gguf(checkpoint.path, folder / inside, has_options)
+            else:
+                say(f"Converting {name} to safetensors…")
+                export_model(checkpoint, tokenizer, folder / inside)
+            if snapshots:
+                _export_snapshots(spec, folder / inside)
+            elif kept_steps(spec):
+                say(f"The snapshots of {name} were left out; add --snapshots for the training-step slider.")
+            arguments.append(f'"--model", str(HERE / {inside!r})')
+            continue
+        if isinstance(place, Repository):
+            uses_transformers |= _needs_transformers(place, say)
+            repositories.append(place.id)
+        arguments.append(f'"--model", {spec.name + spec.revision_suffix!r}')
+    if draft := next((str(spec.draft) for spec in specs if spec.draft), None):
+        arguments.append(f'"--draft", {_draft_argument(draft, folder, repositories)}')
+    arguments += [*hook_arguments, *map(repr, [*flags, *welcome.flags()])]
+    extras = [_TRANSFORMERS] * uses_transformers + [_LUPA] * uses_lua
+    models = ", ".join(offered) or "a base language model"
+    texts = {
+        "app.py": _APP.format(arguments="".join(f"    {argument},\n" for argument in arguments)),
+        "README.md": _README.format(
+            front_matter=_front_matter(repositories, welcome),
+            title=_as_text(welcome.title),
+            description=f"{_as_text(welcome.description)}\n\n" if welcome.description else "",
+            models=models,
+        ),
+        "requirements.txt": "".join(f"{line}\n" for line in [*_requirements(), *extras]),
+    }
+    for name, text in texts.items():
+        (folder / name).write_text(text, encoding="utf-8", newline="\n")
+    # A Space installs its requirements before its files arrive, so the package itself comes along.
+    ignore = shutil.ignore_patterns("__pycache__", ".*")
+    shutil.copytree(_PACKAGE, folder / "playground", ignore=ignore)
+    shutil.copytree(ASSETS, folder / "playground" / "assets", ignore=ignore, dirs_exist_ok=True)
+
+
+def _draft_argument(name: str, folder: Path, repositories: list[str]) -> str:
+    """As Python source. A local draft is converted, and one from the Hub is added to the `repositories`."""
+    place = None if name == NO_DRAFT else locate(name)
+    if isinstance(place, Repository):
+        repositories += [] if place.id in repositories else [place.id]
+    elif place and name not in ALIASES:
+        inside = f"draft/{offered_name(name)}"
+        export_model(*open_model(ModelSpec(name), LoadHost(), torch.device("cpu")), folder / inside)
+        return f"str(HERE / {inside!r})"
+    return repr(name)
+
+
+def _export_snapshots(spec: ModelSpec, folder: Path) -> None:
+    """With the log, from which the page draws the loss curve."""
+    steps, source = kept_steps(spec), locate(spec.name, spec.revision)
+    for step in steps:
+        checkpoint, tokenizer = open_model(replace(spec, revision=f"step{step}"), LoadHost(), torch.device("cpu"))
+        export_model(checkpoint, tokenizer, snapshot_folder(folder, step))
+    if steps and isinstance(source, Path) and (source / LOG_FILE).is_file():
+        shutil.copyfile(source / LOG_FILE, folder / LOG_FILE)
+
+
+def _copy_hooks(names: Sequence[str], folder: Path) -> tuple[list[str], bool]:
+    """Returns their arguments, and whether one is a userscript. They are loaded first, so a broken one is refused."""
+    arguments, uses_lua = [], False
+    for name, hook in zip(names, Addons(names).hooks.values(), strict=True):
+        files = [Path(name)]
+        if not files[0].suffix:  # it comes with the package
+            arguments.append(f'"--hook", {name!r}')
+            continue
+        if isinstance(hook.code, Userscript):
+            files, uses_lua = [*files, hook.code.config_path], True
+        (folder / "hooks").mkdir(exist_ok=True)
+        for file in filter(Path.is_file, files):
+            shutil.copyfile(file, folder / "hooks" / file.name)
+        arguments.append(f'"--hook", str(HERE / {"hooks/" + files[0].name!r})')
+    return arguments, uses_lua
+
+
+def _copy_gguf(file: Path, folder: Path, has_options: bool) -> None:
+    """As it is, since converting would swell it."""
+    if has_options:
+        raise PlaygroundError(
+            f"{file.name} goes into a Space as it is; leave out --tokenizer, --heads and --chat-template."
+        )
+    folder.mkdir(parents=True)
+    for name in gguf_parts(file.name):
+        shutil.copyfile(file.with_name(name), folder / name)
+
+
+def _needs_transformers(repository: Repository, say: Callable[[str], None]) -> bool:
+    """It refuses a misspelt or unsupported model now, and not after the Space has been built."""
+    try:
+        source = HubModel(repository)
+        if repository.file:
+            source.gguf_names()
+        elif source.is_bare_adapter():
+            return bool(
+                open_model(ModelSpec(str(repository)), LoadHost(), torch.device("cpu"))[0].family.transformers_config
+            )
+        else:
+            return bool(recognise(read_config_file(source.config_folder()))[0].transformers_config)
+    except HubUnreachableError:
+        say(f"The Hub cannot be reached, so {repository} was not checked. The Space will download it.")
+    return False
+
+
+def _as_text(text: str) -> str:
+    """With Markdown's and HTML's marks escaped."""
+    return re.sub(r"[\\`*_\[\]<>&#|~$]|^[-+=]|(?<=\d)[.)](?= )", r"\\\g<0>", text.strip())
+
+
+def _front_matter(repositories: list[str], welcome: Welcome) -> str:
+    short = welcome.description or "See what sampling does to a language model"
+    if len(short) > _SHORT_DESCRIPTION:
+        short = short[: _SHORT_DESCRIPTION - 1].rstrip() + "…"
+    content = {
+        **{"title": welcome.title, "emoji": "🎛️", "colorFrom": "indigo", "colorTo": "blue"},
+        **{"sdk": "gradio", "sdk_version": importlib.metadata.version("gradio"), "python_version": "3.12"},
+        **{"app_file": "app.py", "short_description": short},
+        **({"models": list(dict.fromkeys(repositories))} if repositories else {}),
+    }
+    return yaml.safe_dump(content, sort_keys=False, allow_unicode=True, width=1000)
+
+
+def _requirements() -> list[str]:
+    beside = _PACKAGE.with_name("requirements.txt")
+    if beside.is_file():  # a checkout, which need not be installed
+        return beside.read_text(encoding="utf-8").splitlines()
+    return [line for line in importlib.metadata.requires("lm-playground") or () if "extra ==" not in line]

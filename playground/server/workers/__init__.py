@@ -1,0 +1,1 @@
+"""Runs in other processes: ZeroGPU's workers and Ray's replicas."""

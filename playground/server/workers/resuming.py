@@ -1,0 +1,168 @@
+"""Carry on at another worker when one dies, so that a run's reader sees only a pause."""
+
+import logging
+import time
+from collections import defaultdict, deque
+from collections.abc import Generator
+from contextlib import closing
+from dataclasses import replace
+from typing import NamedTuple
+
+from playground.engine.client import CLIENT
+from playground.errors import PlaygroundError
+from playground.request import Request, Sample, Step
+from playground.server.workers.remote import RemoteCall, RemoteTask, RemoteUpdate
+
+_STALLED_SECONDS = 0.1
+_LOSSES = 3  # in a row without a new step; the request itself may be what kills them
+
+logger = logging.getLogger(__name__)
+
+
+class WorkerLostError(Exception):
+    """The process that had a call is gone."""
+
+
+class _Delivered(NamedTuple):
+    """A step without its trace, which is large."""
+
+    sample: int
+    text: str
+    token_id: int | None
+    piece: str
+    logprob: float | None
+
+    @classmethod
+    def of(cls, step: Step) -> "_Delivered":
+        return cls(step.sample, step.text, step.token_id, step.piece, step.logprob)
+
+
+class _Progress:
+    """What a task's reader has been given, across all attempts."""
+
+    def __init__(self, task: RemoteTask) -> None:
+        self._task = task
+        self._delivered: list[_Delivered] = []
+        self._first_step_at = 0.0
+        self._head = Sample()  # what the current attempt takes as written
+        self._repeats: defaultdict[int, deque[_Delivered]] = defaultdict(deque)  # that it must give again, by sample
+
+    @property
+    def resumes_from_ids(self) -> bool:
+        task = self._task
+        return isinstance(task.work, Request) and not task.hooks and _is_one_sequence(task.work)
+
+    def next_attempt(self) -> RemoteTask:
+        """The task from its ids so far if they are all of its state, and otherwise from its seed."""
+        task, kept = self._task, 0
+        if self._delivered and self.resumes_from_ids:
+            assert isinstance(task.work, Request)
+            kept = self._settled_steps()
+            task = replace(task, work=self._continued(task.work, kept))
+        head = self._delivered[:kept]
+        logprobs = [step.logprob for step in head if step.logprob is not None]
+        self._head = Sample("".join(step.text for step in head), _ids(head), logprobs)
+        self._repeats.clear()
+        for step in self._delivered[kept:]:
+            self._repeats[step.sample].append(step)
+        return task
+
+    def news(self, update: RemoteUpdate) -> RemoteUpdate:
+        """The update as an unbroken run would have sent it."""
+        steps = []
+        for step in update.steps:
+            if not (repeats := self._repeats[step.sample]):
+                steps.append(step)
+            elif (old := repeats.popleft()).token_id != step.token_id or old.text != step.text:
+                return _diverged()
+        if update.done and not update.error and any(self._repeats.values()):
+            return _diverged()
+        if not self._delivered:
+            self._first_step_at = time.monotonic()
+        self._delivered += map(_Delivered.of, steps)
+        return replace(update, steps=steps, samples=list(map(self._whole, update.samples)))
+
+    def _settled_steps(self) -> int:
+        """The most steps after which no text was held back, as a continued run takes all its written text as shown.
+
+        The last step never counts, because it may have ended the run.
+        """
+        held = settled = 0
+        for count, step in enumerate(self._delivered[:-1], 1):
+            held += len(step.piece) - len(step.text)
+            if not held:
+                settled = count
+        return settled
+
+    def _continued(self, request: Request, kept: int) -> Request:
+        ids, settings = _ids(self._delivered), request.settings
+        if settings.max_time:
+            settings = settings.but(max_time=max(0.01, settings.max_time - (time.monotonic() - self._first_step_at)))
+        return replace(
+            request,
+            settings=settings,
+            written=[*request.written, *ids[:kept]],
+            forced=[*ids[kept:], *request.forced[len(ids) :]],
+            most_tokens=self._task.tokens - kept,
+        )
+
+    def _whole(self, sample: Sample) -> Sample:
+        head = self._head
+        return replace(
+            sample,
+            text=head.text + sample.text,
+            token_ids=head.token_ids + sample.token_ids,
+            logprobs=head.logprobs + sample.logprobs,
+        )
+
+
+def _ids(steps: list[_Delivered]) -> list[int]:
+    return [step.token_id for step in steps if step.token_id is not None]
+
+
+def _is_one_sequence(request: Request) -> bool:
+    settings = request.settings
+    return max(settings.n, settings.best_of, settings.num_beams) == 1 and not request.retell
+
+
+def _diverged() -> RemoteUpdate:
+    error = PlaygroundError("A replica was lost, and the next one did not arrive at the same text; start again.")
+    return RemoteUpdate(done=True, error=error)
+
+
+def resuming(call: RemoteCall, tasks: list[RemoteTask], seconds: int) -> Generator[dict[int, RemoteUpdate], None, None]:
+    """Make the call, and make it again for the unfinished tasks whenever its worker is lost.
+
+    While the reader stalls the call is closed too, which frees its place, unless its runs would have to start over.
+    """
+    unfinished = {number: _Progress(task) for number, task in enumerate(tasks)}
+    deadline, losses = time.monotonic() + seconds, 0
+    client = CLIENT.get()
+    while unfinished:
+        while client and client.is_stalled:
+            time.sleep(_STALLED_SECONDS)
+            yield {}  # so that a cancellation is noticed
+        numbers, left = list(unfinished), max(1, round(deadline - time.monotonic()))
+        try:
+            with closing(call([unfinished[number].next_attempt() for number in numbers], left)) as batches:
+                for batch in batches:
+                    updates = {}
+                    for index, update in batch.items():
+                        if (number := numbers[index]) in unfinished:
+                            update = updates[number] = unfinished[number].news(update)
+                            losses = 0 if update.steps else losses
+                            if update.done:
+                                del unfinished[number]
+                    yield updates
+                    if not unfinished:
+                        return
+                    if client and client.is_stalled and all(each.resumes_from_ids for each in unfinished.values()):
+                        break
+                else:
+                    raise WorkerLostError("its answer ended early")
+        except WorkerLostError as error:
+            logger.warning("A replica was lost with %d unfinished runs: %s", len(unfinished), error)
+            if (losses := losses + 1) == _LOSSES:
+                raise PlaygroundError(
+                    f"{_LOSSES} replicas in a row were lost while they had this run; ask for less, or try again later."
+                ) from None

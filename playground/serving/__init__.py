@@ -1,1 +1,0 @@
-"""What a server adds to the engine: the model library, add-ons, limits and remote workers."""

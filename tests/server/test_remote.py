@@ -1,0 +1,45 @@
+"""Runs in a worker, against the same runs here. The worker is this process."""
+
+import threading
+from contextlib import closing
+from dataclasses import replace
+
+import pytest
+
+from playground.checkpoints.loader import load_model
+from playground.checkpoints.spec import LoadHost, ModelSpec
+from playground.server.limits import Limits
+from playground.server.workers.remote import RemoteExecutor, RemoteModel
+
+
+@pytest.mark.parametrize("delivered", [0, 6])
+def test_a_cancelled_run_goes_on_with_its_own_noise(byte_folder, byte_model, delivered):
+    paused, cancelled = threading.Event(), threading.Event()
+
+    def lend(work):
+        def call(tasks, seconds):
+            with closing(work(tasks, seconds)) as batches:
+                updates = [batch[0] for batch in batches]
+            steps = [step for update in updates for step in update.steps]
+            yield {0: replace(updates[-1], steps=steps[:delivered], done=False, samples=[])}
+            paused.set()
+            cancelled.wait(30)
+            yield {}
+
+        return call
+
+    executor = RemoteExecutor(lend, {}, Limits())
+    model = RemoteModel(load_model(ModelSpec(str(byte_folder), device="cpu"), LoadHost()), executor, Limits())
+    knobs = {"seed": 1, "max_new_tokens": 12, "ignore_eos": True}
+    run = model.generate("a", first_sample=3, n=2, **knobs)
+    run.wait_for_news(0)
+    assert paused.wait(30)
+    run.cancel()
+    cancelled.set()
+    assert [(sample.noise_index, sample.finish_reason) for sample in run.samples] == [
+        (3, "cancelled"),
+        (4, "cancelled"),
+    ]
+    for part, whole in zip(run.samples, byte_model.generate("a", first_sample=3, n=2, **knobs).samples, strict=True):
+        rest = byte_model.generate("a", written=part.token_ids, first_sample=part.noise_index, **knobs).samples[0]
+        assert (part.token_ids + rest.token_ids)[:12] == whole.token_ids
