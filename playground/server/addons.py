@@ -1,10 +1,11 @@
 """The hooks and soft prompts that a server offers. Visitors choose among them by name, and never by path."""
 
 import threading
-from collections import OrderedDict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
+
+from cachetools import LRUCache
 
 from playground.checkpoints.soft_prompts import open_soft_prompt
 from playground.errors import PlaygroundError, brief
@@ -34,7 +35,7 @@ class Addons:
         self.soft_prompts = {file.name: open_soft_prompt(file) for file in files}
         if len(self.hooks) + len(self.soft_prompts) < len(installed) + len(files):
             raise PlaygroundError("Two hooks or two soft prompts have the same file name; rename one.")
-        self._uploaded: OrderedDict[str, SoftPrompt] = OrderedDict()  # least recently used first
+        self._uploaded: LRUCache[str, SoftPrompt] = LRUCache(_UPLOADED_BYTES, lambda kept: kept.rows.nbytes)
         self._lock = threading.Lock()
 
     def chosen_hooks(self, names: Sequence[str]) -> tuple[InstalledHook, ...]:
@@ -47,14 +48,11 @@ class Addons:
         """Store an upload. Returns its digest, a name that only someone who has the file can know."""
         with self._lock:
             self._uploaded[soft_prompt.digest] = soft_prompt
-            while sum(kept.rows.nbytes for kept in self._uploaded.values()) > _UPLOADED_BYTES:
-                self._uploaded.popitem(last=False)
         return soft_prompt.digest
 
     def soft_prompt(self, name: str) -> SoftPrompt | None:
         with self._lock:
             if name in self._uploaded:
-                self._uploaded.move_to_end(name)
                 return self._uploaded[name]
         if name and name not in self.soft_prompts:
             raise PlaygroundError(
