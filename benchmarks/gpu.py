@@ -22,10 +22,10 @@ import transformers
 
 import playground
 from playground.checkpoints import loader
-from playground.model import graphs
 from playground.model.attention import PackedAttention
 from playground.model.backend import Backend
-from playground.model.batched_attention import batched_attention
+from playground.model.backends.gpu import graphs
+from playground.model.backends.gpu.attention import batched_attention
 from playground.model.machine import choose_device
 from playground.model.precision import compute_dtype, gpu_pass_bytes
 

@@ -14,7 +14,7 @@ from engines import LlamaCpp, Ours, Transformers, Worker
 from gguf_files import gguf_file
 from speed import NEW_TOKENS, Bench, divergence, rate
 
-from playground.model.kernels.vectors import FEATURES
+from playground.model.backends.cpu.vectors import FEATURES
 from playground.model.machine import usable_cores
 
 AVX2 = {

@@ -12,8 +12,8 @@ from statistics import median
 from playwright.sync_api import Page, expect, sync_playwright
 
 from playground.checkpoints.spec import ModelSpec
-from playground.engine.language_model import LanguageModel
 from playground.engine.scheduler import SHARED
+from playground.language_model import LanguageModel
 from playground.server.access import Access
 from playground.server.exposure import Exposure
 from playground.server.launch import launch

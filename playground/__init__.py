@@ -11,8 +11,8 @@ from playground.sampling.explain import explain
 if TYPE_CHECKING:
     from torch.nn import Module
 
-    from playground.engine.language_model import LanguageModel
     from playground.engine.run import Run
+    from playground.language_model import LanguageModel
     from playground.request import Sample, Step
     from playground.server.inline_page import Page
 
@@ -29,7 +29,7 @@ __all__ = [
     "load",
 ]
 _HOMES = {
-    "LanguageModel": "engine.language_model",
+    "LanguageModel": "language_model",
     "Run": "engine.run",
     "Sample": "request",
     "Step": "request",
@@ -61,7 +61,7 @@ def load(
     from playground.checkpoints.loader import adopt_model, load_model
     from playground.checkpoints.spec import LoadHost, ModelSpec
     from playground.checkpoints.transformers_models import tokenizer_files
-    from playground.engine.language_model import LanguageModel
+    from playground.language_model import LanguageModel
 
     with tokenizer_files(tokenizer) as named:
         if isinstance(name, str | Path):

@@ -15,8 +15,8 @@ from playground.model.config import ModelConfig
 from playground.model.executor import NativeExecutor
 from playground.model.fabric import join_ranks, make_fabric
 from playground.model.machine import release_freed_memory
-from playground.model.sharded_executor import Shard
-from playground.model.shards import Share, shard_config
+from playground.model.parallel.executor import Shard
+from playground.model.parallel.shards import Share, shard_config
 from playground.model.transformer import Transformer
 
 if TYPE_CHECKING:

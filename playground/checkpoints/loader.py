@@ -28,6 +28,8 @@ from playground.model.backend import choose_backend
 from playground.model.config import ModelConfig
 from playground.model.executor import Executor, NativeExecutor
 from playground.model.machine import choose_device, free_memory, release_freed_memory
+from playground.model.parallel.executor import ShardedExecutor
+from playground.model.parallel.shards import shard_config
 from playground.model.precision import (
     Stored,
     cache_slots,
@@ -39,8 +41,6 @@ from playground.model.precision import (
     suited_device,
     weight_bytes,
 )
-from playground.model.sharded_executor import ShardedExecutor
-from playground.model.shards import shard_config
 from playground.tokenizer import Tokenizer
 
 _DRAFT_SLOTS = 4608  # for the few sequences that speculate at once

@@ -17,8 +17,8 @@ from playground.checkpoints.spec import LoadHost, ModelSpec
 from playground.checkpoints.vocabulary import BYTE_VOCABULARY, find_template, find_tokenizer, fitted, has_tokenizer
 from playground.errors import PlaygroundError
 from playground.model.machine import gigabytes
+from playground.model.parallel.shards import shard_config
 from playground.model.precision import QUANTISED_BITS, Stored, choose_precision, choose_transformers_precision
-from playground.model.shards import shard_config
 from playground.tokenizer import Tokenizer
 
 _ATTEMPTS = 3  # to get all files of one commit

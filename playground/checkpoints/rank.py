@@ -1,4 +1,4 @@
-"""The program of one rank of a sharded model. `model/ranks.py` starts it, and kills it."""
+"""The program of one rank of a sharded model. `model/parallel/ranks.py` starts it, and kills it."""
 
 import os
 import shutil
@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from playground.errors import PlaygroundError, PlaygroundWarning, is_out_of_memory
-from playground.model.rank_messages import Failure, receive, send
+from playground.model.parallel.messages import Failure, receive, send
 
 _WATCH_SECONDS = 0.2
 
@@ -37,7 +37,7 @@ def _serve(connection: socket.socket, folder: Path) -> None:
     from playground.checkpoints.sharding import fingerprint
     from playground.checkpoints.spec import LoadHost, ModelSpec
     from playground.model.machine import choose_device
-    from playground.model.shards import Share
+    from playground.model.parallel.shards import Share
 
     options, expected, slots = receive(connection)
     spec = ModelSpec(**options)

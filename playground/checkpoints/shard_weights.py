@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from playground.checkpoints.checkpoint import Checkpoint, StoredTensor
 from playground.checkpoints.weights import CheckpointWeights, Place
 from playground.model.backend import Backend
-from playground.model.shards import AllReduce, Share, SummedLinear
+from playground.model.parallel.shards import AllReduce, Share, SummedLinear
 
 _CUT_BY_OUTPUTS = ("qkv", "mlp_in")
 _CUT_BY_INPUTS = ("attention_out", "mlp_out")

@@ -10,9 +10,9 @@ from huggingface_hub import constants
 from playground.checkpoints.checkpoint import Checkpoint
 from playground.checkpoints.spec import ModelSpec
 from playground.errors import PlaygroundError, brief
-from playground.model import graphs
+from playground.model.backends.gpu import graphs
 from playground.model.environment import is_zero_gpu
-from playground.model.ranks import Ranks
+from playground.model.parallel.ranks import Ranks
 
 _RANK_PROGRAM = "playground.checkpoints.rank"
 

@@ -15,7 +15,7 @@ from playground.sampling.settings import DEFAULTS, KNOBS, Settings
 from playground.sampling.settings.text_forms import describe_default, flag, from_entries, to_flags
 
 if TYPE_CHECKING:
-    from playground.engine.language_model import LanguageModel
+    from playground.language_model import LanguageModel
 
 DEFAULT_MODEL = "pythia-160m"
 MODEL_HELP = "an alias, a Hub id, a folder or a file; NAME@REVISION names a revision"
@@ -80,7 +80,7 @@ def check_options_have_a_model(arguments: argparse.Namespace) -> None:
 
 def model_from(arguments: argparse.Namespace) -> "LanguageModel":
     with long_lived_imports():
-        importlib.import_module("playground.engine.language_model")
+        importlib.import_module("playground.language_model")
     return playground.load(arguments.model, **loading_options(arguments))
 
 

@@ -14,7 +14,7 @@ from playground.errors import PlaygroundError, PlaygroundWarning
 from playground.files import decode_text, read_text
 
 if TYPE_CHECKING:
-    from playground.engine.scoring import Score
+    from playground.evaluate.score import Score
     from playground.tokenizer import Tokenizer
 
 

@@ -63,7 +63,7 @@ class ChatWindow:
         whole = len(self._rendered[0])
         if not (excess := self._window.dropped(whole + generated)):
             return 0
-        later = self._cuts[bisect_left(self._cuts, excess, key=lambda cut: self._tokens_before[cut]) :]
+        later = self._cuts[bisect_left(self._cuts, excess, key=lambda cut: int(self._tokens_before[cut])) :]
         return next((cut for cut in later if whole - len(self._from(cut)) >= excess), self._cuts[-1])
 
     @cached_property

@@ -12,11 +12,11 @@ import numpy as np
 import torch
 
 from playground.engine.cache_scope import UNSCOPED, CacheScope
-from playground.engine.pass_costs import PassCosts
 from playground.engine.prefix_cache import PrefixCache, footprint
+from playground.engine.speculation.pass_costs import PassCosts
 from playground.interpret.why import Findings, Pair
 from playground.model.executor import Executor, Work
-from playground.model.variant import Variant
+from playground.model.interventions import Variant
 from playground.request import SoftPrompt
 from playground.sampling.distribution import Distribution, Floats, Ids
 from playground.tokenizer import Tokenizer

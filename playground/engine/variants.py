@@ -2,7 +2,7 @@
 
 from playground.errors import PlaygroundError
 from playground.model.config import ModelConfig
-from playground.model.variant import Contrast, Variant
+from playground.model.interventions import Contrast, Variant
 from playground.sampling.settings import Settings
 from playground.tokenizer import Tokenizer
 

@@ -10,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 
 from playground.errors import PlaygroundError, brief
-from playground.model.attribution import Readout, Split
+from playground.interpret.attribution import Readout, Split
 from playground.tokenizer import TextDecoder, Tokenizer
 from playground.ui.drawing.frames import frame
 from playground.ui.drawing.why import draw_why

@@ -8,9 +8,10 @@ import torch
 from torch import Tensor, nn
 
 from playground.errors import PlaygroundWarning
-from playground.model import graphs, kernels
 from playground.model.attention import MakeAttention, PackedAttention
-from playground.model.batched_attention import batched_attention
+from playground.model.backends import cpu as kernels
+from playground.model.backends.gpu import graphs
+from playground.model.backends.gpu.attention import batched_attention
 from playground.model.linear import CentredLinear, PanelLinear, StackedLinear, StoredLinear
 from playground.model.operations import Operations
 from playground.model.panels import Panels, pack
@@ -63,7 +64,12 @@ def choose_backend(precision: str, device: torch.device) -> Backend:
         else f"there are no kernels for {precision}"
     ):
         return Backend(precision, note=f"plain PyTorch, as {reason}")
-    from playground.model.kernels.layers import KernelAttention, KernelLinear, KernelOperations, KernelStackedLinear
-    from playground.model.kernels.replay import Replayer
+    from playground.model.backends.cpu.layers import (
+        KernelAttention,
+        KernelLinear,
+        KernelOperations,
+        KernelStackedLinear,
+    )
+    from playground.model.backends.cpu.replay import Replayer
 
     return Backend(precision, KernelLinear, KernelAttention, KernelOperations, Replayer, KernelStackedLinear)

@@ -11,16 +11,16 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
+from playground.interpret.attribution import Readout, read_out
 from playground.model.attention import KVCache, Span
-from playground.model.attribution import Readout, read_out
 from playground.model.backend import Backend
+from playground.model.backends.gpu.graphs import Graphs
+from playground.model.backends.gpu.host_logits import host_logits
 from playground.model.config import ModelConfig
-from playground.model.graphs import Graphs
-from playground.model.host_logits import host_logits
+from playground.model.interventions import Contrast, EditedRows, Edits, MeanInput, Variant
 from playground.model.short_head import ShortHead
 from playground.model.switches import full_float32, without_cudnn_attention
 from playground.model.transformer import Transformer
-from playground.model.variant import Contrast, EditedRows, Edits, MeanInput, Variant
 
 NO_VARIANTS = "This model runs through transformers, where ablate and steer_strength do not work; switch them off."
 _KEPT_VECTORS = 256  # more than the sequences of one pass

@@ -22,7 +22,7 @@ import torch
 
 from playground.model.environment import is_zero_gpu
 from playground.model.machine import usable_cores
-from playground.model.shards import Share
+from playground.model.parallel.shards import Share
 
 if TYPE_CHECKING:
     from lightning_fabric import Fabric

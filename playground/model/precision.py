@@ -6,10 +6,11 @@ from typing import NamedTuple
 import torch
 
 from playground.errors import PlaygroundError, TooLargeError, brief
-from playground.model import kernels, tiling
 from playground.model.attention import KVCache
+from playground.model.backends import cpu as kernels
+from playground.model.backends.gpu import tiling
+from playground.model.backends.gpu.host_logits import ROWS_AT_ONCE
 from playground.model.config import ModelConfig
-from playground.model.host_logits import ROWS_AT_ONCE
 from playground.model.machine import gigabytes, has_bfloat16
 from playground.model.panels import bytes_per_weight
 

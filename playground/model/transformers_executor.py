@@ -13,7 +13,7 @@ from torch import Tensor
 from transformers import DynamicCache
 
 from playground.errors import PlaygroundError
-from playground.model.attribution import Readout
+from playground.interpret.attribution import Readout
 from playground.model.config import ModelConfig
 from playground.model.executor import NO_VARIANTS, Work, greatest_cosine
 from playground.model.switches import full_float32

@@ -10,8 +10,8 @@ from typing import Any, Self
 
 from playground.checkpoints.aliases import offered_name
 from playground.checkpoints.spec import ModelSpec
-from playground.engine.language_model import LanguageModel
 from playground.errors import PlaygroundError, PlaygroundWarning, brief, suggestion
+from playground.language_model import LanguageModel
 from playground.sampling.presets import INITIAL_PRESET
 from playground.sampling.presets.choosing import PresetChoice, dropped_from_opening, with_preset
 from playground.sampling.settings import KNOBS, Settings

@@ -21,10 +21,10 @@ from playground.checkpoints.hub import HubUnreachableError
 from playground.checkpoints.loader import load_model
 from playground.checkpoints.snapshots import step_of
 from playground.checkpoints.spec import LoadHost, ModelSpec, by_offered_name
-from playground.engine.language_model import LanguageModel
 from playground.engine.runner import Runner
 from playground.engine.scheduler import SHARED
 from playground.errors import PlaygroundError, brief, is_out_of_memory
+from playground.language_model import LanguageModel
 from playground.model.machine import free_memory, gigabytes, release_freed_memory
 from playground.model.precision import check_precision
 from playground.server.addons import Addons

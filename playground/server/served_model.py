@@ -10,12 +10,12 @@ from playground.checkpoints.drafts import have_one_vocabulary, is_small_enough
 from playground.checkpoints.loader import LoadedModel
 from playground.engine.cache_scope import UNSCOPED, CacheScope
 from playground.engine.client import CLIENT, hold
-from playground.engine.language_model import LanguageModel
 from playground.engine.plan import Plan
 from playground.engine.run import Run
 from playground.engine.scheduler import SHARED, Scheduler
 from playground.errors import PlaygroundError
-from playground.model.sharded_executor import ShardedExecutor
+from playground.language_model import LanguageModel
+from playground.model.parallel.executor import ShardedExecutor
 from playground.request import Request, Step
 from playground.server.limits import Limits
 from playground.tokenizer.chat import chat_format

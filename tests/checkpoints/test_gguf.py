@@ -15,7 +15,7 @@ from playground.checkpoints.readers.gguf_file import open_gguf
 from playground.checkpoints.readers.gguf_header import read_header
 from playground.checkpoints.readers.gguf_quants import QUANTS
 from playground.cli import main
-from playground.model import kernels
+from playground.model.backends import cpu as kernels
 from playground.tokenizer.gguf_vocabulary import gguf_end_ids, gguf_tokenizer
 from tests.support.gguf_files import save_gguf
 from tests.support.models import divergence, logits_token_by_token, random_reference

@@ -10,7 +10,7 @@ from huggingface_hub import constants
 
 import playground
 from playground.checkpoints import weights
-from playground.model import kernels
+from playground.model.backends import cpu as kernels
 from tests.support.models import random_reference
 
 IDS = list(b"Once upon a time")

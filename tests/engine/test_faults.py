@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 import playground
 from playground import PlaygroundError
 from playground.engine import prefix_cache
-from playground.model import kernels
+from playground.model.backends import cpu as kernels
 from playground.sampling.distribution import Distribution
 from tests.support.models import CORPUS, driven, random_reference
 

@@ -12,10 +12,10 @@ import playground
 from playground import PlaygroundError
 from playground.checkpoints.spec import ModelSpec
 from playground.cli import main
-from playground.engine.pass_costs import PassCosts
 from playground.engine.runner import Question, QuestionSet
 from playground.engine.speculation.draft import Drafter
 from playground.engine.speculation.lookup import MATCH_LENGTHS, Lookup
+from playground.engine.speculation.pass_costs import PassCosts
 from playground.hooks import Rebuild
 from playground.model.short_head import COMMON_IDS
 from playground.sampling.settings import Settings

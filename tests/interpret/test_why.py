@@ -8,7 +8,7 @@ import torch
 import playground
 from playground import PlaygroundError, PlaygroundWarning
 from playground.cli import main
-from playground.model import kernels
+from playground.model.backends import cpu as kernels
 from playground.request import SoftPrompt
 from tests.model.test_transformers_executor import reference_of
 from tests.support.hooked import Hooked

@@ -5,7 +5,7 @@ import torch
 import transformers
 
 import playground
-from playground.model import kernels
+from playground.model.backends import cpu as kernels
 from tests.support.models import (
     ARCHITECTURES,
     CORPUS,

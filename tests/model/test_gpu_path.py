@@ -13,10 +13,11 @@ import playground
 from playground.checkpoints import loader
 from playground.checkpoints.families import ConfigFile, recognise
 from playground.errors import PlaygroundError, PlaygroundWarning
-from playground.model import graphs, host_logits, kernels, tiling
 from playground.model.attention import KVCache, PackedAttention, Span
 from playground.model.backend import Backend, choose_backend
-from playground.model.batched_attention import batched_attention
+from playground.model.backends import cpu as kernels
+from playground.model.backends.gpu import graphs, host_logits, tiling
+from playground.model.backends.gpu.attention import batched_attention
 from playground.model.config import ModelConfig
 from playground.model.executor import Work
 from playground.model.machine import choose_device

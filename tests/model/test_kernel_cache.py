@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from playground.model import kernels
+from playground.model.backends import cpu as kernels
 from tests.support.process import ROOT
 
 pytestmark = pytest.mark.skipif(bool(kernels.why_unavailable()), reason="no kernels on this machine")
@@ -15,7 +15,7 @@ pytestmark = pytest.mark.skipif(bool(kernels.why_unavailable()), reason="no kern
 # Adds 1 + 10 and 2 + 20 with the sum kernel, whose helpers are in another file.
 SCRIPT = """
 import numpy as np
-from playground.model.kernels.elementwise import sum_kernel
+from playground.model.backends.cpu.elementwise import sum_kernel
 x, y, out = (np.array(row, np.float32) for row in ([1, 2, 3], [10, 20, 30], [0, 0, 0]))
 arguments = np.array([x.ctypes.data, 1, out.ctypes.data, 2, y.ctypes.data])
 sum_kernel.ctypes(0, 1, arguments.ctypes.data)
@@ -37,7 +37,7 @@ def start(tmp_path):
 
 def test_an_edit_to_a_helper_in_another_file_takes_effect(start, tmp_path):
     assert start() == "[11.0, 22.0, 0.0] cached"
-    helpers = tmp_path / "playground" / "model" / "kernels" / "vectors.py"
+    helpers = tmp_path / "playground" / "model" / "backends" / "cpu" / "vectors.py"
     helpers.write_text(helpers.read_text().replace("(address), count, np.float32", "(address + 4), count, np.float32"))
     assert start() == "[0.0, 22.0, 33.0] compiled"
 

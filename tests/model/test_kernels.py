@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import playground
-from playground.model import kernels
+from playground.model.backends import cpu as kernels
 from playground.model.linear import PanelLinear
 from playground.model.panels import pack, pack_levels
 from playground.model.transformer import Block
@@ -28,7 +28,7 @@ IDS = list(CORPUS[0].encode())
 
 @given(st.sampled_from(STORAGES), st.integers(1, 60), st.sampled_from([1, 24, 96, 256, 320]), st.integers(1, 900))
 def test_matmuls_equal_pytorchs_whatever_the_batch(storage, rows, inputs, outputs):
-    from playground.model.kernels.layers import KernelLinear
+    from playground.model.backends.cpu.layers import KernelLinear
 
     generator = torch.Generator().manual_seed(outputs)
     weight, bias, x = (
@@ -43,7 +43,7 @@ def test_matmuls_equal_pytorchs_whatever_the_batch(storage, rows, inputs, output
 @pytest.mark.parametrize(("inputs", "group_size"), [(320, 32), (288, 96), (384, 192), (512, 256), (200, 200), (36, 12)])
 @pytest.mark.parametrize("rows", [7, 19, 20, 25, 61])
 def test_every_row_of_a_batch_equals_itself_alone_in_groups_of_any_size(rows, inputs, group_size):
-    from playground.model.kernels.layers import KernelLinear
+    from playground.model.backends.cpu.layers import KernelLinear
 
     generator = torch.Generator().manual_seed(rows)
     levels = torch.randint(16, (70, inputs), generator=generator, dtype=torch.uint8)
@@ -87,7 +87,7 @@ def test_replayed_passes_equal_ordinary_ones_to_the_bit(tmp_path, family):
 
 
 def test_passes_share_one_recording_whatever_their_size(byte_folder, monkeypatch):
-    monkeypatch.setattr("playground.model.kernels.replay._ROOM", 40)
+    monkeypatch.setattr("playground.model.backends.cpu.replay._ROOM", 40)
     replaying, stepping = driven(byte_folder)[0], driven(byte_folder, chunk=1)[0]
     for first, length in enumerate((3, 40, 2, 33, 50, 17, 50)):
         ids = [first, *CORPUS[0].encode()][:length]
@@ -142,7 +142,7 @@ _EXTRA_STEPS = {
 
 @pytest.mark.parametrize("step", _EXTRA_STEPS)
 def test_pytorch_between_two_kernels_is_never_dropped(byte_folder, monkeypatch, step):
-    from playground.model.kernels.layers import KernelAttention
+    from playground.model.backends.cpu.layers import KernelAttention
 
     def with_extra(attention, *arguments):
         build(attention, *arguments)

@@ -20,8 +20,9 @@ import torch
 import playground
 from playground import PlaygroundError
 from playground.checkpoints.soft_prompts import read_soft_prompt
-from playground.engine.pass_costs import PassCosts
-from playground.model import rank_messages, ranks
+from playground.engine.speculation.pass_costs import PassCosts
+from playground.model.parallel import messages as rank_messages
+from playground.model.parallel import ranks
 from playground.server.limits import Limits
 from playground.server.served_model import ServedModel
 from tests.support.browser import eventually

@@ -12,9 +12,9 @@ from playground import PlaygroundError
 from playground.checkpoints import build, loader
 from playground.checkpoints.readers import tensor_files
 from playground.cli import main
-from playground.model import kernels
+from playground.model.backends import cpu as kernels
 from playground.model.fabric import make_fabric
-from playground.model.shards import Share
+from playground.model.parallel.shards import Share
 from tests.checkpoints.test_adapters import IDS, tuned
 from tests.support.gguf_files import save_gguf
 from tests.support.models import ARCHITECTURES, divergence, logits_token_by_token, random_reference

@@ -9,8 +9,8 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from playground.model import kernels
-from playground.model.kernels.thread_count import ThreadCount
+from playground.model.backends import cpu as kernels
+from playground.model.backends.cpu.thread_count import ThreadCount
 from playground.model.panels import pack
 
 PASS = 0.01  # seconds
@@ -47,7 +47,7 @@ def test_one_thread_always_remains():
 @needs_kernels
 @pytest.mark.parametrize(("variable", "fewest"), [(None, 1), ("2", 2)])
 def test_omp_num_threads_fixes_the_count(monkeypatch, variable, fewest):
-    from playground.model.kernels.thread_pool import ThreadPool
+    from playground.model.backends.cpu.thread_pool import ThreadPool
 
     monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
     monkeypatch.setenv("OMP_NUM_THREADS", variable) if variable else monkeypatch.delenv("OMP_NUM_THREADS", False)
@@ -58,7 +58,7 @@ def test_omp_num_threads_fixes_the_count(monkeypatch, variable, fewest):
 
 @needs_kernels
 def test_the_pool_follows_the_count_with_the_same_results(monkeypatch):
-    from playground.model.kernels import layers, replay, thread_pool
+    from playground.model.backends.cpu import layers, replay, thread_pool
 
     pool = thread_pool.ThreadPool()
     monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
@@ -79,7 +79,7 @@ def test_the_pool_follows_the_count_with_the_same_results(monkeypatch):
 
 @needs_kernels
 def test_the_coarse_clock_of_windows_takes_no_thread_away(monkeypatch):
-    from playground.model.kernels import thread_pool
+    from playground.model.backends.cpu import thread_pool
 
     monkeypatch.setattr(torch, "get_num_threads", lambda: 4)
     monkeypatch.delenv("OMP_NUM_THREADS", False)
@@ -98,7 +98,7 @@ def test_the_coarse_clock_of_windows_takes_no_thread_away(monkeypatch):
 def test_a_spin_takes_time_on_either_processor(triple, instruction):
     from llvmlite import binding, ir
 
-    from playground.model.kernels.thread_pool import pause
+    from playground.model.backends.cpu.thread_pool import pause
 
     module = ir.Module()
     module.triple = triple

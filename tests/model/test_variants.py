@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import playground
-from playground.model import kernels
+from playground.model.backends import cpu as kernels
 from playground.request import Request
 from playground.sampling.settings import Settings
 from tests.support.hooked import Hooked

@@ -9,7 +9,7 @@ import pytest
 from playground import PlaygroundError
 from playground.checkpoints import loader
 from playground.checkpoints.spec import ModelSpec
-from playground.engine.language_model import LanguageModel
+from playground.language_model import LanguageModel
 from playground.model import precision
 from playground.server.pool import LargeDownloadError, ModelPool
 from tests.support.browser import eventually

@@ -18,8 +18,8 @@ from playground.checkpoints.hub import HubUnreachableError
 from playground.checkpoints.loader import load_model
 from playground.checkpoints.opening import open_model
 from playground.checkpoints.spec import LoadHost, ModelSpec
-from playground.engine.language_model import LanguageModel
 from playground.engine.scheduler import Scheduler
+from playground.language_model import LanguageModel
 from playground.model.machine import choose_device
 
 transformers.logging.set_verbosity_error()

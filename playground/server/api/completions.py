@@ -15,8 +15,8 @@ from starlette.requests import Request as HttpRequest
 from starlette.responses import Response
 
 from playground.engine.client import hold
-from playground.engine.language_model import LanguageModel
 from playground.errors import PlaygroundError
+from playground.language_model import LanguageModel
 from playground.request import Prompt, Request, Step
 from playground.sampling.settings.unused import network_knobs
 from playground.server.api.service import Delta, Deltas, follow

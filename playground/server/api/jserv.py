@@ -12,9 +12,9 @@ from starlette.requests import Request as HttpRequest
 from starlette.responses import Response
 
 from playground.closed_model import ItemDict, ItemList
-from playground.engine.language_model import LanguageModel
 from playground.engine.run import Run
 from playground.errors import PlaygroundError
+from playground.language_model import LanguageModel
 from playground.request import Request, Sample
 from playground.sampling.presets.kobold_names import KOBOLD_NAMES
 from playground.sampling.settings import KNOBS, Settings

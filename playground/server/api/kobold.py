@@ -13,9 +13,9 @@ from starlette.requests import ClientDisconnect
 from starlette.requests import Request as HttpRequest
 from starlette.responses import Response
 
-from playground.engine.language_model import LanguageModel
 from playground.engine.run import Run
 from playground.errors import PlaygroundError
+from playground.language_model import LanguageModel
 from playground.request import Request, Sample
 from playground.server.access import ForbiddenError
 from playground.server.api.kobold_history import History, Logprobs, token_entry

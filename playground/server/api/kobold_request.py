@@ -6,7 +6,7 @@ from typing import Annotated
 from pydantic import BaseModel, ConfigDict, Field, StrictBool
 
 from playground.closed_model import ItemDict, ItemList
-from playground.engine.language_model import LanguageModel
+from playground.language_model import LanguageModel
 from playground.request import Sample
 from playground.sampling.settings import Settings
 from playground.sampling.settings.unused import without_idle_knobs

@@ -5,8 +5,8 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, Field, StrictInt
 
 from playground.closed_model import ItemList
-from playground.engine.language_model import LanguageModel
 from playground.errors import PlaygroundError, brief
+from playground.language_model import LanguageModel
 from playground.sampling.settings import DEFAULTS, Settings
 from playground.sampling.settings.stage_order import DEFAULT_ORDER
 from playground.sampling.settings.unused import without_idle_knobs

@@ -11,10 +11,10 @@ from starlette.responses import Response
 
 from playground.closed_model import ItemList
 from playground.engine.context import prompt_ids
-from playground.engine.language_model import LanguageModel
 from playground.engine.run import Run
 from playground.engine.window import ContextLengthError
 from playground.errors import PlaygroundError, brief
+from playground.language_model import LanguageModel
 from playground.request import Prompt, Request
 from playground.sampling.settings import KNOBS, Settings
 from playground.sampling.settings.unused import without_idle_knobs

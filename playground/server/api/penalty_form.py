@@ -3,7 +3,7 @@
 from collections.abc import Container
 from weakref import WeakKeyDictionary
 
-from playground.engine.language_model import LanguageModel
+from playground.language_model import LanguageModel
 from playground.sampling.settings import Settings
 
 _FAR = 20  # GPT-2's logits lie 39 and more from zero, and the small Pythias' 800 and more

@@ -14,9 +14,9 @@ from starlette.concurrency import run_in_threadpool
 from starlette.requests import ClientDisconnect
 from starlette.requests import Request as HttpRequest
 
-from playground.engine.language_model import LanguageModel
 from playground.engine.run import Run
 from playground.errors import PlaygroundError
+from playground.language_model import LanguageModel
 from playground.request import Request, Sample, Step
 from playground.server.access import Access
 from playground.server.api.token_texts import Share

@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import Field
 
-from playground.engine.scoring import Score
+from playground.evaluate.score import Score
 from playground.request import Request
 from playground.sampling.settings.unused import idle_knob_notices, without_run_knobs
 from playground.server.page.loading import loaded_model

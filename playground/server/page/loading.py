@@ -3,8 +3,8 @@
 from collections.abc import Generator
 from typing import Any
 
-from playground.engine.language_model import LanguageModel
 from playground.errors import TooLargeError
+from playground.language_model import LanguageModel
 from playground.server.page.payloads import Message, Payload, Updates
 from playground.server.pool import LargeDownloadError, ModelPool
 

@@ -10,9 +10,9 @@ import torch
 from playground.checkpoints.loader import LoadedModel
 from playground.checkpoints.opening import open_model
 from playground.checkpoints.spec import LoadHost, ModelSpec
-from playground.engine.language_model import LanguageModel
 from playground.engine.plan import Plan
 from playground.engine.runner import Question
+from playground.language_model import LanguageModel
 from playground.model.config import ModelConfig
 from playground.model.executor import Executor
 from playground.model.machine import choose_device

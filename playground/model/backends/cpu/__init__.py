@@ -16,7 +16,7 @@ def why_unavailable() -> str | None:
     if os.environ.get(SWITCH) == "off":
         return f"{SWITCH} is off"
     try:
-        from playground.model.kernels.vectors import FEATURES
+        from playground.model.backends.cpu.vectors import FEATURES
     except (ImportError, OSError):
         return "Numba cannot be imported"
     if platform.machine().lower() not in ("arm64", "aarch64") and not {"avx2", "fma", "f16c"} <= FEATURES:

@@ -8,8 +8,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from playground.model.attention import KVCache, Span
+from playground.model.backends.gpu.tiling import Shape, lay_out, seen_length, windows
 from playground.model.rotary import Rotary
-from playground.model.tiling import Shape, lay_out, seen_length, windows
 
 
 class _Call(NamedTuple):

@@ -9,13 +9,13 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from playground.model.attention import KVCache, Span, token_places
+from playground.model.backends.cpu.attention import SLOTS_AHEAD, attention_kernel
+from playground.model.backends.cpu.elementwise import activation_kernel, norm_kernel, qk_norm_kernel, sum_kernel
+from playground.model.backends.cpu.matmul import matmul_kernel
+from playground.model.backends.cpu.replay import CURRENT
+from playground.model.backends.cpu.thread_pool import ARGUMENTS, THREAD_POOL
+from playground.model.backends.cpu.vectors import address_of
 from playground.model.config import ModelConfig
-from playground.model.kernels.attention import SLOTS_AHEAD, attention_kernel
-from playground.model.kernels.elementwise import activation_kernel, norm_kernel, qk_norm_kernel, sum_kernel
-from playground.model.kernels.matmul import matmul_kernel
-from playground.model.kernels.replay import CURRENT
-from playground.model.kernels.thread_pool import ARGUMENTS, THREAD_POOL
-from playground.model.kernels.vectors import address_of
 from playground.model.linear import PanelLinear, StackedLinear
 from playground.model.operations import Operations, Rowwise
 from playground.model.panels import PANEL, Panels

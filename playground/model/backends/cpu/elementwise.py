@@ -8,8 +8,8 @@ import numpy as np
 from numba import types
 from numba.extending import intrinsic
 
-from playground.model.kernels.compiling import task
-from playground.model.kernels.vectors import FLOAT, I32, floats_at, integers_at
+from playground.model.backends.cpu.compiling import task
+from playground.model.backends.cpu.vectors import FLOAT, I32, floats_at, integers_at
 
 _F = np.float32
 _INVERSE_FACTORIALS = tuple(_F(1 / factorial) for factorial in (5040, 720, 120, 24, 6, 2, 1, 1))

@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from playground.model.attribution import Readout
+from playground.interpret.attribution import Readout
 from playground.model.config import ModelConfig
 from playground.model.executor import NativeExecutor, Work
-from playground.model.ranks import Ranks
-from playground.model.shards import Share
+from playground.model.parallel.ranks import Ranks
+from playground.model.parallel.shards import Share
 
 
 class ShardedExecutor:

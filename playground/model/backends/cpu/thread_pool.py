@@ -22,9 +22,9 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from playground.model.kernels.compiling import entry_point
-from playground.model.kernels.thread_count import ThreadCount
-from playground.model.kernels.vectors import I32, I64, Vectors, address_of, integers_at
+from playground.model.backends.cpu.compiling import entry_point
+from playground.model.backends.cpu.thread_count import ThreadCount
+from playground.model.backends.cpu.vectors import I32, I64, Vectors, address_of, integers_at
 
 # Byte offsets in the work queue, which holds one launch at a time. Each counter has a cache line to itself.
 _UNCLAIMED, _DONE, _THREADS, _LAUNCH = 0, 128, 256, 384

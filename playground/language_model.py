@@ -22,11 +22,11 @@ from playground.engine.run import Run
 from playground.engine.runner import Question, Runner
 from playground.engine.sampling_step import SamplingStep
 from playground.engine.scheduler import SHARED, Scheduler
-from playground.engine.scoring import Score, continuation_ids
-from playground.engine.studies import run_study, settings_by_name
 from playground.errors import PlaygroundError, PlaygroundWarning, brief
+from playground.evaluate.score import Score, continuation_ids
 from playground.evaluate.study import Study
 from playground.evaluate.study_design import PAPER_SETTINGS, Design
+from playground.evaluate.study_runs import run_study, settings_by_name
 from playground.hooks import install
 from playground.hooks.lua import close_scripts, session_of
 from playground.interpret.why import Pair, Why

@@ -9,9 +9,9 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from playground.model.kernels.compiling import task
-from playground.model.kernels.elementwise import exp
-from playground.model.kernels.vectors import FLOAT, I64, Vectors, floats, floats_at, integers_at
+from playground.model.backends.cpu.compiling import task
+from playground.model.backends.cpu.elementwise import exp
+from playground.model.backends.cpu.vectors import FLOAT, I64, Vectors, floats, floats_at, integers_at
 
 SLOTS_AHEAD = 12  # slots lie anywhere, so the processor cannot guess the next
 

@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from playground.model.attention import KVCache
+from playground.model.interventions import EditedRows, Edits
 from playground.model.rotary import Rotary
 from playground.model.transformer import Block, Norm, Transformer
-from playground.model.variant import EditedRows, Edits
 
 Array = NDArray[np.float32]
 

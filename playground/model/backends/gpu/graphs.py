@@ -9,8 +9,8 @@ from torch import Tensor
 
 from playground.errors import PlaygroundError, brief
 from playground.model.attention import KVCache, Span
-from playground.model.batched_attention import BatchedAttention
-from playground.model.tiling import Shape, lay_out
+from playground.model.backends.gpu.attention import BatchedAttention
+from playground.model.backends.gpu.tiling import Shape, lay_out
 from playground.model.transformer import Transformer
 
 SWITCH = "PLAYGROUND_CUDA_GRAPHS"

@@ -24,7 +24,7 @@ import torch
 
 from playground.errors import PlaygroundError
 from playground.model.machine import usable_cores
-from playground.model.rank_messages import Failure, receive, send
+from playground.model.parallel.messages import Failure, receive, send
 
 PASS_SECONDS = 300.0  # after which a silent rank counts as dead
 _EXIT_SECONDS = 0.5  # for a rank's death to show, once its connections have closed
@@ -164,7 +164,7 @@ def _environment(rank: int, count: int) -> dict[str, str]:
     kept = {name: value for name, value in os.environ.items() if not name.startswith(_FOREIGN_VARIABLES)}
     threads = torch.get_num_threads()
     threads = threads if "OMP_NUM_THREADS" in os.environ else min(threads, usable_cores())
-    root, paths = str(Path(__file__).parents[2]), [str(Path(path).absolute()) for path in sys.path]
+    root, paths = str(Path(__file__).parents[3]), [str(Path(path).absolute()) for path in sys.path]
     loopback = "lo0" if sys.platform == "darwin" else "lo"
     return kept | {
         "PYTHONPATH": os.pathsep.join(paths if root in paths else [root, *paths]),

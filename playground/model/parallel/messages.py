@@ -5,10 +5,10 @@ import socket
 from typing import Any, NamedTuple
 
 _ALLOWED = {
-    "playground.model.attribution": {"Readout", "Split"},
+    "playground.interpret.attribution": {"Readout", "Split"},
     "playground.model.executor": {"Work"},
-    "playground.model.rank_messages": {"Failure"},
-    "playground.model.variant": {"Contrast", "Variant"},
+    "playground.model.parallel.messages": {"Failure"},
+    "playground.model.interventions": {"Contrast", "Variant"},
     "numpy": {"dtype", "ndarray"},
     **{f"numpy.{core}.numeric": {"_frombuffer"} for core in ("core", "_core")},
     **{f"numpy.{core}.multiarray": {"_reconstruct", "scalar"} for core in ("core", "_core")},

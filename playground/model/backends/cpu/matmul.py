@@ -13,8 +13,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from playground.model.kernels.compiling import task
-from playground.model.kernels.vectors import (
+from playground.model.backends.cpu.compiling import task
+from playground.model.backends.cpu.vectors import (
     FEATURES,
     FLOAT,
     HALF,

@@ -15,7 +15,7 @@ import numpy as np
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from playground.model.kernels.thread_pool import THREAD_POOL
+from playground.model.backends.cpu.thread_pool import THREAD_POOL
 from playground.model.transformer import Transformer
 
 _ROOM = 256  # rows, enough for any pass of a server; they take memory only once they are written

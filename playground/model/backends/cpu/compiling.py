@@ -17,7 +17,7 @@ from numba.core.caching import FunctionCache, IndexDataCacheFile, NullCache
 from numba.core.ccallback import CFunc
 
 _FOLDER = Path(__file__).parent
-_SOURCES = [*sorted(_FOLDER.glob("*.py")), _FOLDER.with_name("panels.py")]  # the last sets the weights' layout
+_SOURCES = [*sorted(_FOLDER.glob("*.py")), _FOLDER.parents[1] / "panels.py"]  # the last sets the weights' layout
 _SOURCE_DIGEST = hashlib.sha256(b"".join(file.read_bytes() for file in _SOURCES)).hexdigest()
 
 
