@@ -39,7 +39,7 @@ def loads(model: str) -> dict[str, Load]:
         "2,048 banned phrases": api(endless | {"prompt": "Once", "banned_phrases": PHRASES}),
         "echo with logprobs 100 and n 128": api({"prompt": TEXT[:2000], "echo": True, "logprobs": 100, "n": 128}),
         "99 MB of token ids": api({"prompt": [[11] * 3_660_000] * 9}),
-        "10,000 world info entries": [("/playground/feed/write", json.dumps(story).encode(), True)],
+        "10,000 world info entries": [("/playground/api/write", json.dumps(story).encode(), True)],
         "eight prompts of 4,000,000 characters": api(endless | {"prompt": book}, 8),
         "512 prompts of 128 samples, with all samplers": api(heavy | {"n": most.samples, "prompt": batch}),
         "32 beams": api(endless | {"num_beams": most.beams, "prompt": TEXT[:9000]}),

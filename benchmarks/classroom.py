@@ -72,7 +72,7 @@ class Pupil:
             "knobs": KNOBS | {"seed": seed, "max_new_tokens": LENGTH},
         }
         began, messages, times = time.monotonic(), [], []
-        with self.server.events("/playground/feed/write", order, self._name) as events:
+        with self.server.events("/playground/api/write", order, self._name) as events:
             for message in itertools.chain.from_iterable(events):
                 messages.append(message)
                 times += [time.monotonic() - began] * bool(message.get("tokens"))
@@ -80,7 +80,7 @@ class Pupil:
         self.answers += times[-1:]
         tokens = [token for message in messages for token in message.get("tokens", ())]
         with self.server.events(
-            "/playground/feed/inspect", order | {"written": [tokens[0]["id"]]}, self._name
+            "/playground/api/inspect", order | {"written": [tokens[0]["id"]]}, self._name
         ) as events:
             messages += itertools.chain.from_iterable(events)
         assert Counter(message["type"] for message in messages)["closed"] == 2, messages[-1]
@@ -100,7 +100,7 @@ class Pupil:
 
     def page_stop(self, prompt: str, seed: int) -> None:
         order = {"model": self.server.model, "prompt": prompt, "knobs": {"max_new_tokens": 2000, "n": 2}}
-        with self.server.events("/playground/feed/write", order, self._name) as events:
+        with self.server.events("/playground/api/write", order, self._name) as events:
             next(messages for messages in events if any("tokens" in message for message in messages))
 
     def kobold_abort(self, prompt: str, seed: int) -> None:

@@ -31,7 +31,7 @@ def seconds_to_first_token(url: str, model: str, actions: list[str]) -> float:
     story = {"actions": actions, "memory": "A manual of Python.", "note": "Dry.", "entries": entries}
     began = time.perf_counter()
     body = json.dumps({"model": model, "story": story, "knobs": {"max_new_tokens": 60}}).encode()
-    with urlopen(Request(f"{url}playground/feed/write", body)) as response:
+    with urlopen(Request(f"{url}playground/api/write", body)) as response:
         next(line for line in response if b'"tokens"' in line)
     return time.perf_counter() - began
 

@@ -40,15 +40,10 @@ MEMBERS = {
     "draft": "text token_ids tokenizer request",
     "settings": "but",
 }
-PAGE_ROUTES = (
-    "model write compare inspect order score make-link open-link code may-upload export-preset import-presets "
-    "context import-story export-story upload-soft-prompt"
-)
 UNLISTED_ROUTES = [
     *(f"GET /{path}" for path in ("", "docs", "api/latest/model", "api/latest/info/version")),
     *(f"GET /api/latest/config/{name}" for name in ("max_length", "max_context_length", "soft_prompts_list")),
     "POST /api/latest/generate",
-    *(f"POST /playground/feed/{name}" for name in PAGE_ROUTES.split()),
 ]
 CALLS = {
     "/v1/completions": {"prompt": PROMPT, "seed": 1, "logprobs": 0, "trace": True},

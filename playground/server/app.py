@@ -26,7 +26,7 @@ from playground.server.routing import Json
 from playground.server.welcome import TITLE
 from playground.ui.view import ROUTE
 
-_OURS = (f"{ROUTE}/feed/", f"{ROUTE}/static/", *PREFIXES)
+_OURS = (f"{ROUTE}/api/", f"{ROUTE}/static/", *PREFIXES)
 
 
 def build_routes(pool: ModelPool, access: Access) -> FastAPI:

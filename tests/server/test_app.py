@@ -31,7 +31,7 @@ WORKING_ROUTES = {
     "/engines/completions?max_tokens=30000&top_k=1&stream=true": {},
     "/completion": {"length": LONG, "error": False, "temperature": 0},
     "/split_lm": {"data": "a", "length": LONG},
-    "/playground/feed/write": {"model": "tales-byte", "knobs": {"max_new_tokens": LONG, "ignore_eos": True}},
+    "/playground/api/write": {"model": "tales-byte", "knobs": {"max_new_tokens": LONG, "ignore_eos": True}},
 }
 
 
@@ -76,7 +76,7 @@ def test_the_documented_examples_work(tales_server, chat_server):
 
 def test_other_origins_are_refused_unless_allowed(tales_server, byte_folder):
     origin = {"Origin": "https://lite.example"}
-    for path in ("/v1/completions", "/split_lm", "/playground/feed/write", "/gradio_api/queue/join"):
+    for path in ("/v1/completions", "/split_lm", "/playground/api/write", "/gradio_api/queue/join"):
         assert tales_server.http.post(path, content="{}", headers=origin).status_code == 403
     assert (
         tales_server.http.post("/v1/completions", content="{}", headers={"Host": "rebound.example"}).status_code == 403

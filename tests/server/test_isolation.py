@@ -52,7 +52,7 @@ def every_route(server):
         if path.startswith(old) and not any(part in path for part in ("why", "internal", "soft_prompt"))
     ]
     assert len(listed) > 30
-    return [*listed, *aliases, *(("post", f"/playground/feed/{name}") for name in (*HANDLERS, "hang-up"))]
+    return [*listed, *aliases, *(("post", f"/playground/api/{name}") for name in (*HANDLERS, "hang-up"))]
 
 
 @pytest.fixture(scope="module")
@@ -76,7 +76,7 @@ def test_no_route_works_without_the_key_on_a_public_server(public):
 def test_nor_on_loopback_where_the_key_opens_the_page_and_gradios_api(chat_folder, browser):
     with running(chat_folder, api_key="sesame") as server:
         assert_needs_the_key(server)
-        written = server.http.post("/playground/feed/write", json={"model": "tiny-chat", "prompt": "a"}, headers=KEY)
+        written = server.http.post("/playground/api/write", json={"model": "tiny-chat", "prompt": "a"}, headers=KEY)
         assert '"closed"' in written.text
         client = gradio_client.Client(server.url, headers=KEY, verbose=False, analytics_enabled=False)
         expected = server.pool.get("tiny-chat").generate("a", max_new_tokens=5, seed=1).text
@@ -87,8 +87,8 @@ def test_nor_on_loopback_where_the_key_opens_the_page_and_gradios_api(chat_folde
 
 @pytest.mark.parametrize("other", [BOB, ADA | {"X-Forwarded-For": "192.0.2.1"}, ADA | {"User-Agent": "another"}])
 def test_no_route_reaches_another_visitors_run(public, monkeypatch, other):
-    """The other visitor knows the genkey and the feed's name, and tries them on every route."""
-    http, name = public.http, {"X-Playground-Feed": "feed"}
+    """The other visitor knows the genkey and the stream's name, and tries them on every route."""
+    http, name = public.http, {"X-Playground-Stream": "stream"}
     marked = {"logit_bias": {"Q": 100}}
     kobold = {"prompt": SECRET, "max_length": 40, "genkey": "KCPP1234", "logprobs": True, **marked}
     page = {"model": "tiny-chat", "prompt": SECRET, "knobs": {"max_new_tokens": 40, "logit_bias": '"Q": 100'}}
@@ -107,7 +107,7 @@ def test_no_route_reaches_another_visitors_run(public, monkeypatch, other):
         with monkeypatch.context() as paused:
             paused.setattr(SHARED, "tick", lambda: time.sleep(0.005))
             run = threads.submit(http.post, "/api/v1/generate", json=kobold, headers=ADA)
-            feed = threads.submit(http.post, "/playground/feed/write", json=page, headers=ADA | name)
+            stream = threads.submit(http.post, "/playground/api/write", json=page, headers=ADA | name)
             eventually(lambda: len(SHARED.jobs) == 2)
             own = SHARED.jobs
             eventually(lambda: tick() or "QQ" in http.post("/api/extra/generate/check", json=guess, headers=ADA).text)
@@ -124,7 +124,7 @@ def test_no_route_reaches_another_visitors_run(public, monkeypatch, other):
             for job in own:
                 job.client.sending_since = None
         assert run.result().json()["results"][0]["text"] == "Q" * 40
-        assert '"closed"' in feed.result().text
+        assert '"closed"' in stream.result().text
     counts = [http.get("/api/extra/perf", headers=who).json()["last_token_count"] for who in (ADA, other)]
     assert counts == [40, 1]
 
@@ -157,7 +157,7 @@ def test_visitors_share_cached_prefixes_only_of_the_examples(public, computed):
     steered = {"prompt": PROMPT, "steer_toward": " turnip", "steer_away": " a", "steer_strength": 1}
     assert [computed(who, **steered) for who in (ADA, BOB)] == [len(encode(PROMPT))] * 2
     inspected = {"model": "tiny-chat", "prompt": "Psst! " + SECRET}
-    first, second, again = (computed(who, "/playground/feed/inspect", **inspected) for who in (ADA, BOB, ADA))
+    first, second, again = (computed(who, "/playground/api/inspect", **inspected) for who in (ADA, BOB, ADA))
     assert (second, again) == (first, 0)
     assert first > 20
 

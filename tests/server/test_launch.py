@@ -42,7 +42,7 @@ def test_it_serves_the_model_in_memory_under_its_own_limits_and_closes_its_own_r
         assert http.get("/config", headers={"X-Forwarded-Prefix": "/proxy/1"}).json()["root"] == f"{page.url}proxy/1"
         assert http.get("/config").json()["title"] == "Mine"
         assert "--limit-samples" in http.post("/v1/completions", json=ASK | {"n": 3}).text
-        assert "does not offer" in http.post("/playground/feed/model", json={"model": str(byte_folder)}).text
+        assert "does not offer" in http.post("/playground/api/model", json={"model": str(byte_folder)}).text
         with pytest.raises(PlaygroundError, match="Cannot listen"):
             playground.launch(model, port=page.port)
 
@@ -65,21 +65,21 @@ def test_jupyterhubs_proxy_is_recognised(model, monkeypatch, visit):
         with reverse_proxy(page.browser_url.rstrip("/"), strips_prefix=True) as proxy:
             proxy.target = page.url.rstrip("/")
             visitor = visit(proxy.url + page.browser_url)
-            with visitor.page.expect_request("**/feed/write") as asked:
+            with visitor.page.expect_request("**/api/write") as asked:
                 text = visitor.run()
     assert text == PROMPT + model.generate(PROMPT, seed=1, max_new_tokens=20, **BALANCED).text
     assert asked.value.headers["accept"] == "text/event-stream", "or Jupyter's proxy would not stream"
 
 
-def test_a_feed_ends_by_its_name_alone_where_a_proxy_keeps_it_open(tales_server, tales):
+def test_a_stream_ends_by_its_name_alone_where_a_proxy_keeps_it_open(tales_server, tales):
     def hang_up(name):
-        assert tales_server.http.post("/playground/feed/hang-up", headers={"X-Playground-Feed": name}).is_success
+        assert tales_server.http.post("/playground/api/hang-up", headers={"X-Playground-Stream": name}).is_success
 
     body = {"model": "tales-byte", "prompt": PROMPT, "knobs": {"max_new_tokens": 30_000, "ban_eos": True}}
     with tales_server.http.stream(
-        "POST", "/playground/feed/write", json=body, headers={"X-Playground-Feed": "a"}
-    ) as feed:
-        lines = feed.iter_lines()
+        "POST", "/playground/api/write", json=body, headers={"X-Playground-Stream": "a"}
+    ) as stream:
+        lines = stream.iter_lines()
         next(lines)
         hang_up("b")
         assert len(list(islice(lines, 8))) == 8
@@ -99,7 +99,7 @@ def test_colab_gets_its_own_frame_and_no_share_link(model, monkeypatch, byte_fol
     with playground.launch(model, byte_folder, height=500) as page, client(page, Host="7860.colab.example") as http:
         assert frames == [(page.port, 500)]
         assert http.post("/v1/completions", json=ASK | {"model": byte_folder.name}).json()["model"] == byte_folder.name
-        assert "does not offer" in http.post("/playground/feed/model", json={"model": str(byte_folder)}).text
+        assert "does not offer" in http.post("/playground/api/model", json={"model": str(byte_folder)}).text
 
 
 @pytest.mark.parametrize(

@@ -53,7 +53,7 @@ def test_a_limit_is_named_by_the_api(small_server, fields, flag):
 
 
 @pytest.mark.parametrize(
-    ("feed", "fields", "flag"),
+    ("route", "fields", "flag"),
     [
         ("may-upload", {"size": 10**6 + 1}, "upload-mb"),
         ("import-story", upload("long.txt", b"a" * (10**6 + 1)), "upload-mb"),
@@ -65,9 +65,9 @@ def test_a_limit_is_named_by_the_api(small_server, fields, flag):
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_a_limit_is_named_on_the_page(small_server, feed, fields, flag):
+def test_a_limit_is_named_on_the_page(small_server, route, fields, flag):
     body = {"model": "tiny-bytes"} | fields
-    assert f"--limit-{flag}" in small_server.http.post(f"/playground/feed/{feed}", json=body).text
+    assert f"--limit-{flag}" in small_server.http.post(f"/playground/api/{route}", json=body).text
 
 
 @pytest.mark.parametrize("path", ["/gradio_api/queue/join", "/login", "/v1/completions"])
@@ -96,7 +96,7 @@ def test_real_use_passes_the_usual_limits(tiny_server, bpe_model):
     ]
     story = (b"word " * 2**18 + b"\n") * 52
     assert len(story) > 2**26
-    answer = http.post("/playground/feed/import-story", json=upload("epic.txt", story)).text
+    answer = http.post("/playground/api/import-story", json=upload("epic.txt", story)).text
     assert len(json.loads(answer.partition("\n")[0].removeprefix("data: "))[0]["story"]["actions"]) == 51
 
 

@@ -26,7 +26,7 @@ def test_the_page_its_streams_its_links_and_the_api_work(visit, tales, monkeypat
             link = visitor.page.get_by_label("Link", exact=True).input_value()
             assert link.startswith(f"{proxy.url}{prefix}/#run=")
             visitor.page.goto("about:blank")
-            with visitor.page.expect_request("**/feed/write"):
+            with visitor.page.expect_request("**/api/write"):
                 visitor.page.goto(link)
             expect(visitor.status).to_contain_text("stopped")
             assert visitor.text() == text

@@ -86,7 +86,7 @@ def test_every_dialect_writes_what_one_process_does(server, model):
 
 
 def test_the_page_scores_why_and_userscripts_work(server, model):
-    loaded = server.http.post("/playground/feed/model", json={"model": "tales-byte"}).text
+    loaded = server.http.post("/playground/api/model", json={"model": "tales-byte"}).text
     assert json.loads(loaded.splitlines()[0][6:])[0]["facts"] == f"{model.facts} · 2 replicas"
     why = post(server, "/v1/why", prompt="Once upon a")
     assert why["logit_difference"] == pytest.approx(model.why("Once upon a").logit_difference, abs=1e-3)

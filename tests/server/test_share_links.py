@@ -93,7 +93,7 @@ def test_a_failed_tunnel_leaves_the_local_page(monkeypatch, capsys):
         ("/v1/completions", {"stream": True}),
         ("/api/extra/generate/stream", {"prompt": "a"}),
         ("/engines/completions?stream=true", {}),
-        ("/playground/feed/write", {"model": "tales-byte"}),
+        ("/playground/api/write", {"model": "tales-byte"}),
     ],
 )
 def test_a_stream_is_kept_alive_while_no_token_comes(tales_server, tales, monkeypatch, path, body):

@@ -49,8 +49,8 @@ def test_the_page_shows_progress_and_an_early_generate_waits_and_writes(serve, h
 def test_a_late_failure_reaches_the_page_and_ends_the_command(serve, hub, capsys):
     hub.served_instead["model.safetensors"] = bytes(len(hub.repositories["someone/model", "main"]["model.safetensors"]))
     url, outcome = serve("--model", "someone/model")
-    with httpx.stream("POST", f"{url}playground/feed/model", json={"model": "someone/model"}, trust_env=False) as feed:
-        lines = feed.iter_lines()
+    with httpx.stream("POST", f"{url}playground/api/model", json={"model": "someone/model"}, trust_env=False) as stream:
+        lines = stream.iter_lines()
         next(line for line in lines if "Downloading" in line)
         hub.may_send_weights.set()
         assert any("is damaged" in line for line in lines)

@@ -24,16 +24,16 @@ def test_no_handler_takes_a_path_or_starts_a_download(public, hub, bpe_folder, t
     hook.write_text(f"open({str(tmp_path / 'ran')!r}, 'w')\ndef edit_text(text): return text")
     client = gradio_client.Client(public.url, verbose=False, analytics_enabled=False)
     for name in ("someone/tiny", str(bpe_folder), "tiny-bytes@step1"):
-        for feed in HANDLERS:
+        for route in HANDLERS:
             body = {"model": name, "large_download": True, "prompt": "a", "cells": [{"model": name}]}
-            answer = public.http.post(f"/playground/feed/{feed}", json=body).text
-            assert feed == "code" or '"refusal"' in answer, feed
+            answer = public.http.post(f"/playground/api/{route}", json=body).text
+            assert route == "code" or '"refusal"' in answer, route
         assert public.http.post("/v1/completions", json={"model": name}).status_code == 404
         with pytest.raises(gradio_client.exceptions.AppError, match="does not offer"):
             client.predict("a", name, api_name="/generate")
     client.close()
     for addon in ({"hooks": [str(hook)]}, {"soft_prompt": str(hook)}):
-        assert "has no" in public.http.post("/playground/feed/write", json={"model": "tiny-bytes", "knobs": addon}).text
+        assert "has no" in public.http.post("/playground/api/write", json={"model": "tiny-bytes", "knobs": addon}).text
         for path in ("/v1/completions", "/api/v1/generate"):
             assert "has no" in public.http.post(path, json={"prompt": "a"} | addon).text
     assert (hub.downloads, list(public.pool.loaded()), (tmp_path / "ran").exists()) == ([], ["tiny-bytes"], False)
@@ -56,7 +56,7 @@ def test_the_operators_paths_stay_private(public, byte_folder, caplog):
     assert refusal.startswith("broken/model.safetensors is truncated")
     assert "private place" in caplog.text
     shown = [public.http.get(path).text for path in ("/", "/config", "/v1/models", "/health", "/openapi.json")]
-    shown.append(public.http.post("/playground/feed/code", json={"model": "tiny-bytes"}).text)
+    shown.append(public.http.post("/playground/api/code", json={"model": "tiny-bytes"}).text)
     assert not any(str(byte_folder.parent) in text for text in shown)
 
 
@@ -69,7 +69,7 @@ def test_a_login_guards_the_page_and_every_route(byte_folder, browser):
         http.cookies.clear()
         paths = http.get("/openapi.json", auth=login).json()["paths"]
         routes = [(method, path) for path, methods in paths.items() for method in methods if path != "/health"]
-        routes += [("get", "/docs"), ("get", "/openapi.json"), ("get", "/config"), ("post", "/playground/feed/write")]
+        routes += [("get", "/docs"), ("get", "/openapi.json"), ("get", "/config"), ("post", "/playground/api/write")]
         for method, path in (*routes, ("post", "/gradio_api/queue/join"), ("post", "/gradio_api/call/generate")):
             for wrong in (None, ("teacher", "wrong"), ("pupil", "open sesame")):
                 assert http.request(method, path, json={"data": []}, auth=wrong).status_code == 401, path

@@ -131,7 +131,7 @@ def test_the_seconds_reserved_are_those_that_we_mean_on_any_hardware(factor, mon
 def test_a_storys_output_options(space, option, text):
     story = {"prompt": PROMPT, option: True}
     body = {"model": "tales-byte", "story": story, "forced": list(b"Hi. A\nb"), "most_tokens": 7}
-    lines = filter(None, space.http.post("/playground/feed/write", json=body).text.split("\n"))
+    lines = filter(None, space.http.post("/playground/api/write", json=body).text.split("\n"))
     messages = [message for line in lines for message in json.loads(line.removeprefix("data: "))]
     assert [message["type"] for message in messages[-2:]] == ["end", "closed"], messages[-1]
     written = "".join(token["text"] for message in messages for token in message.get("tokens", []))

@@ -4,6 +4,7 @@ import copy
 import io
 import re
 import shutil
+import socket
 import subprocess
 import time
 from contextlib import contextmanager, redirect_stdout
@@ -45,10 +46,18 @@ class Server:
         exposure = replace(Exposure.of(None, self.port, self._share), space=on_a_space)
         self._blocks = launch(self.pool, Access(exposure, **self._access), self._initial)
         self.url, self.port = self._blocks.local_url, self._blocks.server_port
+        self.address = self.url  # as the command prints it
         self.http = httpx.Client(base_url=self.url, timeout=60, trust_env=False)
 
     def stop(self):
         self._blocks.close(verbose=False)
+
+    def move(self):
+        """Restart on another port, which to a browser is another site. Open `address` to follow it."""
+        with socket.create_server(("127.0.0.1", 0)) as spare:
+            self.port = spare.getsockname()[1]
+        self.stop()
+        self.start()
 
 
 @contextmanager
@@ -141,7 +150,7 @@ class Visitor:
 
     def run(self, action="Generate", view="#write"):
         """Press a button, and wait for the run that it starts to end."""
-        with self.page.expect_request(re.compile("/feed/(write|compare|score)$")):
+        with self.page.expect_request(re.compile("/api/(write|compare|score)$")):
             self.click(action) if isinstance(action, str) else action()
         expect(self.page.locator(f"{view} .stop")).to_be_hidden()
         return self.text(view)

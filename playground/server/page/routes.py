@@ -29,7 +29,7 @@ from playground.server.routing import event_stream, guarded_router
 from playground.ui.view import ROUTE, STATIC
 
 _OPEN_STREAMS = 1000  # each waits on a thread
-_FeedName = Annotated[str, Header(alias="X-Playground-Feed")]  # a secret that the page makes up for one feed
+_StreamName = Annotated[str, Header(alias="X-Playground-Stream")]  # a secret that the page makes up for one stream
 
 
 class _RevalidatedFiles(StaticFiles):
@@ -49,7 +49,7 @@ def add_page_routes(app: FastAPI, pool: ModelPool, access: Access) -> None:
         include_in_schema=False,
     )
     threads = anyio.CapacityLimiter(_OPEN_STREAMS)
-    clients: dict[tuple[Hashable, str], Client] = {}  # of open feeds, by visitor and name
+    clients: dict[tuple[Hashable, str], Client] = {}  # of open streams, by visitor and name
 
     async def events(updates: Updates, name: str) -> AsyncIterator[bytes]:
         client = CLIENT.get() or Client(name)
@@ -68,16 +68,16 @@ def add_page_routes(app: FastAPI, pool: ModelPool, access: Access) -> None:
             clients.pop((client.visitor, name), None)
             updates.close()
 
-    @router.post("/feed/hang-up", status_code=204)
-    async def hang_up(http: Request, name: _FeedName = "") -> None:
+    @router.post("/api/hang-up", status_code=204)
+    async def hang_up(http: Request, name: _StreamName = "") -> None:
         """For a proxy that does not pass on that the browser has hung up."""
         if name and (client := clients.get((visitor_of(http), name))):
             client.hang_up()
 
     def add(name: str, handle: Callable[[Any], Updates]) -> None:
-        @router.post(f"/feed/{name}")
-        async def follow(payload: Annotated[dict[str, Any], Body()], feed: _FeedName = "") -> Response:
-            return event_stream(events(handle(payload), feed))
+        @router.post(f"/api/{name}")
+        async def follow(payload: Annotated[dict[str, Any], Body()], stream: _StreamName = "") -> Response:
+            return event_stream(events(handle(payload), stream))
 
     for name, handler in HANDLERS.items():
         add(name, partial(handler, pool))

@@ -47,10 +47,10 @@ def entries(entry, chat_server, tales_server, monkeypatch, tmp_path, capsys):
 
         return send
 
-    def on_the_page(feed):
+    def on_the_page(route):
         def send(knobs):
             order = {"model": "tiny-chat", "prompt": PROMPT, "knobs": panel_values(Settings.of(knobs))}
-            return http.post(f"/playground/feed/{feed}", json=order | {"cells": [order]}).text
+            return http.post(f"/playground/api/{route}", json=order | {"cells": [order]}).text
 
         return send
 
@@ -78,7 +78,7 @@ def entries(entry, chat_server, tales_server, monkeypatch, tmp_path, capsys):
     }
     return {
         **{path: posted(path, **body) for path, body in bodies.items()},
-        **{f"page {feed}": on_the_page(feed) for feed in ("write", "compare", "why")},
+        **{f"page {route}": on_the_page(route) for route in ("write", "compare", "why")},
         "/engines/completions": query,
         "Gradio": lambda knobs: list(gradios(PROMPT, knobs=knobs)),
         "generate": lambda knobs: model.generate(PROMPT, **knobs).text,

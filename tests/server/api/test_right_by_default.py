@@ -208,9 +208,9 @@ MANY = 30_000
         ("/v1/why", "prompt", ["a"] * MANY),
         ("/decode", None, ["a"] * MANY),
         ("/engines/completions", None, dict.fromkeys(map(str, range(MANY)), 1)),
-        *(("/playground/feed/write", name, ["a"] * MANY) for name in ("written", "forced", "messages")),
-        ("/playground/feed/compare", "cells", [1] * MANY),
-        ("/playground/feed/make-link", "picked", ["a"] * MANY),
+        *(("/playground/api/write", name, ["a"] * MANY) for name in ("written", "forced", "messages")),
+        ("/playground/api/compare", "cells", [1] * MANY),
+        ("/playground/api/make-link", "picked", ["a"] * MANY),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

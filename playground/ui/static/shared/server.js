@@ -1,4 +1,4 @@
-// Talking to `ui/routes.py`.
+// Talking to `server/page/routes.py`.
 
 /** A message that is meant for the user. */
 export class Refusal extends Error {}
@@ -28,22 +28,22 @@ function quotaHeaders() {
 }
 
 /**
- * Jupyter's proxy goes on reading a response that the browser has hung up on. So under a path prefix a feed has a
+ * Jupyter's proxy goes on reading a response that the browser has hung up on. So under a path prefix a stream has a
  * secret name, by which an abort ends it. Returns the header with that name.
  * @param {AbortSignal | undefined} signal
  * @returns {Record<string, string>}
  */
 function nameForHangingUp(signal) {
-  const url = new URL("../../feed/hang-up", import.meta.url);
-  if (!signal || url.pathname === "/playground/feed/hang-up") return {};
+  const url = new URL("../../api/hang-up", import.meta.url);
+  if (!signal || url.pathname === "/playground/api/hang-up") return {};
   const name = crypto.getRandomValues(new Uint32Array(4)).join("-");
-  const headers = { "X-Playground-Feed": name, "X-Playground-Visitor": VISITOR };
+  const headers = { "X-Playground-Stream": name, "X-Playground-Visitor": VISITOR };
   signal.addEventListener("abort", () => fetch(url, { method: "POST", headers }).catch(() => {}), { once: true });
   return headers;
 }
 
-/** Pass each message of a feed to `onMessage`. Aborting the signal ends the work on the server. */
-export async function follow(feed, payload, onMessage, signal) {
+/** Pass each message of a stream to `onMessage`. Aborting the signal ends the work on the server. */
+export async function follow(stream, payload, onMessage, signal) {
   const lost = () => {
     if (!signal?.aborted) throw new Refusal(LOST);
   };
@@ -56,7 +56,7 @@ export async function follow(feed, payload, onMessage, signal) {
     Accept: "text/event-stream", // or Jupyter's proxy holds the response back until it has ended
   };
   const request = { method: "POST", headers, body: JSON.stringify(payload), signal };
-  const response = await fetch(new URL(`../../feed/${feed}`, import.meta.url), request).catch(lost);
+  const response = await fetch(new URL(`../../api/${stream}`, import.meta.url), request).catch(lost);
   if (!response) return;
   if (!response.ok) throw new Refusal((await response.json().catch(() => null))?.message ?? LOST);
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
@@ -73,14 +73,14 @@ export async function follow(feed, payload, onMessage, signal) {
   }
 }
 
-/** Follows one feed at a time: a new one ends the last. */
+/** Follows one stream at a time: a new one ends the last. */
 export class Channel {
   #controller = null;
 
-  follow(feed, payload, handlers) {
+  follow(stream, payload, handlers) {
     this.stop();
     this.#controller = new AbortController();
-    return follow(feed, payload, (message) => handlers[message.type]?.(message), this.#controller.signal);
+    return follow(stream, payload, (message) => handlers[message.type]?.(message), this.#controller.signal);
   }
 
   stop() {
@@ -88,9 +88,9 @@ export class Channel {
   }
 }
 
-/** The result of a feed that has just one. */
-export async function ask(feed, payload, onOther = () => {}) {
+/** The result of a stream that has just one. */
+export async function ask(stream, payload, onOther = () => {}) {
   let result;
-  await follow(feed, payload, (message) => (message.type === "result" ? (result = message) : onOther(message)));
+  await follow(stream, payload, (message) => (message.type === "result" ? (result = message) : onOther(message)));
   return result;
 }
