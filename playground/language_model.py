@@ -34,7 +34,7 @@ from playground.model.executor import NO_VARIANTS
 from playground.request import Prompt, Request, SoftPrompt, Step, Trace
 from playground.sampling.distribution import Floats
 from playground.sampling.noise import fresh_seed
-from playground.sampling.position import Drift
+from playground.sampling.position import ChainState
 from playground.sampling.presets.choosing import PresetChoice, with_preset
 from playground.sampling.settings.unused import network_knob_notices, score_notices, without_run_knobs
 from playground.story import Story
@@ -247,19 +247,18 @@ class LanguageModel:
         self,
         request: Request,
         also: Sequence[int] = (),
-        mirostat_drift: float = 0,
+        state: ChainState = (),
         may_run: bool = True,
         with_curve: bool = False,
-        adaptive_drift: float = 0,
     ) -> tuple[Trace, int | None] | None:
         """The trace at the end of a request's text, and the token that its seed would draw there.
 
-        The logits are cached, so asking again with other settings does not run the model.
-        Without `may_run`, a position that is not cached gives None.
+        `state` is the `Step.state` of the last token. The logits are cached, so asking again with other settings
+        does not run the model. Without `may_run`, a position that is not cached gives None.
         """
         also, plan = self.tokenizer.checked(also), self._plan(request)
         try:
-            step = self._cached_step(plan, Drift(mirostat_drift, adaptive_drift), may_run)
+            step = self._cached_step(plan, state, may_run)
         finally:
             close_scripts(plan.request)
         if step is None:
@@ -316,10 +315,10 @@ class LanguageModel:
             warnings.warn(notice, PlaygroundWarning, stacklevel=3)
         return plan.questions(plan.written)[0], notices
 
-    def _cached_step(self, plan: Plan, drift: Drift, may_run: bool) -> SamplingStep | None:
+    def _cached_step(self, plan: Plan, state: ChainState, may_run: bool) -> SamplingStep | None:
         if (logits := self._cached_answers(plan.questions(plan.written), may_run)) is None:
             return None
-        asking = plan.sampling_step(plan.written, logits, plan.request.first_sample, drift)
+        asking = plan.sampling_step(plan.written, logits, plan.request.first_sample, state)
         try:
             questions = next(asking)
             while (answers := self._cached_answers(questions, may_run)) is not None:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from playground.sampling.position import ChainState
 from playground.sampling.settings import Settings
 from playground.story import Story
 from playground.tokenizer.chat import Message, read_messages
@@ -177,9 +178,8 @@ class Step:
     logprob: float | None = None  # raw
     trace: Trace | None = None
     retold: bool = False  # a teacher-forced token of `Request.written`, which is not part of this run's text
-    mirostat_drift: float = 0.0  # how far Mirostat's bar has moved from where it began
+    state: ChainState = ()  # of the sampler chain, after this token
     beams: tuple["Hypothesis", ...] = ()  # see `Request.watch_beams`
-    adaptive_drift: float = 0.0  # how far adaptive-p's running mean lies from its target
 
     def __repr__(self) -> str:
         logprob = "" if self.logprob is None else f", logprob {self.logprob:.3f}"

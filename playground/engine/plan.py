@@ -21,7 +21,7 @@ from playground.request import FinishReason, Request
 from playground.sampling.chain import Chain
 from playground.sampling.distribution import Floats
 from playground.sampling.noise import Noise, fresh_seed
-from playground.sampling.position import NO_DRIFT, Drift, Position
+from playground.sampling.position import ChainState, Position
 from playground.sampling.settings.stage_order import GRAMMARS
 from playground.sampling.token_sets import TokenSets
 from playground.tokenizer import Tokenizer
@@ -60,6 +60,7 @@ class Plan:
             self.most_tokens = chat.room(len(self.written), self.most_tokens)
         self._token_sets = TokenSets(settings, tokenizer, len(tokenizer))
         self._chain = Chain(settings, hook_stages(request, lambda at: self.draft(at.generated.tolist())))
+        self.has_state = self._chain.has_state
         self.grammar = self._compiled_grammar()
         self._negative: list[Sequence[int]] = []
         if settings.guidance_scale != 1:
@@ -137,13 +138,13 @@ class Plan:
         return 1 + min(self.window.room(len(start) + step) for start in (self.context.ids, *cut, *self._negative))
 
     def sampling_step(
-        self, generated: Sequence[int], logits: Sequence[Floats], sample: int, drift: Drift = NO_DRIFT
+        self, generated: Sequence[int], logits: Sequence[Floats], sample: int, state: ChainState = ()
     ) -> Generator[list[Question], list[Floats], SamplingStep]:
         """Run the chain for the token after `generated`. `logits` answer `questions(generated)`.
 
         Only contrastive search asks further questions.
         """
-        position = self.position(generated, sample, drift, grammar_state=sample)
+        position = self.position(generated, sample, state, grammar_state=sample)
         position.negative_logits = logits[1][0] if len(logits) > 1 else None
         step = SamplingStep(self._chain, logits[0][0], position, self.request.candidates)
         if rivals := step.rivals.tolist():
@@ -151,14 +152,14 @@ class Plan:
             step.contrast(np.ravel((yield asked)))
         return step
 
-    def position(self, generated: Sequence[int], sample: int, drift: Drift, grammar_state: int) -> Position:
+    def position(self, generated: Sequence[int], sample: int, state: ChainState, grammar_state: int) -> Position:
         """What the chain sees after `generated`. `grammar_state` names the parser that follows this text."""
         return Position(
             self.settings,
             self._token_sets,
             np.concatenate([self.context.before(generated), np.asarray(generated, np.int64)]),
             Noise(self.seed, sample, len(generated)),
-            drift,
+            state,
             healing_ids=self.context.healing_ids,
             allowed=self.grammar.allowed(generated, grammar_state) if self.grammar else None,
         )

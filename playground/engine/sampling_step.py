@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from playground.request import RankCurve, Step, Trace
-from playground.sampling.chain import Chain, contrasted, draw, drift_after
+from playground.sampling.chain import Chain, contrasted, draw, state_after
 from playground.sampling.curve import curve_of
 from playground.sampling.deferred import raw_distribution
 from playground.sampling.distribution import Floats, Ids
-from playground.sampling.position import Drift, Position
+from playground.sampling.position import ChainState, Position
 
 
 class SamplingStep:
@@ -36,8 +36,8 @@ class SamplingStep:
         """The token that the seed gives here; None if the bans left no token."""
         return draw(self.final, self._position) if len(self.final) else None
 
-    def drift_after(self, token: int) -> Drift:
-        return drift_after(self._outcome, token, self._position)
+    def state_after(self, token: int) -> ChainState:
+        return state_after(self._outcome, token, self._position)
 
     def trace(self, also: Sequence[int]) -> Trace:
         """The likeliest candidates and the tokens in `also`, with what each stage did."""
@@ -69,5 +69,4 @@ class SamplingStep:
         """The `Step` for choosing this token. Its sequence fills in the sample's index and the text."""
         trace = self.trace([token])
         logprob = next(line.raw_logprob for line in trace.candidates if line.token_id == token)
-        drift = self.drift_after(token)
-        return Step(0, "", token, "", logprob, trace, mirostat_drift=drift.mirostat, adaptive_drift=drift.adaptive)
+        return Step(0, "", token, "", logprob, trace, state=self.state_after(token))

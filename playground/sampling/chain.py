@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from playground.sampling import bans, penalties, shaping, truncation
 from playground.sampling.distribution import Distribution, Floats, Ids
 from playground.sampling.outcome import Outcome
-from playground.sampling.position import Drift, Position
+from playground.sampling.position import ChainState, Position
 from playground.sampling.settings import Settings
 from playground.sampling.settings.stage_order import GRAMMARS, PENALTIES, SHAPING, TRUNCATIONS
 from playground.sampling.settings.unused import SKIPPED_BY_CONTRAST, SKIPPED_BY_MIROSTAT
@@ -61,6 +61,11 @@ class Chain:
             if stage in (hooks or ()) or any(knob in changed for knob in (stage, *_ALSO_SWITCHED_ON_BY.get(stage, ())))
         ]
 
+    @property
+    def has_state(self) -> bool:
+        """Whether a stage's state must be rebuilt, by teacher forcing, before a text can be continued."""
+        return "mirostat_tau" in self.stages or "adaptive_target" in self.stages
+
     def run(self, raw: Distribution, at: Position) -> Outcome:
         live, after = raw, []
         if len(at.token_sets.unwritable_ids):
@@ -90,19 +95,19 @@ def draw(final: Distribution, at: Position) -> int:
     return int(final.ids[(final.logits + at.noise.gumbel(final.ids)).argmax()])
 
 
-def drift_after(outcome: Outcome, token: int, at: Position) -> Drift:
-    settings, drift = at.settings, at.drift
+def state_after(outcome: Outcome, token: int, at: Position) -> ChainState:
+    settings = at.settings
     last = outcome.after[-1][0] if outcome.after else ""
     if last not in ("mirostat_tau", "adaptive_target"):
-        return drift
+        return at.state
     (position,), (is_live,) = outcome.final.find(as_ids([token]))
     if not is_live:  # picked by hand from outside the cut, so it says nothing about the cut
-        return drift
+        return at.state
     if last == "mirostat_tau":
         surprise = -float(outcome.final.logprobs[position]) / math.log(2)
-        return Drift(mirostat=drift.mirostat - settings.mirostat_eta * (surprise - settings.mirostat_tau))
+        return ((last, at.state_of(last) - settings.mirostat_eta * (surprise - settings.mirostat_tau)),)
     miss = float(outcome.before([last]).probs[position]) - settings.adaptive_target
-    return Drift(adaptive=settings.adaptive_decay * drift.adaptive + (1 - settings.adaptive_decay) * miss)
+    return ((last, settings.adaptive_decay * at.state_of(last) + (1 - settings.adaptive_decay) * miss),)
 
 
 def contrasted(outcome: Outcome, rivals: Ids, similarities: Floats, alpha: float) -> Outcome:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
@@ -14,14 +14,9 @@ from playground.sampling.token_sets import TokenSets, as_ids
 Level = TypeVar("Level", int, float)
 
 
-class Drift(NamedTuple):
-    """How far the two stages with state have moved from where they began."""
-
-    mirostat: float = 0.0  # its bar, mu, which starts at twice the target
-    adaptive: float = 0.0  # the running mean of the chosen tokens' probability, which starts at the target
-
-
-NO_DRIFT = Drift()
+# What the stages with state remember between steps, as (stage, value) pairs. It is immutable and JSON-able, and ()
+# before the first token. Only the chain looks inside.
+ChainState = tuple[tuple[str, float | tuple[float, ...]], ...]
 
 
 @dataclass
@@ -30,7 +25,7 @@ class Position:
     token_sets: TokenSets
     history: Ids  # the prompt, then what was generated
     noise: Noise
-    drift: Drift = NO_DRIFT
+    state: ChainState = ()
     negative_logits: Floats | None = None
     healing_ids: Ids | None = None  # the tokens that begin with the prompt's last one
     xtc_fires: bool | None = None  # in place of the seed's choice
@@ -41,9 +36,13 @@ class Position:
         """How many tokens were generated since the original prompt."""
         return self.noise.step
 
+    def state_of(self, stage: str) -> float:
+        value = dict(self.state).get(stage)
+        return value if isinstance(value, float) else 0.0
+
     @property
     def mirostat_mu(self) -> float:
-        return 2 * self.settings.mirostat_tau + self.drift.mirostat
+        return 2 * self.settings.mirostat_tau + self.state_of("mirostat_tau")
 
     @property
     def generated(self) -> Ids:

@@ -39,6 +39,6 @@ def smoothing_factor(live: Distribution, at: Position) -> Distribution:
 
 def adaptive_target(live: Distribution, at: Position) -> Distribution:
     """New logits that peak at the target probability, which is moved to make up for earlier misses."""
-    aim = min(1, max(0, at.settings.adaptive_target - at.drift.adaptive))
+    aim = min(1, max(0, at.settings.adaptive_target - at.state_of("adaptive_target")))
     distance = np.abs(live.probs - aim) / _ADAPTIVE_WIDTH
     return live.with_logits(-_ADAPTIVE_SHARPNESS * distance**2 / (1 + distance))

@@ -72,7 +72,7 @@ def test_stages_with_state_or_look_ahead_go_on_and_are_inspected_as_written(bpe_
     ids, before = [step.token_id for step in steps], steps[6]
     assert bpe_model.generate("the king", written=ids[:7], max_new_tokens=5, **knobs).samples[0].token_ids == ids[7:]
     request = Request("the king", Settings.of(knobs), ids[:7])
-    trace, drawn = bpe_model.inspect(request, (), before.mirostat_drift, adaptive_drift=before.adaptive_drift)
+    trace, drawn = bpe_model.inspect(request, (), before.state)
     assert (drawn, trace.stages[-1].knob) == (ids[7], next(iter(knobs)))
     assert [line.final_probability for line in trace.candidates] == pytest.approx(
         [line.final_probability for line in steps[7].trace.candidates], abs=1e-4

@@ -22,9 +22,7 @@ def test_inspecting_and_teacher_forcing_give_the_traces_of_the_run(byte_model, k
     expected = [step.chosen.final_probability for step in steps]
     assert [step.chosen.final_probability for step in retold] == pytest.approx(expected, abs=1e-3)
     for place in (1, 60, 149):
-        trace, drawn = byte_model.inspect(
-            Request("the king", settings, ids[:place]), (), steps[place - 1].mirostat_drift
-        )
+        trace, drawn = byte_model.inspect(Request("the king", settings, ids[:place]), (), steps[place - 1].state)
         assert drawn == ids[place]
         assert [stage.tokens_left for stage in trace.stages] == [
             stage.tokens_left for stage in steps[place].trace.stages

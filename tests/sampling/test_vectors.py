@@ -9,10 +9,10 @@ import torch
 import transformers
 
 import playground
-from playground.sampling.chain import Chain, drift_after
+from playground.sampling.chain import Chain, state_after
 from playground.sampling.deferred import raw_distribution
 from playground.sampling.noise import Noise
-from playground.sampling.position import NO_DRIFT, Position
+from playground.sampling.position import Position
 from playground.sampling.settings import Settings
 from playground.sampling.token_sets import TokenSets
 from playground.tokenizer import ByteTokenizer
@@ -66,13 +66,13 @@ def test_reference_vector(case):
 
 @pytest.mark.parametrize("case", json.loads((DATA / "stateful_vectors.json").read_text()), ids=lambda c: c["origin"])
 def test_stages_with_state_follow_their_origins_from_step_to_step(case):
-    settings, drift = Settings.of(case["knobs"]), NO_DRIFT
+    settings, state = Settings.of(case["knobs"]), ()
     for number, step in enumerate(case["steps"]):
         ids = np.arange(len(step["logits"]))
-        at = Position(settings, TokenSets(settings, None, len(ids)), ids[:0], Noise(1, 0, number), drift)
+        at = Position(settings, TokenSets(settings, None, len(ids)), ids[:0], Noise(1, 0, number), state)
         outcome = Chain(settings).run(raw_distribution(np.array(step["logits"])), at)
         np.testing.assert_allclose(outcome.final_probs(ids), step["probs"], rtol=0, atol=1e-5)
-        drift = drift_after(outcome, step["chosen"], at)
+        state = state_after(outcome, step["chosen"], at)
 
 
 @pytest.mark.parametrize("penalty", [0.7, 1.3])

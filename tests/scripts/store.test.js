@@ -4,6 +4,7 @@ import { test } from "node:test";
 import fc from "fast-check";
 import { Refusal } from "../../playground/ui/static/shared/server.js";
 import { importBundles, readBackup } from "../../playground/ui/static/store/backup.js";
+import { stateAfter } from "../../playground/ui/static/store/records.js";
 import { convert } from "../../playground/ui/static/store/version-1.js";
 import { StoryLog } from "../../playground/ui/static/story/story-log.js";
 import { Tree } from "../../playground/ui/static/text/tree.js";
@@ -92,4 +93,11 @@ test("an import never overwrites: an item that changed elsewhere is added beside
     [...stored.values()].map(([first]) => first.story.prompt),
     ["ours", "theirs"],
   );
+});
+
+test("the sampler's state is read from a token of any release", () => {
+  assert.deepEqual(stateAfter({ drift: -0.4 }), [["mirostat_tau", -0.4]]);
+  assert.deepEqual(stateAfter({ pull: 0.1 }), [["adaptive_target", 0.1]]);
+  assert.deepEqual(stateAfter({ state: [["mine", [1, 2]]] }), [["mine", [1, 2]]]);
+  assert.deepEqual([stateAfter({}), stateAfter(undefined)], [[], []]);
 });

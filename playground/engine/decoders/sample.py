@@ -17,7 +17,7 @@ _SECONDS_AT_ONCE = 0.05  # with a slow hook, other jobs run before the remaining
 
 def sample(plan: Plan, sequence: SequenceState, guesser: Guesser | None = None) -> Decoder:
     try:
-        drift = yield from teacher_force(plan, sequence)
+        state = yield from teacher_force(plan, sequence)
         if not plan.most_tokens:
             return sequence.finish("length")
         noise_index, forced = sequence.sample.noise_index, iter(plan.forced)
@@ -32,16 +32,16 @@ def sample(plan: Plan, sequence: SequenceState, guesser: Guesser | None = None) 
                 asked = questions
                 if guesser and len(sequence.sample.token_ids) >= unguessed:
                     most = min(sequence.tokens_left - 1, plan.room_after(questions))
-                    guesses = yield from guesser.guesses(sequence.generated, drift, most, len(questions))
+                    guesses = yield from guesser.guesses(sequence.generated, state, most, len(questions))
                     asked = [question.with_guesses(*guesses) for question in questions]
                 answers = logits = yield asked
                 until = monotonic() + _SECONDS_AT_ONCE
                 sequence.sample.passes += 1
-            step = yield from plan.sampling_step(sequence.generated, answers, noise_index, drift)
+            step = yield from plan.sampling_step(sequence.generated, answers, noise_index, state)
             token = next(forced, None)
             if token is None and (token := step.draw()) is None:
                 return sequence.finish(plan.dead_end(sequence.generated, noise_index))
-            drift = step.drift_after(token)
+            state = step.state_after(token)
             if guesser:
                 guesser.observe(token)
             sequence.add(step.record(token))

@@ -7,19 +7,20 @@ from playground.engine.plan import Plan
 from playground.engine.runner import Question
 from playground.engine.sequence import SequenceState
 from playground.sampling.distribution import Floats
-from playground.sampling.position import NO_DRIFT, Drift
+from playground.sampling.position import ChainState
 
 _POSITIONS_AT_ONCE = 128  # one position's logits take 200 kB
 _SECONDS_AT_ONCE = 0.2  # then other jobs run, and the remaining positions are asked for again
 
 
-def teacher_force(plan: Plan, sequence: SequenceState) -> Generator[list[Question], list[Floats], Drift]:
-    """Returns the drift after the tokens already written, and publishes their steps if the request wants them.
+def teacher_force(plan: Plan, sequence: SequenceState) -> Generator[list[Question], list[Floats], ChainState]:
+    """Returns the chain's state after the tokens already written, and publishes their steps if the request wants them.
 
-    Only Mirostat and adaptive-p have state. Rebuilding it from the text lets a run continue with nothing stored.
+    Rebuilding the state from the text lets a run continue with nothing stored.
     """
-    written, drift, settings = plan.written, NO_DRIFT, plan.settings
-    start = 0 if plan.request.retell or settings.mirostat_tau or settings.adaptive_target else len(written)
+    written = plan.written
+    state: ChainState = ()
+    start = 0 if plan.request.retell or plan.has_state else len(written)
     while start < len(written):
         # The window slides as it does in generation, so a generated text scores its own log-probabilities.
         count = min(_POSITIONS_AT_ONCE, len(written) - start, plan.steps_with_same_context(start))
@@ -27,13 +28,13 @@ def teacher_force(plan: Plan, sequence: SequenceState) -> Generator[list[Questio
         until = monotonic() + _SECONDS_AT_ONCE
         for offset, index in enumerate(range(start, start + count)):
             step = yield from plan.sampling_step(
-                written[:index], [rows[offset:] for rows in logits], sequence.sample.noise_index, drift
+                written[:index], [rows[offset:] for rows in logits], sequence.sample.noise_index, state
             )
-            drift = step.drift_after(written[index])
+            state = step.state_after(written[index])
             if plan.request.retell:
                 report = step.judge if plan.request.scoring else step.record
                 sequence.publish_teacher_forced(index, report(written[index]))
             start = index + 1
             if monotonic() > until:
                 break
-    return drift
+    return state

@@ -9,7 +9,7 @@ from playground.engine.plan import Plan
 from playground.engine.runner import Question, Runner
 from playground.errors import PlaygroundError
 from playground.sampling.chain import Chain
-from playground.sampling.position import Drift
+from playground.sampling.position import ChainState
 
 # The model's logits differ a little from the draft's, so under the same noise a close second may win. A softmax of
 # the noisy logits at this temperature fits how often each does, for Pythia.
@@ -34,13 +34,15 @@ class Drafter:
         """What a guess takes; 0 until that is known."""
         return self._runner.draft_costs.seconds and self._runner.draft_costs.seconds + self._sampling_seconds
 
-    def guess(self, generated: Sequence[int], drift: Drift) -> Generator[list[Question], list[Any], dict[int, float]]:
+    def guess(
+        self, generated: Sequence[int], state: ChainState
+    ) -> Generator[list[Question], list[Any], dict[int, float]]:
         """Tokens that may follow these, each with its share of the draft's belief."""
         (likeliest,) = yield [Question(self._view(generated), draft=self._runner, scope=self._plan.scope)]
         began = perf_counter()
         try:
             # The grammar's state is kept apart from the sample's, as it may fail on a text that is never written.
-            at = self._plan.position(generated, self._sample, drift, grammar_state=-1 - self._sample)
+            at = self._plan.position(generated, self._sample, state, grammar_state=-1 - self._sample)
         except PlaygroundError:
             return {}
         if not likeliest.size or not (final := self._chain.run(likeliest, at).final).size:

@@ -9,7 +9,7 @@ from playground.engine.runner import MOST_GUESSES, Question, Runner
 from playground.engine.speculation.acceptance import Acceptance
 from playground.engine.speculation.draft import Drafter
 from playground.engine.speculation.lookup import MATCH_LENGTHS, Lookup
-from playground.sampling.position import Drift
+from playground.sampling.position import ChainState
 
 MOST_SEQUENCES = 4  # with more in a pass, it waits for arithmetic and not for memory, so a row is no bargain
 _LOOKUP_PRIORS: dict[float, float] = dict(zip(MATCH_LENGTHS, (0.12, 0.25, 0.4, 0.55, 0.7, 0.85, 0.95), strict=True))
@@ -54,7 +54,7 @@ class Guesser:
         self._passes_without_draft, self._retry_after = 0, _FIRST_RETRY
 
     def guesses(
-        self, generated: Sequence[int], drift: Drift, most: int, questions: int
+        self, generated: Sequence[int], state: ChainState, most: int, questions: int
     ) -> Generator[list[Question], list[Any], tuple[list[int], list[tuple[int, ...]]]]:
         """Tokens to follow `generated`, and branches off them: `most` in all. Each takes a row in all `questions`."""
         self._pending, costs, batch = [], self._runner.costs, max(questions, self._runner.batch_size)
@@ -71,7 +71,7 @@ class Guesser:
             free_gain = worth * self._lookups.chance(match[1]) - row if match else 0.0
             pays = worth * self._drafts.chance(_ANY_DRAFT) - row - draft_time > max(0.0, free_gain)
             if self._drafter and (pays or (must_draft and drafted < 3)):
-                shares, drafted = (yield from self._drafter.guess([*generated, *tokens], drift)), drafted + 1
+                shares, drafted = (yield from self._drafter.guess([*generated, *tokens], state)), drafted + 1
             kinds = {token: _SHARES[bisect(_SHARES, share) - 1] for token, share in shares.items()}
             chances = self._chances(match, kinds)
             worthy = [token for token in chances if worth * chances[token] > row * (1 if shares else _WARINESS)]

@@ -21,6 +21,7 @@ from playground.hooks.lua.script import Userscript
 from playground.hooks.lua.world import World
 from playground.hooks.protocol import Draft
 from playground.request import InstalledHook, Request
+from playground.sampling.chain import Chain
 from playground.story import Story
 from playground.tokenizer import Tokenizer
 
@@ -73,7 +74,7 @@ class Session:
             self._inmods()
         for number in self._states:
             self._call(number, "seed", self._seed, 1 + request.first_sample + self._sample)
-        if is_copy or not (request.retell or request.settings.mirostat_tau):  # else teacher forcing calls it
+        if is_copy or not (request.retell or Chain(request.settings).has_state):  # else teacher forcing calls it
             for number in self._states:
                 self._catch_up(number, tokenizer.checked(request.written, "The text so far"))
 

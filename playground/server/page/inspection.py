@@ -3,8 +3,9 @@
 from dataclasses import asdict, replace
 from typing import Any
 
-from pydantic import Field
+from pydantic import FiniteFloat
 
+from playground.closed_model import Items
 from playground.evaluate.score import Score
 from playground.request import Request
 from playground.sampling.settings.unused import idle_knob_notices, without_run_knobs
@@ -24,8 +25,7 @@ class _PositionPayload(RunPayload):
 
 
 class _InspectPayload(_PositionPayload):
-    drift: float = Field(default=0, allow_inf_nan=False)
-    pull: float = Field(default=0, allow_inf_nan=False)  # adaptive-p's drift
+    state: Items[tuple[str, FiniteFloat | Items[FiniteFloat]]] = ()  # of the sampler chain, after the last token
     curve: bool = False
 
 
@@ -40,7 +40,7 @@ def inspect(pool: ModelPool, body: Any) -> Updates:
     request = payload.request(pool)
     model = yield from loaded_model(pool, payload.model)
     may_run = payload.may_spend or not model.metered
-    inspection = model.inspect(request, payload.forced, payload.drift, may_run, payload.curve, payload.pull)
+    inspection = model.inspect(request, payload.forced, payload.state, may_run, payload.curve)
     if inspection is None:
         yield [{"type": "result", "costs": True}]
         return

@@ -39,10 +39,8 @@ def token_message(step: Step, tokenizer: Tokenizer) -> Message:
             token["risk"] = True
         if (best := step.trace.candidates[0]) is not chosen:
             token["best"] = [tokenizer.label(best.token_id), round(best.raw_logprob, 3)]
-    if step.mirostat_drift:
-        token["drift"] = step.mirostat_drift
-    if step.adaptive_drift:
-        token["pull"] = step.adaptive_drift
+    if step.state:
+        token["state"] = step.state
     return token
 
 

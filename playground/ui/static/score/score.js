@@ -7,7 +7,7 @@ import { button, el, enable, fill, Messages, progress, refill, waiting } from ".
 import { count, percent, visible } from "../shared/format.js";
 import { Channel, Refusal } from "../shared/server.js";
 import { surroundings } from "../shared/views.js";
-import { titleOf } from "../store/records.js";
+import { stateAfter, titleOf } from "../store/records.js";
 import { ShownResult } from "../store/results.js";
 import { without } from "../text/replay.js";
 import { legend, summary } from "../text/shading.js";
@@ -71,8 +71,8 @@ export default async function score(view) {
     why.element.hidden = !place;
     if (!record || !place) return why.show(null);
     const [start, ...written] = record.tokens.slice(0, place).map(({ id }) => id);
-    const { drift = 0, pull } = record.tokens[place - 1];
-    const order = { model: record.model, prompt: "", start, written, sample: 0, drift, pull };
+    const state = stateAfter(record.tokens[place - 1]);
+    const order = { model: record.model, prompt: "", start, written, sample: 0, state };
     const fixed = Object.fromEntries(NOT_IN_A_SCORE.map((name) => [name, undefined]));
     why.show({ order, place, token, knobs: record.knobs, defaults: {}, fixed, mayBranch: false }, true);
   }

@@ -2,6 +2,8 @@
 
 /** @typedef {Record<string, number | boolean | string | string[] | undefined>} Knobs */
 
+/** @typedef {[string, number | number[]][]} ChainState per stage with state; only the server looks inside */
+
 /**
  * @typedef {object} Token
  * @property {number} id
@@ -16,8 +18,9 @@
  * @property {string} [cut] the stage that removes it
  * @property {boolean} [risk] XTC sometimes removes it
  * @property {[string, number]} [best] the likeliest token and its log-probability
- * @property {number} [drift] Mirostat's state
- * @property {number} [pull] adaptive-p's state
+ * @property {ChainState} [state] of the sampler chain, after this token
+ * @property {number} [drift] Mirostat's state, as earlier releases stored it
+ * @property {number} [pull] adaptive-p's, likewise
  * @property {boolean} [picked] chosen by hand
  * @property {boolean} [end] it ended the text
  */
@@ -166,6 +169,16 @@
 /** @typedef {{item: Item, parts: Part[]}} Bundle */
 
 export const VERSION = 2;
+
+/**
+ * The sampler chain's state after a token, whichever release stored it.
+ * @param {Token | undefined} token
+ * @returns {ChainState}
+ */
+export function stateAfter(token) {
+  if (token?.drift) return [["mirostat_tau", token.drift]];
+  return token?.pull ? [["adaptive_target", token.pull]] : (token?.state ?? []);
+}
 
 let lastId = 0;
 

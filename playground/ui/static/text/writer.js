@@ -8,6 +8,7 @@
 /** @import {Piece} from "./tree.js" */
 /** @import {Splice} from "./typing.js" */
 import { button, el, enable, fill, Messages, progress, refill, waiting } from "../shared/dom.js";
+import { stateAfter } from "../store/records.js";
 import { Why } from "../why/why.js";
 import { isBeamSearch } from "./replay.js";
 import { stream } from "./running.js";
@@ -335,8 +336,7 @@ export class Writer {
           ...this.#tree.context(run),
           written,
           sample: run.sample,
-          drift: tokens[place - 1]?.drift ?? 0,
-          pull: tokens[place - 1]?.pull,
+          state: stateAfter(tokens[place - 1]),
         },
         defaults: { seed: run.seed },
         fixed: { token_healing: run.knobs.token_healing },

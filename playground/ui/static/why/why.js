@@ -20,7 +20,7 @@ const HINT = "Select a token to see what else the model had in mind, and what ea
 
 /**
  * @typedef {object} Position
- * @property {{model: string, prompt: string, written: number[], sample: number, drift: number, pull?: number, messages?: object[], start?: number}} order
+ * @property {{model: string, prompt: string, written: number[], sample: number, state: import("../store/records.js").ChainState, messages?: object[], start?: number}} order
  * @property {Knobs} defaults for knobs that the panel leaves open
  * @property {Knobs} fixed whatever the panel says
  * @property {number} place

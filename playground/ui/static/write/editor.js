@@ -9,6 +9,7 @@
 /** @import {Selection} from "../text/writer.js" */
 /** @import {Position} from "../why/why.js" */
 import { button, enable } from "../shared/dom.js";
+import { stateAfter } from "../store/records.js";
 import { isBeamSearch, without } from "../text/replay.js";
 import { Writer } from "../text/writer.js";
 import { Branches } from "./branches.js";
@@ -175,7 +176,7 @@ export function editorOf(text, names, { database, panel, picker }, host) {
     const { model } = picker;
     if (node.type === "text" || !keepsIds(node, model) || (node.knobs.hooks && node.end?.hidden)) {
       return {
-        order: { model, ...tree.context(node), prompt: text.text, written: [], sample: 0, drift: 0 },
+        order: { model, ...tree.context(node), prompt: text.text, written: [], sample: 0, state: [] },
         place: 0,
         defaults: {},
         fixed: {},
@@ -189,8 +190,7 @@ export function editorOf(text, names, { database, panel, picker }, host) {
         ...tree.context(node),
         written: tokens.map(({ id }) => id),
         sample: node.sample,
-        drift: tokens.at(-1)?.drift ?? 0,
-        pull: tokens.at(-1)?.pull,
+        state: stateAfter(tokens.at(-1)),
       },
       ...{ place: tokens.length, defaults: { seed: node.seed }, mayBranch: true },
       fixed: tokens.length ? { token_healing: node.knobs.token_healing } : {},
