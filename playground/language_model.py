@@ -34,9 +34,9 @@ from playground.model.executor import NO_VARIANTS
 from playground.request import Prompt, Request, SoftPrompt, Step, Trace
 from playground.sampling.distribution import Floats
 from playground.sampling.noise import fresh_seed
+from playground.sampling.notices import network_knob_notices, score_notices, without_run_knobs
 from playground.sampling.position import ChainState
 from playground.sampling.presets.choosing import PresetChoice, with_preset
-from playground.sampling.settings.unused import network_knob_notices, score_notices, without_run_knobs
 from playground.story import Story
 from playground.story.files import open_story
 from playground.tokenizer import TextDecoder

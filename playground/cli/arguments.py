@@ -12,7 +12,7 @@ from playground.errors import PlaygroundError, suggestion
 from playground.sampling.presets import INITIAL_PRESET, PRESETS
 from playground.sampling.presets.choosing import dropped_from_opening, open_preset
 from playground.sampling.settings import DEFAULTS, KNOBS, Settings
-from playground.sampling.settings.text_forms import describe_default, flag, from_entries, to_flags
+from playground.sampling.text_forms import describe_default, flag, from_entries, to_flags
 
 if TYPE_CHECKING:
     from playground.language_model import LanguageModel

@@ -15,7 +15,7 @@ from playground.cli.arguments import (
 )
 from playground.cli.welcome import add_welcome_arguments, welcome_from
 from playground.errors import PlaygroundError
-from playground.sampling.settings.text_forms import flag
+from playground.sampling.text_forms import flag
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

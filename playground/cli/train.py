@@ -15,7 +15,7 @@ from tqdm import tqdm
 
 import playground
 from playground.errors import PlaygroundError
-from playground.sampling.settings.text_forms import flag
+from playground.sampling.text_forms import flag
 from playground.train.corpus import Tokens, digest, hold_out, read_corpus
 from playground.train.curve import NotebookCurve
 from playground.train.recipe import Budget, Recipe, Tuning

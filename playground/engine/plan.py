@@ -20,14 +20,14 @@ from playground.model.config import ModelConfig
 from playground.request import FinishReason, Request
 from playground.sampling.chain import Chain
 from playground.sampling.distribution import Floats
+from playground.sampling.grammar import GRAMMARS
 from playground.sampling.noise import Noise, fresh_seed
 from playground.sampling.position import ChainState, Position
-from playground.sampling.settings.stage_order import GRAMMARS
 from playground.sampling.token_sets import TokenSets
 from playground.tokenizer import Tokenizer
 
 if TYPE_CHECKING:
-    from playground.sampling.grammar import Grammar
+    from playground.sampling.grammar.matcher import Grammar
 
 _FEWEST_REAL_TOKENS = 16
 
@@ -75,7 +75,7 @@ class Plan:
         knob = next((name for name in GRAMMARS if getattr(self.settings, name)), None)
         if knob is None:
             return None
-        from playground.sampling.grammar import Grammar
+        from playground.sampling.grammar.matcher import Grammar
 
         context, tokenizer = self.context, self.tokenizer
         openers = list(tokenizer.spaced_after(context.ids[-1]))

@@ -10,7 +10,7 @@ from playground.engine.plan import Plan
 from playground.engine.run_display import COLUMNS, draw_sample, prompt_text, token_rows
 from playground.errors import PlaygroundWarning, brief
 from playground.request import Sample, Step, describe_finish
-from playground.sampling.settings.unused import idle_knob_notices
+from playground.sampling.notices import idle_knob_notices
 from playground.ui.drawing.frames import frame
 from playground.ui.drawing.markup import figure, note
 from playground.ui.drawing.text import count_tokens, legend

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from playground.closed_model import ItemDict, ItemList
 from playground.errors import PlaygroundError, brief
 from playground.sampling.settings import Settings
-from playground.sampling.settings.knob import Text
+from playground.sampling.values import Text
 
 HUMAN = "human"
 # Table 1 of Holtzman et al. (2020), without its stochastic beam search, and with 4 beams for its 16.

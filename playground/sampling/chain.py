@@ -3,13 +3,15 @@
 import math
 from collections.abc import Callable, Mapping
 
-from playground.sampling import bans, penalties, shaping, truncation
 from playground.sampling.distribution import Distribution, Floats, Ids
+from playground.sampling.grammar import GRAMMARS
+from playground.sampling.notices import SKIPPED_BY_CONTRAST, SKIPPED_BY_MIROSTAT
 from playground.sampling.outcome import Outcome
 from playground.sampling.position import ChainState, Position
+from playground.sampling.registry import PENALTIES, SHAPING, TRUNCATIONS
 from playground.sampling.settings import Settings
-from playground.sampling.settings.stage_order import GRAMMARS, PENALTIES, SHAPING, TRUNCATIONS
-from playground.sampling.settings.unused import SKIPPED_BY_CONTRAST, SKIPPED_BY_MIROSTAT
+from playground.sampling.stages import bans, penalties, truncation
+from playground.sampling.stages import temperature as shaping
 from playground.sampling.token_sets import as_ids
 
 Stage = Callable[[Distribution, Position], Distribution]

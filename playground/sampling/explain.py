@@ -14,9 +14,9 @@ from playground.sampling.chain import Chain
 from playground.sampling.deferred import raw_distribution
 from playground.sampling.distribution import Floats
 from playground.sampling.noise import Noise, fresh_seed
+from playground.sampling.notices import NETWORK_KNOBS, idle_knob_notices, without_run_knobs
 from playground.sampling.position import Position
 from playground.sampling.settings import Settings
-from playground.sampling.settings.unused import NETWORK_KNOBS, idle_knob_notices, without_run_knobs
 from playground.sampling.token_sets import TokenSets, as_ids
 from playground.tokenizer import Tokenizer
 

@@ -7,7 +7,7 @@ from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, Validat
 
 from playground.closed_model import ClosedModel, ItemDict, Items
 from playground.errors import PlaygroundError
-from playground.sampling.settings.knob import Text
+from playground.sampling.values import Text
 
 NOTE_PLACE = "<|>"
 

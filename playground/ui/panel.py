@@ -6,7 +6,7 @@ import gradio as gr
 
 from playground.sampling.presets import INITIAL_PRESET, PRESETS
 from playground.sampling.settings import BASIC, KNOBS, Settings
-from playground.sampling.settings.text_forms import describe_default, panel_values
+from playground.sampling.text_forms import describe_default, panel_values
 from playground.ui.view import View
 
 _ONE_PER_LINE = " One per line; \\n is a line break, and quotes keep spaces."

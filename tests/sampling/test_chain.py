@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from playground import PlaygroundError, PlaygroundWarning, explain
 from playground.sampling.distribution import Distribution
 from playground.sampling.noise import Noise
+from playground.sampling.registry import DEFAULT_ORDER, complete_order
 from playground.sampling.settings import DEFAULTS, KNOBS
-from playground.sampling.settings.stage_order import DEFAULT_ORDER, complete_order
 from playground.tokenizer import ByteTokenizer
 
 SIX = np.log([0.4, 0.3, 0.15, 0.08, 0.04, 0.03])
@@ -47,7 +47,7 @@ def test_a_token_always_survives(order):
 @given(st.integers(0, 99), st.floats(0.1, 6), st.floats(0, 1), st.booleans())
 def test_top_p_keeps_the_same_tokens_when_it_looks_at_the_likeliest_first(seed, spread, mass, has_ties):
     logits = np.random.default_rng(seed).normal(0, spread, 30_000).round(1 if has_ties else 9).astype(np.float32)
-    with patch("playground.sampling.truncation._HEAD_PROBABILITIES", ()):
+    with patch("playground.sampling.stages.truncation._HEAD_PROBABILITIES", ()):
         expected = explain(logits, top_p=mass).probs
     np.testing.assert_allclose(explain(logits, top_p=mass).probs, expected, rtol=1e-6)
 

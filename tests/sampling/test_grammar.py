@@ -252,7 +252,7 @@ def test_a_trial_that_failed_once_is_made_again(byte_model, monkeypatch, tmp_pat
     (tmp_path / "dies.py").write_text("import os\nos._exit(9)")
     name, value = ("_TRIAL_SECONDS", 0) if fault == "late" else ("_TRIAL", tmp_path / "dies.py")
     with monkeypatch.context() as patch:
-        patch.setattr(f"playground.sampling.grammar.{name}", value)
+        patch.setattr(f"playground.sampling.grammar.matcher.{name}", value)
         with pytest.raises(PlaygroundError, match="too complex to compile"):
             byte_model.generate("a", json_schema={"enum": names})
     assert json.loads(byte_model.generate("a", json_schema={"enum": names}).text) in names

@@ -3,7 +3,7 @@
 import random
 
 from playground import PlaygroundError
-from playground.sampling.grammar import Grammar
+from playground.sampling.grammar.matcher import Grammar
 
 _END = 4  # a byte model's end of text
 

@@ -3,8 +3,8 @@ import re
 import pytest
 
 from playground import PlaygroundError
+from playground.sampling.notices import idle_knob_notices
 from playground.sampling.settings import KNOBS, Settings
-from playground.sampling.settings.unused import idle_knob_notices
 from playground.server.page.wording import with_titles
 
 

@@ -6,11 +6,11 @@ import re
 from typing import Any, NamedTuple
 
 from playground.errors import PlaygroundError, brief
+from playground.sampling.notices import SKIPPED_BY_MIROSTAT, skipped_by_beams, without_idle_knobs
 from playground.sampling.presets.kobold_names import KOBOLD_NAMES, knob_value
 from playground.sampling.presets.novelai import from_novelai, is_novelai
+from playground.sampling.registry import PENALTIES, SHAPING, TRUNCATIONS
 from playground.sampling.settings import DEFAULTS, Settings
-from playground.sampling.settings.stage_order import PENALTIES, SHAPING, TRUNCATIONS
-from playground.sampling.settings.unused import SKIPPED_BY_MIROSTAT, skipped_by_beams, without_idle_knobs
 
 _SAME_NAME = (
     *("temperature", "top_k", "top_p", "top_a", "tfs", "min_p", "typical_p", "top_n_sigma", "repetition_penalty"),

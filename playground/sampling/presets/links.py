@@ -8,8 +8,8 @@ from pydantic import Field
 
 from playground.closed_model import ClosedModel, ItemDict, ItemList, Items
 from playground.errors import PlaygroundError
-from playground.sampling.settings.stage_order import GRAMMARS
-from playground.sampling.settings.unused import NETWORK_KNOBS
+from playground.sampling.grammar import GRAMMARS
+from playground.sampling.notices import NETWORK_KNOBS
 
 # 2 adds `forced`, `messages` and some knobs. A link without them is written as 1, which older servers open too.
 VERSIONS = ("1", "2")

@@ -18,7 +18,7 @@ from playground.engine.client import hold
 from playground.errors import PlaygroundError
 from playground.language_model import LanguageModel
 from playground.request import Prompt, Request, Step
-from playground.sampling.settings.unused import network_knobs
+from playground.sampling.notices import network_knobs
 from playground.server.api.service import Delta, Deltas, follow
 from playground.server.api.token_texts import Dealer, Share, prompt_shares, token_name
 from playground.server.bodies import long_json, off_the_loop

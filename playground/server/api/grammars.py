@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from playground.errors import PlaygroundError, brief
-from playground.sampling.settings.stage_order import GRAMMARS
+from playground.sampling.grammar import GRAMMARS
 
 # vLLM's names inside `structured_outputs`.
 _STRUCTURED = {"json": "json_schema", "regex": "regex", "grammar": "grammar", "choice": "choice"}

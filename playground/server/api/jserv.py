@@ -16,9 +16,9 @@ from playground.engine.run import Run
 from playground.errors import PlaygroundError
 from playground.language_model import LanguageModel
 from playground.request import Request, Sample
+from playground.sampling.notices import without_idle_knobs
 from playground.sampling.presets.kobold_names import KOBOLD_NAMES
 from playground.sampling.settings import KNOBS, Settings
-from playground.sampling.settings.unused import without_idle_knobs
 from playground.server.api.completions import Completion
 from playground.server.api.penalty_form import with_usable_penalty
 from playground.server.api.service import Deltas, Service, detail_refusal, follow, in_sequence

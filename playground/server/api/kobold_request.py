@@ -8,8 +8,8 @@ from pydantic import BaseModel, ConfigDict, Field, StrictBool
 from playground.closed_model import ItemDict, ItemList
 from playground.language_model import LanguageModel
 from playground.request import Sample
+from playground.sampling.notices import without_idle_knobs
 from playground.sampling.settings import Settings
-from playground.sampling.settings.unused import without_idle_knobs
 from playground.server.api.knob_fields import (
     FILL_CONTEXT,
     KNOB_FIELDS,

@@ -7,9 +7,9 @@ from pydantic import BaseModel, ConfigDict, Field, StrictInt
 from playground.closed_model import ItemList
 from playground.errors import PlaygroundError, brief
 from playground.language_model import LanguageModel
+from playground.sampling.notices import without_idle_knobs
+from playground.sampling.registry import DEFAULT_ORDER
 from playground.sampling.settings import DEFAULTS, Settings
-from playground.sampling.settings.stage_order import DEFAULT_ORDER
-from playground.sampling.settings.unused import without_idle_knobs
 from playground.server.api.knob_fields import FILL_CONTEXT, KNOB_FIELDS, knobs_of, sent_fields, with_defaults
 from playground.server.api.penalty_form import with_usable_penalty
 from playground.server.api.room import Fit, fitted

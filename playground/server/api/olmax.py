@@ -15,8 +15,8 @@ from playground.engine.run import Run
 from playground.errors import PlaygroundError
 from playground.language_model import LanguageModel
 from playground.request import Request
+from playground.sampling.notices import without_idle_knobs
 from playground.sampling.settings import Settings
-from playground.sampling.settings.unused import without_idle_knobs
 from playground.server.api.llama import ELSEWHERE
 from playground.server.api.llama_request import is_llamas
 from playground.server.api.service import Service, detail_refusal

@@ -16,8 +16,8 @@ from playground.engine.window import ContextLengthError
 from playground.errors import PlaygroundError, brief
 from playground.language_model import LanguageModel
 from playground.request import Prompt, Request
+from playground.sampling.notices import without_idle_knobs
 from playground.sampling.settings import KNOBS, Settings
-from playground.sampling.settings.unused import without_idle_knobs
 from playground.server.api.chat_completions import ChatCompletion
 from playground.server.api.completions import Completion
 from playground.server.api.knob_fields import FILL_CONTEXT, KNOB_FIELDS, as_in_koboldcpp, knobs_of, sent_fields

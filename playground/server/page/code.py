@@ -6,7 +6,7 @@ from typing import Any
 
 from playground.hooks.loading import file_name
 from playground.sampling.settings import Settings
-from playground.sampling.settings.text_forms import flag, to_flags
+from playground.sampling.text_forms import flag, to_flags
 from playground.server.page.payloads import AddonChoice, RunPayload, Updates, panel_settings
 from playground.server.pool import ModelPool
 

@@ -8,7 +8,7 @@ from pydantic import FiniteFloat
 from playground.closed_model import Items
 from playground.evaluate.score import Score
 from playground.request import Request
-from playground.sampling.settings.unused import idle_knob_notices, without_run_knobs
+from playground.sampling.notices import idle_knob_notices, without_run_knobs
 from playground.server.page.loading import loaded_model
 from playground.server.page.payloads import RunPayload, Updates
 from playground.server.page.report import UPDATE_SECONDS, QueuePosition, token_message

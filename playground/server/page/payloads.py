@@ -9,7 +9,7 @@ from playground.closed_model import ItemDict, ItemList, Items
 from playground.errors import PlaygroundError
 from playground.request import Request
 from playground.sampling.settings import KNOBS, Settings
-from playground.sampling.settings.text_forms import from_entries
+from playground.sampling.text_forms import from_entries
 from playground.server.limits import Limits, TooLargeError
 from playground.server.pool import ModelPool
 from playground.story import Story

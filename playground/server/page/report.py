@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from playground.engine.run import Run
 from playground.request import Hypothesis, Step, Trace, describe_finish
-from playground.sampling.settings.stage_order import GRAMMARS
+from playground.sampling.grammar import GRAMMARS
 from playground.server.page.payloads import Message
 from playground.story import Story
 from playground.tokenizer import Tokenizer

@@ -7,7 +7,7 @@ from playground.errors import PlaygroundError, brief
 from playground.sampling.presets.files import read_presets, write_preset
 from playground.sampling.presets.links import Link
 from playground.sampling.settings import Settings
-from playground.sampling.settings.text_forms import panel_values
+from playground.sampling.text_forms import panel_values
 from playground.server.limits import TooLargeError
 from playground.server.page.payloads import (
     AddonChoice,

@@ -4,7 +4,7 @@ import pytest
 
 from playground.cli import main
 from playground.sampling.settings import KNOBS, Settings
-from playground.sampling.settings.text_forms import panel_values, to_flags
+from playground.sampling.text_forms import panel_values, to_flags
 from tests.support.browser import Visitor
 
 PROMPT = "Once upon a time there was a"

@@ -6,11 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from playground import PlaygroundError, PlaygroundWarning
+from playground.sampling.notices import idle_knob_notices
 from playground.sampling.presets import PRESETS
+from playground.sampling.reference import knob_reference
 from playground.sampling.settings import Settings
-from playground.sampling.settings.reference import knob_reference
-from playground.sampling.settings.text_forms import from_entries, panel_values
-from playground.sampling.settings.unused import idle_knob_notices
+from playground.sampling.text_forms import from_entries, panel_values
 from playground.server.page.payloads import panel_settings
 
 

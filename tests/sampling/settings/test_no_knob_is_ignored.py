@@ -18,7 +18,7 @@ from playground import PlaygroundError
 from playground.cli import main
 from playground.engine.plan import Plan
 from playground.sampling.settings import KNOBS, Settings
-from playground.sampling.settings.text_forms import panel_values, to_flags
+from playground.sampling.text_forms import panel_values, to_flags
 from tests.sampling.settings.test_every_knob import CASES, PROMPT
 
 HELLO = [{"role": "user", "content": PROMPT}]

@@ -14,8 +14,8 @@ from llguidance import LLMatcher
 from pydantic_core import SchemaError, SchemaValidator, core_schema
 
 from playground.errors import brief
-from playground.sampling import grammar_patterns as patterns
-from playground.sampling.grammar_schema_reader import (
+from playground.sampling.grammar import patterns
+from playground.sampling.grammar.schema_reader import (
     BOUNDS,
     UNFOLLOWED,
     Choice,

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from playground.errors import brief, suggestion
 
-GRAMMARS = ("json_schema", "regex", "grammar")
 PENALTIES = ("repetition_penalty", "presence_penalty", "frequency_penalty", "dry_multiplier")
 SHAPING = ("temperature", "smoothing_factor")
 TRUNCATIONS = (

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from playground.errors import PlaygroundError, brief
-from playground.sampling.settings.fields import DEFAULTS, KNOBS, Settings
+from playground.sampling.settings import DEFAULTS, KNOBS, Settings
 
 _SCHEDULE_STEP = re.compile(r"\s*(\S+?)\s*(?:until|:)\s*(\S+)\s*")
 _NOT_JSON = object()

@@ -2,8 +2,9 @@
 
 from collections.abc import Container
 
-from playground.sampling.settings.fields import DEFAULTS, KNOBS, Settings
-from playground.sampling.settings.stage_order import GRAMMARS, PENALTIES, TRUNCATIONS
+from playground.sampling.grammar import GRAMMARS
+from playground.sampling.registry import PENALTIES, TRUNCATIONS
+from playground.sampling.settings import DEFAULTS, KNOBS, Settings
 
 # Mirostat is a truncation that steers itself; others beside it would fight its feedback.
 SKIPPED_BY_MIROSTAT = (*TRUNCATIONS, "xtc_probability", "adaptive_target", "penalty_alpha")

@@ -14,15 +14,15 @@ from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
 
 from playground.errors import PlaygroundError, brief
 from playground.sampling.distribution import Mask
-from playground.sampling.grammar_sources import compiled_source, explained
-from playground.sampling.grammar_unique import Reading, UniqueItems
+from playground.sampling.grammar.sources import compiled_source, explained
+from playground.sampling.grammar.unique import Reading, UniqueItems
 from playground.tokenizer import Tokenizer
 
 # Recursive GBNF is parsed by the character, for which llguidance's 50,000 items a step are too few.
 _LIMITS = LLParserLimits(verbose_errors=False, step_max_items=1_000_000)
 _HARMLESS_LENGTH = 2000  # characters; a longer grammar is tried in another process first
 _HARMLESS_SOURCE_LENGTH = 20_000  # after our rewriting, which can multiply a schema's unions
-_TRIAL, _TRIAL_SECONDS = Path(__file__).with_name("grammar_trial.py"), 3
+_TRIAL, _TRIAL_SECONDS = Path(__file__).with_name("trial.py"), 3
 _STEP_SECONDS = 1  # of processor time for one mask, during which all other runs wait
 _SPECIAL = b"\xff"  # llguidance's mark for a token that is no text; UTF-8 never has this byte
 

@@ -8,10 +8,10 @@ from typing import Any
 from llguidance import LLMatcher
 
 from playground.errors import PlaygroundError
-from playground.sampling.grammar_gbnf import lark_of_gbnf
-from playground.sampling.grammar_patterns import with_ascii_classes
-from playground.sampling.grammar_schema import PlainSchema
-from playground.sampling.grammar_schema_reader import refusal
+from playground.sampling.grammar.gbnf import lark_of_gbnf
+from playground.sampling.grammar.patterns import with_ascii_classes
+from playground.sampling.grammar.schema import PlainSchema
+from playground.sampling.grammar.schema_reader import refusal
 
 # Else, where only one text can follow, it would allow only that text's usual tokens.
 _WHOLE_MASK = '%llguidance {"no_forcing": true}\nstart: @asked'

@@ -1,8 +1,8 @@
-"""Write `docs/knobs.md` from the declarations: `python -m playground.sampling.settings.reference`."""
+"""Write `docs/knobs.md` from the declarations: `python -m playground.sampling.reference`."""
 
-from playground.sampling.settings.fields import DEFAULTS, KNOBS, Settings, valid_range
-from playground.sampling.settings.stage_order import DEFAULT_ORDER, NUMBERED
-from playground.sampling.settings.text_forms import to_entries
+from playground.sampling.registry import DEFAULT_ORDER, NUMBERED
+from playground.sampling.settings import DEFAULTS, KNOBS, Settings, valid_range
+from playground.sampling.text_forms import to_entries
 
 _INTRODUCTION = """\
 # Knobs

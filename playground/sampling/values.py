@@ -11,8 +11,8 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from playground.closed_model import ItemDict, Items
 from playground.errors import brief
-from playground.sampling.settings.model_schema import ExactSchema
-from playground.sampling.settings.stage_order import complete_order
+from playground.sampling.grammar.model_schema import ExactSchema
+from playground.sampling.registry import complete_order
 
 TextForm = Literal["number", "strings", "phrases", "biases", "schedule", "order", "text"]
 

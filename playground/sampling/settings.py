@@ -6,7 +6,9 @@ from typing import Annotated, Any
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from playground.errors import PlaygroundError, brief, suggestion
-from playground.sampling.settings.knob import (
+from playground.sampling.grammar import GRAMMARS
+from playground.sampling.registry import DEFAULT_ORDER, PENALTIES, TRUNCATIONS
+from playground.sampling.values import (
     Biases,
     Breakers,
     Components,
@@ -21,7 +23,6 @@ from playground.sampling.settings.knob import (
     Text,
     TopKs,
 )
-from playground.sampling.settings.stage_order import DEFAULT_ORDER, GRAMMARS, PENALTIES, TRUNCATIONS
 
 BASIC = "Basics"
 TRUNCATION = "Truncation"

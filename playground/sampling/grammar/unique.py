@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
-from playground.sampling.grammar_schema import UNIQUE, PlainSchema
-from playground.sampling.grammar_schema_reader import Node, identity
+from playground.sampling.grammar.schema import UNIQUE, PlainSchema
+from playground.sampling.grammar.schema_reader import Node, identity
 from playground.tokenizer import Tokenizer
 
 _SPACE = b" \t\r\n"
