@@ -1,6 +1,5 @@
 """The chain on logits of your own, with no model."""
 
-import operator
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,6 +18,7 @@ from playground.sampling.position import Position
 from playground.sampling.settings import Settings
 from playground.sampling.token_sets import TokenSets, as_ids
 from playground.tokenizer import Tokenizer
+from playground.tokenizer.base import as_token_id
 
 
 @dataclass(frozen=True)
@@ -93,7 +93,7 @@ def _as_negative_row(negative_logits: Any, row: Floats) -> Floats:
 
 def _as_history(history: Sequence[int], size: int) -> list[int]:
     try:
-        ids = [operator.index(token) for token in history]
+        ids = [as_token_id(token) for token in history]
     except TypeError:
         raise PlaygroundError("history must be a list of token ids.") from None
     if any(not 0 <= token < size for token in ids):

@@ -7,14 +7,13 @@ from typing import Any, NamedTuple
 
 from playground.errors import PlaygroundError
 from playground.files import decode_text, read_limited
-from playground.story import decorators, kobold, lite, lorebooks
+from playground.story import decorators, kobold, lorebooks
 from playground.story.pictures import PNG, embedded_file
 from playground.story.story import Story
 
 FORMAT = "lm-playground-story"
 VERSION = 2
 LARGEST_FILE = 70 * 10**6  # a server has a limit of its own
-_VERSION_1_ENTRY = {"keys", "secondary_keys", "content", "constant", "disabled", "other"}
 _NO_STORY = "is no story; choose a KoboldAI story, one of ours, a lorebook, or plain text."
 
 
@@ -65,7 +64,8 @@ def _imported(data: bytes, file_name: str) -> Imported:
 def write_story(story: Story, kind: str) -> str:
     if kind == "text":
         return story.text
-    return json.dumps(kobold.write(story) if kind == "kobold" else _our_file(story), indent=1) + "\n"
+    content = kobold.write(story) if kind == "kobold" else {"format": FORMAT, "version": VERSION, **story.model_dump()}
+    return json.dumps(content, indent=1) + "\n"
 
 
 def _our_story(content: dict[str, Any], file_name: str) -> Story:
@@ -73,15 +73,6 @@ def _our_story(content: dict[str, Any], file_name: str) -> Story:
         raise PlaygroundError(f"{file_name} was written by a newer release; upgrade to open it.")
     story = Story.of({key: value for key, value in content.items() if key not in ("format", "version")}, file_name)
     return kobold.upgraded(story) if content["version"] == 1 else story
-
-
-def _our_file(story: Story) -> dict[str, Any]:
-    """Version 1 if that gives the same story back, so that earlier releases can open it."""
-    entries = [entry.model_dump(include=_VERSION_1_ENTRY) for entry in story.entries]
-    old = story.model_dump(exclude=set(lite.FIELDS)) | {"entries": entries}
-    if kobold.upgraded(Story.of(old)) == story == Story.of(old):
-        return {"format": FORMAT, "version": 1, **old}
-    return {"format": FORMAT, "version": VERSION, **story.model_dump()}
 
 
 def _json(text: str, file_name: str) -> Any:

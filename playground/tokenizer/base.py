@@ -26,6 +26,13 @@ def _long_texts(process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(1, "playground-tokenizer")
 
 
+def as_token_id(token: int) -> int:
+    """The id as a plain int. Raises TypeError for a float or a boolean."""
+    if isinstance(token, bool):
+        raise TypeError("a boolean is no token id")
+    return operator.index(token)
+
+
 class UnknownTextError(PlaygroundError):
     """A text holds something that no token stands for."""
 
@@ -127,7 +134,7 @@ class Tokenizer(ABC):
     def checked(self, ids: Iterable[int], owner: str = "The text") -> list[int]:
         """The ids as plain integers, or a refusal if one is no token."""
         try:
-            checked = [operator.index(token) for token in ids]
+            checked = [as_token_id(token) for token in ids]
         except TypeError:
             raise PlaygroundError(f"{owner} must be text or a list of token ids, not {brief(ids)}.") from None
         for token in checked:

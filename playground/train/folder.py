@@ -28,7 +28,7 @@ from playground.train.base_model import BaseModel
 from playground.train.curve import draw_curve
 
 STATE_FILE = "training.state"
-STATE_VERSION = 2  # a run from scratch is still written as 1
+STATE_VERSION = 2
 
 
 @dataclass
@@ -68,7 +68,7 @@ def _refusing_damage(path: Path) -> Iterator[None]:
 
 
 def write_state(folder: Path, progress: Progress, tensors: dict[str, Tensor]) -> None:
-    described = json.dumps({"version": STATE_VERSION if "from" in progress.recipe else 1, **asdict(progress)})
+    described = json.dumps({"version": STATE_VERSION, **asdict(progress)})
     write_whole(folder / STATE_FILE, safetensors.torch.save(tensors, {"progress": described}))
     log = io.StringIO()
     csv.writer(log, lineterminator="\n").writerows([LOG_COLUMNS, *progress.log])

@@ -187,5 +187,6 @@ def test_bad_input_fails_before_streaming(bpe_model, prompt, knobs, words):
         bpe_model.generate(prompt, **knobs)
 
 
-def test_booleans_count_as_ids(bpe_model):
-    assert (bpe_model.next_logits([40, True]) == bpe_model.next_logits([40, 1])).all()
+def test_booleans_are_no_ids(bpe_model):
+    with pytest.raises(PlaygroundError, match="token ids"):
+        bpe_model.next_logits([40, True])

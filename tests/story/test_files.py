@@ -57,9 +57,11 @@ def test_koboldai_version_2_whose_pickles_are_never_decoded(monkeypatch):
 
 
 @pytest.mark.parametrize("name", ["version-1.json", "version-2.json"])
-def test_our_files_are_written_in_the_oldest_version_that_holds_them(name):
-    story, _ = sample(name)
-    assert json.loads(write_story(story, "playground")) == json.loads((SAMPLES / name).read_text())
+def test_our_files_open_whole_and_are_written_in_the_newest_version(name):
+    written, stored = json.loads(write_story(sample(name)[0], "playground")), json.loads((SAMPLES / name).read_text())
+    for new, old in zip(written.pop("entries"), stored.pop("entries"), strict=True):
+        assert new.items() >= old.items()
+    assert written.items() >= (stored | {"version": 2}).items()
 
 
 @pytest.mark.parametrize("name", NAMES)

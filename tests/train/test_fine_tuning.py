@@ -131,7 +131,7 @@ def test_snapshots_load_by_step_and_the_curve_is_drawn(book, tmp_path, monkeypat
     monkeypatch.setitem(sys.modules, "IPython", notebook)
     out = tmp_path / "mine"
     train(book, out, "--width", 8, "--heads", 1, "--layers", 1, "--steps", 5, "--keep-every", 2)
-    assert state_version(out) == 1
+    assert state_version(out) == 2
     assert sorted(folder.name for folder in (out / "snapshots").iterdir()) == ["step0", "step2", "step4"]
     assert playground.load(f"{out}@step2").name == playground.load(out, revision="step2").name == "mine@step2"
     assert playground.load(f"{out}@step0").score("Once").bits_per_byte == pytest.approx(8)

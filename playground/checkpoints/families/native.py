@@ -10,16 +10,7 @@ from playground.errors import PlaygroundError
 from playground.model.config import ModelConfig
 
 MODEL_TYPE = "lm_playground"
-VERSION = 2  # a model that needs none of `_SINCE_VERSION_2` is written as 1, which older releases load too
-_SINCE_VERSION_2 = (
-    "stop_ids",
-    "local_layers",
-    "window",
-    "local_rotary_base",
-    "attention_scale",
-    "qk_norm",
-    "embedding_scale",
-)
+VERSION = 2
 _SIZES = ("vocab_size", "context", "width", "layers", "heads", "kv_heads", "head_size", "mlp_width")
 _IN_BLOCKS = (
     *("attention_norm", "qkv", "query_norm", "key_norm", "attention_out", "attention_out_norm"),
@@ -30,9 +21,7 @@ _OTHERS = ("embedding", "positions", "embedding_norm", "head_transform", "final_
 
 def describe(family: Family, config: ModelConfig) -> dict[str, Any]:
     """The content of `config.json`."""
-    is_new = any(getattr(config, name) != getattr(ModelConfig, name) for name in _SINCE_VERSION_2)
-    version = VERSION if is_new or config.rotary_scaling.divisors else 1
-    return {"model_type": MODEL_TYPE, "version": version, "family": family.title, "network": asdict(config)}
+    return {"model_type": MODEL_TYPE, "version": VERSION, "family": family.title, "network": asdict(config)}
 
 
 def _read_config(file: ConfigFile) -> ModelConfig:

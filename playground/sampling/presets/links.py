@@ -8,17 +8,8 @@ from pydantic import Field
 
 from playground.closed_model import ClosedModel, ItemDict, ItemList, Items
 from playground.errors import PlaygroundError
-from playground.sampling.grammar import GRAMMARS
-from playground.sampling.notices import NETWORK_KNOBS
 
-# 2 adds `forced`, `messages` and some knobs. A link without them is written as 1, which older servers open too.
-VERSIONS = ("1", "2")
-_NEWER_KNOBS = {
-    *GRAMMARS,
-    *NETWORK_KNOBS,
-    *("mirostat_version", "adaptive_target", "adaptive_decay", "penalty_alpha"),
-    *("encoder_repetition_penalty", "koboldcpp_penalties", "chat_template_kwargs"),
-}
+VERSIONS = ("1", "2")  # 2 adds `forced`, `messages` and some knobs
 _LARGEST = 2**24  # bytes, unpacked
 _MOST_VALUES = 500_000  # parsing takes up to 200 bytes for each, and a few bytes of a link can stand for thousands
 
@@ -41,8 +32,7 @@ class Link(ClosedModel):
 
     def encode(self) -> str:
         packed = zlib.compress(_checked(self.model_dump_json(exclude_defaults=True).encode()), 9)
-        version = VERSIONS[bool(self.forced or self.messages or self.knobs.keys() & _NEWER_KNOBS)]
-        return f"{version}.{base64.urlsafe_b64encode(packed).decode().rstrip('=')}"
+        return f"{VERSIONS[-1]}.{base64.urlsafe_b64encode(packed).decode().rstrip('=')}"
 
     @classmethod
     def decode(cls, text: str) -> "Link":

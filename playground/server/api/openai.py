@@ -113,13 +113,11 @@ def _prompts(prompt: Any) -> list[Prompt]:
 
 
 def _check_prompts(prompts: list[Prompt], limits: Limits) -> None:
-    """pydantic saw only the start of a long list, and the tokenizer takes True for 1."""
+    """pydantic saw only the start of a long list."""
     for number, prompt in enumerate(prompts, 1):
         if not isinstance(prompt, str | list):
             raise PlaygroundError(f"prompt has {brief(prompt)} as its item {number}; send texts or lists of token ids.")
         limits.check("prompt", len(prompt))
-        if isinstance(prompt, list) and any(type(token) is bool for token in prompt):
-            raise PlaygroundError("prompt has true or false among its token ids; send whole numbers.")
 
 
 class _Knobs(NamedTuple):
