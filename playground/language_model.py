@@ -266,7 +266,7 @@ class LanguageModel:
         seeded = request if session_of(plan.request) else plan.request  # userscripts are always given a seed
         drawn = None if seeded.settings.seed is None else step.draw()
         trace = step.trace([*also, *([] if drawn is None else [drawn])])
-        return replace(trace, curve=step.curve(also)) if with_curve else trace, drawn
+        return step.in_detail(trace, also) if with_curve else trace, drawn
 
     def context_ids(self, request: Request) -> Sequence[int]:
         """The ids that the model sees in front of a request's `written` tokens."""

@@ -120,6 +120,15 @@ class RankCurve:
     ranks: list[int]  # of the tokens that were asked about
 
 
+@dataclass(frozen=True, slots=True)
+class TokenPath:
+    """One token's way through the chain, with an entry for the raw distribution and one after each stage."""
+
+    probabilities: list[float]  # 0 once it is removed
+    ranks: list[int | None]  # from 1; None once it is removed
+    demoted_by: str | None  # the stage that pushed it below a later cut, or that cost it its lead
+
+
 class _Described:
     """What a trace needs to show itself. It is no field, so it is not compared, pickled or sent to clients."""
 
@@ -137,6 +146,7 @@ class Trace(_Described):
     stages: tuple[StageResult, ...]
     entropy: float  # of the raw distribution, in nats
     curve: RankCurve | None = None  # only if asked for, as it takes a sort
+    paths: tuple[TokenPath, ...] = ()  # one for each candidate; only with the curve, as they need every stage in full
 
     def __repr__(self) -> str:
         likeliest = ", ".join(f"{row[1]!r} {row[3]:.1%}" for row in self._rows()[:3])

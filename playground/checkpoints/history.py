@@ -28,6 +28,16 @@ def published_steps(spec: ModelSpec) -> list[int]:
     return list(_PYTHIA_STEPS) if is_pythia and not spec.adapter else []
 
 
+def weights_stamp(spec: ModelSpec) -> tuple[int, int] | None:
+    """A value that changes whenever training writes a local model's weights anew."""
+    place = _place(spec)
+    try:
+        status = (place / "model.safetensors").stat() if isinstance(place, Path) else None
+    except OSError:
+        return None
+    return status and (status.st_ino, status.st_mtime_ns)
+
+
 def logged_losses(spec: ModelSpec) -> list[tuple[int, float, float]]:
     """The step, and bits per byte in training and validation. Snapshots work without a log, so a bad one gives none."""
     place = _place(spec)

@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from playground.request import RankCurve, Step, Trace
+from playground.request import Step, Trace
 from playground.sampling.chain import Chain, contrasted, draw, state_after
 from playground.sampling.curve import curve_of
 from playground.sampling.deferred import raw_distribution
 from playground.sampling.distribution import Floats, Ids
+from playground.sampling.paths import paths_of
 from playground.sampling.position import ChainState, Position
 
 
@@ -43,8 +44,10 @@ class SamplingStep:
         """The likeliest candidates and the tokens in `also`, with what each stage did."""
         return self._outcome.trace(self._candidates, also)
 
-    def curve(self, also: Sequence[int]) -> RankCurve:
-        return curve_of(self._outcome, also)
+    def in_detail(self, trace: Trace, also: Sequence[int]) -> Trace:
+        """The trace with its rank curve and each candidate's path, which decoding cannot afford."""
+        paths = paths_of(self._outcome, [line.token_id for line in trace.candidates])
+        return replace(trace, curve=curve_of(self._outcome, also), paths=paths)
 
     def judge(self, token: int) -> Step:
         """Like `record`, for a token that was given. It counts as removed only if no seed could have drawn it."""

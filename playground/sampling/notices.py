@@ -99,6 +99,10 @@ def idle_knob_notices(settings: Settings) -> list[str]:
     notices = [f"{name} has no effect while {_all_of(KNOBS[name].needs)} off." for name in idle_knobs(settings)]
     if settings.repetition_slope and settings.repetition_range == 1:
         notices.append("repetition_slope has no effect while repetition_range is 1.")
+    for name in ("temperature", "top_k"):
+        schedule = getattr(settings, f"{name}_schedule")
+        if name in changed and schedule and (bound := schedule[-1][1]) >= settings.max_new_tokens:
+            notices.append(f"{name} has no effect for the first {bound:,} tokens, as {name}_schedule sets them.")
     if settings.steer_strength and not (settings.steer_toward or settings.steer_away):
         notices.append("steer_strength has no effect while steer_toward and steer_away are empty.")
     if settings.ban_eos:

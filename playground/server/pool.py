@@ -16,7 +16,7 @@ from weakref import WeakKeyDictionary
 import torch
 
 from playground.checkpoints.drafts import NO_DRAFT
-from playground.checkpoints.history import kept_steps, published_steps
+from playground.checkpoints.history import kept_steps, published_steps, weights_stamp
 from playground.checkpoints.hub import HubUnreachableError
 from playground.checkpoints.loader import load_model
 from playground.checkpoints.snapshots import step_of
@@ -55,6 +55,7 @@ class Loading(LoadHost):
     def __init__(self, pool: "ModelPool", name: str, spec: ModelSpec, large_download: bool) -> None:
         super().__init__()
         self.name, self.spec = name, spec
+        self.stamp = weights_stamp(spec)
         self._library, self._large_download = pool, large_download
         self.status = f"Loading {name}…"
         self.fraction: float | None = None
@@ -194,6 +195,14 @@ class ModelPool:
         self._choose_drafts()
         gc.collect()
         release_freed_memory()
+
+    def drop_if_retrained(self, name: str) -> None:
+        """Unload a model whose weights have changed on disk, so that its next use reads them again."""
+        entry = self._held.get(name) or self._entries.get(name)
+        if entry and entry.finished.is_set() and entry.stamp != weights_stamp(entry.spec):
+            if name in self._held or self._remote or self._replicated:
+                raise PlaygroundError(f"{name} has been trained further since it was loaded; start the server again.")
+            self.unload(name)
 
     def _choose_drafts(self) -> None:
         with self._lock:

@@ -7,6 +7,7 @@ import gradio as gr
 from playground.sampling.presets import INITIAL_PRESET, PRESETS
 from playground.sampling.settings import BASIC, KNOBS, Settings
 from playground.sampling.text_forms import describe_default, panel_values
+from playground.ui.search_words import OTHER_NAMES
 from playground.ui.view import View
 
 _ONE_PER_LINE = " One per line; \\n is a line break, and quotes keep spaces."
@@ -50,7 +51,8 @@ def build_panel(initial: Settings | None, hooks: list[str], soft_prompts: list[s
 
 def _description(name: str) -> dict[str, Any]:
     field = Settings.model_fields[name]
-    return {"title": field.title, "help": field.description, "slider": KNOBS[name].slider, "group": KNOBS[name].group}
+    words = {"title": field.title, "help": field.description, "otherNames": OTHER_NAMES.get(name, "")}
+    return words | {"slider": KNOBS[name].slider, "group": KNOBS[name].group}
 
 
 def _control(name: str, value: Any) -> gr.Slider | gr.Checkbox | gr.Textbox:

@@ -1,6 +1,7 @@
 """One position's candidates, what lies behind them, or a whole text's score. Nothing is generated."""
 
 from dataclasses import asdict, replace
+from itertools import zip_longest
 from typing import Any
 
 from pydantic import FiniteFloat
@@ -47,8 +48,8 @@ def inspect(pool: ModelPool, body: Any) -> Updates:
     trace, drawn = inspection
     candidates = [
         {"id": line.token_id, "label": model.tokenizer.label(line.token_id), "lp": line.raw_logprob}
-        | {"q": line.final_probability, "cut": line.removed_by}
-        for line in trace.candidates
+        | {"q": line.final_probability, "cut": line.removed_by, "path": path and asdict(path)}
+        for line, path in zip_longest(trace.candidates, trace.paths)
     ]
     yield [
         {

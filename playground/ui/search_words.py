@@ -1,0 +1,28 @@
+"""What papers and other tools call the knobs, for the panel's search box."""
+
+OTHER_NAMES = {
+    "temperature": "temp, greedy, randomness, creativity",
+    "top_p": "nucleus sampling",
+    "max_new_tokens": "max tokens, maximum length, response length, output length, amount to generate, n_predict",
+    "typical_p": "locally typical sampling",
+    "tfs": "tail free sampling",
+    "xtc_probability": "exclude top choices",
+    "mirostat_eta": "learning rate",
+    "repetition_penalty": "rep pen, repeat penalty",
+    "repetition_range": "rep pen range, repeat last n",
+    "repetition_slope": "rep pen slope",
+    "dry_multiplier": "don't repeat yourself",
+    "dynatemp_range": "entropy sampling",
+    "smoothing_factor": "quadratic sampling",
+    "banned_phrases": "bad words, banned strings, banned tokens, blocklist",
+    "json_schema": "structured output, response format, JSON mode",
+    "grammar": "constrained decoding, context-free grammar",
+    "guidance_scale": "CFG scale, classifier-free guidance",
+    "ablate": "switch off heads, knock out",
+    "steer_strength": "activation addition, control vector, steering vector",
+    "stop": "stop sequences, stopping strings, stop words, stop tokens",
+    "max_time": "timeout",
+    "n": "number of completions, return sequences, gens per action",
+    "num_beams": "beam search, beam width",
+    "sampler_order": "sampler priority, sampler sequence",
+}
