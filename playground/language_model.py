@@ -105,13 +105,15 @@ class LanguageModel:
         written: Sequence[int] = (),
         forced: Sequence[int] = (),
         first_sample: int = 0,
+        started: int = 0,
         preset: PresetChoice = None,
         **knobs: Any,
     ) -> Run:
         """Start continuing a text or a list of token ids. `docs/knobs.md` lists the knobs.
 
         With a story, the prompt is the writer's next turn. `docs/stories.md` explains all three.
-        `written`, `forced` and `first_sample` are those of `Request`. The knobs override `preset`, a name or a file.
+        `written`, `forced`, `first_sample` and `started` are those of `Request`. The knobs override `preset`, a name
+        or a file.
         """
         request = prompt if isinstance(prompt, Request) else Request(prompt)
         if not isinstance(first_sample, int) or first_sample < 0:
@@ -121,6 +123,7 @@ class LanguageModel:
             written=self.tokenizer.checked(written, "written") or request.written,
             forced=self.tokenizer.checked(forced, "forced") or request.forced,
             first_sample=first_sample or request.first_sample,
+            started=started or request.started,
             settings=with_preset(preset, request.settings.changed() | knobs),
             story=_story(story) or request.story,
             soft_prompt=_soft_prompt(soft_prompt) or request.soft_prompt,

@@ -84,6 +84,7 @@ class Request:
     scoring: bool = False  # whether teacher-forced tokens are judged over both of XTC's outcomes, and not by the seed
     messages: tuple[Message, ...] = ()  # a conversation to answer; the prompt is then the start of the answer
     must_fit: bool = False  # whether a prompt that is longer than the context is refused, and not cut
+    started: int = 0  # how many characters at the prompt's end are the beginning of a grammar's text
 
     @classmethod
     def of_chat(cls, messages: object) -> "Request":

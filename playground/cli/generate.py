@@ -35,6 +35,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--first-sample", type=int, default=0, metavar="N", help="draw as this sample of the seed does, counting from 0"
     )
+    parser.add_argument(
+        "--started", type=int, default=0, metavar="N", help="a grammar goes on from the prompt's last N characters"
+    )
     parser.add_argument("--story", metavar="FILE", help="a story to go on with; the prompt is then its next turn")
     parser.add_argument("--soft-prompt", metavar="FILE", help="a KoboldAI soft prompt")
     parser.add_argument(
@@ -68,7 +71,7 @@ def run(arguments: argparse.Namespace) -> None:
     _say(f"{model.name} · {model.facts}", *notices)
     start = time.perf_counter()
     echoed = prompt if arguments.echo else ""
-    going_on = {name: getattr(arguments, name) for name in ("written", "forced", "first_sample")}
+    going_on = {name: getattr(arguments, name) for name in ("written", "forced", "first_sample", "started")}
     with model.generate(request, **going_on) as generation:
         print(echoed, end="", flush=True)
         if arguments.written:  # not streamed, as a stop string may take back the end of its text

@@ -14,7 +14,7 @@ from playground.engine.runner import Question
 from playground.engine.sampling_step import SamplingStep
 from playground.engine.variants import variant_of
 from playground.engine.window import Window
-from playground.errors import PlaygroundError
+from playground.errors import PlaygroundError, brief
 from playground.hooks import Draft, Rebuild
 from playground.model.config import ModelConfig
 from playground.request import FinishReason, Request
@@ -74,6 +74,8 @@ class Plan:
     def _compiled_grammar(self) -> "Grammar | None":
         knob = next((name for name in GRAMMARS if getattr(self.settings, name)), None)
         if knob is None:
+            if self.request.started:
+                self.context.notices.append("started has no effect without a grammar.")
             return None
         from playground.sampling.grammar.matcher import Grammar
 
@@ -83,7 +85,7 @@ class Plan:
             openers = context.healing_ids.tolist()
         elif tokenizer.pads_first_word and context.ids[-1] in tokenizer.prefix_ids:
             openers = tokenizer.starting_with(b" ")
-        started = str(self.request.prompt) if context.chat else ""
+        started = _started_text(self.request)
         grammar = Grammar(
             knob, getattr(self.settings, knob), tokenizer, context.opening_bytes, openers, started, self.scope.salt
         )
@@ -178,6 +180,17 @@ class Plan:
 
     def with_request(self, request: Request) -> "Plan":
         return Plan(request, self.tokenizer, *self._model_sizes, self.scope)
+
+
+def _started_text(request: Request) -> str:
+    """The beginning of the grammar's text that the prompt holds. In a conversation, that is all of the prompt."""
+    prompt = request.prompt if isinstance(request.prompt, str) else ""
+    if not isinstance(request.started, int) or not 0 <= request.started <= len(prompt):
+        raise PlaygroundError(
+            f"started counts characters of the prompt's text, so it must be from 0 to {len(prompt):,}, "
+            f"not {brief(request.started)}."
+        )
+    return prompt if request.messages else prompt[len(prompt) - request.started :]
 
 
 def _soft_ids(request: Request, context_length: int, width: int) -> tuple[int, ...]:

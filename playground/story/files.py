@@ -37,6 +37,22 @@ def import_file(data: bytes, file_name: str) -> Imported:
     return Imported(story, notices + decorators.notices(story), is_lorebook)
 
 
+def with_line_feeds(story: Story) -> Story:
+    """Without the CRLF that a Windows program leaves inside JSON's strings. A text box cannot hold it."""
+
+    def plain(text: str) -> str:
+        return text.replace("\r\n", "\n")
+
+    turns = [story.prompt, *story.actions]
+    prompt, *actions = (
+        plain(turn.removesuffix("\r") if after.startswith("\n") else turn)
+        for turn, after in zip(turns, [*turns[1:], ""], strict=True)
+    )
+    notes = {name: plain(getattr(story, name)) for name in ("memory", "note", "note_template")}
+    entries = tuple(entry.model_copy(update={"content": plain(entry.content)}) for entry in story.entries)
+    return story.model_copy(update={"prompt": prompt, "actions": tuple(actions), "entries": entries, **notes})
+
+
 def _imported(data: bytes, file_name: str) -> Imported:
     notices: list[str] = []
     data = embedded_file(data, file_name) if data.startswith(PNG) else data

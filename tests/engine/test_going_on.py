@@ -1,9 +1,12 @@
 """Going on from given ids, watching beams, and scores that no seed changes."""
 
+import re
+
 import pytest
 
 from playground import PlaygroundError
 from playground.cli import main
+from playground.errors import PlaygroundWarning
 from playground.request import Request
 from playground.sampling.settings import Settings
 
@@ -27,6 +30,47 @@ def test_a_stop_string_that_began_in_the_written_text_is_taken_back(tales):
 def test_bad_ids_are_refused_by_name(tales, wrong):
     with pytest.raises(PlaygroundError, match=next(iter(wrong))):
         tales.generate(PROMPT, **wrong)
+
+
+def test_a_grammar_goes_on_from_the_end_of_the_prompt(tales, capsys):
+    prompt, regex = "Numéro: né", "né[0-9]{2}!"
+    run = tales.generate(prompt, started=2, regex=regex, seed=1)
+    assert re.fullmatch(regex, "né" + run.text)
+    main(["generate", "--model", "tales-byte", "--prompt", prompt, "--started", "2", "--regex", regex, "--seed", "1"])
+    assert capsys.readouterr().out == run.text + "\n"
+    for started, words in ((3, "does not allow ' né'"), (11, "from 0 to 10"), (-1, "from 0 to 10")):
+        with pytest.raises(PlaygroundError, match=words):
+            tales.generate(prompt, started=started, regex=regex)
+    with pytest.warns(PlaygroundWarning, match="started has no effect"):
+        tales.generate(prompt, started=2, max_new_tokens=1).wait()
+
+
+class Shouting:
+    edit_text = staticmethod(str.upper)
+
+
+class Counting:
+    def __init__(self):
+        self.tokens = 0
+
+    def on_token(self, draft):
+        self.tokens += 1
+
+
+@pytest.mark.parametrize(
+    ("options", "hooks", "edit"), [({"best_of": 3}, [], str), ({}, [Shouting()], str.upper)], ids=["best_of", "hook"]
+)
+def test_a_cancelled_run_gives_the_text_that_it_held_back(tales, options, hooks, edit):
+    counter = Counting()
+    run = tales.generate(PROMPT, max_new_tokens=2000, hooks=[counter, *hooks], **options, **KNOBS)
+    assert run.holds_text_back
+    while counter.tokens < 15:
+        assert not any(step.text for step in run.take(0.01))
+    run.cancel()
+    (sample,) = run.samples
+    alone = tales.generate(PROMPT, first_sample=sample.noise_index, max_new_tokens=len(sample.token_ids), **KNOBS)
+    assert (sample.text, sample.finish_reason) == (edit(alone.text), "cancelled")
+    assert "".join(step.text for step in run) == sample.text != ""
 
 
 def test_a_json_prompt_must_be_a_string(capsys):

@@ -190,7 +190,7 @@ def test_a_grammar_goes_on_from_a_started_text(byte_model):
 
 @pytest.mark.parametrize(("started", "words"), [("néx!", "'x!' at character 3"), ("nè", "'è' at character 2")])
 def test_a_started_text_that_does_not_fit_is_refused(byte_model, started, words):
-    with pytest.raises(PlaygroundError, match=f"regex does not allow {words} of the started answer"):
+    with pytest.raises(PlaygroundError, match=f"regex does not allow {words} of the started text"):
         grammar_after(started, byte_model)
 
 

@@ -148,8 +148,8 @@ class Grammar:
                 raise PlaygroundError(explained(self._knob, "", matcher.get_error()))
             place = len(started.encode()[:taken].decode(errors="ignore"))
             raise PlaygroundError(
-                f"{self._knob} does not allow {brief(started[place:])} at character {place + 1} of the started answer; "
-                f"change the answer's start, or switch {self._knob} off."
+                f"{self._knob} does not allow {brief(started[place:])} at character {place + 1} of the started text; "
+                f"change that text, or switch {self._knob} off."
             )
 
     def _judge(self, tokens: Sequence[int], text_of: Callable[[int], bytes], matcher: LLMatcher, mask: Mask) -> None:

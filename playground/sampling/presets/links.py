@@ -9,7 +9,7 @@ from pydantic import Field
 from playground.closed_model import ClosedModel, ItemDict, ItemList, Items
 from playground.errors import PlaygroundError
 
-VERSIONS = ("1", "2")  # 2 adds `forced`, `messages` and some knobs
+VERSIONS = ("1", "2", "3")  # 2 adds `forced`, `messages` and some knobs, and 3 `started`
 _LARGEST = 2**24  # bytes, unpacked
 _MOST_VALUES = 500_000  # parsing takes up to 200 bytes for each, and a few bytes of a link can stand for thousands
 
@@ -29,6 +29,7 @@ class Link(ClosedModel):
     forced: ItemList[int] = Field(default=[])
     picked: ItemList[int] = Field(default=[])  # places in the whole text
     drawn: int = Field(default=0, ge=0, le=10**9)  # how many tokens follow `written`
+    started: int = Field(default=0, ge=0)  # characters at the prompt's end from which a grammar goes on
 
     def encode(self) -> str:
         packed = zlib.compress(_checked(self.model_dump_json(exclude_defaults=True).encode()), 9)

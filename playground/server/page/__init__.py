@@ -10,6 +10,7 @@ from playground.server.pool import ModelPool
 HANDLERS: dict[str, Callable[[ModelPool, Any], Updates]] = {
     "model": loading.load_model,
     "write": generation.write,
+    "stop": generation.stop,
     "compare": generation.compare,
     "study": studies.write_study,
     "study-report": studies.report_study,

@@ -19,7 +19,7 @@ def show_code(pool: ModelPool, body: Any) -> Updates:
     # Visitors are not told the operator's paths.
     name, options = pool.how_to_load(payload.model) if pool.private else (payload.model, {})
     going_on: dict[str, Any] = {"written": payload.written, "forced": payload.forced, "first_sample": payload.sample}
-    going_on |= {"messages": payload.messages}
+    going_on |= {"messages": payload.messages, "started": payload.started}
     extras = {key: value for key, value in (_addons(pool, payload) | going_on).items() if value}
     parts = (name, options, payload.prompt, settings, extras)
     yield [{"type": "result", "python": _python(*parts), "shell": _shell(*parts)}]

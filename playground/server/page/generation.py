@@ -1,15 +1,25 @@
 """Generating: one run for the Write tab, or several in step for the Compare tab."""
 
+import secrets
 from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
+from weakref import WeakValueDictionary
 
 from pydantic import Field
 
+from playground.engine.run import Run
 from playground.server.page.loading import loaded_model
 from playground.server.page.payloads import Payload, RunPayload, Updates
 from playground.server.page.report import UPDATE_SECONDS, RunReport
 from playground.server.pool import ModelPool
+
+# By a secret that only their own page knows.
+_HOLDING_TEXT_BACK: WeakValueDictionary[str, Run] = WeakValueDictionary()
+
+
+class _StopPayload(Payload):
+    ticket: str
 
 
 class _ComparePayload(Payload):
@@ -25,10 +35,21 @@ def write(pool: ModelPool, body: Any) -> Updates:
         # What a Python hook does to a story is for one run, and could not be told from a userscript's changes.
         story = None if any(hook.has("edit_request") for hook in request.hooks) else request.story
         report = RunReport(run, model.tokenizer, story)
-        yield [report.start()]
+        start = report.start()
+        if run.holds_text_back:
+            start["ticket"] = secrets.token_urlsafe()
+            _HOLDING_TEXT_BACK[start["ticket"]] = run
+        yield [start]
         while not run.exhausted:
             yield report.progress(report.next_steps())
         yield report.end()
+
+
+def stop(pool: ModelPool, body: Any) -> Updates:
+    """End a run whose page goes on reading. Hanging up would lose the text that comes only at the end."""
+    if run := _HOLDING_TEXT_BACK.get(_StopPayload.read(body).ticket):
+        run.cancel()
+    yield [{"type": "result"}]
 
 
 def compare(pool: ModelPool, body: Any) -> Updates:

@@ -66,6 +66,7 @@ class RunPayload(Payload):
     written: ItemList[int] = []
     forced: ItemList[int] = []
     sample: int = Field(default=0, ge=0, lt=2**32)
+    started: int = Field(default=0, ge=0)
     retell: bool = False
     most_tokens: int | None = Field(default=None, ge=0)
     story: dict[str, Any] | None = None
@@ -86,5 +87,6 @@ class RunPayload(Payload):
             soft_prompt=pool.addons.soft_prompt(choice.soft_prompt),
             hooks=pool.addons.chosen_hooks(choice.hooks),
             watch_beams=self.watch_beams,
+            started=self.started,
             messages=read_messages(self.messages) if self.messages else (),
         )

@@ -136,6 +136,8 @@ class RunReport:
                 if unedited.startswith(sample.text)
                 else {"hidden": 0, "edited": sample.text}
             )
+            if sample.finish_reason == "cancelled" and not sample.text:  # a remote worker is left before its hooks run
+                ending = {"hidden": 0}
             if self._story and sample.story and (changes := _changed_notes(self._story, sample.story)):
                 ending["notes"] = changes
             ends.append({"reason": describe_finish(sample), "sample": sample.noise_index, **ending})

@@ -51,6 +51,7 @@ def make_link(pool: ModelPool, body: Any) -> Updates:
         **choice.model_dump(),
         **payload.model_dump(include={"model", "prompt", "sample", "written", "forced", "picked", "messages"}),
         knobs=panel_settings(payload.knobs).changed(),
+        started=payload.started,
         drawn=payload.most_tokens or 0,
     )
     try:
