@@ -1,5 +1,6 @@
 """The public face of the engine: what `playground.load` returns."""
 
+import secrets
 import warnings
 from collections import OrderedDict
 from collections.abc import Iterable, Mapping, Sequence
@@ -46,10 +47,11 @@ _SCORING_PAUSE = 0.5  # seconds
 
 class LanguageModel:
     metered = False  # whether each use of the network spends a visitor's quota
+    _is_live = False
     _cached_positions = 64  # whose logits are kept, at 200 kB each
 
     def __init__(self, loaded: LoadedModel, scheduler: Scheduler = SHARED, limits: JobLimits | None = None) -> None:
-        self._limits = limits
+        self._limits, self._is_live = limits, loaded.is_live
         self.name = loaded.name
         self.tokenizer = loaded.tokenizer
         self.precision = loaded.precision
@@ -300,7 +302,9 @@ class LanguageModel:
         request = edited_request(request, self.tokenizer, self.context)
         try:
             ended = with_end_of_turn(request, self.tokenizer)
-            plan = Plan(ended, self.tokenizer, self.context, self.config, self._cache_scope(request))
+            # A live model's weights may have changed, so no run of it reads what an earlier one has cached.
+            scope = CacheScope(secrets.randbits(128)) if self._is_live else self._cache_scope(request)
+            plan = Plan(ended, self.tokenizer, self.context, self.config, scope)
             if plan.variant and not self._runner.executor.runs_variants:
                 raise PlaygroundError(NO_VARIANTS)
             return plan

@@ -102,6 +102,20 @@ def test_a_live_model_is_used_as_it_is_and_left_so(bpe_folder, bpe_model):
         playground.load(7)
 
 
+@torch.no_grad()
+@pytest.mark.parametrize("family", ["opt", "mamba"])
+def test_a_live_model_follows_its_weights(family):
+    reference, ids = reference_of(family), list(b"The king said")
+    model = playground.load(reference, tokenizer="bytes")
+    for _ in range(2):
+        logits = reference(torch.tensor([ids])).logits[0]
+        assert divergence(logits[-1, :256], model.next_logits(ids)[:256]) <= 1e-8
+        (sample,) = model.generate(ids[:-1], forced=ids[-1:], max_new_tokens=1).samples
+        assert sample.logprobs == pytest.approx([float(logits[-2, :256].log_softmax(-1)[ids[-1]])], abs=1e-4)
+        for weight in reference.parameters():
+            weight.data.mul_(1.5)  # which, unlike an optimizer's step, leaves no mark on the tensor
+
+
 def test_it_goes_into_a_space(tmp_path):
     reference_of("bloom").save_pretrained(tmp_path)
     assert_same_in_a_space(playground.load(tmp_path, device="cpu"), tmp_path)
