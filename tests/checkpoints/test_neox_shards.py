@@ -41,6 +41,7 @@ def test_any_tensor_parallel_degree(tmp_path, degree, is_parallel):
     (tmp_path / "latest").write_text("global_step9\n")
     (tmp_path / "configs").mkdir()
     (tmp_path / "configs/tiny.yml").write_text("# a comment\n" + json.dumps(TRAINING | {"gpt_j_residual": is_parallel}))
+    (tmp_path / "docker-compose.yml").write_text("first: &shared {image: neox}\nsecond: *shared")
     for place in (tmp_path, tmp_path / "global_step9"):
         assert divergence(reference(torch.tensor([IDS])).logits[0, -1], playground.load(place).next_logits(IDS)) <= 1e-8
 
@@ -54,6 +55,10 @@ def test_the_head_count_and_missing_files(tmp_path):
     (tmp_path / "run.yml").write_text(json.dumps(TRAINING | {"pos-emb": "alibi"}))
     with pytest.raises(PlaygroundError, match="pos_emb to 'alibi'"):
         playground.load(tmp_path)
+    for tail, words in (("[" * 10_000, "nest"), ("!!bool x", "a value is bad")):
+        (tmp_path / "run.yml").write_text(f"num-layers: {tail}")
+        with pytest.raises(PlaygroundError, match=f"run.yml is not plain YAML .*{words}"):
+            playground.load(tmp_path)
     (tmp_path / "run.yml").unlink()
     reference.config.save_pretrained(tmp_path)
     assert playground.load(tmp_path).next_logits(IDS).equal(logits)

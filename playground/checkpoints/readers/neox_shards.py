@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-import yaml
 
 from playground.checkpoints.checkpoint import Checkpoint, StoredTensor, required
 from playground.checkpoints.families import ConfigFile, checked_config
@@ -15,12 +14,15 @@ from playground.checkpoints.families.gpt_neox import GPT_NEOX
 from playground.checkpoints.readers.hugging_face import CONFIG, read_config_file
 from playground.checkpoints.readers.tensor_files import read_file, weights_in
 from playground.errors import PlaygroundError
-from playground.files import read_text
+from playground.files import parse_yaml_object, read_text
 
 SHARD = re.compile(r"layer_(\d+)-model_(\d+)-model_states\.pt")
 _OUTSIDE_BLOCKS = {"word_embeddings": "embed_in", "norm": "final_layer_norm", "final_linear": "lm_head"}
 _SPLIT_BY_ROWS = re.compile(r"embed_in|lm_head|query_key_value|dense_h_to_4h")
 _SPLIT_BY_COLUMNS = re.compile(r"\.dense\.|dense_4h_to_h")
+_ABOUT_THE_NETWORK = re.compile(
+    r"num.layers|attention.(heads|config)|pos.emb|position.emb|norm|gpt.j|rotary|activation|weight.tying"
+)
 _NEOX_20B = {"num_hidden_layers": 44, "hidden_size": 6144}
 _PILE_VOCABULARY = range(50277, 50689)  # the Pile's tokenizer, padded for up to four ranks
 
@@ -115,13 +117,8 @@ def _settings(folder: Path, shape: dict[str, int], heads: int | None) -> dict[st
 def _training_config(files: Sequence[Path]) -> ConfigFile:
     values: dict[str, Any] = {}
     for file in files:
-        try:
-            content = yaml.safe_load(read_text(file))
-        except (yaml.YAMLError, ValueError, RecursionError):
-            raise PlaygroundError(f"{file} is not valid YAML; repair it.") from None
-        values |= (
-            {str(key).replace("-", "_"): value for key, value in content.items()} if isinstance(content, dict) else {}
-        )
+        if _ABOUT_THE_NETWORK.search(text := read_text(file)):  # other tools' files lie in such folders too
+            values |= {str(key).replace("-", "_"): value for key, value in parse_yaml_object(text, file).items()}
     return ConfigFile(values, files[0] if len(files) == 1 else files[0].parent)
 
 
