@@ -1,6 +1,7 @@
 """A short request and `/health` beside requests that are within the limits but careless, one by one and all at once.
 
-It exits with an error if a first token takes over 2 s, `/health` over 0.5 s, or memory outgrows the budget.
+It exits with an error if a first token takes over 2 s, `/health` over 0.5 s, memory outgrows the budget, or a
+request is refused as bad, and so was no load.
 """
 
 import argparse
@@ -28,22 +29,27 @@ def loads(model: str) -> dict[str, Load]:
     heavy = endless | ALL_SAMPLERS | {"repetition_range": 0, "guidance_scale": 2, "negative_prompt": TEXT[:9000]}
     book, batch = (TEXT * 20)[: most.prompt], [TEXT[at : at + 200] for at in range(0, 200 * most.batch, 200)]
     entries = [{"keys": [f"{WORDS[n % len(WORDS)]}{n}" if n % 2 else " the"], "content": "x"} for n in range(10_000)]
+    on_page = {"model": model, "knobs": {"max_new_tokens": most.tokens, "ignore_eos": True}}
     story = {"model": model, "prompt": "Once", "story": {"entries": entries}, "knobs": {"max_new_tokens": 500, "n": 4}}
 
     def api(body: dict[str, object], times: int = 1, is_read: bool = True) -> Load:
         return [("/v1/completions", json.dumps(body, separators=(",", ":")).encode(), is_read)] * times
+
+    def page(route: str, body: dict[str, object], times: int = 1) -> Load:
+        """For a text beyond the context, which OpenAI's route refuses."""
+        return [(f"/playground/api/{route}", json.dumps(body).encode(), True)] * times
 
     return {
         "32 streams that nobody reads": api(endless | {"prompt": "Once"}, 32, is_read=False),
         "four batches of 512 prompts": api(endless | {"prompt": batch}, 4),
         "2,048 banned phrases": api(endless | {"prompt": "Once", "banned_phrases": PHRASES}),
         "echo with logprobs 100 and n 128": api({"prompt": TEXT[:2000], "echo": True, "logprobs": 100, "n": 128}),
-        "99 MB of token ids": api({"prompt": [[11] * 3_660_000] * 9}),
-        "10,000 world info entries": [("/playground/api/write", json.dumps(story).encode(), True)],
-        "eight prompts of 4,000,000 characters": api(endless | {"prompt": book}, 8),
+        "99 MB of token ids": api({"prompt": [[11] * 3_660_000] * 9, "truncation_length": 2048}),
+        "10,000 world info entries": page("write", story),
+        "eight prompts of 4,000,000 characters": page("write", on_page | {"prompt": book}, 8),
         "512 prompts of 128 samples, with all samplers": api(heavy | {"n": most.samples, "prompt": batch}),
-        "32 beams": api(endless | {"num_beams": most.beams, "prompt": TEXT[:9000]}),
-        "scoring 4,000,000 characters": api({"prompt": book, "echo": True, "logprobs": 5, "max_tokens": 0}),
+        "32 beams": api(endless | {"num_beams": most.beams, "prompt": TEXT[:6000]}),
+        "scoring 4,000,000 characters": page("score", {"model": model, "prompt": book}),
     }
 
 
@@ -91,7 +97,7 @@ def beside(server: Server, name: str, load: Load, seconds: float, idle_memory: i
     statuses = ", ".join(sorted({future.result() for future in sent} - {""}))
     figures = f"{median(waits):.1f} s | {max(waits):.1f} s | {max(health):.2f} s | {max(memory) / 1e9:.1f} GB"
     print(f"| {name} | {statuses} | {figures} |", flush=True)
-    return not left and max(waits) <= 2 and max(health) <= 0.5 and max(memory) <= budget
+    return not left and "400" not in statuses and max(waits) <= 2 and max(health) <= 0.5 and max(memory) <= budget
 
 
 def hang_up(connection: socket.socket) -> None:

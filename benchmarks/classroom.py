@@ -106,9 +106,10 @@ class Pupil:
     def kobold_abort(self, prompt: str, seed: int) -> None:
         key = {"genkey": uuid.uuid4().hex}
         body = key | {"prompt": prompt, "max_length": 1000, "bypass_eos": True}
-        with self.server.events("/api/extra/generate/stream", body) as events:
+        with self.server.events("/api/extra/generate/stream", body, self._name) as events:
             next(events)
-            assert self.server.http.post("/api/extra/abort", json=key).json()["success"] == "true"
+            own = {"X-Playground-Visitor": self._name}  # a genkey belongs to its visitor
+            assert self.server.http.post("/api/extra/abort", json=key, headers=own).json()["success"] == "true"
             assert list(events)[-1]["finish_reason"] == "length"
 
     def dropped(self, prompt: str, seed: int) -> None:
