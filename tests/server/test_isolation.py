@@ -48,6 +48,7 @@ def every_route(server):
             ("/api/v1/", "/api/latest/"),
             ("/v1/", "/llama/v1/"),
             ("/llama/completion", "/llama/completions"),
+            *((f"/llama/{name}", f"/{name}") for name in ("tokenize", "detokenize", "props")),
         )
         if path.startswith(old) and not any(part in path for part in ("why", "internal", "soft_prompt"))
     ]

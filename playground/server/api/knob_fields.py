@@ -7,6 +7,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from playground.errors import PlaygroundError, brief
+from playground.sampling.presets.foreign import translate
 from playground.sampling.presets.kobold_names import KOBOLD_NAMES, knob_value
 from playground.sampling.settings import DEFAULTS, KNOBS
 from playground.server.api.grammars import GRAMMAR_FIELDS, grammar_knobs
@@ -20,6 +21,9 @@ _RENAMED = {
     **{"min_tokens": "min_new_tokens", "n_cmpl": "n", "mirostat": "mirostat_mode", "mirostat_mode": "mirostat_mode"},
 }
 _PHRASE_FIELDS = ("banned_tokens", "banned_strings")
+_WEBUI_ORDER = ("sampler_priority", "temperature_last", "dynamic_temperature")
+# The least length and the dynamic temperature come under our names too, and text-generation-webui has no slope.
+_WEBUI_SPARES = ("min_length", "dynatemp_low", "dynatemp_high", "rep_pen_slope")
 KNOB_FIELDS = {*KNOBS, *_RENAMED, *GRAMMAR_FIELDS, *_PHRASE_FIELDS, "custom_token_bans", "bad_words"}
 
 
@@ -108,6 +112,16 @@ def as_in_koboldcpp(fields: Mapping[str, Any]) -> dict[str, Any]:
     if isinstance(slope := fields.get("rep_pen_slope"), int | float) and slope >= 1:
         changed["rep_pen_slope"] = 0
     return changed
+
+
+def as_in_webui(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """SillyTavern's fields for text-generation-webui, with that server's order and units."""
+    changed = {name: value for name, value in fields.items() if name not in (*_WEBUI_ORDER, *_WEBUI_SPARES)}
+    for name in ("epsilon_cutoff", "eta_cutoff"):
+        if isinstance(cutoff := fields.get(name), int | float) and 0 < cutoff < 10_000:
+            changed[name] = cutoff / 10_000
+    order = {name: fields[name] for name in _WEBUI_ORDER if name in fields}
+    return {"sampler_order": translate({"temperature": 1, **order}).settings.sampler_order} | changed
 
 
 def _is_bias(pair: Any) -> bool:

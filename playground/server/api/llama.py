@@ -1,4 +1,4 @@
-"""llama.cpp's server routes. They stand under /llama, as /completion is Olmax's."""
+"""llama.cpp's server routes: under /llama, and also at the root, where /completion is shared with Olmax."""
 
 import time
 from collections.abc import AsyncGenerator, AsyncIterator
@@ -8,9 +8,8 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Query
 from fastapi.sse import format_sse_event
-from pydantic import BaseModel
+from pydantic import AfterValidator, BaseModel
 from starlette.concurrency import run_in_threadpool
-from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.requests import Request as HttpRequest
 from starlette.responses import Response
@@ -26,13 +25,13 @@ from playground.server.api.service import Service, follow
 from playground.server.api.token_texts import Dealer, Share
 from playground.server.routing import Refusal, event, event_stream, json_answer
 
-ELSEWHERE = "llama.cpp's routes are under /llama here; add /llama to the server's address in the client."
 _ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 404: "not_found_error", 429: "unavailable_error"}
 
 
 class Tokenize(BaseModel):
     content: str = ""
-    model: str | None = None
+    # SillyTavern sends JavaScript's word for it while no model is chosen.
+    model: Annotated[str | None, AfterValidator(lambda name: None if name == "undefined" else name)] = None
     parse_special: bool = True
     add_special: bool = False
     with_pieces: bool = False
@@ -110,45 +109,51 @@ def _refuse(refusal: Refusal) -> tuple[int, Any]:
     return status, {"error": {"code": status, "message": refusal.message, "type": kind}}
 
 
+async def complete(service: Service, body: LlamaRequest, http: HttpRequest) -> Response:
+    parts = [body.prompt] if isinstance(body.prompt, str) else body.prompt
+    service.limits.check("prompt", sum(len(part) if isinstance(part, str) else 1 for part in parts))
+    name = body.model or service.pool.default
+    model = await service.model(name)
+    # A trace lists the likeliest after the chain too, a quarter as many.
+    base = Request(candidates=body.n_probs * (4 if body.post_sampling_probs else 1))
+    base = service.with_addons(base, body.soft_prompt, body.hooks)
+    context = min(body.truncation_length or model.context, model.context)
+    context -= len(base.soft_prompt.rows) if base.soft_prompt else 0
+    fit, settings, notices = await run_in_threadpool(body.translated, model, context, service.limits.tokens)
+    (run,) = await service.start(http, model, [replace(base, prompt=fit.prompt, settings=settings)])
+    completion = _Completion(body, name, model, fit, run, notices)
+
+    async def events() -> AsyncIterator[bytes]:
+        try:
+            async with aclosing(completion.shares(http)) as batches:
+                async for shares in batches:
+                    chunks = (event(completion.part([share])) for share in shares)
+                    yield b"".join(chunks) or format_sse_event(comment="working")
+            yield event(completion.last([]))
+        except PlaygroundError as error:
+            yield event({"error": {"code": 500, "message": str(error), "type": "server_error"}})
+        except ClientDisconnect:
+            return
+
+    if body.stream:
+        return event_stream(events())
+    async with aclosing(completion.shares(http)) as batches:
+        whole = [share async for shares in batches for share in shares]
+    return await json_answer(lambda: completion.last(whole), len(whole) * (1 + body.n_probs))
+
+
 def routers(service: Service) -> list[APIRouter]:
     router = service.router("llama.cpp", _refuse, prefix="/llama")
-    signposts = service.router("llama.cpp", _refuse, include_in_schema=False)
+    at_root = service.router("llama.cpp", _refuse, include_in_schema=False)
 
     @router.post("/completion")
     @router.post("/completions", include_in_schema=False)
-    async def complete(body: LlamaRequest, http: HttpRequest) -> Response:
+    async def completion(body: LlamaRequest, http: HttpRequest) -> Response:
         """Continue a prompt."""
-        parts = [body.prompt] if isinstance(body.prompt, str) else body.prompt
-        service.limits.check("prompt", sum(len(part) if isinstance(part, str) else 1 for part in parts))
-        name = body.model or service.pool.default
-        model = await service.model(name)
-        # A trace lists the likeliest after the chain too, a quarter as many.
-        base = Request(candidates=body.n_probs * (4 if body.post_sampling_probs else 1))
-        base = service.with_addons(base, body.soft_prompt, body.hooks)
-        context = model.context - (len(base.soft_prompt.rows) if base.soft_prompt else 0)
-        fit, settings, notices = await run_in_threadpool(body.translated, model, context, service.limits.tokens)
-        (run,) = await service.start(http, model, [replace(base, prompt=fit.prompt, settings=settings)])
-        completion = _Completion(body, name, model, fit, run, notices)
-
-        async def events() -> AsyncIterator[bytes]:
-            try:
-                async with aclosing(completion.shares(http)) as batches:
-                    async for shares in batches:
-                        chunks = (event(completion.part([share])) for share in shares)
-                        yield b"".join(chunks) or format_sse_event(comment="working")
-                yield event(completion.last([]))
-            except PlaygroundError as error:
-                yield event({"error": {"code": 500, "message": str(error), "type": "server_error"}})
-            except ClientDisconnect:
-                return
-
-        if body.stream:
-            return event_stream(events())
-        async with aclosing(completion.shares(http)) as batches:
-            whole = [share async for shares in batches for share in shares]
-        return await json_answer(lambda: completion.last(whole), len(whole) * (1 + body.n_probs))
+        return await complete(service, body, http)
 
     @router.post("/tokenize")
+    @at_root.post("/tokenize")
     async def tokenize(body: Tokenize) -> Any:
         service.limits.check("prompt", len(body.content))
         tokenizer = (await service.model(body.model)).tokenizer
@@ -164,6 +169,7 @@ def routers(service: Service) -> list[APIRouter]:
         return await json_answer(lambda: {"tokens": list(map(described, ids))}, len(ids))
 
     @router.post("/detokenize")
+    @at_root.post("/detokenize")
     async def detokenize(body: Detokenize) -> Any:
         service.limits.check("prompt", len(body.tokens))
         tokenizer = (await service.model(body.model)).tokenizer
@@ -175,6 +181,7 @@ def routers(service: Service) -> list[APIRouter]:
         return {"content": await run_in_threadpool(content)}
 
     @router.get("/props")
+    @at_root.get("/props")
     async def properties(model_name: Annotated[str, Query(alias="model")] = "") -> Any:
         model, name = await service.model(model_name), model_name or service.pool.default
         tokenizer, usual = model.tokenizer, LlamaRequest(prompt="").model_dump(exclude={"prompt", "model"})
@@ -192,10 +199,4 @@ def routers(service: Service) -> list[APIRouter]:
         await service.model()
         return {"status": "ok"}
 
-    async def point_the_way() -> None:
-        raise HTTPException(404, ELSEWHERE)
-
-    for path in ("/tokenize", "/detokenize", "/props"):
-        signposts.add_api_route(path, point_the_way, methods=["GET", "POST"])
-
-    return [router, signposts]
+    return [router, at_root]

@@ -37,6 +37,7 @@ class LlamaRequest(BaseModel):
     model: str | None = None
     n_predict: int = Field(default=-1, description="Up to the end of the context if negative")
     n_keep: int = Field(default=0, description="Tokens at the start of a prompt that stay when it is too long")
+    truncation_length: int | None = Field(default=None, ge=0, description="A context shorter than the model's")
     n_probs: int = Field(default=0, ge=0, le=100)
     post_sampling_probs: bool = False
     stream: bool = False

@@ -1,11 +1,11 @@
 """Olmax's five routes."""
 
-import logging
 from itertools import islice
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Body, Query
-from pydantic import BaseModel, ConfigDict, Field
+from fastapi.exceptions import RequestValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request as HttpRequest
 from starlette.responses import Response
@@ -17,15 +17,13 @@ from playground.language_model import LanguageModel
 from playground.request import Request
 from playground.sampling.notices import without_idle_knobs
 from playground.sampling.settings import Settings
-from playground.server.api.llama import ELSEWHERE
-from playground.server.api.llama_request import is_llamas
+from playground.server.api import llama
+from playground.server.api.llama_request import LlamaRequest, is_llamas
 from playground.server.api.service import Service, detail_refusal
 from playground.server.api.unknown_fields import unknown_field_notices
 from playground.server.routing import with_notices
 
 Tokens = Annotated[ItemList[int], Body(examples=[[72, 105]])]
-
-logger = logging.getLogger(__name__)
 
 
 class OlmaxRequest(BaseModel):
@@ -59,6 +57,13 @@ def _check_length(model: LanguageModel, count: int) -> None:
         raise PlaygroundError(
             f"The context holds {model.context} tokens, and this makes {count}; send fewer, or set error to false."
         )
+
+
+def _as_llamas(fields: dict[str, Any]) -> LlamaRequest:
+    try:
+        return LlamaRequest.model_validate(fields)
+    except ValidationError as error:
+        raise RequestValidationError([{**each, "loc": ("body", *each["loc"])} for each in error.errors()]) from None
 
 
 def routers(service: Service) -> list[APIRouter]:
@@ -105,9 +110,9 @@ def routers(service: Service) -> list[APIRouter]:
 
     @router.post("/completion")
     async def completion(body: OlmaxRequest, http: HttpRequest) -> Response:
-        if is_llamas(await http.json()):
-            logger.warning(ELSEWHERE)  # mikupad shows only the status
-            raise PlaygroundError(f"This is Olmax's /completion, and not /llama/completion. {ELSEWHERE}")
+        """A request with `n_predict`, `n_probs` or `cache_prompt`, and no `length`, is llama.cpp's."""
+        if is_llamas(fields := await http.json()):
+            return await llama.complete(service, _as_llamas(fields), http)
         run, notices = await complete(body, http)
         return with_notices({"completion": run.text}, notices)
 

@@ -20,7 +20,14 @@ from playground.sampling.notices import without_idle_knobs
 from playground.sampling.settings import KNOBS, Settings
 from playground.server.api.chat_completions import ChatCompletion
 from playground.server.api.completions import Completion
-from playground.server.api.knob_fields import FILL_CONTEXT, KNOB_FIELDS, as_in_koboldcpp, knobs_of, sent_fields
+from playground.server.api.knob_fields import (
+    FILL_CONTEXT,
+    KNOB_FIELDS,
+    as_in_koboldcpp,
+    as_in_webui,
+    knobs_of,
+    sent_fields,
+)
 from playground.server.api.penalty_form import with_usable_penalty
 from playground.server.api.room import fitted
 from playground.server.api.service import Deltas, Service, follow, in_sequence
@@ -128,10 +135,11 @@ class _Knobs(NamedTuple):
 
 def _knobs(body: Any, model: LanguageModel, usual_length: int, limits: Limits) -> _Knobs:
     sent = sent_fields(body)
-    notices = unknown_field_notices(body.model_extra, {*KNOB_FIELDS, *_TOOL_FIELDS}) + _tool_notices(sent)
-    chosen = knobs_of(sent)
-    # SillyTavern's KoboldCpp mode uses this route, and says so.
+    # SillyTavern uses this route for several servers, and says which it takes us for.
+    sent = as_in_webui(sent) if sent.get("api_type") == "ooba" else sent
     is_kobolds = sent.get("api_type") == "koboldcpp"
+    known = {*type(body).model_fields, *KNOB_FIELDS, *_TOOL_FIELDS}
+    notices, chosen = unknown_field_notices(sent, known) + _tool_notices(sent), knobs_of(sent)
     knobs = {"max_new_tokens": usual_length} | (knobs_of(as_in_koboldcpp(sent)) if is_kobolds else chosen)
     fills = knobs["max_new_tokens"] == FILL_CONTEXT
     settings = Settings.of(knobs | ({"max_new_tokens": min(limits.tokens, model.context)} if fills else {}))

@@ -16,9 +16,12 @@ _CONSTRAINT = re.compile(r"guided_|grammar|schema|regex|structur|ebnf|constrain|
 _OF_NO_CONSEQUENCE = {
     *("quiet", "cache_prompt", "id_slot", "slot_id", "timings_per_token", "api_type", "api_server"),
     *("guided_decoding_backend", "include_reasoning", "parallel_tool_calls"),
+    "num_ctx",  # the context that Ollama is to allocate
 }
 # For these it is false that asks for something.
-_USUALLY_TRUE = {"do_sample", "add_bos_token", "add_special_tokens", "skip_special_tokens", "add_generation_prompt"}
+_USUALLY_TRUE = {
+    *("do_sample", "add_bos_token", "add_special_tokens", "skip_special_tokens", "add_generation_prompt", "trim_stop"),
+}
 
 
 def _is_set(name: str, value: Any) -> bool:

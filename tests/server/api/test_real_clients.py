@@ -153,9 +153,13 @@ def test_mikupad_in_llama_cpp_mode(http, tales):
     assert http.post("/llama/completion", json={"prompt": MILLER * 5, "n_predict": 2}).json()["truncated"]
 
 
-def test_a_llama_cpp_client_is_told_where_to_go(http):
-    assert "/llama" in http.post("/completion", json=MIKUPAD_LLAMA).json()["detail"]
-    assert "/llama" in http.post("/tokenize", json={"content": "a"}).json()["error"]["message"]
+def test_a_llama_cpp_client_needs_no_prefix(http):
+    body = MIKUPAD_LLAMA | {"seed": 1, "n_predict": 9}
+    bare, prefixed = (events(http.post(path, json=body))[:-1] for path in ("/completion", "/llama/completion"))
+    assert bare == prefixed != []
+    assert http.get("/props").json() == http.get("/llama/props").json()
+    assert http.post("/detokenize", json={"tokens": [97]}).json() == {"content": "a"}
+    assert http.post("/completion", json=body | {"n_probs": -1}).json()["detail"][0]["loc"] == ["body", "n_probs"]
     assert "completion" in http.post("/completion", json={"prompt": "a", "stream": False}).json()
 
 

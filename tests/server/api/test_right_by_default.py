@@ -14,18 +14,47 @@ from tests.support.models import real_model
 WELL = [{"role": "user", "content": "Well?"}]
 TOOLS = [{"type": "function", "function": {"name": "now", "parameters": {"type": "object"}}}]
 MILLER = "The miller had three sons, and the youngest was called Hans. One day he went into the forest. "
-# The fields of SillyTavern 1.19's text completion modes that are not 0, false or empty at its defaults.
+# What SillyTavern 1.19 was seen to send at its defaults, with a shorter answer: in all text modes, and in each.
 SILLY_TAVERN = {
     **dict.fromkeys(("max_new_tokens", "max_tokens", "n_predict", "num_predict"), 12),
     **dict.fromkeys(("repetition_penalty", "rep_pen", "repeat_penalty"), 1.1),
     **dict.fromkeys(("rep_pen_range", "repetition_penalty_range", "repeat_last_n", "top_k", "mirostat", "nsigma"), 0),
+    **dict.fromkeys(("frequency_penalty", "presence_penalty", "skew", "min_tokens", "smoothing_factor", "top_a"), 0),
+    **dict.fromkeys(("dry_multiplier", "dry_penalty_last_n", "max_tokens_second", "xtc_probability", "min_keep"), 0),
     **dict.fromkeys(("temperature", "typical_p", "typical", "tfs", "smoothing_curve", "guidance_scale"), 1),
     **dict.fromkeys(("add_bos_token", "skip_special_tokens", "include_reasoning"), True),
-    **dict.fromkeys(("stop", "stopping_strings"), ("\nUser:",)),
+    **dict.fromkeys(("stop", "stopping_strings"), ("\nUser:", "\n***")),
     **{"top_p": 0.95, "min_p": 0.01, "rep_pen_slope": 1, "truncation_length": 8192, "num_ctx": 8192},
-    **{"dry_allowed_length": 2, "dry_base": 1.75, "dry_sequence_breakers": '["\\n",":","\\"","*"]'},
+    **{"dry_allowed_length": 2, "dry_base": 1.75, "dry_sequence_breakers": ["\n", ":", '"', "*"]},
     **{"mirostat_mode": 0, "mirostat_tau": 5, "mirostat_eta": 0.1, "xtc_threshold": 0.1, "top_n_sigma": 0},
     **{"adaptive_target": -0.01, "adaptive_decay": 0.9, "ban_eos_token": False, "ignore_eos": False},
+    **{"custom_token_bans": "", "banned_strings": [], "negative_prompt": "", "api_server": "http://127.0.0.1:7860"},
+}
+TAVERN_DEFAULT = SILLY_TAVERN | {
+    **dict.fromkeys(("min_length", "epsilon_cutoff", "eta_cutoff", "no_repeat_ngram_size", "penalty_alpha"), 0),
+    **dict.fromkeys(("num_beams", "length_penalty", "encoder_repetition_penalty"), 1),
+    **{"api_type": "ooba", "early_stopping": False, "temperature_last": True, "do_sample": True},
+    "dry_sequence_breakers": '["\\n",":","\\"","*"]',
+    "sampler_priority": [
+        *("repetition_penalty", "presence_penalty", "frequency_penalty", "dry", "temperature", "dynamic_temperature"),
+        *("quadratic_sampling", "top_n_sigma", "top_k", "top_p", "typical_p", "epsilon_cutoff", "eta_cutoff", "tfs"),
+        *("top_a", "min_p", "adaptive_p", "mirostat", "xtc", "encoder_repetition_penalty", "no_repeat_ngram"),
+    ],
+}
+TAVERN_KOBOLDCPP = SILLY_TAVERN | {"api_type": "koboldcpp", "sampler_order": [6, 0, 1, 3, 4, 2, 5], "trim_stop": True}
+TAVERN_LLAMA = SILLY_TAVERN | {
+    **{"api_type": "llamacpp", "n": 1, "logit_bias": [], "grammar": "", "cache_prompt": True},
+    "samplers": [
+        *("penalties", "dry", "top_n_sigma", "top_k", "typ_p", "tfs_z", "typical_p", "xtc", "top_p", "adaptive_p"),
+        *("min_p", "temperature"),
+    ],
+}
+TAVERN_CLASSIC = {
+    **dict.fromkeys(("use_story", "use_memory", "use_authors_note", "use_world_info", "singleline"), False),
+    **{"max_context_length": 8192, "max_length": 12, "rep_pen": 1.1, "rep_pen_range": 600, "rep_pen_slope": 0},
+    **{"temperature": 1, "tfs": 1, "top_a": 0, "top_k": 0, "top_p": 0.95, "min_p": 0.01, "typical": 1, "grammar": ""},
+    **{"sampler_order": [6, 0, 1, 2, 3, 4, 5], "use_default_badwordsids": False, "stop_sequence": ["\nUser:", "\n***"]},
+    **{"mirostat": 0, "mirostat_eta": 0.1, "mirostat_tau": 5},
 }
 
 
@@ -72,19 +101,51 @@ def test_an_answer_fills_the_context_and_drops_no_turn(chat_server, length):
     assert filled["usage"]["total_tokens"] == 512
 
 
-def test_sillytaverns_modes_at_their_defaults(tales_server, tales):
-    prompt, fields = MILLER * 9, SILLY_TAVERN | {"seed": 1, "sampler_seed": 1}
-    knobs = {"top_p": 0.95, "min_p": 0.01, "repetition_penalty": 1.1, "seed": 1, "max_new_tokens": 12}
-    default = post(tales_server, "/v1/completions", prompt=prompt, api_type="ooba", **fields)
-    assert text_of(default) == tales.generate(prompt[-500:], **knobs).text
-    assert "from the start of the prompt were left out" in default["said"]
-    kobold = post(tales_server, "/v1/completions", prompt=prompt, api_type="koboldcpp", **fields | {"max_tokens": 12})
-    assert text_of(kobold) == tales.generate(prompt[-500:], repetition_range=1, **knobs).text
-    llama = post(tales_server, "/llama/completion", prompt=prompt, grammar="", logit_bias=[], n=1, **fields)
-    assert len(text_of(llama)) == 12
+@pytest.mark.parametrize(
+    ("path", "fields", "penalty"),
+    [
+        ("/v1/completions", TAVERN_DEFAULT, {"repetition_penalty": 1.1}),
+        ("/v1/completions", TAVERN_KOBOLDCPP, {"repetition_penalty": 1.1, "repetition_range": 1}),
+        ("/llama/completion", TAVERN_LLAMA, {}),
+        ("/completion", TAVERN_LLAMA, {}),
+        ("/api/v1/generate", TAVERN_CLASSIC, {"repetition_penalty": 1.1}),
+    ],
+)
+def test_sillytaverns_text_modes_at_their_defaults(tales_server, tales, path, fields, penalty):
+    prompt, knobs = MILLER * 9, {"top_p": 0.95, "min_p": 0.01, "seed": 1, "max_new_tokens": 12}
+    answer = post(tales_server, path, prompt=prompt, seed=1, **fields)
+    assert text_of(answer) == tales.generate(prompt[-500:], **knobs, **penalty).text
+    assert "from the start of the prompt were left out" in answer["said"]
+    assert "unknown" not in answer["said"]
+
+
+def test_sillytaverns_default_mode_has_the_order_and_units_of_text_generation_webui(tales_server, tales):
+    changes = {"temperature": 9, "epsilon_cutoff": 3, "rep_pen_range": 9, "repetition_penalty_range": 9, "seed": 1}
+    knobs = {"temperature": 9, "top_p": 0.95, "min_p": 0.01, "epsilon_cutoff": 3e-4, "seed": 1, "max_new_tokens": 12}
+    knobs |= {"repetition_penalty": 1.1, "repetition_range": 9}
+    order = ["repetition_penalty", "top_p", "epsilon_cutoff", "min_p", "temperature"]
+    last, first = tales.generate(PROMPT, sampler_order=order, **knobs).text, tales.generate(PROMPT, **knobs).text
+    body = TAVERN_DEFAULT | changes | {"prompt": PROMPT}
+    assert text_of(post(tales_server, "/v1/completions", **body)) == last != first
+    assert text_of(post(tales_server, "/v1/completions", **body | {"temperature_last": False})) == first
+
+
+def test_sillytavern_finds_the_model_and_has_its_tokens_counted(tales_server):
     assert tales_server.http.get("/llama/v1/models").json() == tales_server.http.get("/v1/models").json()
     assert tales_server.http.get("/v1/internal/model/info").json()["model_name"] == "tales-byte"
     assert post(tales_server, "/v1/internal/encode", text="é")["tokens"] == [195, 169]
+    for path in ("/llama/tokenize", "/tokenize"):
+        assert post(tales_server, path, model="undefined", content="é")["tokens"] == [195, 169]
+
+
+def test_sillytaverns_chat_mode_at_its_defaults(chat_server):
+    messages = [*[{"role": "system", "content": "[Start]"}] * 2, {"role": "assistant", "content": "Hi."}, *WELL]
+    body = {"messages": messages, "temperature": 1, "max_tokens": 3, "seed": 1, "top_p": 1}
+    fields = {"model": "", "stream": True, "presence_penalty": 0, "frequency_penalty": 0}
+    stream = chat_server.http.post("/v1/chat/completions", json=body | fields).text
+    chunks = [json.loads(line[6:]) for line in stream.split("\n") if line.startswith("data: {")]
+    text = "".join(chunk["choices"][0]["delta"]["content"] for chunk in chunks)
+    assert text == text_of(post(chat_server, "/v1/chat/completions", **body)) != ""
 
 
 @pytest.mark.parametrize(
@@ -163,7 +224,7 @@ def test_llama_cpp_can_read_a_special_tokens_name_as_text(tales_server, pythia):
     body = {"content": "a<|endoftext|>b", "model": "pythia-70m"}
     assert 0 in post(tales_server, "/llama/tokenize", **body)["tokens"]
     plain = post(tales_server, "/llama/tokenize", **body, parse_special=False)["tokens"]
-    assert [pythia.tokenizer.label(token) for token in plain] == ["a", "<", "|", "end", "of", "text", "|", ">", "b"]
+    assert [pythia.tokenizer.label(token) for token in plain] == ["a", "<", "|", "end", "of", "text", "|>", "b"]
 
 
 def test_what_chat_clients_send_by_default(chat_server):
