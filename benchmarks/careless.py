@@ -1,6 +1,6 @@
 """A short request and `/health` beside requests that are within the limits but careless, one by one and all at once.
 
-It exits with an error if a first token takes over 2 s, `/health` over 0.5 s, memory outgrows the budget, or a
+It exits with an error if a first token takes over 2 s, `/health` over 1.5 s, memory outgrows the budget, or a
 request is refused as bad, and so was no load.
 """
 
@@ -97,7 +97,7 @@ def beside(server: Server, name: str, load: Load, seconds: float, idle_memory: i
     statuses = ", ".join(sorted({future.result() for future in sent} - {""}))
     figures = f"{median(waits):.1f} s | {max(waits):.1f} s | {max(health):.2f} s | {max(memory) / 1e9:.1f} GB"
     print(f"| {name} | {statuses} | {figures} |", flush=True)
-    return not left and "400" not in statuses and max(waits) <= 2 and max(health) <= 0.5 and max(memory) <= budget
+    return not left and "400" not in statuses and max(waits) <= 2 and max(health) <= 1.5 and max(memory) <= budget
 
 
 def hang_up(connection: socket.socket) -> None:

@@ -1,4 +1,7 @@
-"""How soon a new process shows its first token, and its page, beside the time that importing Fabric takes."""
+"""How soon a new process shows its first token, and its page, beside the time that importing Fabric takes.
+
+It exits with an error if the first token takes over a fifth longer than `import lightning_fabric`.
+"""
 
 import argparse
 import os
@@ -99,6 +102,8 @@ def main() -> None:
     for name in rounds[0]:
         ratios = (median(times[name] / times[f"import {fabric}"] for times in rounds) for fabric in FABRICS)
         print(f"| {name} | {median(times[name] for times in rounds):.2f} |", *(f"{ratio:.2f} |" for ratio in ratios))
+    if "generate" in arguments.parts:
+        sys.exit(median(times["generate: first token"] / times[f"import {FABRICS[0]}"] for times in rounds) > 1.2)
 
 
 if __name__ == "__main__":

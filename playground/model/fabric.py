@@ -1,7 +1,6 @@
 """Lightning Fabric: on a single device for inference and for training, and in each rank of a sharded model.
 
-It comes from `lightning_fabric`, which `lightning` installs. Importing `lightning` itself would also import
-torchmetrics and, through that, any transformers that is installed, working or not.
+It comes from `lightning_fabric`, which `lightning` installs, and which leaves out the Trainer.
 """
 
 import importlib
@@ -12,10 +11,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
-from importlib.metadata import version
-from importlib.util import find_spec
 from pathlib import Path
-from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -29,17 +25,14 @@ if TYPE_CHECKING:
 
 _LAUNCHER_VARIABLES = ("LT_ACCELERATOR", "LT_STRATEGY", "LT_DEVICES", "LT_NUM_NODES", "LT_PRECISION")
 _ENVIRONMENT_LOCK = threading.RLock()
-_DYNAMO = "torch._dynamo"
 _RANK_PATIENCE = timedelta(minutes=30)  # the parent ends the ranks long before, if one falls silent
-_NEEDS_LITTLE_OF_DYNAMO = "2.6."  # the releases of Lightning whose source was checked for that
 
 
 def make_fabric(device: torch.device, precision: Any) -> "Fabric":
-    with _without_torchmetrics(), _without_dynamo():  # imported here, so that a refusal does not wait for it
-        from lightning_fabric import Fabric
-        from lightning_fabric.plugins.environments.lightning import LightningEnvironment
+    _import_fabric()
+    from lightning_fabric import Fabric
+    from lightning_fabric.plugins.environments.lightning import LightningEnvironment
 
-    logging.getLogger("lightning_fabric.utilities.rank_zero").setLevel(logging.WARNING)  # it would announce each choice
     if "OMP_NUM_THREADS" not in os.environ:
         torch.set_num_threads(min(torch.get_num_threads(), usable_cores()))
     devices = [device.index or 0] if device.type == "cuda" else 1
@@ -51,10 +44,10 @@ def make_fabric(device: torch.device, precision: Any) -> "Fabric":
 
 def join_ranks(first: torch.device, precision: Any, share: Share, rendezvous: Path) -> "Fabric":
     """A launched Fabric in a process that `Ranks` started. GPUs are taken in a row from `first`."""
-    with _without_torchmetrics(), _without_dynamo():
-        from lightning_fabric import Fabric
-        from lightning_fabric.plugins.environments.lightning import LightningEnvironment
-        from lightning_fabric.strategies.ddp import DDPStrategy
+    _import_fabric()
+    from lightning_fabric import Fabric
+    from lightning_fabric.plugins.environments.lightning import LightningEnvironment
+    from lightning_fabric.strategies.ddp import DDPStrategy
 
     class ShardStrategy(DDPStrategy):
         def setup_module(self, module: torch.nn.Module) -> Any:
@@ -68,7 +61,6 @@ def join_ranks(first: torch.device, precision: Any, share: Share, rendezvous: Pa
             torch.distributed.all_reduce(tensor, group=group)
             return tensor
 
-    logging.getLogger("lightning_fabric.utilities.rank_zero").setLevel(logging.WARNING)
     is_cuda, start = first.type == "cuda", first.index or 0
     fabric = Fabric(
         accelerator=first.type,
@@ -89,61 +81,17 @@ def join_ranks(first: torch.device, precision: Any, share: Share, rendezvous: Pa
     return fabric
 
 
-@contextmanager
-def _without_torchmetrics() -> Iterator[None]:
-    """Fabric imports torchmetrics only to read its version, which takes seconds. It gets a stand-in with that alone."""
+def _import_fabric() -> None:
+    """Import Fabric and quieten it. This takes seconds, so it waits until a model has passed its checks."""
     with _ENVIRONMENT_LOCK:
-        if "lightning_fabric" in sys.modules or "torchmetrics" in sys.modules or not find_spec("torchmetrics"):
-            yield
-            return
-        stand_in = sys.modules["torchmetrics"] = ModuleType("torchmetrics")
-        vars(stand_in)["__version__"] = version("torchmetrics")
+        # Fabric does without torchmetrics, which would import any transformers that is installed, working or not.
+        blocked = sys.modules.setdefault("torchmetrics", None) is None  # type: ignore[arg-type]
         try:
-            yield
+            importlib.import_module("lightning_fabric")
         finally:
-            del sys.modules["torchmetrics"]
-
-
-@contextmanager
-def _without_dynamo() -> Iterator[None]:
-    """Fabric imports PyTorch's compiler only to recognise compiled modules. That doubles the time to import it."""
-    with _ENVIRONMENT_LOCK:
-        is_imported = "lightning_fabric" in sys.modules or _DYNAMO in sys.modules
-        if is_imported or not version("lightning").startswith(_NEEDS_LITTLE_OF_DYNAMO):
-            yield
-            return
-        stand_in = sys.modules[_DYNAMO] = _DynamoStandIn()
-        try:
-            yield
-        finally:
-            stand_in.withdraw()
-
-
-class _CompiledModuleType(type):
-    def __instancecheck__(cls, instance: object) -> bool:
-        """A user's own Fabric must still recognise compiled modules. None exists until the compiler is imported."""
-        real = getattr(sys.modules.get(f"{_DYNAMO}.eval_frame"), "OptimizedModule", None)
-        return real is not None and isinstance(instance, real)
-
-
-class _DynamoStandIn(ModuleType):
-    class OptimizedModule(metaclass=_CompiledModuleType):
-        pass
-
-    def __init__(self) -> None:
-        super().__init__(_DYNAMO)
-        self._importing_thread = threading.get_ident()
-
-    def withdraw(self) -> None:
-        if sys.modules.get(_DYNAMO) is self:
-            sys.modules.pop(_DYNAMO, None)
-
-    def __getattr__(self, name: str) -> Any:
-        """Whoever wants more, such as another thread, gets the real module."""
-        if name.startswith("__") and threading.get_ident() == self._importing_thread:
-            raise AttributeError(name)  # the import system is only probing
-        self.withdraw()
-        return getattr(importlib.import_module(_DYNAMO), name)
+            if blocked:
+                del sys.modules["torchmetrics"]
+    logging.getLogger("lightning_fabric.utilities.rank_zero").setLevel(logging.WARNING)  # it would announce each choice
 
 
 @contextmanager

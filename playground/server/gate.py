@@ -4,6 +4,7 @@ Left open, it would store anybody's uploads, serve its temporary folder and rela
 """
 
 import re
+from contextlib import suppress
 
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -11,12 +12,13 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from playground.engine.client import CLIENT
 from playground.errors import PlaygroundError
 from playground.server.access import Access
-from playground.server.bodies import MANY_VALUES, JsonShape, limited_body
+from playground.server.bodies import limited_body, most_values, parse_json
 from playground.server.clients import Clients
 from playground.server.limits import Limits, TooLargeError
 from playground.server.memory_budget import MemoryBudget
 from playground.server.routing import Json, as_refusal
 
+MANY_VALUES = 200_000
 _USED = re.compile(
     r"/(|config/?|login/?|logout|theme\.css|favicon\.ico|manifest\.json|robots\.txt|(assets|static|svelte)/.*)"
     r"|/gradio_api/(info/?|openapi\.json|startup-events|app_id/?|login_check/?|user/?|cancel|reset/?"
@@ -35,15 +37,17 @@ def gated(gradio: ASGIApp, access: Access, limits: Limits, budget: MemoryBudget)
             return await (gradio(scope, receive, send) if scope["type"] == "lifespan" else _hang_up(send))
         if not is_gradios(scope["path"]):
             return await Json({"detail": "Not Found"}, 404)(scope, receive, send)
-        request, shape = Request(scope, receive), JsonShape()
+        request = Request(scope, receive)
         try:
             if scope["path"].startswith("/gradio_api/"):
                 access.check_source(request)
             if _WORKING.match(scope["path"]):
                 access.check_login(request)
-            unread: list[Message] = [{"type": "http.request", "body": await limited_body(request, limits, shape)}]
-            if shape.values > MANY_VALUES:  # Gradio parses on the event loop, and no call of it needs so many
+            unread: list[Message] = [{"type": "http.request", "body": (body := await limited_body(request, limits))}]
+            if most_values(body) > MANY_VALUES:  # Gradio parses on the event loop, and no call of it needs so many
                 raise TooLargeError(f"Gradio's API takes {MANY_VALUES:,} values at most; use /v1/completions.")
+            with suppress(ValueError):  # a login is a form, and Gradio refuses bad JSON itself
+                await parse_json(body, limits)
         except ClientDisconnect:
             return
         except PlaygroundError as error:

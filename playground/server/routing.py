@@ -17,7 +17,7 @@ from playground.engine.client import hold
 from playground.engine.job import REQUEST_GROUP
 from playground.errors import PlaygroundError
 from playground.server.access import ForbiddenError, UnauthorisedError
-from playground.server.bodies import JsonRequest, long_json, off_the_loop
+from playground.server.bodies import as_json_request, long_json, off_the_loop
 from playground.server.limits import BusyError, Limits, ShutdownError, TooLargeError
 from playground.server.pool import NotOfferedError
 
@@ -107,7 +107,7 @@ def guarded_router(
                 try:
                     for check in checks:
                         check(request)
-                    return await handle(await JsonRequest.read(request, limits))
+                    return await handle(await as_json_request(request, limits))
                 except ClientDisconnect:
                     return Response(status_code=499)
                 except (PlaygroundError, RequestValidationError, HTTPException) as error:

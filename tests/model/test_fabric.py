@@ -5,10 +5,8 @@ import subprocess
 import sys
 
 import pytest
-import torch
 
 import playground
-from playground.model.fabric import _DynamoStandIn
 from tests.support.process import ROOT, serving
 
 LAUNCHERS = {
@@ -34,20 +32,9 @@ def test_beside_a_transformers_that_does_not_import(tmp_path):
         assert server.http.post("/v1/completions", json={"prompt": "Once"}).json()["choices"][0]["text"]
 
 
-WITHOUT_THE_COMPILER = """
-import sys, playground
+def test_loading_skips_the_slow_imports(byte_folder):
+    code = """import sys, playground
 playground.load(sys.argv[1], device="cpu").generate("a", max_new_tokens=3).text
 assert "lightning_fabric" in sys.modules
-assert not {"torch._dynamo", "torchmetrics", "sympy", "chardet"} & sys.modules.keys()
-"""
-
-
-def test_loading_skips_the_slow_imports(byte_folder):
-    subprocess.run([sys.executable, "-c", WITHOUT_THE_COMPILER, byte_folder], cwd=ROOT, check=True)
-
-
-def test_the_compilers_stand_in_recognises_compiled_modules_and_passes_on_the_rest():
-    stand_in, layer = _DynamoStandIn(), torch.nn.Linear(1, 1)
-    assert not isinstance(layer, stand_in.OptimizedModule)
-    assert isinstance(torch.compile(layer, backend="eager"), stand_in.OptimizedModule)
-    assert stand_in.disable is torch._dynamo.disable
+assert not {"torchmetrics", "chardet"} & sys.modules.keys()"""
+    subprocess.run([sys.executable, "-c", code, byte_folder], cwd=ROOT, check=True)

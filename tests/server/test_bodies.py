@@ -1,10 +1,12 @@
 import json
-from unittest.mock import patch
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from playground.server.bodies import JsonShape, _decoded, _InterruptibleDecoder, long_json
+from playground.errors import PlaygroundError
+from playground.server.bodies import _parse, long_json, most_values
+from playground.server.limits import Limits
 from playground.server.routing import to_json
 
 TEXTS = st.text('\\"[]{},:aé\ud800', max_size=6)
@@ -26,47 +28,26 @@ def count(value):
     return 1 + sum(map(count, children(value)))
 
 
-def shape_of(body, size):
-    shape = JsonShape()
-    for start in range(0, len(body), size):
-        shape.add(body[start : start + size])
-    return shape
+@given(VALUES)
+def test_the_count_of_values_is_never_too_low(value):
+    assert count(value) - 1 <= most_values(json.dumps(value).encode())
 
 
-@given(VALUES, st.integers(1, 9))
-def test_the_shape_is_found_wherever_the_chunks_end(value, size):
-    shape = shape_of(json.dumps(value).encode(), size)
-    assert shape.depth == depth(value)
-    assert count(value) - 1 <= shape.values <= 2 * count(value)
+@given(VALUES, st.integers(1, 3), st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-32-be"]))
+def test_a_body_is_parsed_unless_it_nests_too_deep(value, limit, encoding):
+    body = json.dumps([value], ensure_ascii=False).encode(encoding, "surrogatepass")
+    if depth([value]) <= limit:
+        assert _parse(body, Limits(json_depth=limit)) == [value]
+    else:
+        with pytest.raises(PlaygroundError, match="json-depth"):
+            _parse(body, Limits(json_depth=limit))
 
 
-@given(st.text('\\"[]{},:a', max_size=30), st.integers(1, 5))
-def test_even_nonsense_has_one_shape(text, size):
-    whole, chunked = shape_of(text.encode(), 99), shape_of(text.encode(), size)
-    assert (whole.depth, whole.values) == (chunked.depth, chunked.values)
+def test_nesting_that_the_parser_gives_up_on_is_refused_by_the_limit():
+    with pytest.raises(PlaygroundError, match="json-depth"):
+        _parse(b"[" * 10**6, Limits())
 
 
 @given(VALUES)
-def test_the_interruptible_forms_agree_with_the_quick_ones(value):
+def test_a_long_answer_is_written_as_a_short_one(value):
     assert long_json(value).decode() == to_json(value)
-    assert json.loads(long_json(value), cls=_InterruptibleDecoder) == value
-
-
-def parsed(text, **options):
-    try:
-        return json.loads(text, **options)
-    except json.JSONDecodeError:
-        return "refused"
-
-
-@given(st.integers(0, 20), st.text("019, \n[]-.e", max_size=8), st.integers(0, 10), st.sampled_from(["]", "1]", ""]))
-def test_token_ids_are_parsed_and_refused_as_json_does_it(before, noise, after, end):
-    text = "[" + "12, " * before + noise + "7," * after + end
-    assert parsed(text, cls=_InterruptibleDecoder) == parsed(text)
-
-
-@given(VALUES, st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-32-be"]), st.integers(1, 9))
-def test_a_body_is_decoded_in_pieces_as_it_would_be_whole(value, encoding, size):
-    body = json.dumps([value], ensure_ascii=False).encode(encoding, "surrogatepass")
-    with patch("playground.server.bodies._LONG_BODY", size):
-        assert json.loads(_decoded(body)) == json.loads(body)
