@@ -1,12 +1,22 @@
-"""The one exception and the one warning that callers need to know."""
+"""The exception and the warning that callers catch, and pydantic types that refuse input at its first bad item."""
 
 import difflib
 import reprlib
 from collections.abc import Iterable
+from typing import Annotated, Any, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, GetPydanticSchema, model_validator
 
 # A small file can hold lists that nest or repeat without end.
 _SHALLOW = reprlib.Repr()
 _SHALLOW.maxlevel, _SHALLOW.maxlist, _SHALLOW.maxtuple, _SHALLOW.maxother = 3, 20, 20, 200
+_Key = TypeVar("_Key")
+_Item = TypeVar("_Item")
+# By itself pydantic describes every bad item, which takes hundreds of times the item's size.
+Items = Annotated[tuple[_Item, ...], Field(fail_fast=True)]
+ItemList = Annotated[list[_Item], Field(fail_fast=True)]
+# Spaces have pydantic 2.12, whose `fail_fast` and `FailFast` raise on a dict, though its core can do it.
+ItemDict = Annotated[dict[_Key, _Item], GetPydanticSchema(lambda kind, build: {**build(kind), "fail_fast": True})]
 
 
 class PlaygroundError(Exception):
@@ -42,3 +52,18 @@ def brief(value: object, limit: int = 60) -> str:
     """A value's repr, short enough to quote in a message."""
     text = repr(value) if isinstance(value, str | Exception) else _SHALLOW.repr(value)
     return text if len(text) <= limit else text[: limit - 1] + "…"
+
+
+class ClosedModel(BaseModel):
+    """A model that refuses unknown fields, at the first of them."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_one_unknown_field_at_most(cls, fields: Any) -> Any:
+        known = cls.__pydantic_fields__
+        if not isinstance(fields, dict) or fields.keys() <= known.keys():
+            return fields
+        unknown = next(name for name in fields if name not in known)
+        return {name: fields[name] for name in (*known, unknown) if name in fields}

@@ -18,8 +18,7 @@ from playground.model.operations import Operations
 from playground.model.transformer import Transformer
 from playground.tokenizer import TOKENIZER_COMPANIONS, TOKENIZER_FILES, ByteTokenizer, CharacterTokenizer, Tokenizer
 from playground.tokenizer.files import TEMPLATE_FILE
-from playground.tokenizer.subword import SentencePieceTokenizer
-from playground.tokenizer.wordpiece import WordPieceTokenizer
+from playground.tokenizer.subword import SentencePieceTokenizer, WordPieceTokenizer
 
 SHARD_BYTES = 2 * 10**9
 

@@ -10,7 +10,6 @@ import torch
 from playground.checkpoints.aliases import locate, offered_name
 from playground.checkpoints.build import build_network
 from playground.checkpoints.checkpoint import Checkpoint
-from playground.checkpoints.drafts import NO_DRAFT, check_draft
 from playground.checkpoints.families.through_transformers import outline
 from playground.checkpoints.opening import open_model
 from playground.checkpoints.readers.hugging_face import with_generation_config
@@ -45,6 +44,8 @@ from playground.tokenizer import Tokenizer
 
 _DRAFT_SLOTS = 4608  # for the few sequences that speculate at once
 _LIVE_PRECISIONS = {torch.float32: "exact", torch.bfloat16: "bf16", torch.float16: "fp16"}
+NO_DRAFT = "none"  # as a draft's name, it switches all speculation off
+_LARGEST_SHARE = 0.25  # of the blocks' weights, for a draft that nobody asked for
 
 
 @dataclass(frozen=True)
@@ -188,3 +189,24 @@ def adopt_model(model: Any, tokenizer: str | Path | None, chat_template: str | P
     family = model.config.model_type
     facts = (precision, note, model.num_parameters(), size)
     return LoadedModel(name, family, executor, fitted(found, config, name), *facts, is_live=True)
+
+
+def check_draft(name: str, tokenizer: Tokenizer, draft_name: str, draft_tokenizer: Tokenizer) -> None:
+    if not have_one_vocabulary(tokenizer, draft_tokenizer):
+        raise PlaygroundError(
+            f"The draft {draft_name} has another vocabulary than {name}; choose a smaller model of the same family."
+        )
+
+
+def have_one_vocabulary(first: Tokenizer, second: Tokenizer) -> bool:
+    """Sizes of one family pad it to different lengths."""
+    shorter, longer = sorted((list(first.pieces), list(second.pieces)), key=len)
+    return shorter + [None] * (len(longer) - len(shorter)) == longer
+
+
+def is_small_enough(draft: ModelConfig, model: ModelConfig) -> bool:
+    return _block_weights(draft) <= _LARGEST_SHARE * _block_weights(model)
+
+
+def _block_weights(config: ModelConfig) -> int:
+    return config.matrix_parameters - config.vocab_size * config.width

@@ -3,15 +3,18 @@
 import base64
 import io
 import json
+import math
+import pickle
+import pickletools
 import zipfile
 from collections.abc import Callable
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from playground.checkpoints import mkultra
 from playground.errors import PlaygroundError
 from playground.files import decode_text, read_limited
 from playground.request import SoftPrompt
@@ -19,6 +22,13 @@ from playground.request import SoftPrompt
 LARGEST_FILE = 70 * 10**6  # packed or not; a server has a limit of its own
 _MOST_ROWS = 2047
 _TYPES = ("f4", "f2", "V2")  # the last is bfloat16, which NumPy lacks
+_STORAGE_TYPES = {"torch FloatStorage": "<f4", "torch HalfStorage": "<f2", "torch BFloat16Storage": "<u2"}
+_NAMES = {
+    *("torch._utils", "_rebuild_tensor_v2", "_rebuild_parameter"),
+    *("torch.storage", "_load_from_bytes", "collections", "OrderedDict"),
+}
+_STORAGE_PICKLES = 5  # a magic number, a version, facts of the machine, the storage's type, and its key
+_MOST_CODES = 200
 
 
 def open_soft_prompt(path: str | Path) -> SoftPrompt:
@@ -54,7 +64,7 @@ def _mkultra(data: bytes, file_name: str) -> tuple[Any, NDArray[np.float32]]:
         content = None
     if not isinstance(content, dict) or not isinstance(content.get("tensor"), str):
         raise PlaygroundError(f"{file_name} is damaged or no soft prompt; choose a KoboldAI .zip or an mkultra .json.")
-    tensor = mkultra.tensor_of(base64.b64decode(content["tensor"]))
+    tensor = _pickled_tensor(base64.b64decode(content["tensor"]))
     if tensor.ndim != 2 or len(tensor) > _MOST_ROWS:
         raise PlaygroundError(
             f"{file_name} holds numbers of shape {list(tensor.shape)}; a soft prompt is 1 to {_MOST_ROWS} rows."
@@ -91,5 +101,49 @@ def _rows(stream: io.BytesIO, file_name: str) -> NDArray[np.float32]:
             f"a soft prompt is 1 to {_MOST_ROWS} rows of float32, float16 or bfloat16."
         )
     numbers = np.frombuffer(stream.read(), "<u2" if dtype.kind == "V" else dtype)
-    numbers = (numbers.astype(np.uint32) << 16).view(np.float32) if dtype.kind == "V" else numbers
+    numbers = _from_bfloat16(numbers) if dtype.kind == "V" else numbers
     return np.array(numbers.reshape(shape, order="F" if by_columns else "C"), np.float32, order="C")
+
+
+def _pickled_tensor(data: bytes) -> NDArray[Any]:
+    """The one float tensor in mkultra's pickle; anything else raises ValueError.
+
+    It is never unpickled: `pickletools` lists its constants, which say where the numbers lie.
+    """
+    constants = _constants(io.BytesIO(data))
+    if strange := [name for name in constants if isinstance(name, str) and name not in _NAMES]:
+        raise ValueError(f"it asks for {strange[0]!a}")
+    storages = [value for value in constants if isinstance(value, bytes)]
+    layout = [value for value in constants if isinstance(value, int)]
+    if len(storages) != 1 or len(layout) not in (5, 7) or min(layout) < 0:
+        raise ValueError("it holds no table of numbers")
+    numbers, rank = _numbers(storages[0]), len(layout) // 2
+    offset, shape, strides = layout[0], layout[1 : 1 + rank], layout[1 + rank :]
+    last = offset + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
+    if not 0 < math.prod(shape) <= len(numbers) or last >= len(numbers):
+        raise ValueError("its numbers are cut short")
+    tensor = np.lib.stride_tricks.as_strided(numbers[offset:], shape, [stride * numbers.itemsize for stride in strides])
+    return tensor[0] if shape[:-2] == [1] else tensor  # one made from a string has a batch of one
+
+
+def _numbers(storage: bytes) -> NDArray[Any]:
+    stream = io.BytesIO(storage)
+    header = [value for _ in range(_STORAGE_PICKLES) for value in _constants(stream)]
+    dtype = next((_STORAGE_TYPES[value] for value in header if value in _STORAGE_TYPES), None)
+    if dtype is None:
+        raise ValueError("its numbers are not float32, float16 or bfloat16")
+    numbers = np.frombuffer(storage, dtype, offset=stream.tell() + 8)  # after their count
+    return _from_bfloat16(numbers) if dtype == "<u2" else numbers
+
+
+def _constants(stream: io.BytesIO) -> list[Any]:
+    """The strings, bytes and numbers of the next pickle."""
+    codes = list(islice(pickletools.genops(stream), _MOST_CODES))
+    if codes[-1][0].code != pickle.STOP.decode():
+        raise ValueError("it holds more than a tensor")
+    bookkeeping = ("PROTO", "FRAME", "PUT", "GET")
+    return [value for code, value, _ in codes if value is not None and not code.name.endswith(bookkeeping)]
+
+
+def _from_bfloat16(bits: NDArray[Any]) -> NDArray[np.float32]:
+    return (bits.astype(np.uint32) << 16).view(np.float32)

@@ -1,13 +1,17 @@
 """Feed a checkpoint's tensors to the network, checking each, and undoing the family's layout."""
 
+import logging
+import mmap
 import re
+import tempfile
 from collections.abc import Callable
+from pathlib import Path
 
 import torch
+from huggingface_hub import constants
 from torch import Tensor, nn
 
 from playground.checkpoints.checkpoint import Checkpoint, StoredTensor, unwrapped
-from playground.checkpoints.mapping import mapped_copy
 from playground.errors import PlaygroundError
 from playground.model.backend import Backend
 from playground.model.linear import PanelLinear, StoredLinear
@@ -17,6 +21,10 @@ from playground.model.precision import QUANTISED_BITS, compute_dtype
 
 Place = Callable[[nn.Module], nn.Module]
 _LARGE_TABLE = 2**23  # weights; a smaller one is not worth a slower look-up or a file
+# Linux may cache a larger write as one huge page, and would map all of it for one row.
+_BYTES_PER_WRITE = 2**16
+
+logger = logging.getLogger(__name__)
 
 
 class CheckpointWeights:
@@ -122,3 +130,24 @@ class CheckpointWeights:
             raise PlaygroundError(f"{path} stores {name} as {stored.dtype}; save it as float32, float16 or bfloat16.")
         self._unread.discard(name)
         return stored
+
+
+def mapped_copy(table: Tensor) -> Tensor:
+    """A memory-mapped copy of an embedding table, so that only the rows in use take memory.
+
+    The copy is an unnamed file: mapping the checkpoint would let an overwrite change or crash the model. If the disk
+    is full or read-only, the table itself is returned.
+    """
+    folder = Path(constants.HF_ASSETS_CACHE, "lm-playground")  # /tmp is often memory
+    data = table.contiguous().view(torch.uint8).flatten().numpy().data
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryFile(dir=folder) as file:
+            for start in range(0, len(data), _BYTES_PER_WRITE):
+                file.write(data[start : start + _BYTES_PER_WRITE])
+            file.flush()
+            memory = mmap.mmap(file.fileno(), len(data), access=mmap.ACCESS_COPY)
+    except OSError as error:
+        logger.info("An embedding table stays in memory, as it cannot be written to %s (%s).", folder, error.strerror)
+        return table
+    return torch.frombuffer(memory, dtype=table.dtype).view(table.shape)

@@ -7,12 +7,13 @@ import sys
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import playground
-from playground.cli.importing import long_lived_imports
+from playground.cli.terminal import long_lived_imports
 from playground.errors import PlaygroundError, suggestion
 from playground.sampling.presets import INITIAL_PRESET, PRESETS
 from playground.sampling.presets.choosing import dropped_from_opening, open_preset
 from playground.sampling.settings import DEFAULTS, KNOBS, Settings
 from playground.sampling.text_forms import describe_default, flag, from_entries, to_flags
+from playground.server.welcome import TITLE, Welcome
 
 if TYPE_CHECKING:
     from playground.language_model import LanguageModel
@@ -140,3 +141,19 @@ def typed_knobs(arguments: argparse.Namespace) -> dict[str, Any]:
         name: from_entries(name, entries[-1:] if KNOBS[name].form in (None, "number") else entries)
         for name, entries in typed.items()
     }
+
+
+def add_welcome_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--title", default=TITLE, help=f"the page's title (default: {TITLE})")
+    parser.add_argument("--description", metavar="TEXT", help="a line under the title")
+    parser.add_argument(
+        "--example",
+        action="append",
+        default=[],
+        metavar="PROMPT",
+        help="a prompt to offer in place of the usual ones; may be repeated, and the page opens with the first",
+    )
+
+
+def welcome_from(arguments: argparse.Namespace) -> Welcome:
+    return Welcome(arguments.title, arguments.description, tuple(arguments.example))

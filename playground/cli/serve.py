@@ -8,13 +8,14 @@ from playground.cli.arguments import (
     MODEL_HELP,
     add_knob_arguments,
     add_loading_arguments,
+    add_welcome_arguments,
     check_options_have_a_model,
     loading_options,
     opening_settings,
+    welcome_from,
 )
-from playground.cli.importing import long_lived_imports
 from playground.cli.replicas import add_replica_arguments, check_replica_arguments
-from playground.cli.welcome import add_welcome_arguments, welcome_from
+from playground.cli.terminal import long_lived_imports
 from playground.errors import PlaygroundError
 from playground.model.environment import is_zero_gpu
 from playground.server.credentials import AUTH_VARIABLE, KEY_VARIABLE, checked_api_key, checked_login, checked_origins

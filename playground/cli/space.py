@@ -9,11 +9,12 @@ from playground.cli.arguments import (
     MODEL_HELP,
     add_knob_arguments,
     add_loading_arguments,
+    add_welcome_arguments,
     check_options_have_a_model,
     loading_options,
     opening_flags,
+    welcome_from,
 )
-from playground.cli.welcome import add_welcome_arguments, welcome_from
 from playground.errors import PlaygroundError
 from playground.sampling.text_forms import flag
 

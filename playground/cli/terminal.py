@@ -1,6 +1,7 @@
-"""Standard streams that work in any encoding, and whose failures are noticed."""
+"""Process set-up for the commands: standard streams that work in any encoding, and quicker imports."""
 
 import codecs
+import gc
 import io
 import json
 import os
@@ -38,3 +39,17 @@ def _plain_form(error: UnicodeError) -> tuple[str, int]:
         raise error
     character = error.object[error.start]
     return _PLAIN_FORMS.get(character) or json.dumps(character)[1:-1], error.start + 1
+
+
+@contextmanager
+def long_lived_imports() -> Iterator[None]:
+    """Later collections skip what was imported too, so they do not pause a run or a server."""
+    if "torch" in sys.modules or not gc.isenabled():  # the command was called by a program, whose objects may die
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()

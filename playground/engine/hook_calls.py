@@ -17,7 +17,7 @@ from playground.sampling.chain import Stage
 from playground.sampling.distribution import Distribution
 from playground.sampling.noise import fresh_seed
 from playground.sampling.position import Position
-from playground.story.trimming import first_line, whole_sentences
+from playground.story.rewriting import first_line, whole_sentences
 from playground.tokenizer import Tokenizer
 
 logger = logging.getLogger(__name__)

@@ -6,8 +6,16 @@ from pathlib import PureWindowsPath
 from typing import Any, NamedTuple
 
 from playground.errors import PlaygroundError, brief
-from playground.files import decode_text
-from playground.records import JSON_SUFFIXES, TABLE_SUFFIXES, Table, by_name, read_json_records, read_table, spaced
+from playground.files import (
+    JSON_SUFFIXES,
+    TABLE_SUFFIXES,
+    Table,
+    by_name,
+    decode_text,
+    read_json_records,
+    read_table,
+    spaced,
+)
 
 _PROMPT_NAMES = ("prompt", "prompts")
 _REFERENCE_NAMES = ("reference", "references", "continuation", "continuations", "human")

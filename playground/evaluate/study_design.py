@@ -5,8 +5,7 @@ from typing import Annotated, Any, NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from playground.closed_model import ItemDict, ItemList
-from playground.errors import PlaygroundError, brief
+from playground.errors import ItemDict, ItemList, PlaygroundError, brief
 from playground.sampling.settings import Settings
 from playground.sampling.values import Text
 

@@ -11,8 +11,7 @@ from tqdm.auto import tqdm
 from playground.engine.run import Run
 from playground.engine.runner import DECODES_PER_TICK
 from playground.errors import PlaygroundError, brief
-from playground.evaluate import study_folder
-from playground.evaluate.study import Study
+from playground.evaluate.study import Study, append_to_journal, resume_journal, write_results
 from playground.evaluate.study_design import Cell, Design, Written
 from playground.request import Request, Step
 from playground.sampling.presets.choosing import with_preset
@@ -42,7 +41,7 @@ def settings_by_name(settings: object, common: Mapping[str, Any]) -> dict[str, S
 
 def run_study(model: Writer, judge: Writer | None, design: Design, out: Path | None, has_seeds: bool) -> Study:
     """Ctrl-C ends it with what is done."""
-    design, texts = study_folder.resume(out, design, not has_seeds) if out else (design, [])
+    design, texts = resume_journal(out, design, not has_seeds) if out else (design, [])
     done, cells = {text.cell for text in texts}, list(design.cells())
     batches = write_cells(model, judge, design, (cell for cell in cells if cell not in done))
     bar = tqdm(total=len(cells), initial=len(texts), unit="text", delay=2, mininterval=1, smoothing=0, leave=False)
@@ -50,11 +49,11 @@ def run_study(model: Writer, judge: Writer | None, design: Design, out: Path | N
         for batch in filter(None, batches):
             texts += batch
             if out:
-                study_folder.append(out, batch)
+                append_to_journal(out, batch)
             bar.update(len(batch))
     study = Study(design, texts)
     if out:
-        study_folder.write_results(out, study)
+        write_results(out, study)
     return study
 
 

@@ -9,8 +9,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from playground.closed_model import ItemDict, Items
-from playground.errors import brief
+from playground.errors import ItemDict, Items, brief
 from playground.sampling.grammar.model_schema import ExactSchema
 from playground.sampling.registry import complete_order
 

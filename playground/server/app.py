@@ -17,9 +17,8 @@ from starlette.types import Receive, Scope, Send
 
 from playground.server.access import Access, UnauthorisedError
 from playground.server.api import PREFIXES, add_api_routes
-from playground.server.clients import Clients
+from playground.server.clients import Clients, MemoryBudget
 from playground.server.gate import gated, is_gradios
-from playground.server.memory_budget import MemoryBudget
 from playground.server.page.routes import add_page_routes
 from playground.server.pool import ModelPool
 from playground.server.routing import Json

@@ -13,9 +13,8 @@ from playground.engine.client import CLIENT
 from playground.errors import PlaygroundError
 from playground.server.access import Access
 from playground.server.bodies import limited_body, most_values, parse_json
-from playground.server.clients import Clients
+from playground.server.clients import Clients, MemoryBudget
 from playground.server.limits import Limits, TooLargeError
-from playground.server.memory_budget import MemoryBudget
 from playground.server.routing import Json, as_refusal
 
 MANY_VALUES = 200_000

@@ -1,9 +1,14 @@
 """What `playground.launch` starts: a server in the background, on models that are already in memory."""
 
+import os
+import socket
 import sys
 import warnings
 from collections.abc import Sequence
-from dataclasses import fields
+from contextlib import suppress
+from dataclasses import fields, replace
+from html import escape
+from importlib import import_module
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
@@ -15,7 +20,6 @@ from playground.language_model import LanguageModel
 from playground.sampling.presets import INITIAL_PRESET
 from playground.sampling.presets.choosing import PresetChoice, dropped_from_opening, with_preset
 from playground.sampling.settings import KNOBS, Settings
-from playground.server import notebook
 from playground.server.access import Access
 from playground.server.addons import Addons
 from playground.server.credentials import checked_api_key, checked_login, checked_origins
@@ -29,6 +33,7 @@ _LOADING = [field.name for field in fields(ModelSpec) if field.name != "name"]
 _LIMITS = [f"limit_{field.name}" for field in fields(Limits)]
 _OTHERS = ["host", "port", "share", "root_path", "api_key", "auth", "allow_origin", "hooks", "soft_prompts"]
 _OTHERS += ["max_memory", "preset", "open_browser", "inline", "height", "title", "description", "examples"]
+_PORTS_TRIED = 100
 
 
 class Page:
@@ -59,10 +64,10 @@ class Page:
         """Put the page into the output of the notebook's current cell."""
         if self._running is None:
             raise PlaygroundError("This page is closed; launch another.")
-        if notebook.in_colab() and not self._is_shared:
-            notebook.show_colab_frame(self.port, height)
-        elif notebook.in_kernel():
-            notebook.show_frame(self.browser_url, height)
+        if in_colab() and not self._is_shared:
+            show_colab_frame(self.port, height)
+        elif in_kernel():
+            show_frame(self.browser_url, height)
         else:
             print(f"LM Playground is running at {self.browser_url}", file=sys.stderr)
 
@@ -92,12 +97,12 @@ def open_page(models: Sequence[object], options: dict[str, Any]) -> Page:
     exposure = Exposure.of(options.get("host"), options.get("port"), options.get("share", False))
     auth = options.get("auth")
     access = Access(
-        notebook.behind_proxy(exposure, options.get("root_path")),
+        behind_proxy(exposure, options.get("root_path")),
         checked_api_key(options.get("api_key")),
         checked_origins(_listed(options.get("allow_origin", ()))),
         checked_login(":".join(map(str, auth)) if isinstance(auth, tuple) else auth),  # a pair is Gradio's custom
     )
-    welcome, pool = _welcome(options), _library(models, options)
+    welcome, pool = _welcome(options), _pool(models, options)
     pool.welcome = welcome
     page = Page(pool, access, initial, options.get("open_browser", False))
     if options.get("inline", True):
@@ -126,7 +131,7 @@ def _welcome(options: dict[str, Any]) -> Welcome:
     return Welcome(title, options.get("description"), examples)
 
 
-def _library(models: Sequence[object], options: dict[str, Any]) -> ModelPool:
+def _pool(models: Sequence[object], options: dict[str, Any]) -> ModelPool:
     loading = {name: options[name] for name in _LOADING if name in options}
     specs: list[ModelSpec] = []
     held: dict[str, LanguageModel] = {}
@@ -169,3 +174,50 @@ def _room(gigabytes: object, taken: int) -> int | None:
 
 def _listed(given: Any) -> Sequence[Any]:
     return given if isinstance(given, list | tuple) else [given]
+
+
+def in_colab() -> bool:
+    return "google.colab" in sys.modules
+
+
+def in_kernel() -> bool:
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    return hasattr(shell, "kernel")
+
+
+def behind_proxy(exposure: Exposure, root_path: str | None) -> Exposure:
+    """The exposure with the proxy that was named, or else that of JupyterHub or Colab."""
+    if root_path is None:
+        hub = os.environ.get("JUPYTERHUB_SERVICE_PREFIX")
+        root_path = os.environ.get("GRADIO_ROOT_PATH") or (f"{hub.rstrip('/')}/proxy/{{port}}" if hub else "")
+    elif not isinstance(root_path, str) or (root_path and not root_path.startswith(("/", "http://", "https://"))):
+        raise PlaygroundError(f"root_path must be a path such as '/proxy/{{port}}', or a URL, not {brief(root_path)}.")
+    if "{port}" in root_path:
+        exposure = replace(exposure, port=exposure.port or _free_port(exposure.host))
+        root_path = root_path.replace("{port}", str(exposure.port))
+    return replace(exposure, root_path=root_path.rstrip("/"), proxied=bool(root_path) or in_colab())
+
+
+def show_frame(url: str, height: int) -> None:
+    address = escape(url)
+    markup = (
+        f'<iframe src="{address}" title="LM Playground" width="100%" height="{height}" allow="clipboard-write" '
+        f'style="border:1px solid rgba(128,128,128,.35);border-radius:8px;box-sizing:border-box"></iframe>'
+        f'<a href="{address}" target="_blank" rel="noopener">Open in a tab of its own</a>'
+    )
+    import_module("IPython.display").display({"text/html": markup, "text/plain": f"LM Playground: {url}"}, raw=True)
+
+
+def show_colab_frame(port: int, height: int) -> None:
+    """Only the browser knows the address of Colab's proxy."""
+    import_module("google.colab.output").serve_kernel_port_as_iframe(port, height=height)
+
+
+def _free_port(host: str) -> int:
+    """The one that Gradio would take. The browser stores work by address, so it should be the same each time."""
+    first = int(os.environ.get("GRADIO_SERVER_PORT", 7860))
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    for port in range(first, first + _PORTS_TRIED):
+        with suppress(OSError), socket.create_server((host.strip("[]"), port), family=family):
+            return port
+    raise PlaygroundError(f"Cannot listen on {host} from port {first} on; give a free port, or this computer's host.")

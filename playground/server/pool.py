@@ -15,10 +15,9 @@ from weakref import WeakKeyDictionary
 
 import torch
 
-from playground.checkpoints.drafts import NO_DRAFT
 from playground.checkpoints.history import kept_steps, published_steps, weights_stamp
 from playground.checkpoints.hub import HubUnreachableError
-from playground.checkpoints.loader import load_model
+from playground.checkpoints.loader import NO_DRAFT, load_model
 from playground.checkpoints.snapshots import step_of
 from playground.checkpoints.spec import LoadHost, ModelSpec, by_offered_name
 from playground.engine.runner import Runner

@@ -6,8 +6,7 @@ from contextlib import suppress
 from functools import cached_property
 from typing import Self
 
-from playground.checkpoints.drafts import have_one_vocabulary, is_small_enough
-from playground.checkpoints.loader import LoadedModel
+from playground.checkpoints.loader import LoadedModel, have_one_vocabulary, is_small_enough
 from playground.engine.cache_scope import UNSCOPED, CacheScope
 from playground.engine.client import CLIENT, hold
 from playground.engine.plan import Plan

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from playground.errors import PlaygroundError
 from playground.files import decode_text, read_limited
 from playground.story import decorators, kobold, lorebooks
-from playground.story.pictures import PNG, embedded_file
+from playground.story.lorebooks import PNG, embedded_file
 from playground.story.story import Story
 
 FORMAT = "lm-playground-story"

@@ -1,13 +1,17 @@
 """Lorebooks: SillyTavern's, a character card's and NovelAI's. Each is read as a story that has only world info."""
 
+import base64
+import binascii
 import re
+import struct
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 from playground.errors import PlaygroundError
 from playground.story.decorators import decorated
-from playground.story.patterns import compiled, is_pattern, terms
+from playground.story.scanning import compiled, is_pattern, terms
 from playground.story.story import Entry, Story, checked_entry
 
 # SillyTavern's `selectiveLogic`: what its second list of keys is to us, and whether all of them must occur.
@@ -43,6 +47,9 @@ _MACRO = re.compile(r"\{\{[^{}\n]{1,60}\}\}|<(?:user|char|bot)>", re.IGNORECASE)
 _REGEX_SIGN = re.compile(r"[\\^$*+?(\[|]|\.\w|\{\d")
 _MOST_LISTED = 30
 _MOST_PATTERN_TEXT = 100_000  # characters; each pattern is compiled to check it
+PNG = b"\x89PNG\r\n\x1a\n"
+_KEYWORDS = (b"naidata", b"ccv3", b"chara")  # best first: a version 3 card also holds a poorer copy for older programs
+_HEAD, _CHECKSUM = struct.Struct(">I4s"), 4
 
 
 def is_lorebook(content: Mapping[str, Any]) -> bool:
@@ -202,3 +209,21 @@ def _unused(entries: tuple[Entry, ...], book: Mapping[str, Any]) -> list[str]:
 def _listing(names: list[str]) -> str:
     more = f" and {len(names) - _MOST_LISTED} more" if len(names) > _MOST_LISTED else ""
     return ", ".join(name[:80] for name in names[:_MOST_LISTED]).encode(errors="replace").decode() + more
+
+
+def embedded_file(picture: bytes, file_name: str) -> bytes:
+    at = len(PNG)
+    texts: dict[bytes, bytes] = {}
+    while at + _HEAD.size <= len(picture):
+        size, kind = _HEAD.unpack_from(picture, at)
+        at += _HEAD.size
+        keyword, _, text = picture[at : at + size].partition(b"\0") if kind in (b"tEXt", b"iTXt") else (b"", b"", b"")
+        if keyword.lower() in _KEYWORDS:
+            texts.setdefault(keyword.lower(), text)
+        at += size + _CHECKSUM
+    for keyword in filter(texts.__contains__, _KEYWORDS):
+        with suppress(binascii.Error):
+            return base64.b64decode(texts[keyword].rpartition(b"\0")[2] + b"==")
+    raise PlaygroundError(
+        f"{file_name} is a picture with no lorebook in it; chat sites often strip that, so fetch the original file."
+    )

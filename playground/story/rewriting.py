@@ -1,4 +1,4 @@
-"""What is taken out of a story's text, or put into it, before the model sees it: comments and placeholders."""
+"""Rewriting a story's text: removing comments, filling placeholders, and trimming the model's continuation."""
 
 import re
 from bisect import bisect_right
@@ -17,6 +17,7 @@ _MACRO_COMMENT = re.compile(
 _ANY_CASE = ("{{user}}", "{{char}}", "{{original}}", "<user>", "<char>", "<bot>")
 _BARRIER = "\ud800"  # half a character, which no placeholder can hold
 _MOST_GROWTH = 1_000_000  # characters beyond twice the text
+_UP_TO_LAST_SENTENCE_END = re.compile(r".*[.!?…。！？][\"'”’»)」]*", re.DOTALL)
 
 
 def without_comments(turns: Sequence[str]) -> list[str]:
@@ -73,3 +74,15 @@ def _replaced(turns: Sequence[str], pattern: re.Pattern[str], replacement: str) 
         done = match.end()
     keep(done, len(text))
     return list(map("".join, pieces))
+
+
+def whole_sentences(text: str) -> str:
+    """Without an unfinished last sentence, unless that is all there is."""
+    match = _UP_TO_LAST_SENTENCE_END.match(text)
+    return match[0] if match else text
+
+
+def first_line(text: str) -> str:
+    """Up to the first line break that follows some text."""
+    start = len(text) - len(text.lstrip())
+    return text[:start] + text[start:].partition("\n")[0]

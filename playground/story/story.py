@@ -5,8 +5,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, ValidationError
 
-from playground.closed_model import ClosedModel, ItemDict, Items
-from playground.errors import PlaygroundError
+from playground.errors import ClosedModel, ItemDict, Items, PlaygroundError
 from playground.sampling.values import Text
 
 NOTE_PLACE = "<|>"

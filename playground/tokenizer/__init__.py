@@ -1,8 +1,7 @@
 """Text to token ids and back, behind one interface."""
 
-from playground.tokenizer.base import TextDecoder, Tokenizer
+from playground.tokenizer.base import ByteTokenizer, CharacterTokenizer, TextDecoder, Tokenizer
 from playground.tokenizer.files import TOKENIZER_COMPANIONS, TOKENIZER_FILES, read_tokenizer
-from playground.tokenizer.simple import ByteTokenizer, CharacterTokenizer
 
 __all__ = [
     "TOKENIZER_COMPANIONS",

@@ -1,4 +1,4 @@
-"""The tokenizer interface. Every token is a string of bytes; decoding is the same for all kinds."""
+"""The tokenizer interface, in which every token is a string of bytes, with the byte and character tokenizers."""
 
 import codecs
 import copy
@@ -18,6 +18,7 @@ from playground.tokenizer.templates import ChatTemplate
 
 _LONGEST_CHARACTER = 4  # in UTF-8 bytes
 _LONG_TEXT = 200_000  # characters
+END_OF_TEXT_BYTE = 4  # ASCII "end of transmission", as in Olmax
 
 
 @cache
@@ -235,3 +236,34 @@ class TextDecoder:
     def flush(self) -> str:
         """A replacement character if the text ends inside a character."""
         return self._utf8.decode(b"", final=True)
+
+
+class ByteTokenizer(Tokenizer):
+    """One token per UTF-8 byte."""
+
+    def __init__(self) -> None:
+        self.pieces = [bytes([value]) for value in range(256)]
+        self.special_ids = self.eos_ids = frozenset({END_OF_TEXT_BYTE})
+        self.start_id = END_OF_TEXT_BYTE
+
+    def _encode(self, text: str) -> list[int]:
+        return list(text.encode())
+
+
+class CharacterTokenizer(Tokenizer):
+    """One token per character of a fixed alphabet, with no end of text."""
+
+    def __init__(self, characters: Iterable[str]) -> None:
+        self.alphabet = alphabet = list(characters)
+        self._ids = {character: token for token, character in enumerate(alphabet)}
+        self.pieces = [character.encode(errors="replace") for character in alphabet]
+        self.start_id = self._ids.get("\n", 0)
+
+    def _encode(self, text: str) -> list[int]:
+        try:
+            return [self._ids[character] for character in text]
+        except KeyError as error:
+            raise UnknownTextError.of(error.args[0]) from None
+
+    def last_token_of(self, text: str) -> list[int]:
+        return [self._ids[text[-1]]] if text[-1] in self._ids else []

@@ -10,11 +10,15 @@ import tokenizers
 
 from playground.errors import PlaygroundError
 from playground.files import read_bytes, read_json_object, read_text
-from playground.tokenizer.base import Tokenizer
-from playground.tokenizer.simple import CharacterTokenizer
-from playground.tokenizer.subword import JsonTokenizer, SentencePieceTokenizer, Spacing, from_vocabulary_and_merges
+from playground.tokenizer.base import CharacterTokenizer, Tokenizer
+from playground.tokenizer.subword import (
+    JsonTokenizer,
+    SentencePieceTokenizer,
+    Spacing,
+    WordPieceTokenizer,
+    from_vocabulary_and_merges,
+)
 from playground.tokenizer.templates import ChatTemplate
-from playground.tokenizer.wordpiece import WordPieceTokenizer
 
 # By preference; a folder needs one of them.
 TOKENIZER_FILES = ("tokenizer.json", "tokenizer.model", "spiece.model", "vocab.json", "vocab.txt", "characters.json")

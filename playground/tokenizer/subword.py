@@ -1,12 +1,13 @@
-"""The two common vocabulary files: `tokenizer.json` and SentencePiece's `tokenizer.model`."""
+"""Subword tokenizers: Hugging Face's `tokenizer.json`, SentencePiece and BERT's WordPiece."""
 
 import copy
+import json
 import re
 import string
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import sentencepiece
 import tokenizers
@@ -14,7 +15,6 @@ import tokenizers
 from playground.errors import PlaygroundError
 from playground.files import read_text
 from playground.tokenizer.base import Tokenizer, UnknownTextError
-from playground.tokenizer.lossless import LosslessEncoder, steps_of
 
 # Whether SentencePiece's space before a text also follows an added token: as in transformers, in its legacy mode,
 # and in llama.cpp.
@@ -25,6 +25,8 @@ _SPACE_MARK = "▁"
 _KEEP_SPACES = bytes([3 << 3 | 2, 4, 3 << 3, 0, 4 << 3, 0])
 _BYTE_PIECE = re.compile(r"<0x([0-9A-F]{2})>")
 _FILLER = re.compile(r"<\|extratoken_\d+\|>")  # GPT-J pads its vocabulary with these
+_UNKNOWN = "\0<unknown>"  # in no vocabulary
+_LATIN = re.compile(r"[0-9A-Za-z\u00c0-\u024f]")
 
 
 class JsonTokenizer(Tokenizer):
@@ -149,3 +151,110 @@ def _byte_level_alphabet() -> dict[str, bytes]:
 def _marked_piece(text: str) -> bytes:
     byte = _BYTE_PIECE.fullmatch(text)
     return bytes.fromhex(byte[1]) if byte else text.replace(_SPACE_MARK, " ").encode()
+
+
+class LosslessEncoder:
+    """Without an unknown token, BPE skips what it lacks. A pre-tokenizer may keep only what its pattern matches."""
+
+    def __init__(self, inner: tokenizers.Tokenizer) -> None:
+        self._inner = inner
+        if isinstance(inner.model, tokenizers.models.BPE) and inner.model.unk_token is None:
+            inner.model.unk_token = _UNKNOWN  # so it fails instead, as the other models do, at no cost to other texts
+        self._keeps_only_matches = any(
+            step.get("behavior") == "Removed" and step.get("invert") for step in steps_of(inner.pre_tokenizer)
+        )
+
+    def encode(self, text: str) -> list[int]:
+        try:
+            # Only the batch form lets other threads run meanwhile.
+            ids: list[int] = self._inner.encode_batch_fast([text], add_special_tokens=False)[0].ids
+        except Exception:  # the tokenizers library raises plain Exception
+            self._refuse_unknown(text)
+            raise
+        if self._keeps_only_matches:
+            self._refuse_unmatched(text)
+        return ids
+
+    def _refuse_unknown(self, text: str) -> None:
+        (encoding,) = self._marking.encode_batch([text], add_special_tokens=False)
+        if (unknown := self._marking.token_to_id(_UNKNOWN)) in encoding.ids:
+            start, end = encoding.offsets[encoding.ids.index(unknown)]
+            is_word = isinstance(self._inner.model, tokenizers.models.WordLevel)
+            raise UnknownTextError.of(text[start:end] if is_word else text[start]) from None
+
+    def _refuse_unmatched(self, text: str) -> None:
+        split = self._inner.pre_tokenizer.pre_tokenize_str
+        # Such a character may still match beside others, or be part of an added token.
+        if doubtful := {letter for letter in set(text) if not letter.isspace() and not split(letter)}:
+            reached, (encoding,) = 0, self._inner.encode_batch([text], add_special_tokens=False)
+            for start, end in (*encoding.offsets, (len(text), len(text))):
+                if lost := next(filter(doubtful.__contains__, text[reached:start]), None):
+                    raise UnknownTextError.of(lost)
+                reached = max(reached, end)
+
+    @cached_property
+    def _marking(self) -> tokenizers.Tokenizer:
+        """A copy that has an unknown token, whose offsets show what it stands for."""
+        description = json.loads(self._inner.to_str()) | {"post_processor": None}
+        model = description["model"]
+        if model["type"] == "Unigram":
+            model["unk_id"] = len(model["vocab"])
+            model["vocab"].append([_UNKNOWN, 0.0])
+        else:
+            known = self._inner.get_vocab()
+            model |= {"unk_token": _UNKNOWN, "vocab": known | {_UNKNOWN: max(known.values()) + 1}}
+        marking = tokenizers.Tokenizer.from_str(json.dumps(description))
+        marking.encode_special_tokens = self._inner.encode_special_tokens
+        return marking
+
+
+def steps_of(part: Any) -> Iterator[dict[str, Any]]:
+    """The descriptions of a tokenizer's decoder or pre-tokenizer, and of all the steps inside it."""
+    waiting = [] if part is None else [json.loads(part.__getstate__())]
+    while waiting:
+        yield (step := waiting.pop())
+        waiting += step.get("decoders", []) + step.get("pretokenizers", [])
+
+
+class WordPieceTokenizer(Tokenizer):
+    """A text starts with [CLS], and [SEP] is a line break. Encoding loses other white space."""
+
+    separates_lines = True
+
+    def __init__(self, words: Sequence[str], lower_case: bool, path: Path) -> None:
+        ids = {word: token for token, word in enumerate(words)}
+        for needed in ("[UNK]", "[CLS]", "[SEP]"):
+            if needed not in ids:
+                raise PlaygroundError(
+                    f"{path} has no {needed}, so it is no WordPiece vocabulary; name another tokenizer."
+                )
+        self._inner = tokenizers.Tokenizer(tokenizers.models.WordPiece(ids, unk_token="[UNK]"))
+        self._inner.normalizer = tokenizers.normalizers.BertNormalizer(lowercase=lower_case)
+        self._inner.pre_tokenizer = tokenizers.pre_tokenizers.BertPreTokenizer()
+        special = [word for word in ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]") if word in ids]
+        self._inner.add_special_tokens(special)
+        self._words, self._line_break = words, ids["[SEP]"]
+        self.pieces = [
+            b"\n" if word == "[SEP]" else (word.removeprefix("##") or word).encode() or None for word in words
+        ]
+        self.special_ids = frozenset(ids[word] for word in special if word != "[SEP]")
+        self.unwritable_ids = frozenset(ids[word] for word in ("[PAD]", "[UNK]") if word in ids)
+        self._latin_ids = [token for token, word in enumerate(words) if _LATIN.match(word)]
+        self.start_id = ids["[CLS]"]
+        self.prefix_ids, self.eos_ids = (self.start_id,), frozenset({self.start_id})
+
+    def _encode(self, text: str) -> list[int]:
+        return [token for line in text.split("\n") for token in (self._line_break, *self._inner.encode(line).ids)][1:]
+
+    def _stop_finding_special_tokens(self) -> None:
+        self._inner = copy.deepcopy(self._inner)
+        self._inner.encode_special_tokens = True
+
+    def spaced_after(self, previous: int) -> Sequence[int]:
+        return self._latin_ids if _LATIN.match(self._words[previous][-1:]) else ()
+
+    def piece(self, token: int, previous: int | None) -> bytes:
+        between_latin_words = (
+            previous is not None and _LATIN.match(self._words[token]) and _LATIN.match(self._words[previous][-1:])
+        )
+        return (b" " if between_latin_words else b"") + super().piece(token, previous)

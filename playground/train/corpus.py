@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from playground.errors import PlaygroundError
 from playground.files import DoubtfulEncodingError, read_text
 from playground.tokenizer import Tokenizer
-from playground.tokenizer.simple import END_OF_TEXT_BYTE
+from playground.tokenizer.base import END_OF_TEXT_BYTE
 from playground.train.documents import documents_in
 
 Tokens = NDArray[np.uint8 | np.int32]

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from playground.errors import PlaygroundError, brief
-from playground.records import JSON_SUFFIXES, TABLE_SUFFIXES, by_name, read_json_records, read_table, spaced
+from playground.files import JSON_SUFFIXES, TABLE_SUFFIXES, by_name, read_json_records, read_table, spaced
 
 _RAW = "add --raw to learn the file as it stands"
 _CHATS = ("messages", "conversations", "conversation")

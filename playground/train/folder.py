@@ -23,7 +23,7 @@ from playground.errors import PlaygroundError
 from playground.files import write_whole
 from playground.model.transformer import Transformer
 from playground.tokenizer import ByteTokenizer
-from playground.tokenizer.simple import END_OF_TEXT_BYTE
+from playground.tokenizer.base import END_OF_TEXT_BYTE
 from playground.train.base_model import BaseModel
 from playground.train.curve import draw_curve
 

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from playground.errors import PlaygroundError
 from playground.model.config import ModelConfig
-from playground.tokenizer.simple import END_OF_TEXT_BYTE
+from playground.tokenizer.base import END_OF_TEXT_BYTE
 
 
 @dataclass(frozen=True)

@@ -20,8 +20,7 @@ from playground.model.transformer import Transformer
 from playground.train.base_model import BaseModel
 from playground.train.corpus import Tokens, digest
 from playground.train.folder import Progress, read_state, write_model, write_state, write_tuned_model
-from playground.train.muon import make_muon
-from playground.train.network import FreshWeights, Learner
+from playground.train.network import FreshWeights, Learner, make_muon
 from playground.train.recipe import Budget, Recipe, Tuning
 
 _WARM_UP_STEPS = 30

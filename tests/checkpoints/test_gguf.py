@@ -11,9 +11,7 @@ from hypothesis import strategies as st
 
 import playground
 from playground import PlaygroundError
-from playground.checkpoints.readers.gguf_file import open_gguf
-from playground.checkpoints.readers.gguf_header import read_header
-from playground.checkpoints.readers.gguf_quants import QUANTS
+from playground.checkpoints.readers.gguf_file import QUANTS, open_gguf, read_header
 from playground.cli import main
 from playground.model.backends import cpu as kernels
 from playground.tokenizer.gguf_vocabulary import gguf_end_ids, gguf_tokenizer

@@ -164,7 +164,7 @@ def test_weights_that_arrive_damaged_are_refused(hub, bpe_folder):
 def test_unchanged_weights_are_hashed_once(hub, bpe_folder, monkeypatch):
     hub.publish("someone/tiny", bpe_folder)
     playground.load("someone/tiny")
-    monkeypatch.setattr("playground.checkpoints.checksums._digests", lambda *_, **__: pytest.fail("hashed again"))
+    monkeypatch.setattr("playground.checkpoints.hub._digests", lambda *_, **__: pytest.fail("hashed again"))
     assert playground.load("someone/tiny").name == "someone/tiny"
 
 

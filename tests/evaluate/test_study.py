@@ -12,7 +12,7 @@ import pytest
 from playground import PlaygroundError
 from playground.cli import main
 from playground.engine.runner import DECODES_PER_TICK
-from playground.evaluate import study_folder
+from playground.evaluate import study_runs
 from tests.support.models import driven
 
 PROMPTS, REFERENCES = ["=the king", "the wolf", "she went"], [" said go to the well and come home", " was", " in"]
@@ -64,9 +64,9 @@ def test_a_stopped_study_keeps_what_is_done_and_resumes(bpe_model, tmp_path, mon
             journal.write('{"setting": "cut o')
         raise KeyboardInterrupt
 
-    prompts, append = [f"the {number}" for number in range(40)], study_folder.append
+    prompts, append = [f"the {number}" for number in range(40)], study_runs.append_to_journal
     with monkeypatch.context() as patched:
-        patched.setattr(study_folder, "append", interrupted)
+        patched.setattr(study_runs, "append_to_journal", interrupted)
         part = bpe_model.study(prompts, SETTINGS, max_new_tokens=3, out=tmp_path)
     assert (part.is_complete, "stopped after" in part.notices[-1], len(part.table) > 0) == (False, True, True)
     whole = bpe_model.study(prompts, SETTINGS, max_new_tokens=3, out=tmp_path)

@@ -25,9 +25,8 @@ import torch
 from playground.checkpoints.readers import read_checkpoint
 from playground.checkpoints.soft_prompts import read_soft_prompt
 from playground.errors import PlaygroundError
-from playground.evaluate import study_folder
 from playground.evaluate.prompt_files import read_prompts
-from playground.evaluate.study import Study
+from playground.evaluate.study import Study, resume_journal
 from playground.evaluate.study_design import Design
 from playground.sampling.presets.files import read_presets
 from playground.sampling.presets.links import Link
@@ -35,7 +34,7 @@ from playground.sampling.settings import Settings
 from playground.story import Story
 from playground.story.context import active_entries
 from playground.story.files import read_story, write_story
-from playground.story.pictures import PNG
+from playground.story.lorebooks import PNG
 from playground.train.documents import documents_in
 from tests.support.stories import mkultra_file, picture_with
 
@@ -153,7 +152,7 @@ def parsers(folder):
 
     def read_journal(data):
         (folder / "journal.jsonl").write_bytes(data)
-        Study(*study_folder.resume(folder, design, takes_its_seeds=True)).samples_csv()
+        Study(*resume_journal(folder, design, takes_its_seeds=True)).samples_csv()
 
     huge_array = b"GGUF" + struct.pack("<IQQQ", 3, 0, 1, 1) + b"a" + struct.pack("<IIQ", 9, 8, 2**60) + bytes(80)
     shutil.copy(DATA / "litgpt-neox" / "model_config.yaml", folder)

@@ -17,7 +17,7 @@ from playground import PlaygroundError
 from playground.checkpoints.spec import ModelSpec
 from playground.cli import main
 from playground.server.pool import ModelPool, NotOfferedError
-from playground.train import memory
+from playground.train import base_model
 from playground.train.trainer import Trainer
 from tests.support.models import CORPUS, divergence, logits_token_by_token, random_reference, save_bpe
 
@@ -118,7 +118,7 @@ def test_refusals_write_nothing(book, tmp_path, capsys, more, words):
 def test_too_large_a_model_is_refused_by_its_config_alone(book, tmp_path, hub, capsys, monkeypatch):
     config = {"model_type": "gptj", "vocab_size": 50400, "n_embd": 4096, "n_head": 16, "n_layer": 28}
     hub.repositories["someone/large", "main"] = {"config.json": json.dumps(config).encode(), "model.safetensors": b""}
-    monkeypatch.setattr(memory, "free_memory", lambda _: 16 * 10**9)
+    monkeypatch.setattr(base_model, "free_memory", lambda _: 16 * 10**9)
     assert "16.0 GB is free; choose a smaller model" in refusal(
         capsys, book, tmp_path / "out", "--from", "someone/large"
     )

@@ -15,7 +15,7 @@ from playground import PlaygroundError
 from playground.cli import main
 from playground.train import trainer
 from playground.train.corpus import hold_out, read_corpus
-from playground.train.muon import make_muon
+from playground.train.network import make_muon
 from playground.train.recipe import Budget, Recipe
 from tests.support.browser import eventually
 from tests.support.models import CORPUS, divergence, logits_token_by_token

@@ -14,8 +14,7 @@ from torch import Tensor
 from playground.checkpoints.aliases import gguf_parts
 from playground.checkpoints.checkpoint import Checkpoint, StoredTensor, Tensors, required
 from playground.checkpoints.families import ConfigFile, Family, checked_config
-from playground.checkpoints.readers.gguf_file import GgufTensor, open_gguf
-from playground.checkpoints.readers.gguf_quants import QUANTS
+from playground.checkpoints.readers.gguf_file import QUANTS, GgufTensor, open_gguf
 from playground.errors import PlaygroundError, brief
 from playground.model.config import ModelConfig, RotaryScaling
 from playground.tokenizer.gguf_vocabulary import gguf_end_ids, gguf_tokenizer

@@ -5,8 +5,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from playground.checkpoints.checkpoint import Checkpoint, StoredTensor, Tensors
-from playground.checkpoints.families import ConfigFile, recognise
+from playground.checkpoints.checkpoint import GPT2_VOCABULARY, Checkpoint, StoredTensor, Tensors, layer_count, required
+from playground.checkpoints.families import ConfigFile, checked_config, recognise
+from playground.checkpoints.families.gptj import GPTJ
 from playground.checkpoints.readers.gptq import check_settings, unpack_gptq
 from playground.checkpoints.readers.tensor_files import read_file, weights_in
 from playground.errors import PlaygroundError
@@ -23,6 +24,7 @@ _ENTRY_FILES = (
     "pytorch_model.bin",
     "pytorch_model.bin.index.json",
 )
+_GPT_J_6B = {"n_layer": 28, "n_embd": 4096}  # the model that these formats were made for; it has 16 heads
 
 
 def entry_file(names: Collection[str]) -> str | None:
@@ -82,4 +84,22 @@ def read_hugging_face(path: Path, tensors: Tensors) -> Checkpoint:
         config = with_generation_config(config, read_json_object(path.with_name(GENERATION_CONFIG)))
     return Checkpoint(
         path, family, config, unpack_gptq(tensors, quantisation_settings(file, path.parent), path, family.transposed)
+    )
+
+
+def bare_gptj(path: Path, tensors: Tensors, heads: int | None) -> Checkpoint:
+    vocab_size, width = required(tensors, "transformer.wte.weight", path, 2).shape
+    shape = {"n_layer": layer_count(tensors), "n_embd": width}
+    if path.with_name(CONFIG).is_file():
+        file = read_config_file(path.parent)
+    elif heads or shape == _GPT_J_6B:
+        inner = required(tensors, "transformer.h.0.mlp.fc_in.weight", path, 2).shape[0]
+        file = ConfigFile(shape | {"vocab_size": vocab_size, "n_inner": inner, "n_head": heads or 16}, path)
+    else:
+        raise PlaygroundError(
+            f"{path} is not of GPT-J-6B's shape, and tensors cannot tell the head count; "
+            f"put a {CONFIG} beside it, or give --heads."
+        )
+    return Checkpoint(
+        path, GPTJ, checked_config(GPTJ, file), tensors, "gpt2" if vocab_size >= GPT2_VOCABULARY else None
     )

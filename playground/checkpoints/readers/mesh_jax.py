@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from playground.checkpoints.checkpoint import Checkpoint, StoredTensor
-from playground.checkpoints.readers.bare_gptj import bare_gptj
+from playground.checkpoints.readers.hugging_face import bare_gptj
 from playground.errors import PlaygroundError
 
 # Each array's name, and how its shards merge: the axis to join on, "sum", or "first" where all are alike.

@@ -13,8 +13,7 @@ import torch
 from torch import Tensor
 
 from playground.checkpoints.checkpoint import Checkpoint, StoredTensor
-from playground.checkpoints.readers.bare_gptj import bare_gptj
-from playground.checkpoints.readers.hugging_face import CONFIG, read_hugging_face
+from playground.checkpoints.readers.hugging_face import CONFIG, bare_gptj, read_hugging_face
 from playground.checkpoints.readers.safe_pickle import load_pickle
 from playground.errors import PlaygroundError, brief
 

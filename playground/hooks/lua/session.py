@@ -14,10 +14,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from playground.errors import PlaygroundError
-from playground.hooks.lua.console import Console
 from playground.hooks.lua.members import Members, Values
 from playground.hooks.lua.sandbox import Sandbox, UserscriptError
-from playground.hooks.lua.script import Userscript
+from playground.hooks.lua.script import Console, Userscript
 from playground.hooks.lua.world import World
 from playground.hooks.protocol import Draft
 from playground.request import InstalledHook, Request
@@ -287,3 +286,35 @@ def _listed(changes: Iterator[str]) -> str:
     found = list(changes)
     more = f" and {len(found) - _LISTED_CHANGES} more" if len(found) > _LISTED_CHANGES else ""
     return ", ".join(found[:_LISTED_CHANGES]) + more
+
+
+def start_scripts(request: Request, tokenizer: Tokenizer, context_length: int, spare_seed: int) -> Request:
+    """The request after each `inmod`, with fresh copies of the scripts as its hooks. Call `close_scripts` later."""
+    scripts = list(filter(None, map(script_of, request.hooks)))
+    if not scripts:
+        return request
+    if request.settings.seed is None:  # `math.random` follows the run's seed
+        request = replace(request, settings=request.settings.but(seed=spare_seed))
+    configs = [script.read_config() for script in scripts]
+    session = Session(Opening(scripts, configs, replace(request, hooks=()), context_length))
+    try:
+        session.start(tokenizer, is_replay=False)
+        skips_search = session.halted_by and request.settings.num_beams > 1
+        return session.applied_to(replace(request, most_tokens=0) if skips_search else request)
+    except BaseException:
+        session.close()
+        raise
+
+
+def session_of(request: Request) -> Session | None:
+    return next((hook.code.session for hook in request.hooks if isinstance(hook.code, Modifiers)), None)
+
+
+def script_notices(request: Request) -> list[str]:
+    session = session_of(request)
+    return session.opening.console.notices if session else []
+
+
+def close_scripts(request: Request) -> None:
+    if session := session_of(request):
+        session.close()

@@ -6,8 +6,7 @@ from typing import Any
 
 from pydantic import Field
 
-from playground.closed_model import ClosedModel, ItemDict, ItemList, Items
-from playground.errors import PlaygroundError
+from playground.errors import ClosedModel, ItemDict, ItemList, Items, PlaygroundError
 
 VERSIONS = ("1", "2", "3")  # 2 adds `forced`, `messages` and some knobs, and 3 `started`
 _LARGEST = 2**24  # bytes, unpacked

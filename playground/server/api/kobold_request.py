@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field, StrictBool
 
-from playground.closed_model import ItemDict, ItemList
+from playground.errors import ItemDict, ItemList
 from playground.language_model import LanguageModel
 from playground.request import Sample
 from playground.sampling.notices import without_idle_knobs
@@ -21,7 +21,7 @@ from playground.server.api.knob_fields import (
 from playground.server.api.penalty_form import with_usable_penalty
 from playground.server.api.room import Fit, fitted, prompt_room
 from playground.server.api.unknown_fields import unknown_field_notices
-from playground.story.trimming import first_line, whole_sentences
+from playground.story.rewriting import first_line, whole_sentences
 
 DEFAULT_LENGTH = 180
 FORMATTING = ("frmttriminc", "frmtrmblln", "frmtrmspch", "singleline")

@@ -14,9 +14,8 @@ from starlette.requests import ClientDisconnect
 from starlette.requests import Request as HttpRequest
 from starlette.responses import Response
 
-from playground.closed_model import ItemList
 from playground.engine.run import Run
-from playground.errors import PlaygroundError
+from playground.errors import ItemList, PlaygroundError
 from playground.language_model import LanguageModel
 from playground.request import Request
 from playground.server.api.llama_request import LlamaRequest

@@ -4,8 +4,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, StrictInt
 
-from playground.closed_model import ItemList
-from playground.errors import PlaygroundError, brief
+from playground.errors import ItemList, PlaygroundError, brief
 from playground.language_model import LanguageModel
 from playground.sampling.notices import without_idle_knobs
 from playground.sampling.registry import DEFAULT_ORDER

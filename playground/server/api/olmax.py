@@ -10,9 +10,8 @@ from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request as HttpRequest
 from starlette.responses import Response
 
-from playground.closed_model import ItemList
 from playground.engine.run import Run
-from playground.errors import PlaygroundError
+from playground.errors import ItemList, PlaygroundError
 from playground.language_model import LanguageModel
 from playground.request import Request
 from playground.sampling.notices import without_idle_knobs

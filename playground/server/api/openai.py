@@ -9,17 +9,15 @@ from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request as HttpRequest
 from starlette.responses import Response
 
-from playground.closed_model import ItemList
 from playground.engine.context import prompt_ids
 from playground.engine.run import Run
 from playground.engine.window import ContextLengthError
-from playground.errors import PlaygroundError, brief
+from playground.errors import ItemList, PlaygroundError, brief
 from playground.language_model import LanguageModel
 from playground.request import Prompt, Request
 from playground.sampling.notices import without_idle_knobs
 from playground.sampling.settings import KNOBS, Settings
-from playground.server.api.chat_completions import ChatCompletion
-from playground.server.api.completions import Completion
+from playground.server.api.completions import ChatCompletion, Completion
 from playground.server.api.knob_fields import (
     FILL_CONTEXT,
     KNOB_FIELDS,

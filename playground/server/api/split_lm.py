@@ -8,9 +8,8 @@ from pydantic import BaseModel, ConfigDict, Field
 from starlette.requests import Request as HttpRequest
 from starlette.responses import Response
 
-from playground.closed_model import ItemList
 from playground.engine.run import Run
-from playground.errors import PlaygroundError
+from playground.errors import ItemList, PlaygroundError
 from playground.request import Request
 from playground.sampling.settings import Settings
 from playground.server.api.service import Service

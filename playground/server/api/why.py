@@ -6,7 +6,7 @@ from fastapi import APIRouter
 from pydantic import BaseModel, ConfigDict, Field, StrictInt
 from starlette.concurrency import run_in_threadpool
 
-from playground.closed_model import ItemList
+from playground.errors import ItemList
 from playground.request import Request
 from playground.sampling.settings import Settings
 from playground.server.api.service import Service, detail_refusal

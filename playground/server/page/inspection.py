@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import FiniteFloat
 
-from playground.closed_model import Items
+from playground.errors import Items
 from playground.evaluate.score import Score
 from playground.request import Request
 from playground.sampling.notices import idle_knob_notices, without_run_knobs

@@ -5,8 +5,7 @@ from typing import Any, Self
 
 from pydantic import Base64Bytes, BaseModel, Field, ValidationError
 
-from playground.closed_model import ItemDict, ItemList, Items
-from playground.errors import PlaygroundError
+from playground.errors import ItemDict, ItemList, Items, PlaygroundError
 from playground.request import Request
 from playground.sampling.settings import KNOBS, Settings
 from playground.sampling.text_forms import from_entries

@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from playground.closed_model import Items
-from playground.errors import PlaygroundError, brief
+from playground.errors import Items, PlaygroundError, brief
 from playground.sampling.presets.files import read_presets, write_preset
 from playground.sampling.presets.links import Link
 from playground.sampling.settings import Settings

@@ -3,12 +3,10 @@
 from contextlib import closing
 from typing import Any
 
-from playground.closed_model import ItemDict, ItemList
-from playground.errors import PlaygroundError
+from playground.errors import ItemDict, ItemList, PlaygroundError
 from playground.evaluate.prompt_files import read_prompts
-from playground.evaluate.study import Study
+from playground.evaluate.study import Study, files_of
 from playground.evaluate.study_design import Design, Written
-from playground.evaluate.study_folder import files_of
 from playground.evaluate.study_runs import write_cells
 from playground.server.page.loading import loaded_model
 from playground.server.page.payloads import AddonChoice, FilePayload, PanelValues, Payload, Updates, panel_settings

@@ -11,11 +11,11 @@ import torch
 import yaml
 
 from playground.checkpoints.aliases import ALIASES, Repository, gguf_parts, locate, offered_name
-from playground.checkpoints.drafts import NO_DRAFT
 from playground.checkpoints.export import export_model
 from playground.checkpoints.families import recognise
 from playground.checkpoints.history import kept_steps
 from playground.checkpoints.hub import HubModel, HubUnreachableError
+from playground.checkpoints.loader import NO_DRAFT
 from playground.checkpoints.opening import open_model
 from playground.checkpoints.readers.hugging_face import read_config_file
 from playground.checkpoints.snapshots import LOG_FILE, snapshot_folder
