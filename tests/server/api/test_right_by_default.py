@@ -141,7 +141,7 @@ def test_sillytavern_finds_the_model_and_has_its_tokens_counted(tales_server):
 def test_sillytaverns_chat_mode_at_its_defaults(chat_server):
     messages = [*[{"role": "system", "content": "[Start]"}] * 2, {"role": "assistant", "content": "Hi."}, *WELL]
     body = {"messages": messages, "temperature": 1, "max_tokens": 3, "seed": 1, "top_p": 1}
-    fields = {"model": "", "stream": True, "presence_penalty": 0, "frequency_penalty": 0}
+    fields = {"model": "tiny-chat", "stream": True, "presence_penalty": 0, "frequency_penalty": 0}
     stream = chat_server.http.post("/v1/chat/completions", json=body | fields).text
     chunks = [json.loads(line[6:]) for line in stream.split("\n") if line.startswith("data: {")]
     text = "".join(chunk["choices"][0]["delta"]["content"] for chunk in chunks)
