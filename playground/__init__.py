@@ -96,7 +96,7 @@ def launch(model: "LanguageModel | str | Path", *others: "LanguageModel | str | 
 
 
 def __getattr__(name: str) -> Any:
-    """The classes, for annotations. They are imported on demand too."""
+    """Import the public classes on first use, so that `import playground` does not import PyTorch."""
     if name not in _HOMES:
         raise AttributeError(f"module 'playground' has no attribute {name!r}")
     return getattr(importlib.import_module(f"playground.{_HOMES[name]}"), name)

@@ -20,14 +20,14 @@ ItemDict = Annotated[dict[_Key, _Item], GetPydanticSchema(lambda kind, build: {*
 
 
 class PlaygroundError(Exception):
-    """A refusal. Its message is one line that names the cause and the remedy."""
+    """The error for any bad input or impossible request. Its message is one line, with the cause and the remedy."""
 
     def __init__(self, message: str) -> None:
         super().__init__(" ".join(message.splitlines()))
 
 
 class TooLargeError(PlaygroundError):
-    """A model does not fit in memory. It would in the `fitting` precisions, the most exact first."""
+    """Raised when a model does not fit in memory. `fitting` lists the precisions that would, the most exact first."""
 
     def __init__(self, message: str, fitting: Iterable[str] = ()) -> None:
         super().__init__(message)
@@ -35,7 +35,7 @@ class TooLargeError(PlaygroundError):
 
 
 class PlaygroundWarning(UserWarning):
-    """A run went ahead, but not quite as asked: a knob had no effect, or text left the window."""
+    """Warns that a generation went ahead, but not quite as asked: a knob had no effect, or text left the context."""
 
 
 def is_out_of_memory(error: BaseException) -> bool:
@@ -55,7 +55,7 @@ def brief(value: object, limit: int = 60) -> str:
 
 
 class ClosedModel(BaseModel):
-    """A model that refuses unknown fields, at the first of them."""
+    """A pydantic model that forbids unknown fields, and reports only the first, so that errors stay small."""
 
     model_config = ConfigDict(extra="forbid")
 

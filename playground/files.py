@@ -34,7 +34,7 @@ _SPACE = re.compile(r"\s*")
 
 
 class DoubtfulEncodingError(PlaygroundError):
-    """The text can be read in the `usual` encoding, but looks more like another."""
+    """Raised when a file decodes in the default legacy encoding, `usual`, but looks more like another."""
 
     usual = ""
 
@@ -61,7 +61,7 @@ def read_text(path: Path, encoding: str | None = None, say: Callable[[str], None
 def decode_text(
     data: bytes, name: object, encoding: str | None = None, say: Callable[[str], None] = lambda _: None
 ) -> str:
-    """Text with plain line feeds and no byte order mark."""
+    """Decode a text file's bytes, normalising line ends to LF and dropping any byte order mark."""
     text = decode_bytes(data, name, encoding, say)
     if "\0" in text:
         raise PlaygroundError(f"{name} holds NUL bytes, so it is not plain text; save it as UTF-8 text.")
@@ -71,7 +71,7 @@ def decode_text(
 def decode_bytes(
     data: bytes, name: object, encoding: str | None = None, say: Callable[[str], None] = lambda _: None
 ) -> str:
-    """The text exactly as it stands. `say` is told if a legacy encoding was guessed."""
+    """Decode bytes as they stand, detecting the encoding unless given. `say` is told if a legacy one was guessed."""
     chosen = encoding or _likeliest_encoding(data)
     try:
         text = data.decode(chosen)
@@ -114,7 +114,7 @@ def _likeliest_encoding(data: bytes) -> str:
 
 
 def _rival_encoding(data: bytes, chosen: str) -> str | None:
-    """One that gives a far likelier text. It is too unsure to use, as its kin differ from it in a few letters."""
+    """An encoding that fits the bytes far better than `chosen`, or None. It is sure enough to warn of, not to use."""
     import chardet
 
     guesses = chardet.detect_all(data * 2, ignore_threshold=True, compat_names=False)
@@ -154,7 +154,7 @@ def read_json_object(path: Path) -> dict[str, Any]:
 
 
 class _SmallYaml(yaml.CSafeLoader):
-    """A loader whose time is linear: `1:1:1:…` is one integer in base 60, and would take minutes."""
+    """A safe YAML loader that refuses long integers: `1:1:1:…` is one in base 60, and would take minutes."""
 
     def construct_short_integer(self, node: yaml.ScalarNode) -> int:
         if len(node.value) > _LONGEST_YAML_INTEGER:
@@ -166,7 +166,7 @@ _SmallYaml.add_constructor("tag:yaml.org,2002:int", _SmallYaml.construct_short_i
 
 
 def _check_yaml_size(text: str) -> None:
-    """Before anything is built, as libyaml's time grows with the square of the depth, and its stack with the depth."""
+    """Refuse YAML that is too deep or too large, or has aliases, before libyaml spends quadratic time on it."""
     if text.count("%TAG") > _DEEPEST_YAML:  # it compares each with all before it
         raise yaml.YAMLError("it declares too many tags")
     depth = 0
@@ -199,7 +199,7 @@ class Table(NamedTuple):
 
 
 def read_table(text: str, file_name: str, wanted: Collection[str]) -> Table | None:
-    """The table whose header has one of the `wanted` names, or None. Titles may stand above the header."""
+    """Parse CSV or TSV whose header has one of the `wanted` names, or return None. Title lines may precede it."""
     for number, line in enumerate(islice(_LINE.finditer(text), _MOST_TITLE_LINES), 1):
         for delimiter in _DELIMITERS:
             names = [cell.strip().strip(' "').lower() for cell in line[0].split(delimiter)]
@@ -217,7 +217,7 @@ def read_table(text: str, file_name: str, wanted: Collection[str]) -> Table | No
 def _rows(
     lines: Iterator[str], delimiter: str, names: list[str], header_line: int, file_name: str
 ) -> Iterator[tuple[int, list[str]]]:
-    """Without empty rows and repeats of the header."""
+    """Yield each data row with its line number, padded to the header, skipping empty rows and repeated headers."""
     csv.field_size_limit(2**31 - 1)  # the text is in memory already, so the limit would guard nothing
     reader = csv.reader(lines, delimiter=delimiter, strict=True)
     try:
@@ -236,7 +236,7 @@ def _rows(
 
 
 def read_json_records(text: str, file_name: str) -> Iterator[Any]:
-    """Each of the values that follow each other, on one line or several. A list that stands alone gives its items."""
+    """Yield the records of JSON Lines, of concatenated JSON values, or of a single JSON array."""
     decoder, start = json.JSONDecoder(), _after_space(text, 0)
     is_first = True
     while start < len(text):
@@ -253,12 +253,12 @@ def read_json_records(text: str, file_name: str) -> Iterator[Any]:
 
 
 def by_name(record: dict[str, Any]) -> dict[str, Any]:
-    """A JSON record with its names as a table has them."""
+    """A JSON record with its keys stripped and in lower case, like a table's column names."""
     return {name.strip().lower(): value for name, value in record.items()}
 
 
 def spaced(prompt: str, reference: str) -> str:
-    """The reference, with the space between two words that cells seldom keep. Scripts without spaces get none."""
+    """A continuation with a leading space, if it needs one to follow the prompt: table cells seldom keep it."""
     needs_one = re.search(r"[!-~\u00c0-\u04ff’”]\Z", prompt) and re.match(r"[0-9A-Za-z\u00c0-\u04ff‘“]", reference)
     opens_a_quote = re.search(r"""\s["'(\[]\Z""", prompt)
     return f" {reference}" if needs_one and not opens_a_quote else reference

@@ -1,1 +1,1 @@
-"""From a model's name to a loaded network: the Hub, file formats, families and export."""
+"""Model loading: Hub downloads, checkpoint formats, architecture families, LoRA adapters and export."""

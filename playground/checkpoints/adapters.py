@@ -59,7 +59,7 @@ class Adapter:
 
     @property
     def base(self) -> tuple[str, str | None]:
-        """The name and the revision of the model that it was trained on."""
+        """The name and revision of the base model that the adapter was trained on."""
         name, revision = self._config.get("base_model_name_or_path"), self._config.get("revision")
         if not isinstance(name, str) or not name:
             raise PlaygroundError(f"{self._config.origin} names no base model; load that, with --adapter for this.")
@@ -115,7 +115,7 @@ class Adapter:
         return replace(checkpoint, tensors=tensors, config=config, adapters=(*checkpoint.adapters, self.name))
 
     def _with_rows(self, module: str, table: StoredTensor, rows: StoredTensor) -> StoredTensor:
-        """The rows of `trainable_token_indices` replace the table's own."""
+        """An embedding table with the rows at peft's `trainable_token_indices` replaced by the adapter's."""
         ids = self._config.get("trainable_token_indices")
         if isinstance(ids, dict):
             ids = next((ids[name] for name in ids if module.endswith(name)), None)
@@ -176,7 +176,7 @@ def _sum(base: StoredTensor, extra: StoredTensor, scale: float) -> Tensor:
 
 
 class _Names:
-    """From a module's name in transformers to a checkpoint's name, which may lack its prefix."""
+    """Maps a transformers module name to the checkpoint's tensor name, which may lack the model prefix."""
 
     def __init__(self, checkpoint: Checkpoint, adapter: str) -> None:
         self._checkpoint, self._family, self._adapter = checkpoint, checkpoint.family, adapter
@@ -204,5 +204,5 @@ class _Names:
         )
 
     def is_flipped(self, stored: str, declared: bool) -> bool:
-        """Whether the matrix is stored as inputs by outputs."""
+        """Whether the matrix is stored transposed, as [inputs, outputs] like GPT-2's Conv1D."""
         return stored != self.head and (self._family.transposed if self._family.parts else declared)

@@ -1,4 +1,4 @@
-"""From what a user types to a folder or a Hub repository."""
+"""Resolve a model name (an alias, a Hub id or a path) to a local path or a Hub repository."""
 
 import re
 from dataclasses import dataclass
@@ -33,7 +33,7 @@ ALIASES: dict[str, Repository | Path] = {
 
 
 def locate(name: str | Path, revision: str | None = None, what: str = "model") -> Repository | Path:
-    """The repository or path that a name means. An alias wins over a folder; write ./gpt2 for the folder."""
+    """The Hub repository or path that a model name means. An alias wins over a folder; write ./gpt2 for that."""
     if not isinstance(name, str | Path) or not str(name).strip():
         raise PlaygroundError(f"A {what} is named by an alias, a Hub id or a path, not {brief(name)}.")
     place: Repository | Path | None = _local(name)
@@ -49,7 +49,7 @@ def locate(name: str | Path, revision: str | None = None, what: str = "model") -
 
 
 def offered_name(name: str) -> str:
-    """What clients call a model. A local path goes by its base name."""
+    """The name under which a server lists a model: a local path's base name, or else the name as given."""
     if path := _local(name):
         return path.resolve().name
     base, _, revision = name.partition("@")
@@ -57,7 +57,7 @@ def offered_name(name: str) -> str:
 
 
 def gguf_parts(name: str) -> list[str]:
-    """All the files of a GGUF, which may be split, from the name of any."""
+    """The file names of all parts of a split GGUF, given any one; a single file gives itself."""
     split = re.fullmatch(r"(.+)-\d{5}-of-(?!00000)(\d{5})\.gguf", name)
     return [f"{split[1]}-{part + 1:05}-of-{split[2]}.gguf" for part in range(int(split[2]))] if split else [name]
 

@@ -34,7 +34,7 @@ def build_network(checkpoint: Checkpoint, backend: Backend, device: torch.device
 def load_shard(
     checkpoint: Checkpoint, precision: str, first: torch.device, share: Share, slots: int, rendezvous: Path
 ) -> tuple[Shard, str]:
-    """One rank's part of the network and of the cache, and its backend's note."""
+    """Load one tensor-parallel rank's weights and KV cache. Returns the shard, and its backend's status note."""
     fabric = join_ranks(first, FABRIC_PRECISIONS.get(precision, "32-true"), share, rendezvous)
     backend = replace(choose_backend(precision, fabric.device), forward=plain_forward)  # a replay has no all-reduce
     all_reduce = partial(fabric.strategy.all_reduce, reduce_op="sum")

@@ -1,4 +1,4 @@
-"""A checkpoint that has been recognised but not yet read."""
+"""The in-memory description of a checkpoint: its config, and tensors that are read only on demand."""
 
 import math
 import re
@@ -24,7 +24,7 @@ _WRAPPER_PREFIXES = re.compile(r"^(_orig_mod\.|module\.|_forward_module\.)+")
 
 @dataclass(frozen=True)
 class StoredTensor:
-    """A tensor on disk. Reading one at a time keeps a large model within memory."""
+    """A lazy handle to a tensor on disk: its shape, its dtype and a function that reads it."""
 
     shape: tuple[int, ...]
     dtype: torch.dtype
@@ -35,7 +35,7 @@ class StoredTensor:
     read_slices: Callable[[int, Sequence[slice]], Tensor] | None = None  # `take`, if the format needs no whole read
 
     def take(self, axis: int, slices: Sequence[slice]) -> Tensor:
-        """These slices along an axis, joined."""
+        """Read these slices along an axis, and concatenate them."""
         if self.read_slices:
             return self.read_slices(axis, slices)
         whole = self.read()
@@ -65,7 +65,7 @@ class Checkpoint:
 
     @property
     def quantised_bytes(self) -> int:
-        """What the weights take as they are stored, if some are quantised; otherwise 0."""
+        """The size in bytes of all weights as stored, if some are quantised; otherwise 0."""
         if not any(tensor.read_panels for tensor in self.tensors.values()):
             return 0
         return sum(
@@ -74,7 +74,7 @@ class Checkpoint:
 
     @property
     def dtype(self) -> torch.dtype:
-        """The type that most of the weights are stored in."""
+        """The dtype in which most of the weights are stored."""
         if self.adapters:
             return torch.float32  # a merged matrix is not rounded again
         sizes: Counter[torch.dtype] = Counter({torch.float32: 0})

@@ -45,7 +45,7 @@ def export_model(checkpoint: Checkpoint, tokenizer: Tokenizer, folder: Path) -> 
 
 
 class _ShardWriter(CheckpointWeights):
-    """Writes each tensor to a shard as the network asks for it, and gives the network an empty one."""
+    """A weight source that writes each tensor that the network asks for to safetensors, and returns an empty one."""
 
     def __init__(self, checkpoint: Checkpoint, shards: "_Shards") -> None:
         super().__init__(checkpoint, Backend("exact"), lambda layer: layer)

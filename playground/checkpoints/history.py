@@ -1,4 +1,4 @@
-"""A model across its training: the steps that can be loaded, and the loss that was logged."""
+"""A model's training history: the steps whose checkpoints can be loaded, and the logged loss."""
 
 import csv
 import math
@@ -16,13 +16,13 @@ PYTHIA_LAST_STEP = 143_000
 
 
 def kept_steps(spec: ModelSpec) -> list[int]:
-    """Those of a local model's snapshots."""
+    """The training steps at which a local model has snapshots."""
     place = _place(spec)
     return snapshot_steps(place) if isinstance(place, Path) else []
 
 
 def published_steps(spec: ModelSpec) -> list[int]:
-    """Those of a Pythia's revisions on the Hub, before its last."""
+    """The training steps of a Pythia's intermediate Hub revisions that are offered; empty for other models."""
     place = _place(spec)
     is_pythia = any(place == known for alias, known in ALIASES.items() if alias.startswith("pythia-"))
     return list(_PYTHIA_STEPS) if is_pythia and not spec.adapter else []
@@ -39,7 +39,7 @@ def weights_stamp(spec: ModelSpec) -> tuple[int, int] | None:
 
 
 def logged_losses(spec: ModelSpec) -> list[tuple[int, float, float]]:
-    """The step, and bits per byte in training and validation. Snapshots work without a log, so a bad one gives none."""
+    """Rows of (step, training bits per byte, validation bits per byte) from `log.csv`; none if it is unreadable."""
     place = _place(spec)
     if not isinstance(place, Path):
         return []

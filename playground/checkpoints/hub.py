@@ -41,25 +41,25 @@ _CHUNK_BYTES = 2**22
 
 
 class HubUnreachableError(PlaygroundError):
-    """The network is at fault, not the model's name."""
+    """Raised when the Hub cannot be reached, as opposed to a model that does not exist."""
 
 
 class HubModel:
-    """A repository. Whatever is in the local cache is used without asking the network."""
+    """A model repository on the Hub. Files in the local cache are used without a network request."""
 
     def __init__(self, repository: Repository, patience: int = _LISTING_SECONDS) -> None:
         self._repository, self._patience = repository, patience
         self._folder: Path | None = None
 
     def config_folder(self) -> Path:
-        """The folder that holds, or will hold, all files of one commit of this model."""
+        """The cache folder that holds, or will hold, the files of one commit of this model."""
         if self._folder is None:
             self._folder = (self._cached(CONFIG) or self._download_config(self._sizes)).parent
         return self._folder
 
     @property
     def has_moved(self) -> bool:
-        """Whether a download has met a newer commit than that of `config_folder`, which is then incomplete."""
+        """Whether the repository got a new commit during the download, which leaves `config_folder` incomplete."""
         return self._folder is not None and self._cached(CONFIG) != self._folder / CONFIG
 
     def missing_weights(self) -> dict[str, int]:
@@ -87,7 +87,7 @@ class HubModel:
         return self._cached(names[0]) or self._download(names[0])
 
     def is_bare_adapter(self) -> bool:
-        """Whether it is loaded as an adapter on its base. As in transformers, weights beside one do not count.
+        """Whether the repository is a PEFT adapter to apply to its base. Weights beside it are ignored.
 
         They are usually the merged ones.
         """
@@ -111,11 +111,11 @@ class HubModel:
         return (self._cached(ADAPTER_CONFIG) or self._download(ADAPTER_CONFIG)).parent
 
     def fetch_companions(self) -> None:
-        """The small files that a model may have. The cache then knows whether it has an adapter."""
+        """Download `generation_config.json` and the adapter's config, if the repository has them."""
         self._complete(self.config_folder(), (GENERATION_CONFIG, ADAPTER_CONFIG))
 
     def _complete(self, folder: Path, names: Collection[str]) -> None:
-        """Fetch those of these files that the folder's commit has. The cache remembers which it has not."""
+        """Download those of these files that the folder's commit has, and record in the cache which it lacks."""
         absences = folder.parents[1] / ".no_exist" / folder.name
         if not (unknown := [name for name in names if not (folder / name).exists() and not (absences / name).exists()]):
             return
@@ -224,7 +224,7 @@ class HubModel:
             return hub.get_hf_file_metadata(url)
 
     def _download(self, name: str, report: Callable[[int], None] = lambda _: None, again: bool = False) -> Path:
-        """`report` is told how many bytes of the file have been written."""
+        """Download one file and return its path. `report` is called with the number of bytes written so far."""
 
         class Counter(tqdm):  # type: ignore[type-arg]
             def __init__(self, *_: Any, **__: Any) -> None:

@@ -1,4 +1,4 @@
-"""From a name to an executor and its tokenizer, within the memory that is free."""
+"""Load a model by name: choose a precision and a KV cache size that fit in memory, and build its executor."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -118,7 +118,7 @@ def _plan(
     free: int,
     most_slots: int | None = None,
 ) -> tuple[int, Callable[[], LoadedModel]]:
-    """The bytes that our own network will take, and a function that builds it."""
+    """Plan a single-device load. Returns the bytes that it will take, and a function that builds the model."""
     config = checkpoint.config
     precision, weights, slot, slots = _sizes(name, checkpoint, config, asked, device, free)
     slots = min(slots, most_slots or slots)
@@ -135,7 +135,7 @@ def _plan(
 def _plan_shards(
     name: str, spec: ModelSpec, checkpoint: Checkpoint, tokenizer: Tokenizer, device: torch.device, free: int
 ) -> tuple[int, Callable[[], LoadedModel]]:
-    """As `_plan`. `free` is what one rank may take, and the bytes are those of all."""
+    """Plan a tensor-parallel load, given the bytes `free` per rank. Returns the total bytes and a build function."""
     config, count = checkpoint.config, spec.devices
     each, own = f"Each of the {count} shards of {name}", shard_config(name, config, count)
     precision, weights, slot, slots = _sizes(each, checkpoint, own, spec.precision, device, free)
@@ -152,7 +152,7 @@ def _plan_shards(
 def _sizes(
     name: str, checkpoint: Checkpoint, config: ModelConfig, asked: str, device: torch.device, free: int
 ) -> tuple[str, int, int, int]:
-    """The precision, the bytes of the weights and of one slot, and the number of slots."""
+    """The precision, the bytes of the weights, the KV cache's bytes per token, and its capacity in tokens."""
     stored = Stored(checkpoint.dtype, checkpoint.quantised_bytes)
     precision = choose_precision(name, asked, config, stored, device, free)
     weights, slot = weight_bytes(config, precision, stored), KVCache.slot_bytes(config, compute_dtype(precision))
@@ -174,7 +174,7 @@ def _through_transformers(
 
 
 def adopt_model(model: Any, tokenizer: str | Path | None, chat_template: str | Path | None) -> LoadedModel:
-    """A live model of transformers. It is used as it is, where it is."""
+    """Wrap a transformers model that is already in memory, without copying or moving it."""
     if not hasattr(model, "num_parameters") or not hasattr(getattr(model, "config", None), "get_text_config"):
         raise PlaygroundError(f"A model is an alias, a Hub id, a path or a model of transformers, not {brief(model)}.")
     origin = model.config.name_or_path
@@ -199,7 +199,7 @@ def check_draft(name: str, tokenizer: Tokenizer, draft_name: str, draft_tokenize
 
 
 def have_one_vocabulary(first: Tokenizer, second: Tokenizer) -> bool:
-    """Sizes of one family pad it to different lengths."""
+    """Whether two tokenizers have the same tokens, apart from padding ids at the end."""
     shorter, longer = sorted((list(first.pieces), list(second.pieces)), key=len)
     return shorter + [None] * (len(longer) - len(shorter)) == longer
 

@@ -1,4 +1,4 @@
-"""From a name to a recognised checkpoint and its tokenizer, with downloads, and refusing as early as possible."""
+"""Resolve a model name to a checkpoint and its tokenizer, downloading files and applying adapters as needed."""
 
 from dataclasses import replace
 from functools import partial
@@ -25,7 +25,7 @@ _ATTEMPTS = 3  # to get all files of one commit
 
 
 def open_model(spec: ModelSpec, host: LoadHost, device: torch.device) -> tuple[Checkpoint, Tokenizer]:
-    """Fetch and recognise a model without reading its weights."""
+    """A model's checkpoint and tokenizer, downloaded if need be. The weights are not read yet."""
     template = find_template(spec.chat_template) if spec.chat_template else None
     asked = [_adapter(locate(spec.adapter, what="adapter"), spec.adapter, host)] if spec.adapter else []
     place = locate(spec.name, spec.revision)

@@ -1,4 +1,4 @@
-"""The program of one rank of a sharded model. `model/parallel/ranks.py` starts it, and kills it."""
+"""The worker process of one tensor-parallel rank. `model/parallel/ranks.py` starts and kills it."""
 
 import os
 import shutil
@@ -24,7 +24,7 @@ def _leave(folder: Path) -> NoReturn:
 
 
 def _leave_with(parent: int, folder: Path) -> None:
-    """The connection cannot tell: it is not read during a load or a pass, and the parent's forks keep it open."""
+    """Exit when the parent process does. This polls, as the parent's forks keep the socket open."""
     while os.getppid() == parent:
         time.sleep(_WATCH_SECONDS)
     _leave(folder)

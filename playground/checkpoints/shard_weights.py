@@ -1,4 +1,4 @@
-"""Feed one rank's slices of a checkpoint to its network."""
+"""Load one tensor-parallel rank's slices of a checkpoint's weights."""
 
 import numpy as np
 import torch
@@ -14,7 +14,7 @@ _CUT_BY_INPUTS = ("attention_out", "mlp_out")
 
 
 class ShardWeights(CheckpointWeights):
-    """The network asks for a shard's sizes, and the checkpoint is checked against the whole ones."""
+    """A weight source that gives one tensor-parallel rank its slice of each matrix, and checks the full shapes."""
 
     def __init__(
         self, checkpoint: Checkpoint, backend: Backend, place: Place, share: Share, all_reduce: AllReduce
@@ -40,7 +40,7 @@ class ShardWeights(CheckpointWeights):
         return super().tensor(name, *shape)
 
     def _stored_rows(self, kind: str) -> Tensor:
-        """Where this rank's outputs stand among the stacked stored ones. It has its share of each section."""
+        """The indices of this rank's rows in the checkpoint's fused QKV or MLP input matrix."""
         config = self._config
         if kind == "qkv":
             sections = [heads * config.head_size for heads in (config.heads, config.kv_heads, config.kv_heads)]
@@ -52,7 +52,7 @@ class ShardWeights(CheckpointWeights):
 
 
 def _rows(parts: list[StoredTensor], wanted: Tensor, is_flipped: bool) -> Tensor:
-    """These rows of the stacked parts. They are read in the file's order, as a few long runs."""
+    """Read the wanted rows of the concatenated tensors, in file order and in as few reads as possible."""
     ascending, pieces, start = np.sort(wanted.numpy()), [], 0
     for part in parts:
         end = start + part.shape[is_flipped]

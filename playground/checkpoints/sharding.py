@@ -1,4 +1,4 @@
-"""Load one model onto several devices: what is refused, and what each rank is told."""
+"""Tensor-parallel loading: check that a model and the devices allow it, and start the rank processes."""
 
 import sys
 from dataclasses import asdict, replace
@@ -18,7 +18,7 @@ _RANK_PROGRAM = "playground.checkpoints.rank"
 
 
 def first_device(spec: ModelSpec, device: torch.device) -> torch.device:
-    """Of `spec.devices` in a row. This needs no checkpoint, so it refuses before any download."""
+    """The first of `spec.devices` consecutive devices. An impossible request is refused before any download."""
     count = spec.devices
     if type(count) is not int or count < 1:
         raise PlaygroundError(f"devices must be a whole number from 1 up, not {brief(count)}.")
@@ -60,7 +60,7 @@ def fingerprint(checkpoint: Checkpoint) -> str:
 def start_ranks(
     name: str, spec: ModelSpec, checkpoint: Checkpoint, precision: str, device: torch.device, slots: int
 ) -> tuple[Ranks, str]:
-    """Ranks that have loaded their slices, and their backend's note. Each opens the checkpoint anew."""
+    """Start the tensor-parallel processes, which each load their slice. Returns them and their backend's note."""
     settled = replace(spec, precision=precision, device=str(device), chat_template=None, draft=None)
     options = {
         key: str(value.absolute()) if isinstance(value, Path) else value for key, value in asdict(settled).items()

@@ -13,7 +13,7 @@ def snapshot_folder(model: Path, step: int) -> Path:
 
 
 def snapshot_steps(model: Path) -> list[int]:
-    """In order. A snapshot's config is written last, so one without it is not whole."""
+    """The steps of a model's complete snapshots, in order. One is complete once it has its config."""
     names = (config.parent.name for config in (model / SNAPSHOTS).glob("*/config.json"))
     return sorted(step for name in names if (step := step_of(name)) is not None)
 

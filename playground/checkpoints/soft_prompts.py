@@ -36,7 +36,7 @@ def open_soft_prompt(path: str | Path) -> SoftPrompt:
 
 
 def read_soft_prompt(data: bytes, file_name: str, check_size: Callable[[int], None] | None = None) -> SoftPrompt:
-    """`check_size` replaces the usual limit on the unpacked bytes."""
+    """Parse a soft prompt file's bytes. `check_size` replaces the default limit on the unpacked size."""
     try:
         is_zip = data.startswith(b"PK") or zipfile.is_zipfile(io.BytesIO(data))
         name, rows = _koboldai(data, file_name, check_size) if is_zip else _mkultra(data, file_name)
@@ -137,7 +137,7 @@ def _numbers(storage: bytes) -> NDArray[Any]:
 
 
 def _constants(stream: io.BytesIO) -> list[Any]:
-    """The strings, bytes and numbers of the next pickle."""
+    """The string, bytes and number literals of the stream's next pickle, which is not executed."""
     codes = list(islice(pickletools.genops(stream), _MOST_CODES))
     if codes[-1][0].code != pickle.STOP.decode():
         raise ValueError("it holds more than a tensor")

@@ -1,4 +1,4 @@
-"""What to load, and the callbacks of whoever asks for it."""
+"""`ModelSpec`, the options for loading a model, and `LoadHost`, the loader's callbacks for progress and memory."""
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -55,15 +55,15 @@ class LoadHost:
             self._bar = None
 
     def available(self, device: torch.device) -> int:
-        """The bytes that the model may take."""
+        """The bytes of memory that a model may take on this device."""
         return free_memory(device)
 
     def available_each(self, device: torch.device, ranks: int) -> int:
-        """The bytes that each rank may take: on a GPU of its own from `device` on, or of the memory that all share."""
+        """The bytes that each tensor-parallel rank may take: of its own GPU, or its part of the shared memory."""
         if device.type != "cuda" or ranks == 1:
             return self.available(device) // ranks
         return min(self.available(torch.device("cuda", (device.index or 0) + rank)) for rank in range(ranks))
 
     def room_for(self, needed: int, device: torch.device) -> AbstractContextManager[None]:
-        """A context that makes room for `needed` bytes. The weights are read inside it."""
+        """A context manager around reading the weights, in which a server first frees `needed` bytes."""
         return nullcontext()

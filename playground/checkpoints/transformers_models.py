@@ -1,4 +1,4 @@
-"""Models that run through transformers: built from a checkpoint's tensors, or handed over live."""
+"""Build models that run through transformers, from a checkpoint's tensors or from a model already in memory."""
 
 import math
 import tempfile
@@ -23,7 +23,7 @@ def parameter_count(checkpoint: Checkpoint) -> int:
 
 
 def build_transformers_model(checkpoint: Checkpoint, precision: str, device: torch.device) -> Any:
-    """transformers gets the tensors from our own readers, and opens no file."""
+    """Build a transformers model from the checkpoint's tensors. Our readers supply them, so it opens no file."""
     import transformers
 
     config, dtype, path = checkpoint.family.transformers_config, compute_dtype(precision), checkpoint.path
@@ -58,7 +58,7 @@ def build_transformers_model(checkpoint: Checkpoint, precision: str, device: tor
 
 
 def transformers_executor(model: Any, config: ModelConfig, name: str, free: int) -> tuple[Executor, str]:
-    """The executor, and its note for the status line. `free` is the memory left beside the weights."""
+    """An executor for a transformers model, and its status note. `free` is the memory left for the KV cache."""
     from playground.model.transformers_executor import fastest_executor
 
     try:
@@ -73,7 +73,7 @@ def transformers_executor(model: Any, config: ModelConfig, name: str, free: int)
 
 @contextmanager
 def tokenizer_files(tokenizer: Any) -> Iterator[str | Path | None]:
-    """A tokenizer's name as it is, and a live one as a folder of the files that our own readers take."""
+    """Yield a name or path for a tokenizer. A tokenizer object is saved to a temporary folder first."""
     if isinstance(tokenizer, str | Path | None):
         yield tokenizer
         return

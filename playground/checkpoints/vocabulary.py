@@ -26,7 +26,7 @@ def find_tokenizer(
     usual: str | Path | None = None,
     may_be_bytes: bool = True,
 ) -> Tokenizer:
-    """The one asked for; else the one at the model's home; else the one that its format usually has."""
+    """A model's tokenizer: the one `asked` for, else the one beside the model, else its format's `usual` one."""
     if asked == "bytes" or (asked is None and config.byte_level):
         file = None
     elif asked is not None:
@@ -44,7 +44,7 @@ def find_tokenizer(
 
 
 def find_template(name: str | Path) -> ChatTemplate:
-    """One that comes with the playground, a Jinja file, or the template of another model."""
+    """The chat template that a name means: a bundled one, a Jinja file, or another model's."""
     if name in (bundled := {file.stem: file for file in (ASSETS / "templates").iterdir()}):
         return ChatTemplate(read_text(bundled[str(name)]))
     place = locate(name, what="chat template")
@@ -63,7 +63,7 @@ def has_tokenizer(folder: Path) -> bool:
 
 
 def fitted(tokenizer: Tokenizer, config: ModelConfig, model: str) -> Tokenizer:
-    """The tokenizer without the tokens that the model lacks, and with the model's further end tokens."""
+    """The tokenizer, trimmed to the model's vocabulary size and given the model's further end-of-text tokens."""
     if not tokenizer.fit(config.vocab_size):
         raise PlaygroundError(
             f"The tokenizer {tokenizer.file or 'bytes'} has {len(tokenizer)} entries, but {model} has only "

@@ -1,4 +1,4 @@
-"""Feed a checkpoint's tensors to the network, checking each, and undoing the family's layout."""
+"""Supply a checkpoint's tensors to the network, checking their shapes and converting the family's layout."""
 
 import logging
 import mmap
@@ -28,7 +28,7 @@ logger = logging.getLogger(__name__)
 
 
 class CheckpointWeights:
-    """Tables and matrices reach the network as stored. Each layer goes through `place` as soon as it is packed."""
+    """The weight source from which `Transformer` builds its layers. Each goes to the device once it is read."""
 
     def __init__(self, checkpoint: Checkpoint, backend: Backend, place: Place) -> None:
         self._checkpoint, self._family, self._config = checkpoint, checkpoint.family, checkpoint.config
@@ -86,7 +86,7 @@ class CheckpointWeights:
             )
 
     def tensor(self, name: str, *shape: int) -> Tensor:
-        """One of our tensors, in our layout and the stored type."""
+        """Read the tensor with this name of ours, converted to our layout but in its stored dtype."""
         parts = [part.read().T if self._is_flipped(name, shape) else part.read() for part in self._parts(name, *shape)]
         whole = torch.cat(parts) if len(parts) > 1 else parts[0].contiguous()
         parts.clear()
@@ -98,7 +98,7 @@ class CheckpointWeights:
         return self._family.transposed and name.startswith("blocks.") and len(shape) == 2
 
     def _parts(self, name: str, *shape: int) -> list[StoredTensor]:
-        """The stored tensors that one of ours is stacked from."""
+        """The checkpoint's tensors, shape-checked, that are concatenated to make one of ours."""
         is_shared = name == "head.weight" and self.head_is_embedding
         names = self._family.stored_names("embedding.weight" if is_shared else name)
         order = -1 if self._is_flipped(name, shape) else 1

@@ -1,4 +1,4 @@
-"""Flags that several commands share. The knobs' flags come from their declarations."""
+"""Command-line flags that several commands share. The sampling flags are generated from the knobs' declarations."""
 
 import argparse
 import importlib
@@ -23,7 +23,7 @@ MODEL_HELP = "an alias, a Hub id, a folder or a file; NAME@REVISION names a revi
 
 
 class Parser(argparse.ArgumentParser):
-    """Refuses in one line, and suggests the nearest flag."""
+    """An ArgumentParser whose errors are one line, and suggest the nearest flag for a misspelt one."""
 
     def __init__(self, **options: Any) -> None:
         # An abbreviation that works today would break when a later knob made it ambiguous.
@@ -107,7 +107,7 @@ def add_knob_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def settings_from(arguments: argparse.Namespace) -> Settings:
-    """The knob flags over the preset."""
+    """The sampling settings of a command line: its preset, overridden by its knob flags."""
     preset, notices = open_preset(arguments.preset)
     for notice in notices:
         print(notice, file=sys.stderr)
@@ -115,7 +115,7 @@ def settings_from(arguments: argparse.Namespace) -> Settings:
 
 
 def opening_settings(arguments: argparse.Namespace) -> Settings | None:
-    """What a page opens with, or None for its usual preset. It says what the flags drop from that preset."""
+    """The settings that the web page starts with, or None for its default preset. Warns of what the flags drop."""
     typed, settings = typed_knobs(arguments), settings_from(arguments)
     if arguments.preset is None and not typed:
         return None
@@ -129,7 +129,7 @@ def opening_settings(arguments: argparse.Namespace) -> Settings | None:
 
 
 def opening_flags(arguments: argparse.Namespace) -> list[str]:
-    """The same as flags of `serve`, which need no preset file."""
+    """The page's starting settings as flags of `playground serve`, so that they need no preset file."""
     settings = opening_settings(arguments)
     return [] if settings is None else to_flags(settings) or ["--preset", "Raw model"]
 

@@ -108,7 +108,7 @@ def _json_string(argument: str) -> str:
 
 
 def _piped_prompt() -> str:
-    """A terminal's input is in the terminal's encoding; a pipe's is in that of the file behind it."""
+    """The prompt from standard input. A pipe's encoding is detected, and a terminal's is its own."""
     if sys.stdin.isatty() or not hasattr(sys.stdin, "buffer"):
         return sys.stdin.read()
     return decode_bytes(sys.stdin.buffer.read(), "Standard input", say=_say)

@@ -1,4 +1,4 @@
-"""The flags of `serve` that put the engine on Ray Serve."""
+"""The flags of `playground serve` that run engine replicas on Ray Serve, and their checks."""
 
 import argparse
 import re

@@ -43,7 +43,7 @@ def _plain_form(error: UnicodeError) -> tuple[str, int]:
 
 @contextmanager
 def long_lived_imports() -> Iterator[None]:
-    """Later collections skip what was imported too, so they do not pause a run or a server."""
+    """Pause the garbage collector during large imports, then freeze their objects, so that it skips them later."""
     if "torch" in sys.modules or not gc.isenabled():  # the command was called by a program, whose objects may die
         yield
         return

@@ -30,7 +30,7 @@ _WINDOWS_PER_CHECK = 64  # from scratch, the last check reads all of the validat
 
 
 class _DefaultInt(int):
-    """A default that can be told from the same number typed, since --from has other defaults."""
+    """An int that marks a flag's default, as opposed to the same number typed: --from has other defaults."""
 
 
 class _DefaultFloat(float):
@@ -137,7 +137,7 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def _prepare(arguments: argparse.Namespace) -> tuple["Trainer", Tokens, Tokens]:
-    """The trainer, its text, and the text to validate on."""
+    """Build the trainer from the flags. Returns it, the training tokens and the validation tokens."""
     values = {option.name: getattr(arguments, option.name) for option in fields(Recipe)}
     given = {name: value for name, value in values.items() if not isinstance(value, _DefaultInt | _DefaultFloat)}
     recipe: Recipe | Tuning
@@ -165,7 +165,7 @@ def _prepare(arguments: argparse.Namespace) -> tuple["Trainer", Tokens, Tokens]:
 def _read_texts(
     arguments: argparse.Namespace, tokenizer: "Tokenizer | None", notices: list[str]
 ) -> tuple[Tokens, Tokens]:
-    """The text to train on, and that to validate on. A run that began with its files as they stand goes on so."""
+    """The training and validation tokens. A resumed run that began on raw files reads them raw again."""
 
     def read(raw: bool) -> tuple[Tokens, Tokens]:
         corpus = partial(read_corpus, encoding=arguments.encoding, say=notices.append, tokenizer=tokenizer, raw=raw)

@@ -20,7 +20,7 @@ _RESAMPLES = 200
 
 
 class Estimate(NamedTuple):
-    """With its 95% interval. All are NaN if there is too little text."""
+    """A measure's value with its 95% confidence interval. All three are NaN if there is too little text."""
 
     value: float
     low: float
@@ -30,7 +30,7 @@ class Estimate(NamedTuple):
 def estimates(
     texts: Sequence[Tokens], logprobs: Sequence[Sequence[float]], prompts: Sequence[int]
 ) -> dict[str, Estimate]:
-    """Each measure of one setting's texts. The bootstrap resamples prompts, with all the texts of each.
+    """Each measure of one sampling setting's texts, with an interval from a bootstrap over the prompts.
 
     Diversity falls with the number of texts, so it is averaged over sets of one text per prompt, like the human one.
     """
@@ -90,7 +90,7 @@ def ends_in_a_loop(text: Tokens) -> bool:
 
 
 def _turns(prompts: Sequence[int]) -> list[list[int]]:
-    """The places of each prompt's first text, of its second, and so on. A lone prompt's texts stay together."""
+    """Group the texts' indices into sets of one text per prompt. With a single prompt, all form one set."""
     places: dict[int, list[int]] = defaultdict(list)
     for place, prompt in enumerate(prompts):
         places[prompt].append(place)
@@ -105,7 +105,7 @@ def _mean_of(values: Sequence[float]) -> Measure:
 
 
 def _counter(items: Sequence[Sequence[object]]) -> Callable[[Weights], Weights]:
-    """From the texts' weights to the counts of the distinct items that occur."""
+    """A function from a weight per text to the weighted count of each distinct item in those texts."""
     numbers: dict[object, int] = {}
     kinds = np.array([numbers.setdefault(item, len(numbers)) for own in items for item in own], np.int64)
     owners = np.repeat(np.arange(len(items)), list(map(len, items)))

@@ -1,4 +1,4 @@
-"""Prompts, and perhaps their human continuations, from a text, CSV or JSONL file, or cut from a book."""
+"""Read a study's prompts, and any human reference continuations, from text, CSV or JSONL, or cut them from a book."""
 
 import re
 from collections.abc import Iterator
@@ -53,7 +53,7 @@ def read_prompts(data: bytes, file_name: str) -> Prompts:
 
 
 def cut_passages(data: bytes, file_name: str, count: int) -> Prompts:
-    """From long paragraphs all through a book: the first 20 words are a prompt, and the rest its reference."""
+    """Cut `count` prompts from a book's long paragraphs: the first 20 words, with the rest as the reference."""
     notices: list[str] = []
     text = decode_text(data, file_name, say=notices.append).strip()
     paragraphs = (

@@ -1,4 +1,4 @@
-"""How surprising a given text is to a model."""
+"""`Score`: a given text's per-token log-probabilities under a model, with its perplexity and bits per byte."""
 
 import math
 from collections import Counter
@@ -39,7 +39,7 @@ class Score:
 
     @property
     def bits_per_byte(self) -> float | None:
-        """Unlike perplexity, this compares models whose tokens differ."""
+        """The text's negative log-likelihood in bits per UTF-8 byte, which is comparable across tokenizers."""
         return self.nats / math.log(2) / self.byte_count if self.byte_count else None
 
     def add(self, step: Step, tokenizer: Tokenizer) -> None:
@@ -54,7 +54,7 @@ class Score:
         self.pieces.append(step.piece)
 
     def to_frame(self) -> "DataFrame":
-        """A row per token."""
+        """A DataFrame with a row per token: its id, text, log-probability and the knob that would remove it."""
         logprobs = [math.nan if logprob is None else logprob for logprob in self.logprobs]
         bits = [-logprob / math.log(2) for logprob in logprobs]
         columns = (range(len(bits)), self.token_ids, self.tokens, self.pieces, logprobs, bits, self.removed_by)

@@ -41,7 +41,7 @@ class Study:
 
     @cached_property
     def estimates(self) -> dict[str, dict[str, Estimate]]:
-        """By setting and measure."""
+        """Each measure's value and confidence interval, keyed by setting and then by measure."""
         groups = {name: [text for text in self.texts if text.setting == name] for name in self.design.rows}
         return {
             name: estimates(*zip(*((text.token_ids, text.logprobs, text.prompt_index) for text in own), strict=True))
@@ -51,14 +51,14 @@ class Study:
 
     @property
     def table(self) -> "DataFrame":
-        """A row per setting. Each measure's 95% interval stands in `NAME_low` and `NAME_high`."""
+        """A DataFrame of the measures, a row per setting, with 95% intervals in `NAME_low` and `NAME_high`."""
         import pandas
 
         return pandas.DataFrame(self._table_rows(), columns=["setting", *_table_columns()]).set_index("setting")
 
     @property
     def samples(self) -> "DataFrame":
-        """A row per text. `generate` writes it again from its prompt, knobs and seed."""
+        """A DataFrame with a row per generated text, and the prompt, knobs and seed that reproduce it."""
         import pandas
 
         frame = pandas.DataFrame(self._sample_rows(), columns=_SAMPLE_COLUMNS)
@@ -69,7 +69,7 @@ class Study:
         return self.table
 
     def figure(self) -> str:
-        """Perplexity against Self-BLEU, as SVG."""
+        """A scatter plot of each setting's perplexity against its Self-BLEU, as SVG."""
         points = {name: (own["self_bleu"], own["perplexity"]) for name, own in self.estimates.items()}
         return quality_against_diversity(points, self.caption, HUMAN if self.design.references is not None else None)
 
@@ -91,7 +91,7 @@ class Study:
         return f"{design.model}{judge} · {len(design.prompts):,} prompts · {len(self.texts):,} texts"
 
     def shown_rows(self) -> list[list[str]]:
-        """The table for people to read, with its head."""
+        """The results table as rows of formatted strings, the header first."""
         return [
             ["Setting", *TITLES.values()],
             *([name, *(_shown(key, own[key]) for key in TITLES)] for name, own in self.estimates.items()),
@@ -147,7 +147,7 @@ def _shown(measure: str, estimate: Estimate) -> str:
 
 
 def _csv(columns: Sequence[str], rows: Iterable[dict[str, Any]]) -> str:
-    """A spreadsheet would run text that begins like a formula. The byte order mark tells Excel that it is UTF-8."""
+    """The rows as CSV for spreadsheets: with a byte order mark, and with cells that look like formulas escaped."""
 
     def cell(value: Any) -> Any:
         return (
@@ -160,7 +160,7 @@ def _csv(columns: Sequence[str], rows: Iterable[dict[str, Any]]) -> str:
 
 
 def resume_journal(folder: Path, design: Design, takes_its_seeds: bool) -> tuple[Design, list[Written]]:
-    """The texts that are done. An empty folder gets a new journal."""
+    """The design and the finished texts from a folder's journal. An empty folder gets a new journal."""
     path = folder / JOURNAL
     if not path.exists():
         if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):

@@ -1,4 +1,4 @@
-"""What a study writes, and each text that it has written. Both are plain data, from which it can be repeated."""
+"""The data of a study, which compares sampling settings over many prompts: its design, and each generated text."""
 
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, NamedTuple, Self
@@ -84,7 +84,7 @@ class Design(BaseModel):
         return len(self.prompts) * (len(set(self.seeds)) * len(self.settings) + (self.references is not None))
 
     def cells(self) -> Iterator[Cell]:
-        """By prompt, so that a stopped study is balanced, and a prompt is prefilled once.
+        """Yield each (setting, prompt, seed) to generate, by prompt, so that a stopped study is balanced.
 
         Settings share their random numbers. Prompts do not, or the same rare tokens would turn up in all of them.
         """

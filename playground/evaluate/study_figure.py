@@ -1,4 +1,4 @@
-"""A study's settings as points, with their intervals. It is plain SVG on white, fit for a slide."""
+"""Draw a study's scatter plot of perplexity against Self-BLEU, with error bars, as SVG."""
 
 import math
 import re
@@ -15,7 +15,7 @@ _LINE = 14
 
 
 def quality_against_diversity(points: Mapping[str, tuple[Estimate, Estimate]], caption: str, aim: str | None) -> str:
-    """Each point is a Self-BLEU and a perplexity. `aim` names the one to come near."""
+    """An SVG scatter plot of (Self-BLEU, perplexity) estimates by name. `aim` names the point to highlight."""
     known = {name: pair for name, pair in points.items() if all(math.isfinite(part.value) for part in pair)}
     xs, ys = ([end for pair in known.values() for end in pair[axis] if math.isfinite(end)] or [1] for axis in (0, 1))
     first, last = math.floor(min(xs) * 20 - 0.1) / 20, math.ceil(max(xs) * 20 + 0.1) / 20

@@ -1,4 +1,4 @@
-"""Write a study's texts, with enough runs at once to fill the engine's batches."""
+"""Generate a study's texts, with enough concurrent requests to fill the engine's batches."""
 
 import math
 from collections.abc import Generator, Iterable, Iterator, Mapping
@@ -30,7 +30,7 @@ class Writer(Protocol):
 
 
 def settings_by_name(settings: object, common: Mapping[str, Any]) -> dict[str, Settings]:
-    """A setting's own knobs override the common ones, and both override a preset."""
+    """Each named setting of a study as `Settings`. Its own knobs override the common ones, and both a preset."""
     if not isinstance(settings, Mapping):
         raise PlaygroundError(f'settings must be like {{"greedy": {{"temperature": 0}}}}, not {brief(settings)}.')
     merged = {
@@ -40,7 +40,7 @@ def settings_by_name(settings: object, common: Mapping[str, Any]) -> dict[str, S
 
 
 def run_study(model: Writer, judge: Writer | None, design: Design, out: Path | None, has_seeds: bool) -> Study:
-    """Ctrl-C ends it with what is done."""
+    """Generate a study's texts, resuming from `out` if given. Ctrl-C returns the study with what is done."""
     design, texts = resume_journal(out, design, not has_seeds) if out else (design, [])
     done, cells = {text.cell for text in texts}, list(design.cells())
     batches = write_cells(model, judge, design, (cell for cell in cells if cell not in done))
@@ -60,7 +60,7 @@ def run_study(model: Writer, judge: Writer | None, design: Design, out: Path | N
 def write_cells(
     model: Writer, judge: Writer | None, design: Design, cells: Iterable[Cell], is_windowed: bool = True
 ) -> Generator[list[Written], None, None]:
-    """Yields the texts that have ended, several times a second. With a window, only one batch takes memory."""
+    """Generate the cells' texts, yielding the finished ones as they come. `is_windowed` keeps one batch in flight."""
     settings = {name: Settings.of(knobs) for name, knobs in design.settings.items()}
     longest = max(own.max_new_tokens for own in settings.values())
     at_once = DECODES_PER_TICK if is_windowed else math.inf
@@ -111,7 +111,7 @@ def _generated(model: Writer, judge: Writer | None, design: Design, cell: Cell, 
 
 
 def _human(model: Writer, judge: Writer | None, design: Design, cell: Cell, length: int) -> Task:
-    """A reference is cut to the generated texts' length, on which all the measures depend."""
+    """Score a prompt's human reference, cut to the generated texts' length, on which all the measures depend."""
     assert design.references is not None
     prompt, whole = design.prompts[cell.prompt_index], design.references[cell.prompt_index]
     ids = model.tokenizer.encode_inside(whole)[:length]

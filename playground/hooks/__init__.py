@@ -1,4 +1,4 @@
-"""Python that the operator adds to a run. `docs/stories.md` has an example.
+"""Hooks: Python callbacks that edit a generation's request, logits or text. `docs/stories.md` has an example.
 
 A hook is a file or an object with any of the four functions of `Hook`.
 """

@@ -13,7 +13,7 @@ _FUNCTIONS = ("edit_request", "edit_logits", "on_token", "edit_text")
 
 
 def install(hook: object) -> InstalledHook:
-    """From an object, the path of a .py or .lua file, or a bundled example's name. Never pass it a visitor's text."""
+    """Load a hook from an object, a .py or .lua path, or a bundled hook's name. Never pass it a visitor's text."""
     if isinstance(hook, InstalledHook):
         return hook
     if isinstance(hook, str | Path) and Path(hook).suffix.lower() == ".lua":
@@ -30,7 +30,7 @@ def install(hook: object) -> InstalledHook:
 
 
 def file_name(hook: InstalledHook) -> str:
-    """What to pass to `install` in the folder that holds the hook."""
+    """The name by which `install` would load this hook from the folder that holds it."""
     if isinstance(hook.code, Userscript):
         return hook.code.path.name
     return hook.name if (ASSETS / "hooks" / f"{hook.name}.py").is_file() else f"{hook.name}.py"

@@ -1,4 +1,4 @@
-"""What a hook may define, and what it is given."""
+"""The hook protocol: the callbacks that a hook may define, their arguments, and what they may return."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -15,12 +15,12 @@ from playground.tokenizer import Tokenizer
 
 @dataclass(frozen=True)
 class Stop:
-    """From `on_token`: end this sample here."""
+    """Returned by a hook's `on_token` to end the sample at this token."""
 
 
 @dataclass(frozen=True)
 class Rebuild:
-    """From `on_token`: go on with another prompt or story in front of what has been written."""
+    """Returned by a hook's `on_token` to replace the prompt or story, keeping the tokens generated so far."""
 
     prompt: str | None = None
     story: Story | None = None
@@ -28,7 +28,7 @@ class Rebuild:
 
 @dataclass(frozen=True)
 class Draft:
-    """One sample so far."""
+    """What a hook sees of a sample in progress: its request, its tokenizer, and the tokens and text so far."""
 
     request: Request
     tokenizer: Tokenizer
@@ -42,13 +42,13 @@ class Draft:
 
 class Hook(Protocol):
     def edit_request(self, request: Request) -> Request:
-        """Before anything else. Use `dataclasses.replace` and `request.settings.but(...)`."""
+        """Return the request to run in place of this one. Use `dataclasses.replace` and `settings.but(...)`."""
 
     def edit_logits(self, logits: NDArray[np.float64], draft: Draft) -> NDArray[np.float64] | None:
-        """At each step, after the bans. Change the array in place or return another; -inf removes a token."""
+        """Edit one step's logits, after the bans: in place, or by returning an array. -inf removes a token."""
 
     def on_token(self, draft: Draft) -> Stop | Rebuild | None:
-        """After each token."""
+        """Called after each token. Return `Stop` to end the sample, or `Rebuild` to change its prompt."""
 
     def edit_text(self, text: str) -> str:
-        """At the end. A run with such a hook shows its text only then."""
+        """Return the final text, edited. A run with such a hook streams nothing until it ends."""

@@ -1,4 +1,4 @@
-"""One call at a time for each hook, across runs and threads, so that a hook need not guard its state."""
+"""A lock per hook, so that it gets one call at a time across runs and threads, and need not guard its state."""
 
 import os
 import threading
@@ -28,13 +28,13 @@ class Turns:
         self._changed = threading.Condition()
 
     def must_wait(self, hook: InstalledHook) -> bool:
-        """Whether `turn` would block this thread."""
+        """Whether another thread is in a call of this hook, so that this one would block."""
         call = self._calls.get(id(hook.code))
         return call is not None and call.thread != threading.get_ident() and monotonic() < call.deadline
 
     @contextmanager
     def turn(self, hook: InstalledHook) -> Iterator[None]:
-        """A hook that starts a run with itself, on its own thread, has the turn already."""
+        """Hold a hook's lock for one call. It is re-entrant, and refuses once another call has taken too long."""
         key, thread = id(hook.code), threading.get_ident()
         with self._changed:
             while (call := self._calls.get(key)) and call.thread != thread:

@@ -1,1 +1,1 @@
-"""The page and the API on one port."""
+"""The HTTP server: the web page and the compatible APIs on one port, with access control, limits and a model pool."""

@@ -1,4 +1,4 @@
-"""Who may make the server work."""
+"""Access control: checks of a request's host, origin, API key and login."""
 
 import base64
 import hmac
@@ -35,7 +35,7 @@ class Access:
         return _matches(f"{user}:{password}", self.login) if self.login else _matches(password, self.api_key)
 
     def has_secret(self, request: Request) -> bool:
-        """Whether it presents the key, or the login in any form."""
+        """Whether the request carries the API key or the login, as a bearer token, `x-api-key` or Basic auth."""
         password = self.login and self.login.partition(":")[2]
         return _matches(_basic(request), self.login) or _presents(request, self.api_key, self.login, password)
 
@@ -67,12 +67,12 @@ class Access:
             raise UnauthorisedError("This server needs its API key; send it as Authorization: Bearer KEY.")
 
     def check_password(self, request: Request) -> None:
-        """With `--auth`, every route wants the login, in whichever form the client can send."""
+        """Refuse a request without the login if `--auth` is set. A cookie, Basic auth or a bearer token will do."""
         if self.login is not None and not (self.is_logged_in(request) or self.has_secret(request)):
             raise UnauthorisedError("This server needs its password; send it as Authorization: Bearer PASSWORD.")
 
     def check_login(self, request: Request) -> None:
-        """The page's routes want its login, or else the secret that the API takes."""
+        """Refuse a request to the web page's routes that has neither its login cookie nor the API key."""
         if self.page_needs_login and not (self.is_logged_in(request) or self.has_secret(request)):
             raise UnauthorisedError(
                 "You are not logged in; reload the page and log in, or send the key as Authorization: Bearer KEY. "
@@ -85,7 +85,7 @@ def _matches(given: str, secret: str | None) -> bool:
 
 
 def _presents(request: Request, *secrets: str | None) -> bool:
-    """In either header, as a private Space needs the bearer token for itself."""
+    """Whether the bearer token or `x-api-key` matches a secret. A private Space takes the former for itself."""
     scheme, _, token = request.headers.get("authorization", "").partition(" ")
     given = (token.strip() if scheme.lower() == "bearer" else "", request.headers.get("x-api-key", ""))
     return any(_matches(key, secret) for key in given for secret in secrets)

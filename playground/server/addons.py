@@ -22,13 +22,13 @@ def _served(hook: InstalledHook) -> InstalledHook:
 
 
 def _soft_prompts_in(folder: Path) -> list[Path]:
-    """KoboldAI's and mkultra's. Other JSON may lie beside them."""
+    """The soft prompt files in a folder: KoboldAI's `.zip`, and those `.json` files that are mkultra's."""
     return sorted([*folder.glob("*.zip"), *(file for file in folder.glob("*.json") if b'"tensor"' in read_bytes(file))])
 
 
 class Addons:
     def __init__(self, hooks: Iterable[object] = (), soft_prompts: Iterable[Path] = ()) -> None:
-        """A soft prompt's path may be a folder of them."""
+        """Load the hooks and soft prompts. A soft prompt's path may be a folder of them."""
         installed = [_served(install(hook)) for hook in hooks]
         files = [file for path in soft_prompts for file in (_soft_prompts_in(path) if path.is_dir() else [path])]
         self.hooks = {hook.name: hook for hook in installed}
@@ -45,7 +45,7 @@ class Addons:
         return tuple(self.hooks[name] for name in dict.fromkeys(names))
 
     def keep(self, soft_prompt: SoftPrompt) -> str:
-        """Store an upload. Returns its digest, a name that only someone who has the file can know."""
+        """Cache an uploaded soft prompt. Returns its digest, a name that only someone with the file can know."""
         with self._lock:
             self._uploaded[soft_prompt.digest] = soft_prompt
         return soft_prompt.digest

@@ -68,7 +68,7 @@ def in_front_of_gradio(
             )
 
         def with_session(scope: Scope) -> Scope:
-            """Gradio knows only its cookie, so a request that presents the key gets one."""
+            """The ASGI scope with a session cookie added if it has the API key, as Gradio knows only cookies."""
             if not access.has_secret(Request(scope)):
                 return scope
             app.tokens[session] = "api"
@@ -112,6 +112,6 @@ def _forwarded_prefix(scope: Scope) -> str:
 
 
 def _without_prefix(path: str, prefix: str) -> str:
-    """Some proxies take the prefix off and some leave it on. It may also look like one of our own paths."""
+    """The path without a proxy's prefix, which some proxies strip and some leave on."""
     is_bare = path.startswith(_OURS) or is_gradios(path)
     return path if is_bare else path.removeprefix(prefix)

@@ -33,7 +33,7 @@ class MemoryBudget:
         self._lock = threading.Lock()
 
     def take(self, more: int, in_all: int) -> None:
-        """`in_all` is what the request will then hold. The last eighth is kept for small requests."""
+        """Reserve `more` bytes for a request that will then hold `in_all`, or refuse. Small ones get the last 1/8."""
         room = self.size if in_all <= self.size // 256 else self.size - self.size // 8
         has = f"This server has {self.size // 10**6:,} MB for all requests ({_FLAG})"
         if in_all > room:
@@ -50,7 +50,7 @@ class MemoryBudget:
             self._pace_collections()
 
     def _pace_collections(self) -> None:
-        """A full garbage collection stops all threads while it walks through what the requests hold."""
+        """Make full garbage collections rare while requests hold much memory, as each one stops all threads."""
         if self.held > _WORTH_RETURNING and not self._usual_thresholds:
             self._usual_thresholds = gc.get_threshold()
             gc.set_threshold(*self._usual_thresholds[:2], _SELDOM)
@@ -90,7 +90,7 @@ class BudgetedClient(Client):
 
 
 def visitor_of(request: Request) -> Hashable:
-    """All that tells one browser or program from another. A class may share an address and a key, and a name that a
+    """A key for the client behind a request: its address and identifying headers. A classroom may share an address,
     program gives itself may be easy to guess, so none of them is enough alone.
     """
     return request.client and request.client.host, *map(request.headers.get, _VISITOR_HEADERS)

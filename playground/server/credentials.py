@@ -1,4 +1,4 @@
-"""The operator's API key, login and allowed origins, checked."""
+"""Read and validate the server's API key, login and allowed origins."""
 
 import os
 import re

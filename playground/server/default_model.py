@@ -1,4 +1,4 @@
-"""The model that a server starts with. It loads behind the page."""
+"""Load the server's default model in the background while the page comes up, with a fallback for being offline."""
 
 import sys
 
@@ -8,12 +8,12 @@ from playground.server.pool import Loading, ModelPool
 
 class DefaultModel:
     def __init__(self, pool: ModelPool, fallback: str | None) -> None:
-        """`fallback` takes its place if the Hub is unreachable."""
+        """Load the pool's default model, or `fallback` if the Hub is unreachable."""
         self._library, self._fallback = pool, fallback
         self._loading: Loading | None = None
 
     def begin(self) -> None:
-        """Return when only downloading and reading are left. What can be refused sooner is, before a page opens."""
+        """Start loading, and return once the quick checks have passed, so that a bad model fails early."""
         self._loading = loading = self._library.start(self._library.default, large_download=True)
         loading.checked.wait()
         try:
@@ -24,7 +24,7 @@ class DefaultModel:
             self.begin()
 
     def wait(self) -> None:
-        """Return when it is loaded. Without `begin`, it loads on this thread."""
+        """Block until the model is loaded. Without `begin`, it loads on this thread."""
         loading, self._loading = self._loading, None  # or the model could never be unloaded
         try:
             loading.result() if loading else self._library.get(self._library.default, large_download=True)

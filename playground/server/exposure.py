@@ -1,4 +1,4 @@
-"""Who can reach the server."""
+"""Where the server listens, and whether other computers can reach it: directly, by a share link, a proxy or a Space."""
 
 import ipaddress
 import os

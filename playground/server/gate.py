@@ -1,4 +1,4 @@
-"""Which of Gradio's own routes may be reached.
+"""ASGI middleware that blocks all of Gradio's own routes but those that the page needs.
 
 Left open, it would store anybody's uploads, serve its temporary folder and relay any URL.
 """
@@ -63,7 +63,7 @@ def gated(gradio: ASGIApp, access: Access, limits: Limits, budget: MemoryBudget)
 
 
 def _with_partitioned_cookies(send: Send) -> Send:
-    """Inside a Space's frame, browsers that block third-party cookies keep only those marked so."""
+    """Wrap `send` to mark cross-site cookies `Partitioned`, without which browsers drop them in a Space's frame."""
 
     async def marking(message: Message) -> None:
         if message["type"] == "http.response.start":

@@ -1,4 +1,4 @@
-"""Where we reach into Gradio's internals to start it quietly. `requirements.txt` bounds its version for these."""
+"""Patches of Gradio's internals for which it has no public option. `requirements.txt` bounds its version for these."""
 
 import asyncio
 from collections.abc import Callable
@@ -17,13 +17,13 @@ Result = TypeVar("Result")
 
 
 def slow_idle_polling(page: gr.Blocks) -> None:
-    """Gradio polls its empty queue a thousand times a second, which takes a tenth of a core. Only /generate uses it."""
+    """Slow down the polling of Gradio's empty queue, which at a thousand times a second takes a tenth of a core."""
     page._queue.sleep_when_free, page._queue.progress_update_sleep_when_free = 0.1, 1.0
 
 
 @cache
 def stop_idle_drawing() -> None:
-    """Put `still.js` in Gradio's templates, as what `head=` adds would run too late."""
+    """Inject `still.js`, which stops Gradio's idle animation timer, into its templates. `head=` would run too late."""
     pages, script = routes.templates.env, (STATIC / "shell/still.js").read_text(encoding="utf-8")
     assert pages.loader
     changed = {

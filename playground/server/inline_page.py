@@ -1,4 +1,4 @@
-"""What `playground.launch` starts: a server in the background, on models that are already in memory."""
+"""`playground.launch`: a background server on models already in memory, shown inline in a notebook."""
 
 import os
 import socket
@@ -37,7 +37,7 @@ _PORTS_TRIED = 100
 
 
 class Page:
-    """A running page. It serves until it is closed, or the process ends."""
+    """A handle to a running web page and API server. It serves until it is closed, or the process ends."""
 
     def __init__(self, pool: ModelPool, access: Access, initial: Settings | None, open_browser: bool) -> None:
         blocks = launch(pool, access, initial, open_browser)
@@ -79,7 +79,7 @@ class Page:
 
 
 def open_page(models: Sequence[object], options: dict[str, Any]) -> Page:
-    """The options are those of `playground.launch`."""
+    """Validate the options of `playground.launch`, start the server, and show its page in the notebook."""
     known = [*_OTHERS, *_LOADING, *_LIMITS, *KNOBS]
     if unknown := [name for name in options if name not in known]:
         hint = suggestion(unknown[0], known) or "; docs/notebooks.md lists them"
@@ -164,7 +164,7 @@ def _pool(models: Sequence[object], options: dict[str, Any]) -> ModelPool:
 
 
 def _room(gigabytes: object, taken: int) -> int | None:
-    """The bytes that `max_memory` leaves for the models that are given by name."""
+    """The bytes of `max_memory` that are left for loading models, beside the `taken` bytes of those in memory."""
     if gigabytes is None:
         return None
     if not isinstance(gigabytes, int | float) or not taken + 1 <= gigabytes * 1e9 < 1e15:
@@ -186,7 +186,7 @@ def in_kernel() -> bool:
 
 
 def behind_proxy(exposure: Exposure, root_path: str | None) -> Exposure:
-    """The exposure with the proxy that was named, or else that of JupyterHub or Colab."""
+    """The `Exposure` with a reverse proxy's path: `root_path` if given, or else JupyterHub's or Colab's."""
     if root_path is None:
         hub = os.environ.get("JUPYTERHUB_SERVICE_PREFIX")
         root_path = os.environ.get("GRADIO_ROOT_PATH") or (f"{hub.rstrip('/')}/proxy/{{port}}" if hub else "")
@@ -209,12 +209,12 @@ def show_frame(url: str, height: int) -> None:
 
 
 def show_colab_frame(port: int, height: int) -> None:
-    """Only the browser knows the address of Colab's proxy."""
+    """Show the page in a Colab output cell, through Colab's proxy, whose address only the browser knows."""
     import_module("google.colab.output").serve_kernel_port_as_iframe(port, height=height)
 
 
 def _free_port(host: str) -> int:
-    """The one that Gradio would take. The browser stores work by address, so it should be the same each time."""
+    """The first free port from Gradio's default. Browsers store work by address, so it should stay the same."""
     first = int(os.environ.get("GRADIO_SERVER_PORT", 7860))
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     for port in range(first, first + _PORTS_TRIED):

@@ -71,7 +71,7 @@ def _launch(pool: ModelPool, access: Access, initial: Settings | None, open_brow
 
 
 def _notice_stalls_soon(page: gr.Blocks) -> None:
-    """The system would take megabytes for a client that reads nothing. Connections inherit this option."""
+    """Shrink the sockets' unsent-data buffer, so that a client that stops reading is noticed soon."""
     if option := getattr(socket, "TCP_NOTSENT_LOWAT", None):
         for listener in (each for server in page.server.servers for each in server.sockets):
             with suppress(OSError):
@@ -99,7 +99,7 @@ def serve(pool: ModelPool, access: Access, initial: Settings | None, open_browse
 
 
 def exposure_notices(page: gr.Blocks, pool: ModelPool, access: Access) -> list[str]:
-    """The share link, and what others can do."""
+    """Start-up messages that give the share link, if any, and say what other people can do on this server."""
     lines = []
     if page.share_url:
         lines.append(f"Public link, for up to a week: {page.share_url}")

@@ -1,4 +1,4 @@
-"""What one request may ask of a server. They stand above real use, and each has a flag. Python has none."""
+"""A server's limits on requests, such as body size, tokens and queue length. Each has a flag of `serve`."""
 
 from dataclasses import dataclass, field, fields
 
@@ -57,7 +57,7 @@ class Limits:
             raise error(f"This server allows at most {getattr(self, name):,} {counts} ({limit_flag(name)}); {remedy}.")
 
     def check_queue(self, in_all: int, visitors: int, requests: int) -> None:
-        """For one more run, given how many there are in all, of its visitor, and of its request.
+        """Refuse a new run if the queue is full, given the runs in all, those of its visitor, and those of its request.
 
         A full queue still takes a little from those who did not fill it, also from behind the same address.
         """

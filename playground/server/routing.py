@@ -1,4 +1,4 @@
-"""A router whose routes read JSON whatever its content type, and refuse in one dialect's own shape."""
+"""FastAPI helpers: a router that checks access and limits, with errors in each API's form; JSON and SSE responses."""
 
 import json
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
@@ -60,7 +60,7 @@ def to_json(content: Any) -> str:
 
 
 async def json_answer(build: Callable[[], Any], lines: int, notices: Iterable[str] = ()) -> Response:
-    """Built and written off the event loop, if it has so many `lines`: tokens and their alternatives."""
+    """A JSON response from `build()`. With many `lines` of logprobs, it is built off the event loop."""
     if lines <= MOST_LINES_ON_THE_LOOP:
         return with_notices(build(), notices)
     hold(lines * _OBJECT_BYTES)
@@ -69,7 +69,7 @@ async def json_answer(build: Callable[[], Any], lines: int, notices: Iterable[st
 
 
 def with_notices(content: Any, notices: Iterable[str]) -> Response:
-    """A JSON response with the notices in a header, for dialects whose bodies have no place for them."""
+    """A JSON response with the notices in a header, for APIs whose bodies have no field for them."""
     return Json(content, headers=notice_header(notices))
 
 
@@ -96,7 +96,7 @@ def guarded_router(
     refuse: Callable[[Refusal], tuple[int, Any]],
     **options: Any,
 ) -> APIRouter:
-    """`checks` run before the body is read. `refuse` gives the status and the body for a refusal."""
+    """An APIRouter that runs `checks` before reading a body. `refuse` turns an error into a status and a body."""
 
     class GuardedRoute(APIRoute):
         def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:

@@ -1,4 +1,4 @@
-"""The operator's own words on the page."""
+"""The web page's title, description and example prompts, which the server's operator can set."""
 
 from dataclasses import dataclass
 
@@ -34,11 +34,11 @@ class Welcome:
 
     @property
     def starters(self) -> list[tuple[str, str]]:
-        """The texts that the page offers, each after its title. The operator's own have none."""
+        """The example prompts that the page offers, as (title, text). The operator's own have no title."""
         return [("", example) for example in self.examples] or list(_USUAL_EXAMPLES.items())
 
     def flags(self) -> list[str]:
-        """Those of `playground serve` that give this."""
+        """The flags of `playground serve` that reproduce this title, description and examples."""
         flags = [f"--title={self.title}"] if self.title != TITLE else []
         flags += [f"--description={self.description}"] if self.description else []
         return flags + [f"--example={example}" for example in self.examples]

@@ -1,4 +1,4 @@
-"""Stories longer than any context: what is kept of them, what the model is shown, and their files."""
+"""KoboldAI-style stories: long texts with memory, world info and an author's note, their prompts and their files."""
 
 from playground.story.story import Entry, Story
 

@@ -1,4 +1,4 @@
-"""What the model is shown of a story, by classic KoboldAI's rules. All of it is pure.
+"""Assemble a story's prompt (memory, world info, latest turns, author's note) by classic KoboldAI's rules.
 
 Only the end of a story is ever tokenized, so a turn costs the same however long the story is.
 """
@@ -48,7 +48,7 @@ def active_entries(story: Story, submitted: str = "", output: str = "", seed: in
 def assemble(
     story: Story, tokenizer: Tokenizer, budget: int, submitted: str = "", output: str = "", seed: int | None = None
 ) -> StoryContext:
-    """At most `budget` tokens. `submitted` is the writer's new turn; `output` is only searched for keys."""
+    """A story's prompt, in at most `budget` tokens. `submitted` is the new turn; `output` only triggers entries."""
     return assemble_with(active_entries(story, submitted, output, seed), story, tokenizer, budget, submitted)
 
 

@@ -47,7 +47,7 @@ def decorated(entry: Entry) -> Decorated:
 
 
 def _change(entry: Entry, name: str, value: str) -> dict[str, Any]:
-    """The fields that a decorator sets; none if an entry cannot express it."""
+    """The world info entry's fields that one `@@` decorator sets; empty if it is not supported."""
     keys = tuple(filter(None, map(str.strip, value.split(","))))
     match name:
         case "activate":

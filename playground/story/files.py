@@ -1,4 +1,4 @@
-"""Story files: ours, KoboldAI's, lorebooks and plain text."""
+"""Import and export story files: our format, KoboldAI's, lorebooks and plain text."""
 
 import json
 import re

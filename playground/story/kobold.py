@@ -41,7 +41,7 @@ _NEVER = 1  # to Lite a probability of 0 is none, and it rolls from 1 to 100 for
 
 
 def read(content: dict[str, Any], file_name: str) -> dict[str, Any]:
-    """The fields of a `Story`."""
+    """Convert a parsed KoboldAI save to the fields of a `Story`."""
     has_content = "actions" in content and any(content.get(key) for key in _CONTENT)
     if not ("gamestarted" in content or has_content or (content.get("file_version") == 2 and "actions" in content)):
         raise PlaygroundError(
@@ -86,7 +86,7 @@ def _as_version_1(content: dict[str, Any]) -> dict[str, Any]:
 
 
 def read_entries(entries: list[Any], file_name: str) -> list[Entry]:
-    """World info that Lite has exported alone. It is blind to case, as Lite is at first."""
+    """Read world info that KoboldAI Lite exported without a story. As there, keys ignore case by default."""
     read_ones = read({"gamestarted": False, "worldinfo": entries}, file_name)["entries"]
     return [entry.model_copy(update={"case_sensitive": bool(entry.case_sensitive)}) for entry in read_ones]
 
@@ -113,7 +113,7 @@ def _entry(left: dict[str, Any]) -> dict[str, Any]:
 
 
 def _lite_fields(left: dict[str, Any], is_selective: bool) -> dict[str, Any]:
-    """Takes them out of `left`. Anti-keys that are switched off stay there."""
+    """Pop KoboldAI Lite's anti-keys and probability from a raw entry, and return them as `Entry` fields."""
     fields: dict[str, Any] = {}
     if (is_selective or not left.get("keyanti")) and (keys := left.pop("keyanti", None)):
         fields["anti_keys"] = keys
@@ -123,7 +123,7 @@ def _lite_fields(left: dict[str, Any], is_selective: bool) -> dict[str, Any]:
 
 
 def upgraded(story: Story) -> Story:
-    """A story of our version 1, with the settings in force that it only carried under `other`.
+    """Upgrade a story of our format's version 1, putting into effect the Lite settings that it kept in `other`.
 
     A field that it has already, as the user has set it since, stays as it is.
     """

@@ -1,4 +1,4 @@
-"""What KoboldAI Lite adds to a KoboldAI story: how keys are searched for, and what its placeholders stand for.
+"""KoboldAI Lite's additions to a KoboldAI save: the settings for matching world info keys, and placeholders.
 
 Its settings stay in the story's `other`, and export changes only those that the user has changed.
 """
@@ -44,7 +44,7 @@ def is_save(content: Mapping[str, Any]) -> bool:
 
 
 def read(content: Mapping[str, Any]) -> dict[str, Any]:
-    """Those of a story's fields that Lite's settings decide. A setting that is missing has Lite's default."""
+    """The `Story` fields that a KoboldAI Lite save's settings decide, with Lite's defaults for missing ones."""
     if not is_save(content):
         return {}
     settings = _settings(content)
@@ -83,7 +83,7 @@ def _placeholders(settings: Mapping[str, Any]) -> dict[str, str]:
 
 
 def write(story: Story) -> dict[str, Any]:
-    """The story's `other`, with Lite's settings as the story has them now."""
+    """The story's preserved foreign fields, `other`, with KoboldAI Lite's settings updated for export."""
     content = dict(story.other)
     was = Story.of(read(content))
     if all(getattr(was, name) == getattr(story, name) for name in FIELDS):
@@ -103,7 +103,7 @@ def write(story: Story) -> dict[str, Any]:
 
 
 def unused(story: Story) -> list[str]:
-    """What a save has that does nothing here."""
+    """The names of a KoboldAI Lite save's features that have no effect here."""
     if not is_save(story.other):
         return []
     settings = _settings(story.other)
@@ -115,7 +115,7 @@ def unused(story: Story) -> list[str]:
 
 
 def differences(story: Story, content: Mapping[str, Any]) -> list[str]:
-    """Where the model sees something else than it would in Lite."""
+    """Notices of the ways in which this save's prompt differs here from what KoboldAI Lite would send."""
     if not is_save(content):
         return []
     texts = (story.text, story.memory, story.note, *(entry.content for entry in story.entries))

@@ -1,4 +1,4 @@
-"""Lorebooks: SillyTavern's, a character card's and NovelAI's. Each is read as a story that has only world info."""
+"""Import lorebooks (keyword-triggered prompt entries) from SillyTavern, character cards and NovelAI, as stories."""
 
 import base64
 import binascii
@@ -57,7 +57,7 @@ def is_lorebook(content: Mapping[str, Any]) -> bool:
 
 
 def _book(content: Mapping[str, Any]) -> Mapping[str, Any]:
-    """It may be part of a character card, or of a NovelAI scenario, or the `data` of a `lorebook_v3` file."""
+    """The lorebook in a parsed file, which may be a character card, a NovelAI scenario or a lorebook alone."""
     card = data if isinstance(data := content.get("data"), dict) else content
     if content.get("spec") == _BOOK_ALONE:
         return card
@@ -65,7 +65,7 @@ def _book(content: Mapping[str, Any]) -> Mapping[str, Any]:
 
 
 def read(content: Mapping[str, Any], name: str, file_name: str) -> tuple[Story, list[str]]:
-    """The entries, and notices of all that has no effect here."""
+    """Convert a lorebook to a story that has only world info. Returns it, and notices of what has no effect here."""
     book = dict(_book(content))
     is_part = _book(content) is not content and content.get("spec") != _BOOK_ALONE
     is_novelai = "lorebookVersion" in book
@@ -112,7 +112,7 @@ def read(content: Mapping[str, Any], name: str, file_name: str) -> tuple[Story, 
 
 
 def _with_tavern_names(entry: dict[str, Any]) -> dict[str, Any]:
-    """A card has other names, and keeps SillyTavern's own fields in `extensions`. Some sites write both forms."""
+    """A character card's lorebook entry under SillyTavern's field names, with its `extensions` merged in."""
     merged: dict[str, Any] = {}
     for source in (entry.pop("extensions", None) or {}, entry):
         for name, value in source.items():
@@ -149,7 +149,7 @@ def _tavern_entry(left: dict[str, Any], book_depth: Any) -> dict[str, Any]:
 
 
 def _as_pattern(key: str, flags: str) -> str:
-    """A card's bare regular expression, in our form. A plain word stays as it is."""
+    """A character card's bare regular expression in the form `/source/flags`. A plain word stays as it is."""
     if is_pattern(key) or not _REGEX_SIGN.search(key):
         return key
     escaped = re.sub(r"\\.|/", lambda found: "\\/" if found[0] == "/" else found[0], key)
@@ -186,7 +186,7 @@ def _set_fields(fields: Mapping[str, Any]) -> Iterator[str]:
 
 
 def _with_usable_keys(entry: Entry, joins_keys: bool, notices: list[str]) -> Entry:
-    """With patterns switched on if it has any, and switched off altogether if one of them is bad."""
+    """The entry with `patterns` set if a key is a regular expression, and disabled if one does not compile."""
     found = [term for key in entry.all_keys for term in terms(key)]
     patterns = [term for term in found if is_pattern(term)]
     changes = {"patterns": bool(patterns) or (joins_keys and len(found) > len(entry.all_keys))}

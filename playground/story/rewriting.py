@@ -25,12 +25,12 @@ def without_comments(turns: Sequence[str]) -> list[str]:
 
 
 def without_note_comments(note: str) -> str:
-    """The memory, the author's note or an entry, without comments of either form."""
+    """A memory, author's note or world info text without its `<|…|>` and `{{// …}}` comments."""
     return _MACRO_COMMENT.sub("", COMMENT.sub("", note))
 
 
 def filled(turns: Sequence[str], placeholders: Mapping[str, str]) -> list[str]:
-    """Placeholders are replaced in order, so a later one also applies to an earlier one's text."""
+    """The turns with placeholders such as `{{user}}` replaced, in order, so that a later one sees earlier results."""
     result, text = list(turns), "".join(turns) if placeholders else ""
     most = 2 * len(text) + _MOST_GROWTH
     for name, pattern in _patterns(placeholders):
@@ -43,7 +43,7 @@ def filled(turns: Sequence[str], placeholders: Mapping[str, str]) -> list[str]:
 
 
 def filled_apart(texts: Sequence[str], placeholders: Mapping[str, str]) -> list[str]:
-    """Texts that do not follow each other, under one limit on their growth."""
+    """Replace placeholders in separate texts, so that no match spans two, under one limit on their growth."""
     return filled([piece for text in texts for piece in (text, _BARRIER)], placeholders)[::2]
 
 
@@ -57,7 +57,7 @@ def _patterns(placeholders: Mapping[str, str]) -> Iterator[tuple[str, re.Pattern
 
 
 def _replaced(turns: Sequence[str], pattern: re.Pattern[str], replacement: str) -> list[str]:
-    """A match may span turns, as each paragraph is one. Its replacement goes where it began."""
+    """The turns with each match replaced. A match may span turns; its replacement goes where it began."""
     text, ends = "".join(turns), list(accumulate(map(len, turns)))
     pieces: list[list[str]] = [[] for _ in turns]
 
@@ -77,12 +77,12 @@ def _replaced(turns: Sequence[str], pattern: re.Pattern[str], replacement: str) 
 
 
 def whole_sentences(text: str) -> str:
-    """Without an unfinished last sentence, unless that is all there is."""
+    """The text without an unfinished last sentence, unless that is all there is."""
     match = _UP_TO_LAST_SENTENCE_END.match(text)
     return match[0] if match else text
 
 
 def first_line(text: str) -> str:
-    """Up to the first line break that follows some text."""
+    """The text up to its first line break, not counting leading white space."""
     start = len(text) - len(text.lstrip())
     return text[:start] + text[start:].partition("\n")[0]

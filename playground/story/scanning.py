@@ -28,7 +28,7 @@ _BOTH = " & "
 
 
 class Scanner:
-    """Searches the story once, so that each token costs only a search of the output.
+    """Finds a story's active world info entries. It scans the story once, and after each token only the output.
 
     Without a seed, entries that depend on chance count as active.
     """
@@ -48,7 +48,7 @@ class Scanner:
             self._touched_by("")  # builds the index now, and not on the engine's thread
 
     def active(self, output: str = "") -> Active:
-        """Entries do not trigger each other."""
+        """The index of each active entry, with the reason, given this output. Entries do not trigger each other."""
         self._patterns.add_token()
         output = output if self._story.dynamic else ""
         outputs = {True: output, False: _folded(output)}
@@ -69,7 +69,7 @@ class Scanner:
         return reason and reason + self._odds(entry) + self._entries[place].remark
 
     def _touched_by(self, output: str) -> set[int]:
-        """The entries with a key that may end in this folded output. No other entry's state can depend on it."""
+        """The indices of the entries with a key that may end in this lower-cased output, and so need a new check."""
         inside, straddling = self._by_key_end
         pieces = {output[at : at + size] for size in range(_KEY_END + 1) for at in range(len(output))}
         found = [inside[piece] for piece in pieces & inside.keys()]
@@ -78,7 +78,7 @@ class Scanner:
 
     @cached_property
     def _by_key_end(self) -> tuple[dict[str, list[int]], dict[str, list[int]]]:
-        """By each key's last characters, and by fewer of them, for a key that begins in the story."""
+        """Entries indexed by their keys' last characters: for keys inside the output, and for keys begun before it."""
         inside: dict[str, list[int]] = {}
         straddling: dict[str, list[int]] = {}
         for place, entry in self._candidates:
@@ -175,7 +175,7 @@ def is_pattern(key: str) -> bool:
 
 
 def terms(key: str) -> list[str]:
-    """What must all occur. NovelAI writes `wolf & moon`."""
+    """The terms of a key, which must all occur: NovelAI writes `wolf & moon`."""
     return [key] if is_pattern(key) else [term.strip() for term in key.split(_BOTH) if term.strip()]
 
 
@@ -211,7 +211,7 @@ def _translated(match: re.Match[str]) -> str:
 
 
 def _unrolled_size(source: str) -> int:
-    """An upper bound. Compiling copies what is repeated, and no timeout covers that."""
+    """An upper bound on a regex's size with its repeats expanded, which compiling does without any timeout."""
     repeats = [(group, 1 + int(least or 1)) for group, least in _REPEAT.findall(source)]
     longest_run = max((copies for group, copies in repeats if not group), default=1)
     return (len(source) + longest_run * len(repeats)) * math.prod(copies for group, copies in repeats if group)

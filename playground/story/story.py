@@ -1,4 +1,4 @@
-"""A story, as plain data."""
+"""The data model of a story: its turns, memory, author's note and world info entries."""
 
 from collections.abc import Mapping
 from typing import Annotated, Any, Self
@@ -24,7 +24,7 @@ Characters = Annotated[int | None, Field(ge=0, le=10**8)]
 
 
 class Entry(ClosedModel):
-    """A piece of world info, shown to the model while one of its keys is in the latest text."""
+    """A world info entry: text that is added to the prompt while one of its keys occurs in the latest text."""
 
     model_config = ConfigDict(frozen=True)
 
@@ -84,7 +84,7 @@ class Story(ClosedModel):
 
 
 def checked_entry(fields: Mapping[str, Any], number: int, name: str) -> Entry:
-    """An entry of a foreign file, so that an import ends at the first bad one."""
+    """Validate one imported world info entry. An error names the file and the entry's number."""
     try:
         return Entry.model_validate(fields)
     except ValidationError as error:

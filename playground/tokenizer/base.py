@@ -23,7 +23,7 @@ END_OF_TEXT_BYTE = 4  # ASCII "end of transmission", as in Olmax
 
 @cache
 def _long_texts(process: int) -> ThreadPoolExecutor:
-    """Encoding takes a hundred times a text's size, so long ones take turns. A forked process needs its own thread."""
+    """This process's single thread for encoding long texts, as each takes 100 times its size in memory."""
     return ThreadPoolExecutor(1, "playground-tokenizer")
 
 
@@ -65,7 +65,7 @@ class Tokenizer(ABC):
     def _encode(self, text: str) -> list[int]: ...
 
     def encode_if_known(self, text: str) -> list[int]:
-        """The bare ids of a text, or none if the vocabulary lacks a part of it."""
+        """A text's token ids without the start token, or an empty list if the vocabulary cannot express it."""
         try:
             return self._encode(text)
         except UnknownTextError:
@@ -97,10 +97,10 @@ class Tokenizer(ABC):
         return plain
 
     def _stop_finding_special_tokens(self) -> None:  # noqa: B027
-        """Called on a shallow copy. Bytes and characters have no such names."""
+        """Make this shallow copy encode special tokens' names as ordinary text. By default there are none."""
 
     def fit(self, rows: int) -> bool:
-        """Set aside added tokens that the model has no embedding for. Returns False if other tokens lack one too."""
+        """Drop added tokens beyond the model's `rows` embeddings. Returns False if ordinary tokens lie beyond too."""
         beyond = [token for token in range(rows, len(self)) if self.pieces[token] is not None]
         if not self.added_ids.issuperset(beyond) or self.start_id >= rows:
             return False
@@ -120,7 +120,7 @@ class Tokenizer(ABC):
         return anchored[len(anchor) :] if anchor and anchored[: len(anchor)] == anchor else ids
 
     def last_token_of(self, text: str) -> list[int]:
-        """The token that ends a text when it follows a word; none if the text cannot be written."""
+        """The last token of a text as encoded after a word, in a list; empty if the text cannot be encoded."""
         word = self.encode_if_known("a")
         ids = self.encode_if_known("a" + text if word else text)
         return [] if ids == word else ids[-1:]
@@ -133,7 +133,7 @@ class Tokenizer(ABC):
         return 0 <= token < len(self.pieces) and self.pieces[token] is not None
 
     def checked(self, ids: Iterable[int], owner: str = "The text") -> list[int]:
-        """The ids as plain integers, or a refusal if one is no token."""
+        """The ids as plain integers. Raises PlaygroundError, naming `owner`, if one is not a valid token id."""
         try:
             checked = [as_token_id(token) for token in ids]
         except TypeError:
@@ -155,11 +155,11 @@ class Tokenizer(ABC):
         return piece
 
     def spaced_after(self, previous: int) -> Sequence[int]:
-        """The tokens that get a space in front when they follow this one."""
+        """The ids of the tokens that are decoded with a space in front when they follow `previous`."""
         return ()
 
     def label(self, token: int) -> str:
-        """A token on its own, with bytes that are not whole characters written as \\xNN."""
+        """A token's text for display, with bytes that are not whole characters written as \\xNN."""
         return (self.pieces[token] or b"").decode(errors="backslashreplace")
 
     def starting_with(self, start: bytes) -> list[int]:
@@ -194,7 +194,7 @@ class Tokenizer(ABC):
 
     @cached_property
     def fingerprint(self) -> str:
-        """Equal for two tokenizers whose ids stand for the same bytes."""
+        """A hash of the vocabulary, equal for two tokenizers whose ids stand for the same bytes."""
         return hashlib.sha256(repr(list(self.pieces)).encode()).hexdigest()[:16]
 
     @cached_property
@@ -213,10 +213,10 @@ class Tokenizer(ABC):
 
 
 class TextDecoder:
-    """Turns tokens into whole characters as they arrive."""
+    """An incremental detokenizer: turns tokens into whole characters as they arrive."""
 
     def __init__(self, tokenizer: Tokenizer, after: Sequence[int] = (), skip_bytes: int = 0) -> None:
-        """`after` is the text so far, whose last character may be unfinished.
+        """Start decoding behind the tokens `after`, whose last character may be unfinished.
 
         `skip_bytes` leaves out the start of a healed token, which the prompt already shows.
         """
@@ -234,12 +234,12 @@ class TextDecoder:
         return self._utf8.decode(piece)
 
     def flush(self) -> str:
-        """A replacement character if the text ends inside a character."""
+        """The remaining text: a replacement character if the tokens end inside a character, else nothing."""
         return self._utf8.decode(b"", final=True)
 
 
 class ByteTokenizer(Tokenizer):
-    """One token per UTF-8 byte."""
+    """A tokenizer with one token per UTF-8 byte."""
 
     def __init__(self) -> None:
         self.pieces = [bytes([value]) for value in range(256)]
@@ -251,7 +251,7 @@ class ByteTokenizer(Tokenizer):
 
 
 class CharacterTokenizer(Tokenizer):
-    """One token per character of a fixed alphabet, with no end of text."""
+    """A tokenizer with one token per character of a fixed alphabet, and no end-of-text token."""
 
     def __init__(self, characters: Iterable[str]) -> None:
         self.alphabet = alphabet = list(characters)

@@ -1,4 +1,4 @@
-"""From a conversation to the ids of a prompt. What the messages hold stays text, and cannot end a turn."""
+"""Turn chat messages into a prompt's token ids. Special tokens' names inside a message stay ordinary text."""
 
 import json
 import re
@@ -25,7 +25,7 @@ class Message:
 
 
 def read_messages(given: Any) -> tuple[Message, ...]:
-    """From OpenAI's form, with each content as a string or as text parts."""
+    """Validate chat messages in OpenAI's form, whose content is a string or a list of text parts."""
     if not isinstance(given, list | tuple) or not given:
         raise PlaygroundError(
             f'messages must be a list such as [{{"role": "user", "content": "Hi"}}], not {brief(given)}.'
@@ -60,7 +60,7 @@ def _message(entry: Any, number: int) -> Message:
 
 
 class ChatFormat:
-    """A template together with a tokenizer."""
+    """A chat template bound to a tokenizer: renders conversations to token ids, and knows how an answer ends."""
 
     def __init__(self, template: ChatTemplate, tokenizer: Tokenizer) -> None:
         self._template, self._tokenizer = template, tokenizer
@@ -78,7 +78,7 @@ class ChatFormat:
         self.stop = self._end_of_answer(between[1] if len(between) > 2 else "")
 
     def _end_of_answer(self, after: str) -> str:
-        """A stop string, unless the template ends an answer with an end-of-text token."""
+        """The stop string that ends the assistant's turn; empty if the template ends it with an end-of-text token."""
         tokenizer = self._tokenizer
         first = next(iter(tokenizer.encode_inside(after.lstrip())), None)
         if first in tokenizer.eos_ids:
@@ -88,7 +88,7 @@ class ChatFormat:
     def prompt_ids(
         self, messages: Sequence[Message], start: str, variables: str = "", cache_salt: int = 0
     ) -> list[int]:
-        """The prompt for an answer that begins with `start`. `variables` is JSON for the template."""
+        """The token ids of a conversation, up to an answer that begins with `start`. `variables` is JSON."""
         messages = [*messages, Message("assistant", start)] if start else messages
         texts = [text for message in messages for text in (message.content, message.reasoning_content) if text]
         taken = set(self._template.source).union(variables, *texts)
@@ -96,7 +96,7 @@ class ChatFormat:
         mark, end = next(unused), next(unused)
 
         def marked(text: str) -> str:
-            """With a mark inside each special token's name. It is later cut there, so no tokenizer finds one whole."""
+            """The text with a marker inside each special token's name. Encoding splits there, so it stays text."""
             text = self._starts_a_name.sub(rf"\1{mark}", text)
             if text and (found := self._turn_ids.intersection(self._encode(text, mark))):
                 name = brief(self._tokenizer.label(min(found)))
@@ -114,7 +114,7 @@ class ChatFormat:
         return self._encode(begun if rest.startswith(" ") else begun.rstrip(), mark)
 
     def unread_notices(self, variables: str) -> list[str]:
-        """A notice of the variables that the template never names."""
+        """A notice of the `chat_template_kwargs` that the template never mentions, if there are any."""
         names = set(re.findall(r"\w+", self._template.source)) if variables else set()
         unread = [name for name in json.loads(variables or "{}") if name not in names]
         return [f"chat_template_kwargs has {brief(unread)}, which this template does not use."] if unread else []

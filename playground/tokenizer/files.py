@@ -1,4 +1,4 @@
-"""Recognise a tokenizer file by its content, and settle its start and end tokens."""
+"""Load a tokenizer from a file of any supported format, and determine its start and end tokens."""
 
 import json
 import re
@@ -30,7 +30,7 @@ _USUAL_END_TOKENS = ("<|endoftext|>", "</s>")
 
 
 def read_tokenizer(path: Path, bos_id: int | None = None, eos_ids: Sequence[int] = ()) -> Tokenizer:
-    """`bos_id` and `eos_ids` come from the model's config, and count only if they are special tokens."""
+    """Load a tokenizer file. `bos_id` and `eos_ids`, from the model's config, count only if they are special tokens."""
     config = {key: value for name in _CONFIGS for key, value in _optional(path.with_name(name)).items()}
     try:
         tokenizer = _read(path, config)
@@ -68,7 +68,7 @@ def _content(token: Any) -> str | None:
 
 
 def _added_tokens(path: Path, config: dict[str, Any]) -> dict[int, tokenizers.AddedToken]:
-    """Those that the files beside a vocabulary add to it."""
+    """The added tokens by id, from `tokenizer_config.json` or `added_tokens.json`."""
     named = [value for key, value in config.items() if key.endswith("_token")]
     listed = [token for key in ("additional_special_tokens", "extra_special_tokens") for token in config.get(key) or ()]
     special = set(map(_content, [*named, *listed]))

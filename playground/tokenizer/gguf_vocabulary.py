@@ -124,7 +124,7 @@ def _byte_pairs(values: Mapping[str, Any], types: Sequence[int], path: Path) -> 
 
 
 def _sentencepiece(values: Mapping[str, Any], types: Sequence[int]) -> Tokenizer:
-    """Writes the `tokenizer.model` that the metadata came from. The numbers are its protocol buffer's fields."""
+    """Build a SentencePiece tokenizer from GGUF metadata, by serialising the protocol buffer that it came from."""
     tokens = values["tokens"]
     declared = values.get("unknown_token_id", tokens.index("<unk>") if "<unk>" in tokens else None)
     unknown = declared or 0

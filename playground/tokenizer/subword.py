@@ -120,7 +120,7 @@ def _splitter(names: Iterable[str]) -> re.Pattern[str]:
 
 
 def from_vocabulary_and_merges(vocabulary: dict[str, int], path: Path) -> tokenizers.Tokenizer:
-    """GPT-2's older pair of files, which many fine-tunes still ship."""
+    """Build a byte-level BPE from GPT-2's `vocab.json` and `merges.txt`, which many fine-tunes still ship."""
     lines = read_text(path.with_name("merges.txt")).split("\n")
     merges = [(line.split(" ")[0], line.split(" ")[1]) for line in lines if line and not line.startswith("#version")]
     inner = tokenizers.Tokenizer(tokenizers.models.BPE(vocabulary, merges))
@@ -141,7 +141,7 @@ def _piece_reader(inner: tokenizers.Tokenizer, path: Path) -> Callable[[str], by
 
 
 def _byte_level_alphabet() -> dict[str, bytes]:
-    """Byte-level BPE writes visible Latin-1 bytes as themselves, and the others from U+0100 up."""
+    """GPT-2's table from the characters of byte-level BPE to the bytes that they stand for."""
     visible = [value for value in range(256) if chr(value).isprintable() and value != ord(" ")]
     hidden = [value for value in range(256) if value not in visible]
     letters = [chr(value) for value in visible] + [chr(256 + rank) for rank in range(len(hidden))]
@@ -154,7 +154,7 @@ def _marked_piece(text: str) -> bytes:
 
 
 class LosslessEncoder:
-    """Without an unknown token, BPE skips what it lacks. A pre-tokenizer may keep only what its pattern matches."""
+    """An encoder that refuses text which the tokenizers library would silently drop for lack of an unknown token."""
 
     def __init__(self, inner: tokenizers.Tokenizer) -> None:
         self._inner = inner
@@ -194,7 +194,7 @@ class LosslessEncoder:
 
     @cached_property
     def _marking(self) -> tokenizers.Tokenizer:
-        """A copy that has an unknown token, whose offsets show what it stands for."""
+        """A copy of the tokenizer with an unknown token added, whose offsets locate the text that cannot be encoded."""
         description = json.loads(self._inner.to_str()) | {"post_processor": None}
         model = description["model"]
         if model["type"] == "Unigram":
@@ -217,7 +217,7 @@ def steps_of(part: Any) -> Iterator[dict[str, Any]]:
 
 
 class WordPieceTokenizer(Tokenizer):
-    """A text starts with [CLS], and [SEP] is a line break. Encoding loses other white space."""
+    """BERT's WordPiece tokenizer. A text starts with [CLS], [SEP] is a line break, and other white space is lost."""
 
     separates_lines = True
 

@@ -1,4 +1,4 @@
-"""Renders one chat template, with what transformers offers to it. It runs as a script, and imports nothing of ours."""
+"""The subprocess that renders one Jinja chat template, with transformers' helpers. It imports nothing of ours."""
 
 import json
 import sys
@@ -17,11 +17,11 @@ _REMEDY = "name another with --chat-template."
 
 
 class _RefusedError(Exception):
-    """The template's own word on the messages."""
+    """Raised when a chat template calls `raise_exception` to reject the messages."""
 
 
 class _Generation(Extension):
-    """Marks an answer for training, and changes no text."""
+    """The Jinja tag `{% generation %}`, with which transformers marks answers for training. It changes no text."""
 
     tags = {"generation"}  # noqa: RUF012 (Jinja's own declaration)
 

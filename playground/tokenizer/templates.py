@@ -1,4 +1,4 @@
-"""Chat templates. One comes with a stranger's model, so it runs in Jinja's sandbox, in a process with limits."""
+"""Chat templates. They are untrusted, so each is rendered in Jinja's sandbox, in a subprocess with limits."""
 
 import json
 import subprocess

@@ -1,4 +1,4 @@
-"""The model that fine-tuning starts from."""
+"""Open the pretrained model that fine-tuning starts from, and check that training it fits in memory."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -47,7 +47,7 @@ class BaseModel:
 
 
 def _freeze_sensitive_weights(network: Transformer) -> None:
-    """In Pythia, a step that suits the other weights overshoots in the head, queries and keys, and the loss rises.
+    """Freeze the embedding, the head, queries and keys. In Pythia, training the last three raises the loss.
 
     The embedding would learn little from one book, and costs much memory.
     """
@@ -60,7 +60,7 @@ def _freeze_sensitive_weights(network: Transformer) -> None:
 
 
 def open_base(name: str, given: dict[str, Any], device: torch.device) -> tuple[BaseModel, Tuning]:
-    """The model, and the recipe with the `given` flags. A refusal comes before any weights are downloaded or read."""
+    """The base model and the hyperparameters, with the `given` flags. A refusal comes before the download."""
 
     def checked(file: ConfigFile) -> Tuning:
         tuning = Tuning.for_model(config := _trainable_config(name, file), given)
@@ -97,7 +97,7 @@ def _unsuitable(name: str) -> PlaygroundError:
 
 
 class _TrainableWeights(CheckpointWeights):
-    """Copies in float32, as the stored tensors may be mapped from their file."""
+    """A weight source that makes trainable float32 copies, as the stored tensors may be mapped from their file."""
 
     def vector(self, name: str, size: int) -> nn.Parameter:
         return self._parameter(name, size)

@@ -1,4 +1,4 @@
-"""Text files as one array of tokens."""
+"""Read training files into one array of token ids."""
 
 import hashlib
 import re
@@ -34,7 +34,7 @@ def read_corpus(
     columns: Sequence[str] = (),
     raw: bool = False,
 ) -> Tokens:
-    """The end-of-text token stands before each document. With no tokenizer, a token is a byte.
+    """The token ids of all the files' documents, each after an end-of-text token. With no tokenizer, a token is a byte.
 
     With `raw`, each file is one document, whatever records and marks it holds, and a doubt about its encoding is only
     a notice. A version 1 or 2 state may have begun so, and resumes only with the same tokens.
@@ -65,13 +65,13 @@ def read_corpus(
 
 
 def hold_out(corpus: Tokens) -> tuple[Tokens, Tokens]:
-    """The text to train on, and its end to validate on."""
+    """Split a corpus into training tokens and, from its end, validation tokens."""
     cut = len(corpus) - min(_MOST_HELD_OUT, max(2, len(corpus) // _HELD_OUT_SHARE))
     return corpus[:cut], corpus[cut:]
 
 
 def digest(text: Tokens) -> str:
-    """What a training state keeps of its text, to know it again."""
+    """A short hash of the training tokens, by which a resumed run checks that it has the same text."""
     return hashlib.sha256(text.data).hexdigest()[:16]
 
 
@@ -91,7 +91,7 @@ def _as_bytes(text: str) -> Iterator["array[int]"]:
 
 
 def _encoded(text: str, tokenizer: Tokenizer) -> Iterator[list[int]]:
-    """The ids of the whole text, a piece at a time, as a tokenizer takes a hundred times its input's size.
+    """Yield a long text's token ids in pieces, as a tokenizer takes a hundred times its input's size in memory.
 
     Each piece is encoded behind the end of the one before, so that it is not taken for the start of a text.
     """

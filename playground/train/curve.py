@@ -11,7 +11,7 @@ _LINES = (("Training", 3, "#64748b", "6 3"), ("Held out", 4, "#4f46e5", "none"))
 
 
 def draw_curve(log: Sequence[Sequence[float]]) -> str:
-    """From the rows of `log.csv`."""
+    """The training and validation loss curves as SVG, from the rows of `log.csv`."""
     rows = [row for row in log if all(map(math.isfinite, row))]
     losses = [row[column] for row in rows for _, column, _, _ in _LINES] or [0]
     steps, bits = _ticks(0, max([5, *(row[0] for row in rows)])), _ticks(min(losses), max(losses) + 0.001)
@@ -41,7 +41,7 @@ def draw_curve(log: Sequence[Sequence[float]]) -> str:
 
 
 class NotebookCurve:
-    """One picture in the running cell, redrawn in place. Outside a notebook it does nothing."""
+    """Shows the loss curve in the running notebook cell, redrawn in place. Outside a notebook it does nothing."""
 
     def __init__(self) -> None:
         self._handle: Any = None
@@ -58,7 +58,7 @@ class NotebookCurve:
 
 
 def _ticks(low: float, high: float) -> list[float]:
-    """Round numbers that enclose the range."""
+    """Axis ticks: about five round numbers that enclose the range."""
     rough = (high - low) / 5
     unit = 10.0 ** math.floor(math.log10(rough))
     gap = next(multiple * unit for multiple in (1, 2, 5, 10) if multiple * unit >= rough)

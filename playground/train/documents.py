@@ -1,4 +1,4 @@
-"""The texts in a training file: the whole of a plain one, or one for each record."""
+"""Extract training documents from CSV, TSV and JSON records, including chat and instruction data sets."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -50,13 +50,13 @@ def documents_in(text: str, file: Path, columns: Sequence[str], say: Callable[[s
 
 
 def _table_record(names: list[str], cells: list[str]) -> dict[str, str]:
-    """Without the spaces that people type after a separator, though a continuation's are part of it."""
+    """A table row as a dict, with spaces stripped from its cells, except from a continuation's."""
     pairs = zip(names, cells, strict=True)
     return {name: cell if ("prompt", name) in _CONTINUATIONS else cell.strip(" ") for name, cell in pairs}
 
 
 def _json_records(text: str, file: Path, wanted: frozenset[str]) -> Iterator[Any]:
-    """Also those inside a wrapper, as in `{"version": 1, "data": […]}`."""
+    """The records of a JSON or JSONL file, unwrapping a list inside an object such as `{"data": […]}`."""
     records = read_json_records(text, str(file))
     first = list(islice(records, 2))
     if len(first) == 1 and isinstance(first[0], dict) and wanted.isdisjoint(by_name(first[0])):
@@ -66,7 +66,7 @@ def _json_records(text: str, file: Path, wanted: frozenset[str]) -> Iterator[Any
 
 
 def _texts(records: Iterator[Any], file: Path, columns: Sequence[str], say: Callable[[str], None]) -> Iterator[str]:
-    """The first record with fields decides which of them are read."""
+    """Yield each record's text. Unless `columns` names the fields, the first record decides which are read."""
     names, unused, count, number = tuple(columns), None, 0, 0
     for number, record in enumerate(records, 1):
         if isinstance(record, dict):
@@ -136,7 +136,7 @@ def _as_text(value: Any, name: str = "") -> str:
 
 
 def _transcript(messages: list[Any]) -> str:
-    """A conversation as the chat template `plain` writes it. ShareGPT has `from` and `value`."""
+    """A conversation, in OpenAI's or ShareGPT's form, as "User: … Assistant: …" text like the `plain` template's."""
     turns = []
     for message in messages:
         speaker = _SPEAKERS[message.get("role") or message["from"]]

@@ -1,4 +1,4 @@
-"""The output folder: a Hugging Face model, its log and loss curve, and the state to resume from."""
+"""A training run's output folder: a Hugging Face model, its log and loss curve, and the state to resume from."""
 
 import csv
 import io
@@ -40,7 +40,7 @@ class Progress:
 
 
 def read_progress(folder: Path) -> Progress | None:
-    """That of the run in the folder; None if the folder is free for a new one."""
+    """The saved progress of the training run in a folder; None if the folder is free for a new one."""
     path = folder / STATE_FILE
     if not path.exists():
         if folder.exists() and (not folder.is_dir() or any(file.suffix != ".part" for file in folder.iterdir())):
@@ -83,7 +83,7 @@ def write_model(folder: Path, network: Transformer, family: Family, config: dict
 
 
 def write_tuned_model(folder: Path, network: Transformer, base: BaseModel) -> None:
-    """In float32, as a 16-bit type would round much of a short run's changes away."""
+    """Save a fine-tuned model for transformers, in float32, as 16 bits would round a short run's changes away."""
     _write_weights(folder, network, base.checkpoint.family, torch.float32)
     if isinstance(base.tokenizer, ByteTokenizer):
         _write_tokenizer(folder)
@@ -112,7 +112,7 @@ def _write_weights(folder: Path, network: Transformer, family: Family, dtype: to
 
 
 def _write_config(folder: Path, config: dict[str, Any]) -> None:
-    """To be called last, as it marks a snapshot as whole."""
+    """Write `config.json`. Call it last, as its presence marks a snapshot as complete."""
     write_whole(folder / "config.json", json.dumps(config, indent=2).encode() + b"\n")
 
 

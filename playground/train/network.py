@@ -37,7 +37,7 @@ class Learner(nn.Module):
         self.network = network
 
     def forward(self, windows: Tensor) -> Tensor:
-        """The mean surprise, in nats, of every token of each row but its first."""
+        """The mean next-token cross-entropy, in nats, over a batch of token windows."""
         positions = torch.arange(windows.shape[1] - 1, device=windows.device)
         rotary = Rotary(self.network.config, positions)
 

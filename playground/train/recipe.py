@@ -1,4 +1,4 @@
-"""What to train. A resumed run must have the same recipe; only its budget may change."""
+"""Training hyperparameters and the time or step budget. A resumed run may change only the budget."""
 
 from dataclasses import dataclass, field, fields
 from typing import Any, Self
@@ -43,7 +43,7 @@ class Recipe:
 
 @dataclass(frozen=True)
 class Tuning:
-    """How to fine-tune. The sizes are the base model's."""
+    """The hyperparameters of fine-tuning. The model's sizes are those of the base model."""
 
     context: int = 256
     batch: int = 2
@@ -65,7 +65,7 @@ class Tuning:
 
 @dataclass(frozen=True)
 class Budget:
-    """Training ends at whichever comes first, and the learning rate falls to zero towards it."""
+    """A limit on training, in minutes or steps, whichever ends first. The learning rate decays to zero towards it."""
 
     minutes: float | None = None
     steps: int | None = None

@@ -35,7 +35,7 @@ class Trainer:
     def __init__(
         self, recipe: Recipe | Tuning, text: Tokens, folder: Path, device: str | None, base: BaseModel | None = None
     ) -> None:
-        """Resumes from the folder if it holds an earlier run. A `Tuning` needs its `base`."""
+        """Set up a run, resuming from `folder` if it holds one. Fine-tuning needs a `base` model."""
         self.unit = "tokens" if base else "bytes"
         if len(text) <= recipe.context:
             raise PlaygroundError(
@@ -67,7 +67,7 @@ class Trainer:
             self._restore(*saved)
 
     def step(self, budget: Budget) -> float:
-        """Learn from one batch. Returns its bits per byte."""
+        """Take one optimizer step. Returns the batch's loss in bits per byte."""
         began, progress, recipe = time.perf_counter(), self.progress, self._recipe
         left = 1 - budget.spent(progress.step, progress.seconds)
         warm_up = _TUNING_WARM_UP_STEPS if self._base else _WARM_UP_STEPS
@@ -91,7 +91,7 @@ class Trainer:
 
     @torch.no_grad()
     def bits_per_byte(self, text: Tokens, most_windows: int | None = None) -> float:
-        """The mean over windows that do not overlap; with `most_windows`, over that many spread through the text."""
+        """The loss on a text in bits per byte, over disjoint windows; at most `most_windows`, evenly spread."""
         length = min(self._recipe.context, len(text) - 1)
         starts = np.arange(0, len(text) - length, length)
         starts = starts[:: -(-len(starts) // (most_windows or len(starts)))]
@@ -131,7 +131,7 @@ class Trainer:
             return Transformer(Operations(config), FreshWeights())
 
     def _bytes_per_token(self, text: Tokens, starts: np.ndarray, length: int) -> float:
-        """Of the tokens that these windows predict."""
+        """The mean UTF-8 length of the tokens that these windows predict."""
         return float(self._token_bytes[text[starts[:, None] + np.arange(1, length + 1)]].mean())
 
     def _batch_starts(self, step: int) -> np.ndarray:

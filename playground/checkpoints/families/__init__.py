@@ -1,4 +1,4 @@
-"""Each family turns a foreign config into ours and says where its tensors go. One file each."""
+"""Architecture families. Each converts a Hugging Face config to `ModelConfig`, and maps its tensor names to ours."""
 
 from playground.checkpoints.families.base import ConfigFile, Family, UnsupportedError
 from playground.checkpoints.families.gemma3 import GEMMA3
@@ -21,7 +21,7 @@ __all__ = ["FAMILIES", "ConfigFile", "Family", "checked_config", "recognise"]
 
 
 def recognise(file: ConfigFile) -> tuple[Family, ModelConfig]:
-    """The family and shape that a Hugging Face `config.json` describes."""
+    """The architecture family and the `ModelConfig` that a Hugging Face `config.json` describes."""
     if file.get("model_type") is None:
         raise PlaygroundError(f"{file.origin} has no model_type; add one, such as {', '.join(FAMILIES)}.")
     if file.get("model_type") == MODEL_TYPE:

@@ -1,4 +1,4 @@
-"""What a family of checkpoints must say about itself."""
+"""`Family`, which maps an architecture's config and tensor names to ours, and `ConfigFile`, a checked config reader."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -28,11 +28,11 @@ GPT_ALIASES = {
 
 
 class UnsupportedError(PlaygroundError):
-    """A config asks for something that our own network lacks. transformers may have it."""
+    """Raised for a config option that the built-in network lacks. The loader then tries transformers."""
 
 
 class ConfigFile:
-    """A foreign config, read with checks whose messages name the file and the key."""
+    """A checkpoint's config, with typed getters whose errors name the file and the key."""
 
     def __init__(self, values: Mapping[str, Any], origin: object) -> None:
         self.values, self.origin = values, origin
@@ -59,7 +59,7 @@ class ConfigFile:
         return bool(self.one_of(key, default, not default))
 
     def one_of(self, key: str, *supported: Any) -> Any:
-        """The key's value, which must be supported. The first supported value is the default."""
+        """The key's value, or UnsupportedError if it is not among `supported`, whose first is the default."""
         value = self.get(key, supported[0])
         if value not in supported:
             choices = " or ".join(map(repr, supported))
@@ -78,7 +78,7 @@ class ConfigFile:
         return _ACTIVATIONS[self.one_of(key, default, *(name for name in _ACTIVATIONS if name != default))]
 
     def heads(self, width_key: str, heads_key: str) -> dict[str, Any]:
-        """The sizes of plain multi-head attention."""
+        """The `ModelConfig` fields for plain multi-head attention: width, head counts and head size."""
         width, heads = self.size(width_key), self.size(heads_key)
         if width % heads:
             raise PlaygroundError(f"{self.origin} gives {heads} heads, which do not divide the width {width}.")
@@ -93,7 +93,7 @@ class ConfigFile:
         }
 
     def sliding(self, window: int | None, layers: int, slides: Callable[[int], bool]) -> dict[str, Any]:
-        """The layers with a window: those that `layer_types` names, or else those for which `slides` holds."""
+        """The `ModelConfig` fields for sliding windows, in the layers that `layer_types` or else `slides` picks."""
         if layers > _MOST_LAYERS:
             raise PlaygroundError(f"{self.origin} gives {layers:,} layers; check that it is a model's config.")
         kinds = self.get("layer_types") or [_LAYER_TYPES[slides(layer)] for layer in range(layers)]
@@ -107,7 +107,7 @@ class ConfigFile:
         return {"window": window, "local_layers": local} if window and local else {}
 
     def window(self, key: str, default: int) -> int | None:
-        """As in transformers, a missing key means the default, and null means no window."""
+        """The sliding window's size. As in transformers, a missing key means the default, and null means none."""
         return None if self.values.get(key, default) is None else self.size(key, default)
 
     def llama3_scaling(self, trained_length_key: str) -> RotaryScaling:
@@ -117,7 +117,7 @@ class ConfigFile:
         )
 
     def rotary(self, head_size: int, base_key: str, share: float | None = None) -> dict[str, Any]:
-        """Rotary settings as transformers 4 or 5 writes them. Where keys disagree, the one that it obeys wins.
+        """The `ModelConfig` fields for RoPE, from the keys of transformers 4 or 5, with transformers' precedence.
 
         `share` is the default part of a head that turns, in a family that can turn only a part.
         """
@@ -141,7 +141,7 @@ class ConfigFile:
         }
 
     def with_aliases(self, **keys: str) -> "ConfigFile":
-        """Each of these other spellings, if it is there, overrides the family's own key."""
+        """A copy of the config in which each alias that is present overrides the key that it stands for."""
         given = {key: self.values[alias] for alias, key in keys.items() if self.get(alias) is not None}
         return ConfigFile({**self.values, **given}, self.origin)
 
@@ -162,20 +162,20 @@ class Family:
     transformers_config: Any = None  # for a family that runs through transformers, which then needs no `parts`
 
     def plain_name(self, stored: str) -> str:
-        """One of their names, without the prefix and in its usual spelling."""
+        """A checkpoint's tensor name, normalised: without the model prefix, and with `renamed` applied."""
         name = stored.removeprefix(self.prefix)
         for pattern, replacement in self.renamed:
             name = re.sub(pattern, replacement, name)
         return name
 
     def stored_names(self, name: str) -> list[str]:
-        """Their names, without the prefix, for one of our tensors, such as `blocks.3.qkv.weight`."""
+        """The checkpoint's names, without the prefix, for one of our tensors, such as `blocks.3.qkv.weight`."""
         *path, kind = name.split(".")
         theirs = self.parts[path[-1]]
         return [f"{part.format(*path[1:2])}.{kind}" for part in ([theirs] if isinstance(theirs, str) else theirs)]
 
 
 def rows_grouped_by_head(config: ModelConfig) -> Tensor:
-    """For files that store each group's queries, key and value together."""
+    """The row permutation that turns a fused QKV matrix, interleaved by head, into all Q, all K, then all V."""
     grouped = torch.arange(config.qkv_width).view(config.kv_heads, -1, config.head_size)
     return torch.cat([grouped[:, :-2].flatten(), grouped[:, -2].flatten(), grouped[:, -1].flatten()])

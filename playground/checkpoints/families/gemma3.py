@@ -1,4 +1,4 @@
-"""Gemma 3. Of a model that also sees pictures, the text part."""
+"""Config and tensor names of Gemma 3. Of a multimodal checkpoint, only the text model is loaded."""
 
 from dataclasses import replace
 

@@ -1,4 +1,4 @@
-"""GPT-2."""
+"""Config and tensor names of GPT-2."""
 
 from playground.checkpoints.families.base import GPT_ALIASES, ConfigFile, Family
 from playground.model.config import ModelConfig

@@ -1,4 +1,4 @@
-"""GPT-Neo, whose layers see the whole text and a window in turns."""
+"""Config and tensor names of GPT-Neo, whose layers alternate between global and sliding-window attention."""
 
 from playground.checkpoints.families.base import ConfigFile, Family
 from playground.errors import PlaygroundError
@@ -6,7 +6,7 @@ from playground.model.config import ModelConfig
 
 
 def _layer_kinds(file: ConfigFile, layers: int) -> list[str]:
-    """`attention_types` holds patterns, each with its number of repeats."""
+    """Each layer's attention type, "global" or "local", expanded from the config's `attention_types`."""
     patterns, kinds = file.get("attention_types", [[["global", "local"], 12]]), []
     for entry in patterns if isinstance(patterns, list) else ():
         match entry:

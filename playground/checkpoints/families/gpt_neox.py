@@ -1,4 +1,4 @@
-"""GPT-NeoX, which Pythia is."""
+"""Config and tensor names of GPT-NeoX, the architecture of Pythia."""
 
 from playground.checkpoints.families.base import ConfigFile, Family, rows_grouped_by_head
 from playground.model.config import ModelConfig

@@ -1,4 +1,4 @@
-"""GPT-J."""
+"""Config and tensor names of GPT-J."""
 
 import torch
 from torch import Tensor
@@ -30,7 +30,7 @@ def _read_config(file: ConfigFile) -> ModelConfig:
 
 
 def _rows_with_rotary_pairs_apart(config: ModelConfig) -> Tensor:
-    """GPT-J turns neighbouring dimensions together; we turn j with j + half.
+    """The QKV row permutation that converts GPT-J's interleaved RoPE to the rotate-half layout.
 
     Reordering queries and keys alike leaves their products as they were.
     """

@@ -1,4 +1,4 @@
-"""Llama and the families that share its layout: Mistral, Qwen2 and Qwen3."""
+"""Config and tensor names of Llama and the families that share its layout: Mistral, Qwen2 and Qwen3."""
 
 from dataclasses import replace
 from typing import Any

@@ -1,4 +1,4 @@
-"""Our own names and layout, in which any model that we can load is written for a Space."""
+"""The playground's own checkpoint layout, to which `playground space` converts a model of any format."""
 
 from dataclasses import asdict
 from typing import Any
@@ -20,7 +20,7 @@ _OTHERS = ("embedding", "positions", "embedding_norm", "head_transform", "final_
 
 
 def describe(family: Family, config: ModelConfig) -> dict[str, Any]:
-    """The content of `config.json`."""
+    """The `config.json` of a converted model, as a dict."""
     return {"model_type": MODEL_TYPE, "version": VERSION, "family": family.title, "network": asdict(config)}
 
 

@@ -1,4 +1,4 @@
-"""Any other causal family, as the transformers library knows it. A repository's own code is never run."""
+"""The fallback family for architectures that only transformers implements. Remote code is never run."""
 
 import json
 import tempfile
@@ -16,7 +16,7 @@ _LEFT_OUT = ("auto_map", "attn_implementation", "experts_implementation", "quant
 
 
 def transformers_family(file: ConfigFile, lacking: UnsupportedError) -> Family:
-    """`lacking` says why our own network cannot run it."""
+    """A `Family` that runs through transformers. `lacking` is the built-in network's refusal, for messages."""
     kind = file.get("model_type")
     try:
         from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, AutoConfig
@@ -50,7 +50,7 @@ def transformers_family(file: ConfigFile, lacking: UnsupportedError) -> Family:
 
 
 def outline(config: Any, origin: object) -> ModelConfig:
-    """What the engine needs to know of such a model. The sizes of its inner parts only guide the budget of a pass."""
+    """A `ModelConfig` for a transformers model. Its inner sizes are estimates, used only to budget batches."""
     text = config.get_text_config()
 
     def size(*keys: str, default: int | None = None) -> int:

@@ -1,4 +1,4 @@
-"""Recognise a checkpoint by its content. One small file per format."""
+"""Checkpoint readers, one file per format, and the detection of a format from a file's content."""
 
 import re
 from pathlib import Path
@@ -15,7 +15,7 @@ _USUAL_NAMES = ("m.pt", "lit_model.pth", "ckpt.pt")
 
 
 def read_checkpoint(path: Path, heads: int | None = None) -> Checkpoint:
-    """`heads` is for formats that may come without a config: tensors cannot tell the head count."""
+    """Detect a checkpoint's format and describe it. `heads` is the head count, for one that has no config."""
     checkpoint = _read(path, heads)
     if heads not in (None, checkpoint.config.heads):
         raise PlaygroundError(

@@ -40,7 +40,7 @@ class TensorInfo(NamedTuple):
 
 
 def read_header(path: Path) -> tuple[dict[str, Any], list[TensorInfo]]:
-    """The metadata and the tensors. Damage raises a ValueError or a struct.error."""
+    """A GGUF file's metadata and tensor descriptions. Damage raises ValueError or struct.error."""
     with path.open("rb") as file:
         size = min(path.stat().st_size, _MOST_BYTES)
         with mmap.mmap(file.fileno(), size, access=mmap.ACCESS_READ) as data:
@@ -116,7 +116,7 @@ class Quant(NamedTuple):
 
 
 def _unpacked(data: Tensor, bits: int, run: int) -> Tensor:
-    """Small numbers from bytes. Each `run` of bytes holds the first so many in its lowest bits, then the next."""
+    """Unpack `bits`-wide integers from bytes. Each group of `run` bytes gives its lowest bits first, then the next."""
     shifts = torch.arange(0, 8, bits, dtype=torch.uint8)[:, None]
     return torch.flatten(data.reshape(len(data), -1, 1, run) >> shifts & 2**bits - 1, 1)
 
@@ -186,7 +186,7 @@ def readable_file(names: Iterable[str]) -> str | None:
 
 
 class GgufTensor:
-    """Its rows are read from the file as they are needed. Mapping the file would count twice against the memory."""
+    """One tensor of a GGUF file, whose rows are read on demand. A memory map would count twice against the memory."""
 
     def __init__(self, path: Path, entry: TensorInfo) -> None:
         self._path, self._type, self._offset = path, entry.type, entry.offset
@@ -204,7 +204,7 @@ class GgufTensor:
             raise ValueError(f"{entry.name} is cut short")
 
     def stored(self, order: Tensor | None = None) -> StoredTensor:
-        """`order` says which stored row goes where."""
+        """The tensor as a lazy `StoredTensor`, with its rows permuted by `order` if given."""
         read = partial(self._rows, order)
         if dtype := _FLOATS.get(self.type_name):
             return StoredTensor(self.shape, dtype, lambda: read(slice(None)).view(dtype).view(self.shape))
@@ -218,7 +218,7 @@ class GgufTensor:
         return StoredTensor(self.shape, torch.float32, unpacked, False, partial(self._panels, read), size)
 
     def _rows(self, order: Tensor | None, chosen: slice) -> Tensor:
-        """As bytes."""
+        """Read the chosen rows, after the permutation `order`, as raw bytes."""
         wanted = (torch.arange(self.shape[0]) if order is None else order)[chosen]
         first, row_bytes = int(wanted.min()), self.bytes // self.shape[0]
         count = (int(wanted.max()) + 1 - first) * row_bytes
@@ -240,7 +240,7 @@ class GgufTensor:
 
 
 def open_gguf(path: Path) -> tuple[dict[str, Any], dict[str, GgufTensor]]:
-    """Its metadata and its tensors."""
+    """A GGUF file's metadata, and its tensors by name. A damaged file is refused."""
     try:
         values, tensors = read_header(path)
         return values, {entry.name: GgufTensor(path, entry) for entry in tensors}

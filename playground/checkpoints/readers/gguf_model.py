@@ -1,4 +1,4 @@
-"""A model in llama.cpp's GGUF format, in one file or in several parts."""
+"""Reader for models in llama.cpp's GGUF format, in one file or split into parts."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -87,7 +87,7 @@ def _all_parts(path: Path) -> tuple[dict[str, Any], dict[str, GgufTensor]]:
 
 
 def _pairs_apart(rows: int, config: ModelConfig) -> Tensor:
-    """For Llama, GGUF puts the two dimensions that turn together side by side, and we half the rotary part apart."""
+    """The row permutation that converts a Llama GGUF's interleaved RoPE to the rotate-half layout."""
     heads, turning = torch.arange(rows).view(-1, config.head_size), config.rotary_dims
     return torch.cat([heads[:, :turning:2], heads[:, 1:turning:2], heads[:, turning:]], dim=1).flatten()
 

@@ -1,4 +1,4 @@
-"""GPTQ int4, in the Hugging Face packing and in lit-gpt's. Both are unpacked to the float32 that they stand for."""
+"""Dequantise GPTQ int4 weights to float32, from Hugging Face's packing and from lit-gpt's."""
 
 from dataclasses import replace
 from functools import partial
@@ -22,7 +22,7 @@ def check_settings(settings: ConfigFile) -> None:
 
 
 def unpack_gptq(tensors: Tensors, settings: ConfigFile, path: Path, transposed: bool) -> Tensors:
-    """`transposed` is for GPT-2, whose plain matrices are inputs by outputs."""
+    """The tensors with each GPTQ layer as one lazy float32 weight. `transposed` gives GPT-2's [inputs, outputs]."""
     unpacked = dict(tensors)
     for layer in _layers(tensors, ".qweight"):
         if not settings.values:

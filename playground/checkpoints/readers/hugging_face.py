@@ -1,4 +1,4 @@
-"""A Hugging Face folder: `config.json` with weights in one file or in shards."""
+"""Reader for Hugging Face checkpoints: `config.json` with weights in one file or in shards."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import replace
@@ -28,13 +28,13 @@ _GPT_J_6B = {"n_layer": 28, "n_embd": 4096}  # the model that these formats were
 
 
 def entry_file(names: Collection[str]) -> str | None:
-    """The weights file, or the index of shards, among a repository's or folder's files."""
+    """The name of the weights file, or of the shard index, among these file names; None if there is neither."""
     gptq = [name for name in names if name.startswith("gptq_model") and name.endswith(".safetensors")]
     return next((name for name in (*_ENTRY_FILES, *gptq) if name in names), None)
 
 
 def shard_names(entry: Path) -> list[str]:
-    """The files that hold tensors: those an index lists, or the entry itself."""
+    """The names of the files that hold tensors: those that a shard index lists, or the given file itself."""
     if entry.suffix != ".json":
         return [entry.name]
     shards = read_json_object(entry).get("weight_map")
@@ -57,7 +57,7 @@ def read_config_file(folder: Path) -> ConfigFile:
 
 
 def quantisation_settings(file: ConfigFile, folder: Path) -> ConfigFile:
-    """Empty unless the weights are packed."""
+    """The checkpoint's GPTQ settings, checked; empty if its weights are not quantised."""
     settings = file.section("quantization_config")
     if not settings.values and (folder / QUANTIZE_CONFIG).is_file():
         settings = ConfigFile(read_json_object(folder / QUANTIZE_CONFIG), folder / QUANTIZE_CONFIG)

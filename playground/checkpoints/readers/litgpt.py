@@ -1,4 +1,4 @@
-"""lit-gpt and litgpt files: converted weights, or a training checkpoint from `fabric.save`."""
+"""Reader for lit-gpt and litgpt files: converted weights, or a training checkpoint from `fabric.save`."""
 
 import re
 from collections.abc import Collection, Mapping
@@ -83,7 +83,7 @@ def _rotary_scaling(file: ConfigFile) -> RotaryScaling:
 
 
 def lit_family(names: Collection[str]) -> Family:
-    """The tensors' names tell the two layouts of queries, keys and values apart."""
+    """The `Family` for a litgpt checkpoint. Its tensor names tell which QKV layout and which MLP it has."""
     is_old = any(".attn.attn." in name for name in names)
     gated = any(".mlp.fc_1." in name for name in names)
     return Family(
@@ -152,7 +152,7 @@ def _config_beside(path: Path) -> ConfigFile | None:
 
 
 def _named_pythia(path: Path, content: Mapping[str, Any], layers: int, width: int) -> tuple[int, int] | None:
-    """Heads and context, if the trainer's notes, the file or its folder name a Pythia of this shape."""
+    """The head count and context length, if the checkpoint's metadata or path names a Pythia of this shape."""
     notes = content.get("hparams")
     names = f"{notes.get('model_name') if isinstance(notes, Mapping) else ''} {path.name} {path.absolute().parent.name}"
     rows = [_PYTHIAS[size] for size in re.findall(r"pythia-([\d.]+[mb])", names.lower()) if size in _PYTHIAS]
@@ -160,7 +160,7 @@ def _named_pythia(path: Path, content: Mapping[str, Any], layers: int, width: in
 
 
 def _switches(tensors: Tensors, path: Path, heads: int) -> dict[str, Any]:
-    """What the tensors can tell. The rest is as in Pythia, or in Llama 2 if the MLP is gated."""
+    """The litgpt config values that the tensors reveal. The rest are Pythia's, or Llama 2's if the MLP is gated."""
     block = "transformer.h.0"
     width, mlp_width = required(tensors, f"{block}.mlp.proj.weight", path, 2).shape
     qkv = required(

@@ -1,4 +1,4 @@
-"""Mesh Transformer JAX's GPT-J: `shard_S/K.npz`, whose arrays have no names but a fixed order."""
+"""Reader for Mesh Transformer JAX's GPT-J: `shard_S/K.npz` files, whose arrays have no names but a fixed order."""
 
 import re
 import zipfile
@@ -74,7 +74,7 @@ def read(shards: list[Path], heads: int | None) -> Checkpoint:
 
 
 def _merged(parts: tuple[StoredTensor, ...], merge: int | str) -> StoredTensor:
-    """Matrices come out transposed, as PyTorch wants them."""
+    """One tensor from its model-parallel shards: concatenated and transposed, summed, or the first of equal copies."""
     first = parts[0]
     if isinstance(merge, int):
         shape = [size * (len(parts) if axis == merge else 1) for axis, size in enumerate(first.shape)]

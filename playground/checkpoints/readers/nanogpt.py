@@ -1,4 +1,4 @@
-"""nanoGPT's `ckpt.pt`."""
+"""Reader for nanoGPT's `ckpt.pt`."""
 
 from collections.abc import Mapping
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""GPT-NeoX's own training checkpoints: a file for each layer and each tensor-parallel rank."""
+"""Reader for GPT-NeoX's training checkpoints, which have a file for each layer and tensor-parallel rank."""
 
 import re
 from collections import defaultdict
@@ -28,7 +28,7 @@ _PILE_VOCABULARY = range(50277, 50689)  # the Pile's tokenizer, padded for up to
 
 
 def find_folder(folder: Path) -> Path | None:
-    """This folder, or the step that its file `latest` names, if shards lie there."""
+    """The folder with GPT-NeoX layer files: this one, or the step that its `latest` file names; else None."""
     places = [
         folder,
         *([folder / Path(read_text(folder / "latest").strip()).name] if (folder / "latest").is_file() else []),
@@ -53,7 +53,7 @@ def read(folder: Path, heads: int | None) -> Checkpoint:
 
 
 def _tensors_by_rank(folder: Path) -> dict[str, list[StoredTensor]]:
-    """Under Hugging Face's names."""
+    """Each tensor's shards in rank order, keyed by the tensor's Hugging Face name."""
     files = {(int(found[1]), int(found[2])): file for file in folder.iterdir() if (found := SHARD.fullmatch(file.name))}
     degree, tensors = 1 + max(rank for _, rank in files), defaultdict(list)
     for layer in sorted({layer for layer, _ in files}):
@@ -90,7 +90,7 @@ def _merged(name: str, parts: Sequence[StoredTensor], is_parallel: bool, folder:
 
 
 def _settings(folder: Path, shape: dict[str, int], heads: int | None) -> dict[str, Any]:
-    """What tensors cannot tell, in a Hugging Face config's words."""
+    """The config values that tensor shapes do not reveal, such as the head count, under Hugging Face's keys."""
     for place in (folder, folder.parent):
         if (place / CONFIG).is_file():
             values = dict(read_config_file(place).values)
@@ -123,7 +123,7 @@ def _training_config(files: Sequence[Path]) -> ConfigFile:
 
 
 def _from_training_config(file: ConfigFile) -> dict[str, Any]:
-    """With GPT-NeoX's own defaults, which are not Pythia's."""
+    """Convert a GPT-NeoX training config to Hugging Face's keys, with GPT-NeoX's defaults and not Pythia's."""
     ConfigFile({"pos_emb": file.get("pos_emb", "learned")}, file.origin).one_of("pos_emb", "rotary")
     file.one_of("norm", "layernorm")
     file.one_of("gpt_j_tied", False)

@@ -80,7 +80,7 @@ class _Allowed:
 
 
 def _with_shallow_tuples(load: Callable[[Any], None]) -> Callable[[Any], None]:
-    """Hashing a tuple that nests too deeply crashes Python, and one that doubles at each level never ends."""
+    """Wrap a pickle tuple opcode to refuse deep nesting, as hashing such a tuple would crash or hang Python."""
 
     def checked(unpickler: Any) -> None:
         load(unpickler)

@@ -1,4 +1,4 @@
-"""finetuneanon's split GPT-J: `m.pt` names one file per tensor. Its tar is read in place."""
+"""Reader for finetuneanon's split GPT-J, in which `m.pt` names one file per tensor. Its tar is read in place."""
 
 import math
 import tarfile

@@ -1,4 +1,4 @@
-"""One weights file, safetensors or pickle, told apart by its content."""
+"""Read one weights file, safetensors or pickle, detecting which from its content."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -51,7 +51,7 @@ def read_file(path: Path) -> Any:
 
 
 def weights_in(content: Any, path: Path) -> Tensors:
-    """The weights in a file's content, apart from any optimizer state."""
+    """The model's weights in a loaded checkpoint file, by name, without any optimizer state."""
     if isinstance(content, Mapping):
         for candidate in (*(content.get(key) for key in _WEIGHT_KEYS), content):
             if isinstance(candidate, Mapping) and candidate:
@@ -97,7 +97,7 @@ def _read_one(path: Path, name: str) -> Tensor:
 
 
 def _read_slices(path: Path, name: str, axis: int, slices: Sequence[slice]) -> Tensor:
-    """The library's `get_slice` reads the whole tensor with pread, and otherwise maps the whole file as writable."""
+    """Read only these slices of a safetensors tensor. The library's `get_slice` reads or maps all of it."""
     try:
         with path.open("rb") as file:
             length = int.from_bytes(file.read(8), "little")

@@ -1,4 +1,4 @@
-"""The server's half of the `kobold` object: answers what `kobold.lua` asks, and checks what it writes."""
+"""The Python side of the `kobold` object that Lua userscripts use: serves its reads and validates its writes."""
 
 from collections.abc import Sequence
 from typing import Any

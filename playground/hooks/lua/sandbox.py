@@ -1,4 +1,4 @@
-"""The server's side of the process in which a run's scripts live."""
+"""The client of the subprocess in which Lua userscripts run, under limits on time and memory."""
 
 import importlib.util
 import marshal
@@ -25,7 +25,7 @@ Host = Callable[..., tuple[object, ...]]
 
 
 class UserscriptError(PlaygroundError):
-    """A script failed. The message names it already."""
+    """Raised when a Lua userscript fails. The message already names the script."""
 
 
 class Sandbox:
@@ -59,7 +59,7 @@ class Sandbox:
         self._end()
 
     def create(self, name: str) -> int:
-        """A new Lua state, with nothing of a script in it yet."""
+        """Create an empty Lua interpreter in the subprocess, and return its handle."""
         state = next(self._numbers)
         self._exchange(name, lambda *_: (), state, "create", *_sources(), INSTRUCTIONS)
         return state
@@ -68,7 +68,7 @@ class Sandbox:
         self._exchange(name, lambda *_: (), state, "drop")
 
     def call(self, state: int, name: str, host: Host, command: str, *arguments: object) -> list[Any]:
-        """Run a command of `runtime.lua`, with `host` answering the script meanwhile."""
+        """Run a command of `runtime.lua` in one interpreter. `host` answers the script's calls into Python."""
         succeeded, *results = self._exchange(name, host, state, command, *arguments)
         if succeeded:
             return results

@@ -19,7 +19,7 @@ _MOST_NOTICES = 20
 
 
 class _NeedsRunError(Exception):
-    """The script asks for a model or a story while it loads, so only a run can load it."""
+    """Raised when a script needs a model or a story at load time, so that it cannot be test-loaded."""
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Userscript:
 
     @classmethod
     def open(cls, path: Path) -> Self:
-        """Load it once, so that a broken script is refused now, and a new one writes its default config."""
+        """Read a script and test-load it, so that a broken one is refused now and a new one writes its config."""
         source = read_limited(path, _LARGEST).removeprefix(b"\xef\xbb\xbf")
         script = cls(path.absolute(), b"--" + source if source.startswith(b"#") else source)
         sandbox = Sandbox()
@@ -49,7 +49,7 @@ class Userscript:
 
     @property
     def may_rewrite(self) -> bool:
-        """Whether it might replace generated tokens. Text that has been streamed could not be taken back."""
+        """Whether the script might replace generated tokens, in which case its output cannot be streamed."""
         return re.search(rb"\bgenerated\b", self.source) is not None
 
     @property
@@ -67,13 +67,13 @@ class Userscript:
         write_whole(self.config_path, content)
 
     def checked(self, defined: list[Any]) -> set[str]:
-        """The names of the modifiers that it has."""
+        """The names of the callbacks (inmod, genmod, outmod) that the script defines. One with none is refused."""
         if not any(defined):
             raise UserscriptError(f"The userscript {self.name} has none of {', '.join(MODIFIERS)}; define one.")
         return {name for name, is_defined in zip(MODIFIERS, defined, strict=True) if is_defined}
 
     def _trial(self, request: str, *arguments: Any) -> tuple[object, ...]:
-        """Each run loads the script again, so what it prints here, or fails to write, is reported then."""
+        """Answer a script's calls during the test load: only its config file is available, and output is dropped."""
         if request == "read_config":
             return (self.read_config(),)
         if request == "write_config":
@@ -93,7 +93,7 @@ class Console:
 
     @property
     def notices(self) -> list[str]:
-        """Safe while the engine's thread adds more."""
+        """The scripts' warnings and captured output so far. It is safe to read while the engine's thread adds more."""
         return [*self._notices.copy(), *(f"{name} printed:\n{text}" for name, text in self._kept.copy().items())]
 
     def notice(self, text: str) -> None:
@@ -101,7 +101,7 @@ class Console:
         self._notices["The userscripts had more to report than is shown here." if is_full else text] = None
 
     def print(self, script: Userscript, text: str) -> None:
-        """To standard error. On a server it goes to the visitor instead, whose text it may quote."""
+        """Print a script's output to standard error, or on a server keep it as a notice for the visitor."""
         if script.is_served:
             kept = f"{self._kept[script.name]}\n{text}" if script.name in self._kept else text
             self._kept[script.name] = kept if len(kept) <= _KEPT_CHARACTERS else "…" + kept[-_KEPT_CHARACTERS:]

@@ -1,4 +1,4 @@
-"""The userscripts of one sample, from their loading to their last `outmod`.
+"""Run one sample's Lua userscripts: `inmod` on the input, `genmod` on each step's logits, `outmod` on the output.
 
 Nothing outlives a run. Whatever a script should remember from before, it is told again in a replay: a call whose
 output is not shown and whose config file is not saved.
@@ -35,7 +35,7 @@ _REPLAYED_INSTRUCTIONS = 500_000  # a genmod that needs more goes through all lo
 
 @dataclass
 class Opening:
-    """What a run's sessions all start from. It is plain data, so another process can start them again."""
+    """The picklable inputs from which a run's userscript sessions start, in this process or another."""
 
     scripts: list[Userscript]
     configs: list[bytes]
@@ -61,7 +61,7 @@ class Session:
         return Session, (self.opening, self._sample)
 
     def start(self, tokenizer: Tokenizer, is_replay: bool) -> None:
-        """Load the scripts and run their `inmod`."""
+        """Load the scripts and run their input callbacks, `inmod`."""
         is_copy = self.sandbox is not None
         self.sandbox, request = self.sandbox or Sandbox(), self.opening.request
         self._members = self._new_members(request, tokenizer)
@@ -82,7 +82,7 @@ class Session:
             self.sandbox.close()
 
     def applied_to(self, request: Request) -> Request:
-        """The request as the scripts now have it, with this session's hooks in their places."""
+        """The request with the scripts' edits applied, and with its Lua hooks bound to this session."""
         numbers = iter(range(len(self.modifiers)))
         hooks = tuple(
             InstalledHook(hook.name, Modifiers(self, next(numbers))) if script_of(hook) else hook
@@ -127,7 +127,7 @@ class Session:
         return edited.decode(errors="replace")
 
     def take_rewritten(self) -> list[int] | None:
-        """The generated ids, if a `genmod` has just replaced some."""
+        """The generated ids if a script has just replaced some, else None. Reading them clears them."""
         ids, self._members.rewritten = self._members.rewritten, None
         return ids
 
@@ -135,7 +135,7 @@ class Session:
         self._members.generated = ids
 
     def restart(self, output: str, request: Request) -> Request | None:
-        """The request for the next generation, after its `inmod`; None if there have been too many."""
+        """The request for a generation that a script asked to restart; None once the limit on restarts is reached."""
         if self._restarts == MOST_RESTARTS:
             return None
         self._restarts += 1
@@ -149,7 +149,7 @@ class Session:
         return self.applied_to(replace(request, written=(), forced=(), most_tokens=None))
 
     def end(self, output: str) -> Story | None:
-        """Report what the scripts changed, and return the story as they leave it."""
+        """Add notices of what the scripts changed, and return the story as they leave it, if the run has one."""
         world, console = self._members.world, self.opening.console
         if self.restarted_by:
             reason = f"the limit is {MOST_RESTARTS}" if self._restarts == MOST_RESTARTS else "the run had ended"
@@ -189,7 +189,7 @@ class Session:
         self._members.world.submit()
 
     def _catch_up(self, number: int, ids: Sequence[int]) -> None:
-        """Replay `genmod` for tokens that were written without it. The logits of those steps are all zero."""
+        """Replay the per-step callback `genmod`, with zero logits, for tokens that were generated without it."""
         halted_by, members = self.halted_by, self._members
         with self._replaying():
             for step in range(self._steps[number], len(ids)) if "genmod" in self.modifiers[number] else ():
@@ -199,7 +199,7 @@ class Session:
         self._steps[number], members.generated, self.halted_by = len(ids), ids, halted_by
 
     def _replay_last_turn(self, number: int, story: Story) -> None:
-        """Scripts decide when to restart by how the story has grown since their last turn, so they are given one."""
+        """Replay the story's last turn to a script, since scripts decide when to restart by how it has grown since."""
         assert self.sandbox is not None
         request, members, authors = self.opening.request, self._members, self._authors.copy()
         turns = 1 if request.prompt else 2  # without a submission, the last turn may be the writer's
@@ -267,7 +267,7 @@ class Session:
 
 
 class Modifiers:
-    """One script of a session, as a hook. It has only the functions that the script needs."""
+    """An adapter that presents one Lua script as a Python hook, with only the methods that the script needs."""
 
     def __init__(self, session: Session, number: int) -> None:
         self.session, self.script = session, session.opening.scripts[number]
@@ -289,7 +289,7 @@ def _listed(changes: Iterator[str]) -> str:
 
 
 def start_scripts(request: Request, tokenizer: Tokenizer, context_length: int, spare_seed: int) -> Request:
-    """The request after each `inmod`, with fresh copies of the scripts as its hooks. Call `close_scripts` later."""
+    """Start a request's Lua scripts, and return it as their `inmod` leaves it. Call `close_scripts` afterwards."""
     scripts = list(filter(None, map(script_of, request.hooks)))
     if not scripts:
         return request

@@ -1,4 +1,4 @@
-"""Holds one run's Lua states. It runs as a script, and imports nothing of ours.
+"""The subprocess that holds one run's Lua interpreters. It runs as a script, and imports nothing of ours.
 
 Only numbers, booleans and bytes pass between Lua and Python. A limit ends the process, which no `pcall` can catch.
 """

@@ -1,4 +1,4 @@
-"""What scripts can read and change of a request, in KoboldAI's terms, and the request that this makes."""
+"""The story and settings that Lua userscripts read and edit, in KoboldAI's terms, and the request they make."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -58,7 +58,7 @@ class World:
         self.is_edited = True
 
     def submit(self) -> None:
-        """After the input modifiers, the submission is the story's newest chunk."""
+        """Append the user's input to the story as its newest chunk, once the scripts' `inmod` have run."""
         if self._new_submission is None:
             self._new_submission = self.submission
             self.is_edited |= self.submission != self._first_submission
@@ -80,7 +80,7 @@ class World:
 
     @property
     def is_story(self) -> bool:
-        """Whether the context is assembled by a story's rules, and is not just the text."""
+        """Whether the prompt is assembled from a story (memory, world info, note), and is not just the text."""
         return self._request.story is not None or self.notes != self._first_story
 
     def applied_to(self, request: Request) -> Request:
@@ -97,7 +97,7 @@ class World:
         return replace(request, prompt=self.chunks[self._turn], story=self.story(without_turn=True))
 
     def context(self, submission: str, uids: Iterable[int], scans_story: bool, has_note: bool) -> str:
-        """What the model would be shown. Without `scans_story`, the submission is only searched for keys."""
+        """The prompt text that the model would see. Without `scans_story`, `submission` only triggers entries."""
         if not self.is_story:
             text = self.story(without_turn=scans_story).text + (submission if scans_story else "")
             if messages := self._request.messages:
@@ -166,7 +166,7 @@ def _fields(entry: Entry) -> dict[str, Any]:
 
 
 def _folders(story: Story) -> tuple[dict[int, str], list[int | None]]:
-    """The folders' names by uid, and each entry's folder. Version 1 numbers folders, and version 2 names them."""
+    """World info folder names by uid, and each entry's folder uid, from either version of KoboldAI's format."""
     listed = story.other.get("wifolders_d")
     folders = {
         int(uid): str(folder.get("name") or "")

@@ -1,4 +1,4 @@
-"""Other servers' routes, on the page's port. Each dialect turns its request into ours and calls `generate()`."""
+"""HTTP APIs compatible with OpenAI, KoboldAI, llama.cpp and others. Each converts its request to a `Request`."""
 
 from contextlib import suppress
 from typing import Any

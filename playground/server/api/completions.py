@@ -58,7 +58,7 @@ class Completion:
         return max(self.logprobs or 0, 20 if self.trace else 0)
 
     async def echo(self, http: HttpRequest, prompts: list[Prompt], request: Request) -> Deltas:
-        """Each prompt, once for each of its samples. It is prefilled only if log-probabilities are wanted."""
+        """Yield each prompt as the start of its choices, for OpenAI's `echo`, scored if logprobs were asked for."""
         n, network = request.settings.n, network_knobs(request.settings)
         plain = Request(settings=network, candidates=self.logprobs or 0, soft_prompt=request.soft_prompt)
         steps: list[list[Step]] = [[] for _ in prompts]
@@ -192,7 +192,7 @@ class Completion:
         return table
 
     def _name(self, step: Step, text: str) -> str:
-        """A token's share of the text. As at OpenAI, a part of a character and the end of text have names instead."""
+        """A token's entry in `logprobs.tokens`: its text, or a name for a partial character or the end of text."""
         assert step.token_id is not None
         tokenizer = self.model.tokenizer
         name = token_name(step.token_id, tokenizer)
@@ -204,7 +204,7 @@ class ChatCompletion(Completion):
     _ID_PREFIX, _OBJECT, _CHUNK_OBJECT = "chatcmpl", "chat.completion", "chat.completion.chunk"
 
     def _chunks(self, news: list[Delta]) -> list[Delta]:
-        """A choice opens with its role alone. OpenAI's client would count a first chunk's log-probabilities twice."""
+        """The deltas to stream, with a role-only chunk first: OpenAI's client counts a first chunk's logprobs twice."""
         return [*map(Delta, sorted({delta.index for delta in news} - self._begun)), *news]
 
     def _content(self, delta: Delta, is_first: bool) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""The one named endpoint of Gradio's own API."""
+"""The `/generate` endpoint of Gradio's own API, for `gradio_client`."""
 
 from collections.abc import Iterator
 from typing import Any

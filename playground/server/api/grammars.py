@@ -1,4 +1,4 @@
-"""The fields in which clients send a schema or a grammar, as our knobs."""
+"""Convert the structured-output fields of OpenAI, vLLM and others to our `json_schema`, `regex` or `grammar`."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -20,7 +20,7 @@ GRAMMAR_FIELDS = {*_NAMES, "response_format", "structured_outputs"}
 
 
 def grammar_knobs(fields: Mapping[str, Any]) -> dict[str, Any]:
-    """The grammar that these fields ask for, under its knob's name."""
+    """The constraint that a request's fields ask for, as {knob name: value}. Conflicting ones are refused."""
     knobs: dict[str, Any] = {}
     for knob, value in _constraints(fields):
         if knob == "choice":

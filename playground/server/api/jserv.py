@@ -1,4 +1,4 @@
-"""The jserv GPT-J server's two routes."""
+"""Routes compatible with jserv, a GPT-J server: `/request` and `/engines/completions`."""
 
 import re
 from contextlib import aclosing
@@ -107,7 +107,7 @@ def routers(service: Service) -> list[APIRouter]:
 
     @for_kobold.post("/request")
     async def request(body: JservRequest, http: HttpRequest) -> Response:
-        """What KoboldAI's Colab mode calls."""
+        """Continue a prompt, as KoboldAI's Colab mode asks for it."""
         notices, model = unknown_field_notices(body.model_extra), await service.model()
         settings, about_penalty = await run_in_threadpool(
             with_usable_penalty, body.settings(), body.model_fields_set, model
@@ -123,7 +123,7 @@ def routers(service: Service) -> list[APIRouter]:
     async def completions(
         http: HttpRequest, query: Annotated[EngineQuery, Query()], body: EngineBody | None = None
     ) -> Response:
-        """The parameters are in the query string; only `stop` and `logit_bias` can be in the body."""
+        """Continue a prompt. The parameters are in the query string, but for `stop` and `logit_bias` in the body."""
         prompt = re.sub(r"\\\||\|", lambda bar: "\n" if bar[0] == "|" else "|", query.prompt)
         knobs = {name: value for name, value in (*query, *(body or ())) if name in KNOBS and value is not None}
         notices = unknown_field_notices(http.query_params, EngineQuery.model_fields)
@@ -148,7 +148,7 @@ def routers(service: Service) -> list[APIRouter]:
 async def _chunks(
     service: Service, http: HttpRequest, model: LanguageModel, query: EngineQuery, first: Request, run: Run
 ) -> Deltas:
-    """Each choice goes on from its own last chunk, until one comes out empty or meets a stop string."""
+    """Yield jserv's recursive generation: each choice continues from its last chunk, until one is empty or stops."""
     runs, choices = [run], list(range(first.settings.n))
     lead = f"{first.prompt}\n ... \n" if query.recursive_refresh else ""
     for depth in range(query.recursive_depth + 1):

@@ -1,4 +1,4 @@
-"""The sampling fields of OpenAI's, KoboldAI's and llama.cpp's clients, as our knobs. Clients mix all their names."""
+"""Convert the sampling fields of OpenAI, KoboldAI and llama.cpp requests to our knobs. Clients mix all their names."""
 
 import json
 from collections.abc import Mapping
@@ -28,19 +28,19 @@ KNOB_FIELDS = {*KNOBS, *_RENAMED, *GRAMMAR_FIELDS, *_PHRASE_FIELDS, "custom_toke
 
 
 def sent_fields(body: BaseModel) -> dict[str, Any]:
-    """The fields that the client gave a value, without the dialect's defaults."""
+    """The request fields that the client set to a value, without the API's defaults."""
     return {name: value for name, value in body if name in body.model_fields_set and value is not None}
 
 
 def with_defaults(body: BaseModel, renamed: Mapping[str, str]) -> dict[str, Any]:
-    """The sent fields, and the dialect's defaults for what the client did not set under any name."""
+    """The request fields that the client set, plus the API's defaults for knobs that it did not set under any name."""
     names, sent = {**_RENAMED, **renamed}, sent_fields(body)
     taken = {names.get(name, name) for name in sent}
     return {name: value for name, value in body if value is not None and names.get(name, name) not in taken} | sent
 
 
 def knobs_of(fields: Mapping[str, Any], renamed: Mapping[str, str] | None = None) -> dict[str, Any]:
-    """The knobs that these fields set. `renamed` has the names that only one dialect knows."""
+    """The knob values that a request's fields set. `renamed` maps field names that only one API knows to knobs."""
     knobs = _under_our_names(fields, {**_RENAMED, **(renamed or {})}) | grammar_knobs(fields)
     if (mode := knobs.pop("mirostat_mode", None)) is not None:
         if mode not in (0, 1, 2):
@@ -66,7 +66,7 @@ def knobs_of(fields: Mapping[str, Any], renamed: Mapping[str, str] | None = None
 
 
 def _under_our_names(fields: Mapping[str, Any], renamed: Mapping[str, str]) -> dict[str, Any]:
-    """Two names for one knob must agree, unless one of them leaves it off. Stop strings add up."""
+    """Rename request fields to knobs. Two names for one knob must agree unless one is off; stop strings add up."""
     knobs: dict[str, Any] = {}
     names: dict[str, str] = {}
     for name, given in fields.items():
@@ -103,7 +103,7 @@ def _is_off(knob: str, value: Any) -> bool:
 
 
 def as_in_koboldcpp(fields: Mapping[str, Any]) -> dict[str, Any]:
-    """The fields with KoboldCpp's meaning of the penalties, unless they switch that off."""
+    """The request fields, adjusted so that the penalties work as in KoboldCpp, unless the request opts out."""
     if fields.get("koboldcpp_penalties") is False:
         return dict(fields)
     changed: dict[str, Any] = {"koboldcpp_penalties": True, "dry_sequence_breakers": (), **fields}

@@ -59,7 +59,7 @@ class _Generation:
         self._kept = history.keep(http, body.genkey, run, self.logprobs[0])
 
     async def shares(self, http: HttpRequest) -> AsyncGenerator[list[Share], None]:
-        """The first sample's new tokens."""
+        """Yield batches of the first sample's new tokens with their text, recording all samples' logprobs."""
         dealers, began, first_token = [Dealer() for _ in self.logprobs], time.monotonic(), 0.0
         async with aclosing(follow(http, [self.run])) as deltas:
             async for news in deltas:
@@ -75,7 +75,7 @@ class _Generation:
         self._history.count(self._kept, self.run, began, first_token)
 
     def events(self, shares: list[Share]) -> bytes:
-        """With log-probabilities, an event for each token, in the form that mikupad reads."""
+        """Encode tokens as server-sent events: one for all, or with logprobs one each, as mikupad reads them."""
         if not (self.body.logprobs and shares):
             return _event("".join(share.text for share in shares))
         return b"".join(_event(**token_entry(share, self.body.alternatives, self.model.tokenizer)) for share in shares)
@@ -96,7 +96,7 @@ class _Generation:
 
 
 def _finish_reason(sample: Sample) -> str:
-    """KoboldCpp says "stop" for the end of text alone, and Lite relies on that."""
+    """A sample's finish reason in KoboldCpp's terms: "stop" for the end-of-text token alone, else "length"."""
     return "stop" if sample.finish_reason == "stop" and not sample.stop_string else "length"
 
 
@@ -142,7 +142,7 @@ def routers(service: Service) -> list[APIRouter]:
 
     @work.post("/api/extra/generate/stream")
     async def stream(body: KoboldRequest, http: HttpRequest) -> Response:
-        """The same as an event stream."""
+        """Continue a prompt, as a stream of server-sent events."""
         for name in FORMATTING:
             if getattr(body, name):
                 raise PlaygroundError(f"{name} {_NOT_IN_A_STREAM}")
@@ -164,7 +164,7 @@ def routers(service: Service) -> list[APIRouter]:
 
     @work.post("/api/extra/generate/check")
     async def check(http: HttpRequest, body: Genkey | None = None) -> Any:
-        """The text so far of this visitor's run with this genkey."""
+        """The text generated so far by the caller's request with this `genkey`."""
         return await check_by_query(http, body.genkey if body else "")
 
     @work.get("/api/extra/generate/check")
@@ -176,7 +176,7 @@ def routers(service: Service) -> list[APIRouter]:
 
     @work.post("/api/extra/last_logprobs")
     async def last_logprobs(http: HttpRequest, body: Genkey | None = None) -> Any:
-        """Those of this visitor's run with this genkey, for five minutes."""
+        """The log-probabilities of the caller's request with this `genkey`. They are kept for five minutes."""
         return await last_logprobs_by_query(http, body.genkey if body else "")
 
     @work.get("/api/extra/last_logprobs")
@@ -192,7 +192,7 @@ def routers(service: Service) -> list[APIRouter]:
 
     @work.post("/api/extra/abort")
     async def abort(http: HttpRequest, body: Genkey | None = None) -> Any:
-        """Stop this visitor's run with this genkey. Without one nothing is stopped: hang up instead."""
+        """Stop the caller's request with this `genkey`. Without one nothing is stopped: disconnect instead."""
         kept = history.find(http, body.genkey if body else "")
         if run := kept and kept.open_run:
             run.cancel()
@@ -210,7 +210,7 @@ def routers(service: Service) -> list[APIRouter]:
 
     @work.put("/api/v1/config/soft_prompt")
     async def set_usual_soft_prompt(body: SoftPromptName) -> Any:
-        """It holds for all of this dialect's clients, so on a public server each request must name its own."""
+        """Set the default soft prompt for all KoboldAI clients. A public server refuses this."""
         if not service.pool.private:
             raise ForbiddenError(
                 "Others use this server too; name the soft prompt in each request's soft_prompt field."
@@ -234,7 +234,7 @@ def _add_facts(router: APIRouter, service: Service) -> None:
     known: dict[str, int] = {}
 
     async def context() -> Any:
-        """Remembered, as this needs no key and so must not make the server load the model again."""
+        """The model's context length, cached: this route needs no key, so it must not reload the model."""
         if model := service.pool.loaded().get(service.pool.default) or (None if known else await service.model()):
             known["value"] = model.context
         return known

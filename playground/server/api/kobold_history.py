@@ -1,4 +1,4 @@
-"""What Kobold's clients ask about their runs: the text so far, its probabilities, and the server's figures."""
+"""Recent KoboldAI requests, kept for clients that poll for the text so far, logprobs or performance figures."""
 
 import time
 from collections.abc import Hashable
@@ -21,7 +21,7 @@ _NO_RUN = {"last_process": 0.0, "last_eval": 0.0, "last_token_count": 0, "last_i
 
 
 def token_entry(share: Share, count: int, tokenizer: Tokenizer) -> dict[str, Any]:
-    """The chosen token is always among the alternatives, where mikupad looks for its probability."""
+    """One token's logprobs entry in OpenAI's chat form. Its `top_logprobs` always include the chosen token."""
     step = share.step
     assert step.trace
     assert step.chosen
@@ -45,7 +45,7 @@ class Logprobs:
         return len(self.shares) * (1 + self.count)
 
     def table(self) -> dict[str, Any]:
-        """KoboldCpp's shape, which holds both of OpenAI's."""
+        """The logprobs in KoboldCpp's form, which combines those of OpenAI's completions and chat."""
         shares = self.shares[:]  # its run may add more meanwhile
         content, offsets = [token_entry(share, self.count, self.tokenizer) for share in shares], [0]
         for share in shares:
@@ -61,7 +61,7 @@ class Logprobs:
 
 @dataclass
 class KeptRun:
-    """One visitor's run, while it writes and for five minutes after."""
+    """The record of one KoboldAI request, kept while it generates and for five minutes after."""
 
     logprobs: Logprobs  # of the first sample
     run: "ref[Run]"  # it goes with its request
@@ -74,7 +74,7 @@ class KeptRun:
 
 
 class History:
-    """The runs by visitor and genkey. Lite's genkeys have four digits, so alone they would collide and be guessed."""
+    """Recent requests by visitor and `genkey`, the client's request id, which alone is short enough to guess."""
 
     def __init__(self) -> None:
         self._runs: dict[tuple[Hashable, str], KeptRun] = {}
@@ -90,7 +90,7 @@ class History:
         return kept
 
     def find(self, http: HttpRequest, genkey: str) -> KeptRun | None:
-        """A run without a genkey cannot be found, as two programs at one address may look alike."""
+        """The caller's request with this `genkey`, or None. Without a key, clients at one address look alike."""
         self._forget_old()
         return self._runs.get((visitor_of(http), genkey)) if genkey else None
 
@@ -107,7 +107,7 @@ class History:
         kept.figures = dict(zip(_NO_RUN, figures, strict=True))
 
     def figures(self, http: HttpRequest, runs: int) -> dict[str, Any]:
-        """The server's load, and the figures of this visitor's last run."""
+        """The answer of `/api/extra/perf`: the server's load, and the timings of the caller's last request."""
         now, visitor = time.monotonic(), visitor_of(http)
         own = (kept.figures for (owner, _), kept in reversed(self._runs.items()) if owner == visitor)
         return {

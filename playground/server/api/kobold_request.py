@@ -30,7 +30,7 @@ _USUAL_ALTERNATIVES = 5  # per token, for `logprobs: true`
 
 
 class KoboldRequest(BaseModel):
-    """Further fields: KoboldCpp's samplers under its names, and our knobs under ours. Unknown ones get a notice."""
+    """KoboldAI's generate request. It also takes KoboldCpp's samplers and our knobs; unknown fields get a notice."""
 
     model_config = ConfigDict(
         extra="allow", json_schema_extra={"examples": [{"prompt": "Once upon a time,", "max_length": 30}]}
@@ -73,7 +73,7 @@ class KoboldRequest(BaseModel):
         return _USUAL_ALTERNATIVES if isinstance(self.logprobs, bool | None) else self.logprobs
 
     def translated(self, model: LanguageModel, soft_tokens: int) -> tuple[Fit, Settings, list[str]]:
-        """The prompt, the settings, and notices of what was not taken as sent."""
+        """Convert the request. Returns the truncated prompt, the settings, and notices of what was changed."""
         notices, chosen = unknown_field_notices(self.model_extra, KNOB_FIELDS), knobs_of(sent_fields(self), _RENAMED)
         knobs = knobs_of(as_in_koboldcpp(with_defaults(self, _RENAMED)), _RENAMED)
         if chosen.get("mirostat_tau") and not knobs["mirostat_tau"]:
@@ -90,7 +90,7 @@ class KoboldRequest(BaseModel):
         return fit, settings, notices + about_penalty
 
     def _fit(self, model: LanguageModel, soft_tokens: int, length: int) -> Fit:
-        """An over-long prompt loses its start, and the memory stays in front of what is left."""
+        """Truncate the prompt from the left to fit the context, keeping `memory` in front of it."""
         tokenizer, context = model.tokenizer, min(self.max_context_length or model.context, model.context) - soft_tokens
         needs_space = self.frmtadsnsp and self.memory[-1:].strip() and self.prompt[:1].strip()
         text = " " + self.prompt if needs_space else self.prompt

@@ -26,7 +26,7 @@ _RENAMED = {"repeat_last_n": "repetition_range", "ignore_eos": "ban_eos"}
 
 
 class LlamaRequest(BaseModel):
-    """Further fields: llama.cpp's other samplers, and our knobs."""
+    """llama.cpp's completion request. It also takes llama.cpp's other samplers, and our knobs."""
 
     model_config = ConfigDict(
         extra="allow", json_schema_extra={"examples": [{"prompt": "Once upon a time,", "n_predict": 30}]}
@@ -69,7 +69,7 @@ class LlamaRequest(BaseModel):
         return fitted(ids[:start], ids[start:kept], ids[kept:], context, length)
 
     def translated(self, model: LanguageModel, context: int, most_tokens: int) -> tuple[Fit, Settings, list[str]]:
-        """The prompt, the settings, and notices of what was not taken as sent."""
+        """Convert the request. Returns the truncated prompt, the settings, and notices of what was changed."""
         notices = unknown_field_notices(self.model_extra, KNOB_FIELDS)
         chosen = knobs_of(_without_negatives(sent_fields(self)), _RENAMED)
         knobs = {"koboldcpp_penalties": True} | knobs_of(_without_negatives(with_defaults(self, _RENAMED)), _RENAMED)
@@ -107,12 +107,12 @@ class LlamaRequest(BaseModel):
 
 
 def _without_negatives(fields: dict[str, Any]) -> dict[str, Any]:
-    """llama.cpp takes any negative value of these for "off", "no limit" or "random"."""
+    """The fields with negative values normalised, which llama.cpp takes for "off", "no limit" or "random"."""
     changed = {name: max(0, fields[name]) for name in fields.keys() & {"temperature", "top_k", "top_n_sigma"}}
     changed |= {name: -1 for name in ("seed", "n_predict") if fields.get(name, 0) < 0}
     return fields | changed | ({"seed": -1} if fields.get("seed") == _RANDOM_SEED else {})
 
 
 def is_llamas(fields: dict[str, Any]) -> bool:
-    """Whether a request to Olmax's /completion can only be meant for llama.cpp's."""
+    """Whether a request to /completion has llama.cpp's fields, and so was meant for /llama/completion."""
     return bool(fields.keys() & {"n_predict", "n_probs", "cache_prompt"}) and "length" not in fields

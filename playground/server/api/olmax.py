@@ -1,4 +1,4 @@
-"""Olmax's five routes."""
+"""Routes compatible with the server of Olmax, a JAX language model: completion, encoding and decoding."""
 
 from itertools import islice
 from typing import Annotated, Any

@@ -90,7 +90,7 @@ class _ChatFields(_CommonFields):
 
 
 def _knob_fields() -> dict[str, Any]:
-    """Documented here, but checked by `Settings`, so that a refusal reads as it does everywhere else."""
+    """The knobs as pydantic fields for the OpenAPI schema. They accept anything, as `Settings` validates them."""
     return {
         name: (Annotated[Any, WithJsonSchema(schema)], None)
         for name, schema in Settings.model_json_schema()["properties"].items()
@@ -118,7 +118,7 @@ def _prompts(prompt: Any) -> list[Prompt]:
 
 
 def _check_prompts(prompts: list[Prompt], limits: Limits) -> None:
-    """pydantic saw only the start of a long list."""
+    """Check each prompt's type and length, since pydantic validated only the start of a long list."""
     for number, prompt in enumerate(prompts, 1):
         if not isinstance(prompt, str | list):
             raise PlaygroundError(f"prompt has {brief(prompt)} as its item {number}; send texts or lists of token ids.")
@@ -148,7 +148,7 @@ def _knobs(body: Any, model: LanguageModel, usual_length: int, limits: Limits) -
 
 
 def _tool_notices(sent: dict[str, Any]) -> list[str]:
-    """Clients offer tools by default, and a model is free to call none. Only a required call is refused."""
+    """A notice that offered tools are never called, if any were. A request that requires a call is refused."""
     choices = {name: sent.get(name, "auto") for name in ("tool_choice", "function_call")}
     for name, choice in choices.items():
         if choice not in ("auto", "none"):
@@ -158,7 +158,7 @@ def _tool_notices(sent: dict[str, Any]) -> list[str]:
 
 
 def _fitted(request: Request, model: LanguageModel, fills: bool, cut_to: int | None) -> tuple[Request, list[str]]:
-    """The request with its prompt cut to `cut_to` as for KoboldAI, and with the length that `fills` the context."""
+    """The request with its prompt truncated to `cut_to` and, if `fills`, as long as the context allows; and notices."""
     tokenizer, length = model.tokenizer, request.settings.max_new_tokens
     ids = prompt_ids(request.prompt, tokenizer)
     context = min(cut_to or model.context, model.context) - (
@@ -183,12 +183,12 @@ def routers(service: Service) -> list[APIRouter]:
 
     @main.get("/internal/model/info")
     async def loaded_model() -> Any:
-        """text-generation-webui's. A client that finds it has its tokens counted here, and not by a guess."""
+        """The default model's name, as text-generation-webui gives it. Clients then count tokens here."""
         return {"model_name": service.pool.default, "lora_names": []}
 
     @main.post("/internal/encode")
     async def encode(body: _Text) -> Any:
-        """text-generation-webui's."""
+        """Tokenize a text, as text-generation-webui's route does."""
         service.limits.check("prompt", len(body.text))
         ids = await run_in_threadpool((await service.model()).tokenizer.encode, body.text, prefix=False)
         return {"tokens": ids, "length": len(ids)}

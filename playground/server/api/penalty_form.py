@@ -1,4 +1,4 @@
-"""The repetition penalty of Kobold's and llama.cpp's clients, on models that its usual form does not suit."""
+"""Switch KoboldAI's and llama.cpp's repetition penalty to a subtractive form if the logits are far from zero."""
 
 from collections.abc import Container
 from weakref import WeakKeyDictionary

@@ -1,4 +1,4 @@
-"""Share a context between a prompt and an answer. Clients ask for more than our models have, so this never refuses."""
+"""Truncate a prompt and limit the answer so that both fit in the context, for APIs that never refuse a long prompt."""
 
 import logging
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ class Fit:
     context: int
 
     def notices(self, has_filled_it: bool = True) -> list[str]:
-        """`has_filled_it` is false if the answer is known to have ended before its limit."""
+        """A notice of what was cut, if anything. `has_filled_it` is false if the answer ended before its limit."""
         cuts = [
             self.dropped and f"{self.dropped:,} tokens from the start of the prompt were left out",
             has_filled_it and self.length < self.asked and f"the answer is limited to {self.length:,} tokens",
@@ -28,12 +28,12 @@ class Fit:
 
 
 def prompt_room(context: int, length: int) -> int:
-    """An answer takes at most half of the context from a prompt that needs it."""
+    """The most tokens that a prompt may keep. The answer takes at most half of the context from it."""
     return max(1, context - min(length, context // 2))
 
 
 def fitted(start: Sequence[int], memory: Sequence[int], story: Sequence[int], context: int, length: int) -> Fit:
-    """The start token always stays. The story loses its beginning first, and then the memory does."""
+    """Truncate a prompt from the left to fit the context: `story` first, then `memory`, and never `start`."""
     room = max(1, prompt_room(context, length) - len(start))
     kept_memory = memory[max(0, len(memory) - room + min(len(story), _FEWEST_STORY_TOKENS, room)) :]
     prompt = [*start, *kept_memory, *story[max(0, len(story) - room + len(kept_memory)) :]]

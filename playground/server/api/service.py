@@ -1,4 +1,4 @@
-"""What every dialect needs: the offered models, and runs that end when their client hangs up."""
+"""What all the compatible APIs share: model lookup, and starting and streaming runs that end on a disconnect."""
 
 import asyncio
 import time
@@ -31,7 +31,7 @@ _KEEP_ALIVE_SECONDS = 10  # proxies hang up on a silent stream
 
 @dataclass
 class Delta:
-    """What one sample has added."""
+    """One sample's new text and tokens since the last poll, and its final result once it has ended."""
 
     index: int  # counted across the runs
     text: str = ""
@@ -58,7 +58,7 @@ class Service:
         return guarded_router(checks, self.limits, refuse, tags=[title], dependencies=documented, **options)
 
     async def model(self, name: str | None = None) -> LanguageModel:
-        """An offered model; a request waits while it loads."""
+        """The served model with this name, or the default one. This waits while it loads."""
         name = name or self.pool.default
         self.pool.check_offered(name)
         return await run_in_threadpool(self.pool.get, name, large_download=True)
@@ -122,13 +122,13 @@ async def follow(http: HttpRequest, runs: Sequence[Run]) -> Deltas:
 
 
 async def _hang_up(http: HttpRequest) -> None:
-    """Return when the client does. Asking `is_disconnected` at each poll would cost more than the poll."""
+    """Return when the client disconnects. This is cheaper than asking `is_disconnected` at each poll."""
     while (await http.receive())["type"] != "http.disconnect":
         pass
 
 
 async def in_sequence(parts: Sequence[Deltas], runs: Sequence[Run]) -> Deltas:
-    """One part after another. The runs stop with it, even those that no part has reached."""
+    """Chain several delta streams. Closing it cancels all the runs, even those that no stream has reached."""
     try:
         for part in parts:
             async with aclosing(part):
@@ -140,5 +140,5 @@ async def in_sequence(parts: Sequence[Deltas], runs: Sequence[Run]) -> Deltas:
 
 
 def detail_refusal(refusal: Refusal) -> tuple[int, Any]:
-    """FastAPI's own shape, for the servers that were built on it."""
+    """The status and body of an error in FastAPI's form, `{"detail": ...}`."""
     return refusal.status, {"detail": refusal.problems or refusal.message}

@@ -1,4 +1,4 @@
-"""The split_lm server's route."""
+"""A route compatible with the server of split_lm, a causal BERT."""
 
 import time
 from typing import Any
@@ -84,7 +84,7 @@ def routers(service: Service) -> list[APIRouter]:
 
     @router.post("/split_lm")
     async def split_lm(body: SplitLmRequest, http: HttpRequest) -> Response:
-        """Sample with schedules and, with `beam`, search as well."""
+        """Continue a prompt by sampling, with temperature and top-k schedules, and by beam search if `beam` is set."""
         began, model = time.perf_counter(), await service.model()
         notices = unknown_field_notices(body.model_extra, {"type"})
         by_lines = model.tokenizer.separates_lines

@@ -1,4 +1,4 @@
-"""Deal a text out to its tokens, so that their shares add up to it. Clients rebuild the text from them."""
+"""Align generated text with its tokens, so that the tokens' texts concatenate to it, as clients expect of logprobs."""
 
 import unicodedata
 from collections import deque
@@ -16,7 +16,7 @@ class Share(NamedTuple):
     text: str
 
     def named(self, lines: Sequence[Candidate], tokenizer: Tokenizer) -> list[tuple[Candidate, str]]:
-        """Some of the step's candidates, each with the text that it would have added."""
+        """Pair each of these candidate tokens with the text that it would have added at this step."""
         own = token_name(self.step.token_id or 0, tokenizer)
         # What the prompt shows already: a healed token's start, or the space before a first word.
         shown = own.removesuffix(self.step.piece) if self.step.piece and own.endswith(self.step.piece) else ""
@@ -27,7 +27,7 @@ class Share(NamedTuple):
 
 
 def token_name(token: int, tokenizer: Tokenizer) -> str:
-    """Its text, or OpenAI's notation for a token that holds a part of a character."""
+    """A token's text, or OpenAI's `bytes:` notation if it holds only part of a character."""
     piece = tokenizer.pieces[token] or b""
     try:
         return piece.decode()
@@ -36,7 +36,7 @@ def token_name(token: int, tokenizer: Tokenizer) -> str:
 
 
 class Dealer:
-    """For one sample's stream, in which text may be held back, cut at a stop string, or changed by a hook."""
+    """Assigns one sample's streamed text to its tokens, though text may be held back, cut or changed by a hook."""
 
     def __init__(self) -> None:
         self.waiting: deque[Step] = deque()  # at the end, the tokens that are no part of the text
@@ -56,7 +56,7 @@ class Dealer:
 
 
 def prompt_shares(steps: Sequence[Step], text: str) -> list[Share]:
-    """A tokenizer may have normalised the prompt, so the shares are slices of the text as it was sent."""
+    """Each prompt token with its slice of the prompt as it was sent, which the tokenizer may have normalised."""
     shares, at = [], 0
     for step in steps[:-1]:
         end = at + len(step.piece)

@@ -1,4 +1,4 @@
-"""Fields of a request that no route reads. Each is refused or gets a notice."""
+"""Handle request fields that no route reads: each is refused or gets a notice."""
 
 import re
 from collections.abc import Container, Mapping
@@ -25,7 +25,7 @@ _USUALLY_TRUE = {
 
 
 def _is_set(name: str, value: Any) -> bool:
-    """Whether it asks for something. Clients send every field, with 0, false or nothing for off."""
+    """Whether a field's value switches something on. Clients send every field, with 0, false or null for off."""
     if name in _USUALLY_TRUE:
         return value is False
     return bool(value or (value == 0 and DEFAULTS.get(name)))

@@ -1,4 +1,4 @@
-"""Our own route into the model."""
+"""The `/v1/why` route: direct logit attribution, attention and the logit lens over HTTP."""
 
 from typing import Any
 
@@ -14,7 +14,7 @@ from playground.server.routing import Json
 
 
 class WhyRequest(BaseModel):
-    """Further fields: `ablate` and the steering knobs."""
+    """A request for direct logit attribution. It also takes `ablate` and the steering knobs."""
 
     model_config = ConfigDict(extra="allow", json_schema_extra={"examples": [{"prompt": "Once upon a"}]})
 

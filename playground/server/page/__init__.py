@@ -1,4 +1,4 @@
-"""What the page's scripts can ask for. Each handler turns a JSON body into messages, and none knows Gradio."""
+"""The web page's backend: handlers that each turn a JSON body into a stream of messages. None knows Gradio."""
 
 from collections.abc import Callable
 from typing import Any

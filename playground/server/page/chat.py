@@ -1,4 +1,4 @@
-"""A conversation as the model reads it."""
+"""The handler that shows a conversation's rendered prompt, with its special tokens marked."""
 
 from itertools import groupby
 from typing import Any
@@ -10,7 +10,7 @@ from playground.tokenizer import TextDecoder
 
 
 def show_prompt(pool: ModelPool, body: Any) -> Updates:
-    """Drawn from the ids, so a special token's name that a user typed shows as the text that it is."""
+    """Send the chat prompt as text and special-token parts. It is decoded from ids, so typed token names stay text."""
     payload = RunPayload.read(body)
     request = payload.request(pool)
     model = yield from loaded_model(pool, payload.model)

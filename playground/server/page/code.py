@@ -1,4 +1,4 @@
-"""A run as a Python program and as a command. Both print the prompt and all that follows it."""
+"""The handler that writes a Python program and a shell command which reproduce a generation."""
 
 import json
 import shlex
@@ -26,7 +26,7 @@ def show_code(pool: ModelPool, body: Any) -> Updates:
 
 
 def _addons(pool: ModelPool, payload: RunPayload) -> dict[str, Any]:
-    """Their files are named as they would be in the reader's own folder."""
+    """The run's soft prompt and hooks, by the file names that they would have in the user's own folder."""
     choice = AddonChoice.read(payload.knobs)
     is_named = choice.soft_prompt in ("", *pool.addons.soft_prompts)
     hooks = pool.addons.chosen_hooks(choice.hooks)

@@ -1,4 +1,4 @@
-"""Generating: one run for the Write tab, or several in step for the Compare tab."""
+"""The handlers that stream generations to the page: one for the Write tab, or several side by side for Compare."""
 
 import secrets
 from contextlib import ExitStack

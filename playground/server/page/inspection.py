@@ -1,4 +1,4 @@
-"""One position's candidates, what lies behind them, or a whole text's score. Nothing is generated."""
+"""The handlers that analyse without generating: a position's candidate tokens, logit attribution and scoring."""
 
 from dataclasses import asdict, replace
 from itertools import zip_longest
@@ -36,7 +36,7 @@ class _WhyPayload(_PositionPayload):
 
 
 def inspect(pool: ModelPool, body: Any) -> Updates:
-    """`forced` holds the token that stands at the position, so that it is listed however unlikely it is."""
+    """Send one position's candidates and what each sampler stage did. The token in `forced` is always listed."""
     payload = _InspectPayload.read(body)
     request = payload.request(pool)
     model = yield from loaded_model(pool, payload.model)

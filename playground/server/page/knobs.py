@@ -1,4 +1,4 @@
-"""Questions about the panel's values alone. No model is needed."""
+"""The handlers that validate the sampling panel's values. They need no model."""
 
 from typing import Any
 
@@ -14,12 +14,12 @@ class _KnobsPayload(Payload):
 
 
 def stage_order(pool: ModelPool, body: Any) -> Updates:
-    """Every stage, in the order that a typed list of some of them stands for."""
+    """Send the full order of the sampler stages that the panel's partial list stands for."""
     yield [{"type": "result", "stages": panel_settings(_KnobsPayload.read(body).knobs).sampler_order}]
 
 
 def check_knobs(pool: ModelPool, body: Any) -> Updates:
-    """What is wrong with each value on its own, for a message at its box."""
+    """Validate each of the panel's values on its own, and send the error messages by knob."""
     knobs, problems = _KnobsPayload.read(body).knobs, {}
     for name in knobs.keys() & {*Settings.model_fields, "soft_prompt", "hooks"}:
         alone = {name: knobs[name]} | ({"max_new_tokens": pool.limits.tokens} if name == "min_new_tokens" else {})

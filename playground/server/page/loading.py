@@ -1,4 +1,4 @@
-"""Load a model, and report the progress."""
+"""The handler that loads a model, and streams its progress to the page."""
 
 from collections.abc import Generator
 from typing import Any

@@ -1,4 +1,4 @@
-"""What the page's scripts send, checked like any other input from the network."""
+"""The pydantic models of the request bodies that the web page sends."""
 
 from collections.abc import Generator, Mapping
 from typing import Any, Self

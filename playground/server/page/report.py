@@ -1,4 +1,4 @@
-"""A run's steps as messages for the page."""
+"""Convert a run's generated tokens to the JSON messages that the web page draws."""
 
 import time
 from collections import Counter
@@ -18,7 +18,7 @@ _FIRST_UPDATE_SECONDS, _SILENT_SECONDS = 0.05, 1.0
 
 
 def token_message(step: Step, tokenizer: Tokenizer) -> Message:
-    """Browsers store these, so the keys are short, and a change to them needs a new version there."""
+    """One token as the page's JSON. Browsers store these, so a change to the keys needs a new storage version."""
     assert step.token_id is not None
     token: Message = {"id": step.token_id, "text": step.piece}
     if (label := tokenizer.label(step.token_id)) != step.piece:
@@ -45,7 +45,7 @@ def token_message(step: Step, tokenizer: Tokenizer) -> Message:
 
 
 def _taken_by_grammar(trace: Trace) -> float | None:
-    """Its share of the model's probability, of which only token healing may have taken some before."""
+    """The share of probability that the grammar's mask removed at this step, or None without a grammar."""
     before = 1.0
     for stage in trace.stages:
         if stage.knob in GRAMMARS:
@@ -75,7 +75,7 @@ def _changed_notes(before: Story, after: Story) -> Message | None:
 
 
 class RunReport:
-    """Keeps back tokens that may turn out to begin a stop string, and tallies what each knob did."""
+    """Turns a run's steps into page messages. It holds back possible stop strings, and tallies each knob's effect."""
 
     def __init__(self, run: Run, tokenizer: Tokenizer, story: Story | None = None) -> None:
         self.run, self._tokenizer, self._story = run, tokenizer, story
@@ -91,7 +91,7 @@ class RunReport:
         self._mass_cut: dict[str, float] = {}
 
     def next_steps(self) -> list[Step]:
-        """Wait for the next update. That is soon until there is some text to read, and seldom while nothing comes."""
+        """Wait for the next batch of steps: briefly until the first text arrives, and longer while nothing comes."""
         began, pause = time.perf_counter(), UPDATE_SECONDS if self._steps else _FIRST_UPDATE_SECONDS
         self.run.wait_for_news(min(_SILENT_SECONDS, pause + began - self._started))
         return self.run.take(max(0, began + pause - time.perf_counter()))

@@ -70,7 +70,7 @@ def add_page_routes(app: FastAPI, pool: ModelPool, access: Access) -> None:
 
     @router.post("/api/hang-up", status_code=204)
     async def hang_up(http: Request, name: _StreamName = "") -> None:
-        """For a proxy that does not pass on that the browser has hung up."""
+        """Cancel a stream by its name, for proxies that do not pass on a browser's disconnect."""
         if name and (client := clients.get((visitor_of(http), name))):
             client.hang_up()
 

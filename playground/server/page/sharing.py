@@ -1,4 +1,4 @@
-"""Links and preset files for a run."""
+"""The handlers that make and open share links, and import and export preset files."""
 
 from typing import Any
 

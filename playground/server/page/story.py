@@ -1,4 +1,4 @@
-"""The Story tab's files, and what the model sees."""
+"""The Story tab's handlers: import, export, soft prompt uploads, and the assembled prompt."""
 
 from itertools import groupby
 from typing import Any, Literal
@@ -52,7 +52,7 @@ def import_story(pool: ModelPool, body: Any) -> Updates:
 
 
 def upgrade_story(pool: ModelPool, body: Any) -> Updates:
-    """For a story that an earlier release stored in the browser."""
+    """Upgrade a story that an earlier release stored in the browser; sends None if nothing changes."""
     story = Story.of(_StoryPayload.read(body).story)
     upgraded = kobold.upgraded(story)
     yield [{"type": "result", "story": upgraded.model_dump() if upgraded != story else None}]

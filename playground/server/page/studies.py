@@ -1,4 +1,4 @@
-"""Compare with many prompts. The browser keeps the texts, so a stopped study can still be measured."""
+"""The handlers for studies, which compare settings over many prompts. The browser keeps the generated texts."""
 
 from contextlib import closing
 from typing import Any

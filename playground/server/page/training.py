@@ -1,4 +1,4 @@
-"""A model across its training, for the training-step slider."""
+"""The handlers of the training-step slider: list a model's checkpoints, and generate with one."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Messages in the page's words: "Top-p", where Python says `top_p`."""
+"""Rewrite messages for the web page, with knobs' titles for their names: "Top-p" for `top_p`."""
 
 import re
 
@@ -24,10 +24,10 @@ _KNOB = re.compile(
 
 
 def with_titles(text: str) -> str:
-    """Knobs' names become their titles, except inside quotes and paths, which are the user's text."""
+    """The text with knobs' names replaced by their titles, except inside quotes and paths."""
     return _KNOB.sub(lambda found: _TITLES.get(found[0], found[0]), text).replace(", not ''.", ", not empty.")
 
 
 def reworded(message: Message) -> Message:
-    """A message for the page, with titles in its notices."""
+    """A page message with the knobs' names in its notices replaced by their titles."""
     return message | {"notices": list(map(with_titles, message["notices"]))} if "notices" in message else message

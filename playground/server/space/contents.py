@@ -1,4 +1,4 @@
-"""The files of a Space."""
+"""Write the files of a Hugging Face Space: its app, README, requirements, models and a copy of this package."""
 
 import importlib.metadata
 import re
@@ -65,7 +65,7 @@ def write_contents(
     welcome: Welcome | None = None,
     snapshots: bool = False,
 ) -> None:
-    """`flags` go to `playground serve`. With no model, the Space offers the usual ones."""
+    """Write a Space's files into `folder`. `flags` go to `playground serve`; with no specs it serves the defaults."""
     offered, welcome = by_offered_name(specs), welcome or Welcome()
     if snapshots and not any(map(kept_steps, specs)):
         raise PlaygroundError(
@@ -122,7 +122,7 @@ def write_contents(
 
 
 def _draft_argument(name: str, folder: Path, repositories: list[str]) -> str:
-    """As Python source. A local draft is converted, and one from the Hub is added to the `repositories`."""
+    """The `--draft` value as Python source. A local draft model is exported, and a Hub one added to `repositories`."""
     place = None if name == NO_DRAFT else locate(name)
     if isinstance(place, Repository):
         repositories += [] if place.id in repositories else [place.id]
@@ -134,7 +134,7 @@ def _draft_argument(name: str, folder: Path, repositories: list[str]) -> str:
 
 
 def _export_snapshots(spec: ModelSpec, folder: Path) -> None:
-    """With the log, from which the page draws the loss curve."""
+    """Export a model's training snapshots, and the log from which the page draws the loss curve."""
     steps, source = kept_steps(spec), locate(spec.name, spec.revision)
     for step in steps:
         checkpoint, tokenizer = open_model(replace(spec, revision=f"step{step}"), LoadHost(), torch.device("cpu"))
@@ -144,7 +144,7 @@ def _export_snapshots(spec: ModelSpec, folder: Path) -> None:
 
 
 def _copy_hooks(names: Sequence[str], folder: Path) -> tuple[list[str], bool]:
-    """Returns their arguments, and whether one is a userscript. They are loaded first, so a broken one is refused."""
+    """Validate the hooks and copy them into the Space. Returns their `serve` arguments, and whether any is Lua."""
     arguments, uses_lua = [], False
     for name, hook in zip(names, Addons(names).hooks.values(), strict=True):
         files = [Path(name)]
@@ -161,7 +161,7 @@ def _copy_hooks(names: Sequence[str], folder: Path) -> tuple[list[str], bool]:
 
 
 def _copy_gguf(file: Path, folder: Path, has_options: bool) -> None:
-    """As it is, since converting would swell it."""
+    """Copy a GGUF and its parts into the Space unconverted, as converting would make it larger."""
     if has_options:
         raise PlaygroundError(
             f"{file.name} goes into a Space as it is; leave out --tokenizer, --heads and --chat-template."
@@ -172,7 +172,7 @@ def _copy_gguf(file: Path, folder: Path, has_options: bool) -> None:
 
 
 def _needs_transformers(repository: Repository, say: Callable[[str], None]) -> bool:
-    """It refuses a misspelt or unsupported model now, and not after the Space has been built."""
+    """Whether a Hub model runs through transformers. A bad name is refused now, and not after the Space is built."""
     try:
         source = HubModel(repository)
         if repository.file:
@@ -189,7 +189,7 @@ def _needs_transformers(repository: Repository, say: Callable[[str], None]) -> b
 
 
 def _as_text(text: str) -> str:
-    """With Markdown's and HTML's marks escaped."""
+    """The text with Markdown's and HTML's special characters escaped."""
     return re.sub(r"[\\`*_\[\]<>&#|~$]|^[-+=]|(?<=\d)[.)](?= )", r"\\\g<0>", text.strip())
 
 

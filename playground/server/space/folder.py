@@ -1,4 +1,4 @@
-"""Fill a Space's folder, also a second time, without losing what its owner has changed."""
+"""Write or update a Space's local folder, without overwriting files that its owner has edited."""
 
 import hashlib
 import json
@@ -14,7 +14,7 @@ VERSION = 1
 
 
 def fill(folder: Path, write: Callable[[Path], None], say: Callable[[str], None]) -> list[str]:
-    """Returns the names of the Space's files. A failure of `write` leaves the folder as it was."""
+    """Update `folder` with the files that `write` makes, and return their names. A failure leaves it as it was."""
     try:
         before = _written_before(folder)
         folder.absolute().parent.mkdir(parents=True, exist_ok=True)
