@@ -1,13 +1,16 @@
 // The Chat tab. Each answer is a text of its own, which is edited, branched and inspected as on Write.
 
-/** @import {Message, TextNode, Turn} from "../store/records.js" */
+/** @import {TextNode, Turn} from "../store/records.js" */
+/** @import {RunRequest} from "../text/running.js" */
+/** @import {Selection} from "../text/writer.js" */
 /** @import {View} from "../shared/views.js" */
 import { button, el, enable, fill } from "../shared/dom.js";
 import { surroundings } from "../shared/views.js";
-import { Preference } from "../store/preference.js";
 import { newId, rootNode } from "../store/records.js";
 import { Manuscript } from "../text/manuscript.js";
+import { textOf } from "../text/tree.js";
 import { editorOf } from "../write/editor.js";
+import { openDrafts } from "./drafts.js";
 import { RenderedPrompt } from "./rendered-prompt.js";
 import { Transcript } from "./transcript.js";
 
@@ -20,25 +23,28 @@ export default async function chat(view) {
   const controls = await surroundings();
   const { database, picker } = controls;
   const text = await new Manuscript(database, "chat", "chat").restore("");
-  const hasBegun = () => Boolean(text.tree.root(text.current).turn);
-  const editor = editorOf(text, NAMES, controls, { drawn, marked: (at) => transcript.mark(at), isReady: hasBegun });
+  const drafts = await openDrafts(database);
+  const root = () => text.tree.root(text.current);
+  const hasBegun = () => Boolean(root().turn);
+  const marked = (/** @type {Selection} */ at) => transcript.mark(at);
+  const editor = editorOf(text, NAMES, controls, { drawn, marked, isReady: hasBegun, adjusted });
   const { writer, buttons, move } = editor;
-  const transcript = new Transcript({ select: (run, place) => writer.select(run, place), resend });
+  const transcript = new Transcript(drafts, { select: (...token) => writer.select(...token), resend });
   const rendered = new RenderedPrompt(text, controls);
+  let isSending = false;
 
-  const drafts = new Preference(database, "chat-drafts", { message: "", system: "" });
-  const box = (/** @type {"message" | "system"} */ name, /** @type {object} */ attributes) => {
-    /** @type {HTMLTextAreaElement} */
-    const input = el("textarea", { rows: 2, ...attributes });
-    input.value = drafts.value[name];
-    input.addEventListener("input", () => drafts.set({ ...drafts.value, [name]: input.value }));
-    return input;
-  };
-  const message = box("message", { "aria-label": "Message", placeholder: "Write a message. Enter sends it." });
-  const system = box("system", {
+  // The system message is the open chat's. A change to it is a draft until an answer is written with it.
+  const systemDraft = () => (hasBegun() ? `system ${root().id}` : "system");
+  const systemNow = () => drafts.get(systemDraft()) ?? root().turn?.system ?? "";
+  const message = el("textarea", { rows: 2, "aria-label": "Message", placeholder: "Write a message. Enter sends it." });
+  const system = el("textarea", {
+    rows: 2,
     "aria-label": "System message",
     placeholder: "If empty, the template's own is used.",
   });
+  message.value = drafts.get("message") ?? "";
+  message.addEventListener("input", () => drafts.set("message", message.value));
+  system.addEventListener("input", () => drafts.set(systemDraft(), system.value));
   message.addEventListener("keydown", (event) => {
     if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
     event.preventDefault();
@@ -46,17 +52,41 @@ export default async function chat(view) {
   });
 
   /**
+   * Store an answer's first node, under the system message that the box shows, and go to it.
    * @param {Omit<Turn, "system">} turn
-   * @param {boolean} generates or else the user begins the answer
+   * @param {string} start of the answer
    */
-  async function add(turn, generates) {
-    await move(() => {
-      /** @type {TextNode} */
-      const root = { ...rootNode("", newId(text.tree.lastId)), turn: { ...turn, system: system.value } };
-      hasBegun() ? text.tree.add([root]) : text.begin([root]);
-      text.go(root);
-      text.save([root]);
-    });
+  function begin(turn, start = "") {
+    /** @type {TextNode} */
+    const node = { ...rootNode(start, newId(text.tree.lastId)), turn: { ...turn, system: systemNow() } };
+    const draft = systemDraft();
+    hasBegun() ? text.tree.add([node]) : text.begin([node]);
+    text.go(node);
+    return text.save([node]).then(() => drafts.set(draft));
+  }
+
+  /**
+   * A run under a changed system message is a branch of its own. A token is picked in the chat that it was shown for.
+   * @param {RunRequest} request
+   */
+  function adjusted(request) {
+    const { turn } = root();
+    if (!turn || turn.system === systemNow() || request.forced) return request;
+    const { from, start, sample: _, ...rest } = request;
+    begin(turn, text.tree.prompt(from) + textOf(text.tree.tokens(from).slice(0, start)));
+    return { ...rest, from: text.current, start: 0 };
+  }
+
+  /**
+   * @param {() => Omit<Turn, "system">} turn
+   * @param {boolean} generates or else the user begins the answer
+   * @param {() => void} onSaved
+   */
+  async function add(turn, generates, onSaved) {
+    if (isSending) return;
+    isSending = true;
+    await move(() => begin(turn()).then(onSaved));
+    isSending = false;
     generates ? await editor.generate() : writer.surface.input.focus();
   }
 
@@ -64,24 +94,40 @@ export default async function chat(view) {
   function send(generates) {
     const content = message.value;
     if (!content.trim() || writer.busy || !picker.chats) return;
-    message.value = "";
-    drafts.set({ ...drafts.value, message: "" });
-    add({ messages: [{ role: "user", content }], ...(hasBegun() && { after: text.current.id }) }, generates);
+    const asked = { role: "user", content };
+    const turn = () => {
+      const { turn: last } = root();
+      if (!last) return { messages: [asked] };
+      // A message that got no answer gives way, and stays among the branches.
+      const isUnanswered = !text.text && last.messages.at(-1)?.role === "user";
+      return isUnanswered
+        ? { ...last, messages: [...last.messages.slice(0, -1), asked] }
+        : { messages: [asked], after: text.current.id };
+    };
+    add(turn, generates, () => {
+      if (message.value.startsWith(content)) message.value = message.value.slice(content.length);
+      drafts.set("message", message.value);
+    });
   }
 
   /**
    * @param {Turn} turn
-   * @param {Message[]} messages in place of the turn's
+   * @param {() => void} onSaved
    */
-  function resend({ after }, messages) {
-    add({ messages, ...(after !== undefined && { after }) }, true);
+  function resend(turn, onSaved) {
+    add(() => turn, true, onSaved);
+  }
+
+  function beginAnother() {
+    if (drafts.get("system") === undefined && systemNow()) drafts.set("system", systemNow());
+    text.beginWith("");
   }
 
   const senders = [
     button("Send", () => send(true), { class: "action primary" }),
     button("Begin the answer myself", () => send(false), { class: "action quiet" }),
   ];
-  const fresh = button("New chat", () => move(() => text.beginWith("")), { class: "action quiet" });
+  const fresh = button("New chat", () => move(beginAnother), { class: "action quiet" });
   const composer = el(".sheet.composer", {}, message, el(".actions", {}, senders, el("span.spacer"), fresh));
   const lacking = el(".messages");
   const { generate: _, ...actions } = buttons;
@@ -91,6 +137,7 @@ export default async function chat(view) {
   function drawn() {
     transcript.draw(text.tree, text.current);
     rendered.draw();
+    if (system.value !== systemNow()) system.value = systemNow();
     for (const part of aboutAnswer) part.hidden = !hasBegun();
     for (const sender of senders) enable(sender, !writer.busy && picker.chats);
     fill(lacking, picker.isReady && !picker.chats && el("p.notice", {}, NO_TEMPLATE));
@@ -106,8 +153,11 @@ export default async function chat(view) {
 
   return {
     open: editor.open,
-    openLink: writer.messages.guard((/** @type {any} */ link) =>
-      editor.replay(link, { ...rootNode(link.prompt), turn: { system: "", messages: link.messages } }),
-    ),
+    openLink: writer.messages.guard((/** @type {any} */ link) => {
+      const [first, ...rest] = link.messages;
+      const hasSystem = first.role === "system" && first.content && rest.length > 0;
+      const turn = hasSystem ? { system: first.content, messages: rest } : { system: "", messages: link.messages };
+      return editor.replay(link, { ...rootNode(link.prompt), turn });
+    }),
   };
 }

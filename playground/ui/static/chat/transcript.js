@@ -1,10 +1,12 @@
 // The messages before the answer that is being written.
 
-/** @import {Message, Node, RunNode, Turn} from "../store/records.js" */
-/** @import {Tree} from "../text/tree.js" */
+/** @import {Node, RunNode, Turn} from "../store/records.js" */
+/** @import {Piece, Tree} from "../text/tree.js" */
 /** @import {Selection} from "../text/writer.js" */
+/** @import {Drafts} from "./drafts.js" */
 import { button, el, fill } from "../shared/dom.js";
 import { TokenText } from "../text/token-text.js";
+import { commandOf } from "../text/typing.js";
 
 /** @type {Record<string, string>} */
 const SPEAKERS = { system: "System", user: "You", assistant: "Model" };
@@ -12,13 +14,18 @@ const SPEAKERS = { system: "System", user: "You", assistant: "Model" };
 export class Transcript {
   element = el(".transcript", { role: "log", "aria-label": "Conversation", tabindex: 0 });
   #host;
+  #drafts;
   /** @type {TokenText[]} */
   #answers = [];
   /** @type {Node | undefined} the first node of the answer that it leads up to */
   #root;
 
-  /** @param {{select: (run: RunNode, place: number) => void, resend: (turn: Turn, messages: Message[]) => void}} host */
-  constructor(host) {
+  /**
+   * @param {Drafts} drafts
+   * @param {{select: (run: RunNode, place: number, pieces: Piece[]) => void, resend: (turn: Turn, onSaved: () => void) => void}} host
+   */
+  constructor(drafts, host) {
+    this.#drafts = drafts;
     this.#host = host;
   }
 
@@ -36,7 +43,10 @@ export class Transcript {
       const line = el(`.turn.${Object.hasOwn(SPEAKERS, role) ? role : "user"}`, {}, el("b", {}, SPEAKERS[role]), body);
       const endsItsTurn =
         role === "user" && all[place + 1]?.role !== "user" && turn?.messages.at(-1)?.content === content;
-      if (turn && endsItsTurn) line.append(button("Edit", () => this.#edit(line, turn, content), { class: "link" }));
+      if (!turn || !endsItsTurn) return line;
+      const draft = `edit ${holder.id}`;
+      line.append(button("Edit", () => this.#edit(line, turn, draft).focus(), { class: "link" }));
+      if (this.#drafts.get(draft) !== undefined) this.#edit(line, turn, draft);
       return line;
     });
     fill(this.element, lines);
@@ -60,7 +70,7 @@ export class Transcript {
   #answer(tree, node) {
     const text = new TokenText("An earlier answer", (index) => {
       const { run, place } = text.pieces[index];
-      if (run && place !== undefined) this.#host.select(run, place);
+      if (run && place !== undefined) this.#host.select(run, place, text.pieces);
     });
     text.draw(tree.pieces(node));
     this.#answers.push(text);
@@ -70,15 +80,28 @@ export class Transcript {
   /**
    * @param {HTMLElement} line
    * @param {Turn} turn
-   * @param {string} content
+   * @param {string} draft the name under which the box's text is kept until it is sent
    */
-  #edit(line, turn, content) {
-    /** @type {HTMLTextAreaElement} */
-    const box = el("textarea", { rows: 3, "aria-label": "Edited message" }, content);
-    const before = [...line.children];
-    const send = () => this.#host.resend(turn, [...turn.messages.slice(0, -1), { role: "user", content: box.value }]);
-    const tools = [button("Send as a new branch", send), button("Cancel", () => line.replaceChildren(...before))];
+  #edit(line, turn, draft) {
+    const [drafts, before] = [this.#drafts, [...line.children]];
+    const box = el("textarea", { rows: 3, "aria-label": "Edited message" });
+    box.value = drafts.get(draft) ?? turn.messages.at(-1)?.content ?? "";
+    const send = () => {
+      const messages = [...turn.messages.slice(0, -1), { role: "user", content: box.value }];
+      this.#host.resend({ ...turn, messages }, () => drafts.set(draft));
+    };
+    const cancel = () => {
+      drafts.set(draft);
+      line.replaceChildren(...before);
+    };
+    box.addEventListener("input", () => drafts.set(draft, box.value));
+    box.addEventListener("keydown", (event) => {
+      if (commandOf(event) !== "submit") return;
+      event.preventDefault();
+      send();
+    });
+    const tools = [button("Send as a new branch", send), button("Cancel", cancel)];
     fill(line, before[0], el("div", {}, box, el(".toolbar", {}, tools)));
-    box.focus();
+    return box;
   }
 }

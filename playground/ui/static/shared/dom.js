@@ -76,14 +76,16 @@ export function fill(element, ...children) {
 export function refill(element, ...children) {
   const keyOf = (/** @type {Element} */ control) =>
     control.getAttribute("data-key") ?? control.getAttribute("aria-label") ?? control.textContent;
-  const focused = document.activeElement;
-  const key = focused && element.contains(focused) ? keyOf(focused) : null;
+  const controls = () =>
+    /** @type {HTMLElement[]} */ ([
+      ...element.querySelectorAll("button, input, select, textarea, summary, [tabindex]"),
+    ]);
+  const focused = /** @type {HTMLElement | null} */ (document.activeElement);
+  if (!focused || !element.contains(focused)) return void fill(element, children);
+  const namesakes = () => controls().filter((control) => keyOf(control) === keyOf(focused));
+  const place = namesakes().indexOf(focused);
   fill(element, children);
-  if (key === null) return;
-  const controls = /** @type {HTMLElement[]} */ ([
-    ...element.querySelectorAll("button, input, select, textarea, summary, [tabindex]"),
-  ]);
-  (controls.find((control) => keyOf(control) === key) ?? controls[0])?.focus({ preventScroll: true });
+  (namesakes()[place] ?? namesakes().at(-1) ?? controls()[0])?.focus({ preventScroll: true });
 }
 
 /**

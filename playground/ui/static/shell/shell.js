@@ -45,7 +45,9 @@ export default async function shell(view, { models, anyModel, blank }) {
   // Gradio starts a tab's script only when the tab is first shown, and a link is opened by Write's.
   const hasLink = () => location.hash.startsWith("#run=");
   addEventListener("hashchange", () => hasLink() && showTab("write"));
-  showTab(hasLink() ? "write" : front.value);
+  // A tab may have been clicked while the library was opening.
+  const clicked = TABS.slice(1).find((name) => tabButton(name)?.ariaSelected === "true");
+  showTab(hasLink() ? "write" : (clicked ?? front.value));
 
   const library = new Library(database, showTab);
   const help = el(

@@ -49,6 +49,10 @@
  * @property {string} insert
  * @property {number} [version] in a story, the last change that its runs saw
  * @property {number} [turns] and how many of the turns
+ * @property {number} [cut] and how many characters of the last of those, if the runs write inside the story
+ * @property {boolean} [here] its runs write at `from`, and what follows is kept
+ * @property {boolean} [reread] nobody typed it: a run needed its parent's text as a prompt
+ * @property {boolean} [restarts] a grammar begins again after it
  * @property {Turn} [turn] in a chat, what this answer's first node replies to
  */
 
@@ -72,6 +76,7 @@
  * @property {number} sample whose random numbers it drew
  * @property {number} given how many of its tokens came from a link
  * @property {number} forced how many after those were not drawn
+ * @property {number} [started] characters at the prompt's end from which its grammar went on
  * @property {Token[]} tokens
  * @property {Ending} [end]
  * @property {number} [seconds]
@@ -129,12 +134,15 @@
  * @typedef {object} Edit
  * @property {TurnSplice} [turns]
  * @property {Partial<Notes>} [fields]
- * @property {{at: number, count: number, added: Entry[]}} [entries]
+ * @property {string[]} [unset] fields that go back to having no value, which JSON could not say otherwise
+ * @property {number[]} [authors] of the added turns, where they do not follow from the rest
+ * @property {{at: number, count: number, added: Entry[], ids?: string[]}} [entries]
  */
 
 /**
  * A line of a story's log. The first has the whole story; `run` is the node that wrote a turn.
- * @typedef {Edit & {type: "change", id: number, story?: Story, travel?: "undo" | "redo", run?: number}} Change
+ * `by` names the tab that made it. A `travel` with `by` spells out its edit; one without takes the last of any tab's.
+ * @typedef {Edit & {type: "change", id: number, story?: Story, travel?: "undo" | "redo", run?: number, by?: string}} Change
  */
 
 /** @typedef {{x: number, tick: string, series: string, label: string, model: string, knobs: Knobs}} Variant */

@@ -1,8 +1,8 @@
 // One entry of the world info. What few entries need is folded away, and named on the fold where it is in use.
 
 /** @import {Entry} from "../store/records.js" */
-import { button, el, fill, select } from "../shared/dom.js";
-import { field, MOST_CHARACTERS, numberField, toggle } from "./controls.js";
+import { button, el, fill } from "../shared/dom.js";
+import { field, MOST_CHARACTERS, menu, numberField, toggle, update } from "./controls.js";
 import { splitKeys } from "./keys.js";
 
 const CASES = [
@@ -12,92 +12,111 @@ const CASES = [
 ];
 
 /**
- * @param {number} at
  * @param {() => Entry} current
- * @param {(fields: Partial<Entry>, deletes?: boolean) => void} onChange
+ * @param {(fields: Partial<Entry>, deletes?: boolean) => void} change
  * @param {() => void} onRemove
- * @param {Set<number>} unfolded the entries whose options are shown
  */
-export function entryView(at, current, onChange, onRemove, unfolded) {
-  const entry = current();
-  const summary = el("summary", {}, foldTitle(entry));
-  /** @type {typeof onChange} */
-  const change = (fields, deletes) => {
-    onChange(fields, deletes);
-    fill(summary, foldTitle(current()));
+export function entryView(current, change, onRemove) {
+  /** @type {Partial<Record<"keys" | "secondary_keys" | "anti_keys", HTMLElement>>} */
+  const keyFields = {};
+  /** @type {(label: string, name: keyof typeof keyFields, placeholder: string) => HTMLElement} */
+  const keys = (label, name, placeholder) => {
+    const read = () => (current()[name] ?? []).join(", ");
+    keyFields[name] = field(label, read, 0, placeholder, (text, deletes) =>
+      change({ [name]: splitKeys(text, Boolean(current().patterns)) }, deletes),
+    );
+    return keyFields[name];
   };
-  /** @type {Partial<Record<"keys" | "secondary_keys" | "anti_keys", string>>} */
-  const typed = {};
-  /** @type {(label: string, name: keyof typeof typed, placeholder: string) => HTMLElement} */
-  const keys = (label, name, placeholder) =>
-    field(label, (entry[name] ?? []).join(", "), 0, placeholder, (text, deletes) => {
-      typed[name] = text;
-      change({ [name]: splitKeys(text, Boolean(current().patterns)) }, deletes);
-    });
   /** @type {(label: string, name: "constant" | "disabled" | "whole_words" | "match_all") => HTMLElement} */
-  const option = (label, name) => toggle(label, Boolean(entry[name]), (isOn) => change({ [name]: isOn }));
+  const option = (label, name) =>
+    toggle(
+      label,
+      () => Boolean(current()[name]),
+      (isOn) => change({ [name]: isOn }),
+    );
+  /** @type {(label: string, name: "scan_depth" | "scan_characters", range: object) => HTMLElement} */
+  const depth = (label, name, range) =>
+    numberField(
+      label,
+      () => current()[name],
+      { ...range, empty: "as the story" },
+      (value) => change({ [name]: value }),
+    );
   // A pattern that was typed first has been split at its commas.
-  const setPatterns = (/** @type {boolean} */ patterns) =>
-    change({
-      patterns,
-      ...Object.fromEntries(Object.entries(typed).map(([name, text]) => [name, splitKeys(text, patterns)])),
+  const setPatterns = (/** @type {boolean} */ patterns) => {
+    const typed = Object.entries(keyFields).flatMap(([name, holder]) => {
+      const text = holder.querySelector("input")?.value ?? "";
+      const stored = current()[/** @type {keyof typeof keyFields} */ (name)] ?? [];
+      return text === stored.join(", ") && !patterns ? [] : [[name, splitKeys(text, patterns)]];
     });
+    change({ patterns, ...Object.fromEntries(typed) });
+  };
   const options = () => [
     el(
       ".form-row",
       {},
       keys("Anti-keys", "anti_keys", "keep it out"),
-      numberField("Chance, in percent", entry.probability ?? 100, { most: 100, step: "any" }, (probability) =>
-        change({ probability: probability ?? 100 }),
+      numberField(
+        "Chance, in percent",
+        () => current().probability ?? 100,
+        { most: 100, step: "any" },
+        (probability) => change({ probability: probability ?? 100 }),
       ),
-      el(
-        "label.field",
-        {},
-        el("span", {}, "Case"),
-        select("Case", CASES, String(entry.case_sensitive ?? null), (/** @type {string} */ value) =>
-          change({ case_sensitive: JSON.parse(value) }),
-        ),
+      menu(
+        "Case",
+        CASES,
+        () => String(current().case_sensitive ?? null),
+        (value) => change({ case_sensitive: JSON.parse(value) }),
       ),
     ),
     el(
       ".form-row",
       {},
-      numberField("Own depth, in turns", entry.scan_depth, { least: 1, empty: "as the story" }, (scan_depth) =>
-        change({ scan_depth }),
-      ),
-      numberField(
-        "Or in characters (0 is all)",
-        entry.scan_characters,
-        { most: MOST_CHARACTERS, empty: "as the story" },
-        (scan_characters) => change({ scan_characters }),
-      ),
+      depth("Own depth, in turns", "scan_depth", { least: 1 }),
+      depth("Or in characters (0 is all)", "scan_characters", { most: MOST_CHARACTERS }),
     ),
     option("Whole words only", "whole_words"),
     option("Secondary keys and anti-keys count only if all occur", "match_all"),
-    toggle("Keys may be /patterns/i, or one & another", Boolean(entry.patterns), setPatterns),
+    toggle("Keys may be /patterns/i, or one & another", () => Boolean(current().patterns), setPatterns),
   ];
   // Built when first opened, as a lorebook has hundreds of entries.
-  const ontoggle = () => {
-    more.open ? unfolded.add(at) : unfolded.delete(at);
-    if (more.open && more.children.length === 1) more.append(...options());
-  };
+  const ontoggle = () => more.open && more.children.length === 1 && more.append(...options());
+  const summary = el("summary");
   /** @type {HTMLDetailsElement} */
-  const more = el("details.options", { open: unfolded.has(at), ontoggle }, summary, unfolded.has(at) && options());
-  const title = entry.other?.comment;
-  return el(
+  const more = el("details.options", { ontoggle }, summary);
+  const remove = button("Remove", onRemove, { title: "Undo brings it back" });
+  const title = current().other?.comment;
+  const element = el(
     ".entry",
-    { role: "group", "aria-label": `Entry ${at + 1}` },
+    { role: "group" },
     typeof title === "string" && title && el("b.title", {}, title),
     [keys("Keys", "keys", "wolf, Greymane"), keys("Secondary keys", "secondary_keys", "optional")],
-    field("Content", entry.content, 2, "", (content, deletes) => change({ content }, deletes)),
-    el(
-      ".switches",
-      {},
-      [option("Constant", "constant"), option("Off", "disabled")],
-      button("Remove", onRemove, { "aria-label": `Remove entry ${at + 1}`, title: "Undo brings it back" }),
+    field(
+      "Content",
+      () => current().content,
+      2,
+      "",
+      (content, deletes) => change({ content }, deletes),
     ),
+    el(".switches", {}, option("Constant", "constant"), option("Off", "disabled"), remove),
     more,
   );
+  /** @type {{entry?: Entry, place?: number}} */
+  let drawn = {};
+  return {
+    element,
+    /**
+     * @param {Entry} entry
+     * @param {number} place
+     */
+    draw(entry, place) {
+      if (drawn.entry === entry && drawn.place === place) return;
+      drawn = { entry, place };
+      [element.ariaLabel, remove.ariaLabel] = [`Entry ${place + 1}`, `Remove entry ${place + 1}`];
+      fill(summary, foldTitle(entry));
+      update(element);
+    },
+  };
 }
 
 /** @param {Entry} entry */

@@ -4,6 +4,7 @@
 /** @import {Change, Edit, Item, Node, Part, RunNode, Story} from "../store/records.js" */
 /** @import {Splice} from "../text/typing.js" */
 import { newId, newItem, titleOf } from "../store/records.js";
+import { THIS_TAB } from "../text/this-tab.js";
 import { piecesOfRuns, Tree, textOf } from "../text/tree.js";
 import { Burst, joined } from "../text/typing.js";
 import { StoryLog } from "./story-log.js";
@@ -29,7 +30,7 @@ export class OpenStory {
   constructor(database, item, parts) {
     this.#database = database;
     this.item = item;
-    this.log = new StoryLog(parts.filter(isChange));
+    this.log = new StoryLog(parts.filter(isChange), THIS_TAB);
     this.tree = new Tree(/** @type {Node[]} */ (parts.filter((part) => !isChange(part))));
     // A reload may have cut off the last renaming.
     const name = item.named ? item.name : titleOf(this.log.slice(0, 400));
@@ -55,9 +56,13 @@ export class OpenStory {
     return (this.#database.items.get(this.item.id) ?? this.item).named ? this.name : "";
   }
 
-  /** @param {Part[]} parts that another tab wrote */
+  /**
+   * Returns what they did to the text.
+   * @param {Part[]} parts that another tab wrote
+   */
   receive(parts) {
-    for (const part of parts) isChange(part) ? this.log.add(part) : this.tree.add([/** @type {Node} */ (part)]);
+    this.tree.add(/** @type {Node[]} */ (parts.filter((part) => !isChange(part))));
+    return parts.filter(isChange).flatMap((change) => this.log.receive(change));
   }
 
   /** @param {Part[]} parts which are in the log or the tree already */
@@ -85,10 +90,16 @@ export class OpenStory {
   /** @param {Edit & Pick<Change, "travel" | "run">} edit */
   change(edit, id = newId(this.log.version)) {
     /** @type {Change} */
-    const change = { type: "change", id, ...edit };
+    const change = { type: "change", id, by: THIS_TAB, ...edit };
     this.log.add(change);
     this.save([change]);
     return id;
+  }
+
+  /** @param {"undo" | "redo"} direction */
+  travel(direction) {
+    const edit = this.log.reversal(direction);
+    if (edit) this.change({ ...edit, travel: direction });
   }
 
   /** The step that is still being typed, unless anything has happened since. */
@@ -158,21 +169,43 @@ export class OpenStory {
     return piecesOfRuns(this.tree.chain(run).runs);
   }
 
-  /** The run that wrote the last turn, while that is as it wrote it. */
+  /**
+   * The turn that is a run's text, as it wrote it; otherwise -1.
+   * @param {RunNode | null} run
+   */
+  turnOf(run) {
+    const turn = run ? this.log.authors.lastIndexOf(run.id) : -1;
+    return run && turn >= 0 && textOf(this.piecesOf(run)) === this.log.turns[turn] ? turn : -1;
+  }
+
+  /** The run that wrote the last turn, or a newer one that wrote inside the story, while its turn is as it wrote it. */
   get lastRun() {
-    const run = this.tree.nodes.get(this.log.authors.at(-1) ?? 0);
-    return run?.type === "run" && textOf(this.piecesOf(run)) === this.log.turns.at(-1) ? run : null;
+    const { authors } = this.log;
+    const intact = (id = 0) => {
+      const run = this.tree.nodes.get(id);
+      return run?.type === "run" && this.turnOf(run) >= 0 ? run : null;
+    };
+    const newest = intact(authors.reduce((most, id) => Math.max(most, id), 0));
+    return newest && this.tree.chain(newest).typed.here ? newest : intact(authors.at(-1));
   }
 
   /**
-   * Make a run's text the last turn.
+   * Make a run's text a turn.
    * @param {RunNode} run
    * @param {RunNode | null} rival an earlier try, which gives way unless somebody has written after it or in it
+   * @param {number} place where it goes otherwise
    */
-  addTurn(run, rival) {
+  addTurn(run, rival, place = Infinity) {
     const text = textOf(this.piecesOf(run));
-    if (text)
-      this.change({ turns: this.log.written(text, rival !== null && rival.id === this.lastRun?.id), run: run.id });
+    if (text) this.change(this.log.written(text, run.id, { replaces: this.yielding(rival), place }));
+  }
+
+  /**
+   * The turn that another try would replace; otherwise -1.
+   * @param {RunNode | null} rival
+   */
+  yielding(rival) {
+    return rival?.id === this.lastRun?.id ? this.turnOf(rival) : -1;
   }
 
   /**
@@ -196,14 +229,16 @@ export class OpenStory {
    * @param {Node} [node]
    */
   sent(node) {
-    const { version = this.log.version, turns = Infinity } = node ? this.tree.chain(node).typed : {};
+    const { version = this.log.version, turns = Infinity, cut } = node ? this.tree.chain(node).typed : {};
     const log = this.log.at(version);
+    const seen = log.turns.slice(0, turns);
+    if (cut) seen.push(seen.pop()?.slice(0, cut) ?? "");
     const { other, entries, ...notes } = log.notes;
     return {
       ...notes,
       other: forScripts(other),
-      prompt: (turns && log.turns[0]) || "",
-      actions: log.turns.slice(1, turns),
+      prompt: seen[0] ?? "",
+      actions: seen.slice(1),
       entries: entries.map((entry) => ({ ...entry, other: forScripts(entry.other) })),
     };
   }

@@ -1,6 +1,6 @@
 // The Story tab. Its turns are written, inspected and branched by the same `Writer` as on the Write tab.
 
-/** @import {RunNode, Story} from "../store/records.js" */
+/** @import {Part, RunNode, Story} from "../store/records.js" */
 /** @import {RunRequest} from "../text/running.js" */
 /** @import {View} from "../shared/views.js" */
 import { button, el, enable, fill, refill, select } from "../shared/dom.js";
@@ -8,7 +8,9 @@ import { uploadButton } from "../shared/files.js";
 import { surroundings, theShell } from "../shared/views.js";
 import { Preference } from "../store/preference.js";
 import { newId, rootNode } from "../store/records.js";
-import { textOf } from "../text/tree.js";
+import { placeAfter } from "../text/merging.js";
+import { replacedIn, textOf } from "../text/tree.js";
+import { commandOf } from "../text/typing.js";
 import { Writer } from "../text/writer.js";
 import { OpenStory } from "./open-story.js";
 import { ContextView } from "./story-context.js";
@@ -27,12 +29,13 @@ export default async function storyTab(view, { blank }) {
   const { database, panel, picker } = await surroundings();
   const lastOpen = new Preference(database, "story", "");
   let story = OpenStory.of(database, blank);
-  /** @type {{run: RunNode, rival: RunNode | null} | null} the run that is being written, and the turn that it may replace */
+  /** @type {RunNode | null} the run that is being written */
   let writing = null;
   /** @type {RunNode | null} the last run, if it wrote nothing and so has no turn */
   let silent = null;
-  /** @type {RunNode | null} */
+  /** @type {RunNode | null} the try that it may replace */
   let rival = null;
+  let place = Infinity; // where in the story it writes
   /** @type {Promise<unknown>} a run must not begin before it */
   let upgrading = Promise.resolve();
 
@@ -60,7 +63,8 @@ export default async function storyTab(view, { blank }) {
           model: run.model,
           knobs: { ...run.knobs, seed: run.seed },
           story: story.sent(run),
-          output: textOf(story.piecesOf(run)),
+          // No pass of the model has read the last token.
+          output: textOf(story.tree.tokens(run).slice(0, -1)),
         })),
       next: () => ({ model: picker.model, knobs: panel.knobs, story: story.sent() }),
     };
@@ -69,36 +73,29 @@ export default async function storyTab(view, { blank }) {
     NAMES,
     { panel, picker },
     {
-      state() {
-        const isReplacing = Boolean(writing?.rival && writing.rival.id === story.lastRun?.id);
-        const pieces = pager.pieces(Number(isReplacing));
-        return {
-          tree: story.tree,
-          node: shownRun(),
-          pieces: writing && !pager.after ? pieces.concat(story.piecesOf(writing.run)) : pieces,
-        };
-      },
+      state: () => ({ tree: story.tree, node: shownRun(), pieces: shownPieces() }),
       edit: ({ from, to, insert }) => {
         story.type({ from: pager.start + from, to: pager.start + to, insert });
         changed();
       },
       travel,
       submit: () => generate(false),
+      writeAt: (caret) => generate(false, pager.start + caret),
       choose(run) {
-        if (writing) writing.run = run;
+        if (writing) writing = run;
         else if (run !== story.lastRun) story.addTurn(run, story.lastRun);
         context.refresh(false);
       },
       save: (nodes) => story.saveNodes(nodes),
       started([run]) {
-        writing = { run, rival };
-        pager.include(story.log.length);
+        writing = run;
+        pager.include(taken().to);
       },
       ended() {
         if (!writing) return;
-        story.keepScriptEdits(writing.run);
-        story.addTurn(writing.run, writing.rival);
-        silent = story.lastRun === writing.run ? null : writing.run;
+        story.keepScriptEdits(writing);
+        story.addTurn(writing, rival, place);
+        silent = story.lastRun === writing ? null : writing;
         writing = null;
         context.refresh(false);
       },
@@ -108,7 +105,7 @@ export default async function storyTab(view, { blank }) {
       use: ({ run, place }, id) =>
         start((_, knobs) => {
           if (!run) return null;
-          rival = story.lastRun;
+          aimAt(story.lastRun);
           // The context left room for one turn's length, so a branch keeps that length.
           const length = Number(run.knobs.max_new_tokens ?? panel.neutral.max_new_tokens);
           const own = { seed: run.seed, ...knobs, max_new_tokens: run.knobs.max_new_tokens };
@@ -131,7 +128,7 @@ export default async function storyTab(view, { blank }) {
     edit,
   });
 
-  const shownRun = () => writing?.run ?? silent ?? story.lastRun;
+  const shownRun = () => writing ?? silent ?? story.lastRun;
 
   /** @param {RunNode} run */
   function isLastTurn(run) {
@@ -146,18 +143,71 @@ export default async function storyTab(view, { blank }) {
     if (request) await writer.run(story.tree, { ...request, story: story.sent(request.from) });
   });
 
-  /** @param {boolean} isRetry */
-  function generate(isRetry) {
+  /**
+   * @param {boolean} isRetry
+   * @param {number} caret where to write, if not at the end
+   */
+  function generate(isRetry, caret = Infinity) {
     return start((model, knobs) => {
-      rival = isRetry ? story.lastRun : null;
+      const { log } = story;
+      aimAt(isRetry ? story.lastRun : null, caret);
+      const { turn, cut } = rival ? { turn: story.turnOf(rival), cut: 0 } : log.locate(Math.min(caret, log.length));
       const from = {
-        ...rootNode("", newId(story.log.version)),
-        version: story.log.version,
-        turns: story.log.turns.length - (rival ? 1 : 0),
+        ...rootNode("", newId(log.version)),
+        ...{ version: log.version, turns: cut ? turn + 1 : turn },
+        ...(place < Infinity && { here: true, cut }),
       };
       story.saveNodes([from]);
       return { from, start: 0, model, knobs };
     });
+  }
+
+  /**
+   * @param {RunNode | null} earlier the try that the next run replaces
+   * @param {number} caret
+   */
+  function aimAt(earlier, caret = Infinity) {
+    rival = earlier;
+    place = earlier && story.tree.chain(earlier).typed.here ? story.log.offsetOf(story.turnOf(earlier) + 1) : caret;
+  }
+
+  /** The stretch of the story whose place a run in progress takes. */
+  function taken() {
+    const { log } = story;
+    const turn = story.yielding(rival);
+    const from = turn < 0 ? Math.min(place, log.length) : log.offsetOf(turn);
+    return { from, to: from + (log.turns[turn]?.length ?? 0) };
+  }
+
+  function shownPieces() {
+    const pieces = pager.pieces();
+    if (!writing) return pieces;
+    const { from, to } = taken();
+    if (to < pager.start || from > story.log.length - pager.after) return pieces;
+    return replacedIn(pieces, from - pager.start, to - pager.start, story.piecesOf(writing));
+  }
+
+  /**
+   * Show what another tab has written, around this tab's caret and its run.
+   * @param {Part[]} parts
+   */
+  function receive(parts) {
+    const [{ start }, { length }, { surface }] = [pager, story.log, writer];
+    // The box also holds the run in progress, which the story does not have yet.
+    const extra = surface.input.value.length - (length - pager.after - start);
+    const edge = writing ? taken().from : Infinity;
+    const splices = story.receive(parts);
+    const moved = (/** @type {number} */ caret) =>
+      start + caret > edge
+        ? placeAfter(Math.max(edge, start + caret - extra), splices) + Math.min(extra, start + caret - edge)
+        : placeAfter(start + caret, splices);
+    place = placeAfter(place, splices);
+    pager.follow(splices, length, moved(surface.input.selectionEnd));
+    surface.keepingCaret(
+      () => writer.draw(),
+      (caret) => moved(caret) - pager.start,
+    );
+    context.refresh();
   }
 
   /** After the writer has changed the story. */
@@ -179,12 +229,10 @@ export default async function storyTab(view, { blank }) {
 
   /** @param {"undo" | "redo"} direction */
   function travel(direction) {
-    const { log } = story;
-    if (writer.busy || !(direction === "undo" ? log.past : log.future).length) return;
-    const turn = (direction === "undo" ? log.past.at(-1)?.change : log.future.at(-1))?.turns?.at;
+    if (writer.busy || !story.log.own[direction].length) return;
     edit(() => {
-      story.change({ travel: direction });
-      if (turn !== undefined) pager.include(log.turns.slice(0, turn).reduce((sum, { length }) => sum + length, 0));
+      story.travel(direction);
+      for (const { from } of story.log.newest?.made ?? []) pager.include(from);
     });
   }
 
@@ -231,8 +279,8 @@ export default async function storyTab(view, { blank }) {
     const idle = !writer.busy;
     enable(buttons.generate, idle);
     enable(buttons.retry, idle && story.lastRun !== null);
-    enable(buttons.undo, idle && story.log.past.length > 0);
-    enable(buttons.redo, idle && story.log.future.length > 0);
+    enable(buttons.undo, idle && story.log.own.undo.length > 0);
+    enable(buttons.redo, idle && story.log.own.redo.length > 0);
     notes.draw();
     if (idle) history.draw();
   }
@@ -250,10 +298,14 @@ export default async function storyTab(view, { blank }) {
 
   database.listen(({ owner, parts = [], items, erased }, source) => {
     if (erased || items?.some(({ kind }) => kind === "story")) drawShelf();
-    if (owner !== story.item.id || source === story) return;
-    story.receive(parts);
-    writer.draw();
-    context.refresh();
+    if (owner === story.item.id && source !== story) receive(parts);
+  });
+  // The browser's own Undo knows nothing of other tabs' changes to these boxes.
+  notes.element.addEventListener("keydown", (event) => {
+    const command = commandOf(event);
+    if (command !== "undo" && command !== "redo") return;
+    event.preventDefault();
+    travel(command);
   });
   panel.onChange(() => context.refresh());
   picker.onChange(() => context.refresh());

@@ -1,8 +1,10 @@
 // The part of a story that the editor holds. A text box with a whole book in it would lag on every key.
 
 /** @import {Piece} from "../text/tree.js" */
+/** @import {Splice} from "../text/typing.js" */
 /** @import {OpenStory} from "./open-story.js" */
 import { button, el, enable, fill } from "../shared/dom.js";
+import { placeAfter } from "../text/merging.js";
 import { spliced, textOf } from "../text/tree.js";
 import { difference } from "../text/typing.js";
 
@@ -60,11 +62,23 @@ export class StoryWindow {
   }
 
   /**
+   * Keep to the same words when another tab has changed the story.
+   * @param {Splice[]} splices
+   * @param {number} length of the story before them
+   * @param {number} caret in the story as it is now
+   */
+  follow(splices, length, caret) {
+    const now = this.#story().log.length;
+    this.start = placeAfter(this.start, splices);
+    if (this.after) this.after = now - placeAfter(length - this.after, splices);
+    if (now - this.after - this.start > 3 * SIZE) this.moveTo(caret - SIZE / 2);
+  }
+
+  /**
    * What it holds, with the model's turns as their tokens.
-   * @param {number} dropped turns at the end to leave out
    * @returns {Piece[]}
    */
-  pieces(dropped) {
+  pieces() {
     const story = this.#story();
     const { turns, authors, length } = story.log;
     const size = length - this.after - this.start;
@@ -74,13 +88,14 @@ export class StoryWindow {
     this.#drawPager(end, length);
     /** @type {Piece[]} */
     const pieces = [];
-    for (let turn = 0, offset = 0; turn < turns.length - dropped && offset < end; offset += turns[turn++].length) {
+    for (let turn = 0, offset = 0; turn < turns.length && offset < end; offset += turns[turn++].length) {
       if (offset + turns[turn].length <= this.start) continue;
       const text = turns[turn].slice(Math.max(0, this.start - offset), end - offset);
       const run = story.tree.nodes.get(authors[turn]);
       const own = run?.type === "run" ? story.piecesOf(run) : [{ text }];
       const written = textOf(own);
-      pieces.push(...(written === text ? own : spliced(own, { base: written.length, ...difference(written, text) })));
+      const edit = written === text ? null : difference(written, text, written.startsWith(text) ? Infinity : 0);
+      pieces.push(...(edit ? spliced(own, { base: written.length, ...edit }) : own));
     }
     return pieces;
   }

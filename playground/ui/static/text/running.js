@@ -5,6 +5,7 @@
 import { follow } from "../shared/server.js";
 import { newId } from "../store/records.js";
 import { without } from "./replay.js";
+import { hasGrammar, startedIn } from "./started.js";
 
 const SAVE_MS = 1000;
 
@@ -19,6 +20,7 @@ const SAVE_MS = 1000;
  * @property {number[]} [picked] the places of those that were chosen by hand
  * @property {number[]} [given] tokens from a link, which the server scores first
  * @property {number} [mostTokens]
+ * @property {number} [started] from a link; otherwise the tree tells
  * @property {object} [story]
  */
 
@@ -26,7 +28,7 @@ const SAVE_MS = 1000;
  * @typedef {object} RunListener
  * @property {(message: {text: string, fraction: number}) => void} loading
  * @property {(place: number) => void} waiting
- * @property {(nodes: RunNode[]) => void} started
+ * @property {(nodes: RunNode[], ticket?: string) => void} started a ticket stops a run that gives its text only at the end
  * @property {() => void} grew
  * @property {(nodes: RunNode[]) => void} save
  * @property {(nodes: RunNode[]) => void} ended also while the page goes away, so it must not wait for anything
@@ -44,6 +46,8 @@ export async function stream(tree, request, listener, signal) {
   const [earlier] = start ? tree.chain(from).runs : [];
   // Token ids mean something only with the healing that they began with.
   const knobs = without({ ...request.knobs, ...(earlier && { token_healing: earlier.knobs.token_healing }) }, []);
+  const goesOn = from.type === "run" && hasGrammar(knobs) && (start || from.started);
+  const started = request.started ?? (goesOn ? from.started : startedIn(tree, tree.chain(from).typed, knobs));
   const written = [
     ...tree
       .tokens(from)
@@ -79,10 +83,10 @@ export async function stream(tree, request, listener, signal) {
       began = performance.now();
       listener.waiting(place);
     },
-    start: ({ seed, samples }) => {
+    start: ({ seed, samples, ticket }) => {
       began = performance.now();
       const common = { parent: tree.owner(from, start - 1).id, start, batch: newId(tree.lastId), model, knobs, seed };
-      const counts = { given: given.length, forced: forced.length };
+      const counts = { given: given.length, forced: forced.length, ...(started && { started }) };
       nodes = Array.from({ length: samples }, (_, index) => ({
         type: "run",
         id: newId(),
@@ -92,7 +96,7 @@ export async function stream(tree, request, listener, signal) {
         tokens: [],
       }));
       listener.save(nodes);
-      listener.started(nodes);
+      listener.started(nodes, ticket);
     },
     beams: ({ steps }) => {
       const [node] = nodes;
@@ -117,13 +121,15 @@ export async function stream(tree, request, listener, signal) {
     end: ({ samples, seconds, perPass }) => {
       nodes[0].seconds = seconds;
       if (perPass > 1) nodes[0].perPass = perPass;
-      for (const [index, { sample: noise, ...end }] of samples.entries())
+      for (const [index, { sample: noise, ...end }] of samples.entries()) {
+        if (end.reason === "cancelled") end.reason = "by you";
         Object.assign(nodes[index], { sample: noise, end });
+      }
     },
   };
 
   const payload = {
-    ...{ model, ...tree.context(from), story: request.story, knobs, sample, written, forced },
+    ...{ model, ...tree.context(from), started, story: request.story, knobs, sample, written, forced },
     ...{ retell: given.length > 0, most_tokens: request.mostTokens, watch_beams: true },
   };
   const leave = () => finish("the page was closed");

@@ -3,10 +3,11 @@
 /** @import {Piece} from "./tree.js" */
 /** @import {Splice} from "./typing.js" */
 import { el, fill } from "../shared/dom.js";
+import { placeAfter } from "./merging.js";
 import { hover } from "./shading.js";
 import { displayed, reveal, Spans } from "./token-text.js";
 import { textOf } from "./tree.js";
-import { difference } from "./typing.js";
+import { commandOf, difference } from "./typing.js";
 
 const LONG_PASTE = 50_000; // characters; the host may show only a part of them
 
@@ -15,13 +16,15 @@ const LONG_PASTE = 50_000; // characters; the host may show only a part of them
  * @property {(splice: Splice) => void} edit
  * @property {(direction: "undo" | "redo") => unknown} travel
  * @property {() => unknown} submit
- * @property {() => void} [interrupt] before an edit, and on Escape
+ * @property {() => unknown} [submitHere]
+ * @property {() => void} [interrupt] before an edit
  * @property {(place: number) => void} [select] a piece, or the place after the last
  */
 
 export class Surface extends Spans {
   #host;
   #shown = "";
+  #isCaretPlaced = false;
   #next = el("span.next", { hidden: true });
   /** @type {Element | undefined} */
   #hovered;
@@ -41,19 +44,49 @@ export class Surface extends Spans {
     this.#listenToPointer();
   }
 
-  /** @param {Piece[]} pieces */
-  draw(pieces) {
+  /** Where the user has put the caret, if that is inside the text. */
+  get caretInside() {
+    const { selectionEnd, value } = this.input;
+    return this.#isCaretPlaced && selectionEnd < value.length ? selectionEnd : null;
+  }
+
+  /**
+   * @param {Piece[]} pieces
+   * @param {number} grown how many of them there are up to the last that a run has written
+   */
+  draw(pieces, grown = 0) {
     const { box, input } = this;
     const shown = displayed(textOf(pieces));
     const wasAtEnd = box.scrollHeight - box.scrollTop - box.clientHeight < 40;
     super.draw(pieces);
     this.#shown = shown;
     if (input.value === shown) return;
-    const { from, to, insert } = difference(input.value, shown);
+    const { from, to, insert } = difference(input.value, shown, textOf(pieces.slice(0, grown)).length);
+    const [hasFocus, isInside] = [document.activeElement === input, grown > 0 && grown < pieces.length];
     // A caret that the user has put into the text stays there while the model writes on.
-    const stays = box.ariaBusy === "true" && document.activeElement === input && input.selectionEnd < from;
+    const stays = box.ariaBusy === "true" && hasFocus && (input.selectionEnd < from || input.selectionEnd > to);
     input.setRangeText(insert, from, to, stays || input.selectionStart !== input.selectionEnd ? "preserve" : "end");
-    if (wasAtEnd) box.scrollTop = box.scrollHeight;
+    this.#isCaretPlaced &&= hasFocus || isInside;
+    if (isInside) reveal(box, this.spans[grown - 1]);
+    else if (wasAtEnd) box.scrollTop = box.scrollHeight;
+  }
+
+  /**
+   * Draw what another tab has changed. The selection stays on its words, and a writer's view where it is.
+   * @param {() => void} draw
+   * @param {(place: number) => number} [moved] where a place in the old text is afterwards
+   */
+  keepingCaret(draw, moved) {
+    const { box, input } = this;
+    const { value, selectionStart, selectionEnd, selectionDirection } = input;
+    const [top, isPlaced] = [box.scrollTop, this.#isCaretPlaced];
+    draw();
+    if (!isPlaced) return;
+    const after = moved ?? ((place) => placeAfter(place, [difference(value, input.value, Infinity)]));
+    const [start, end] = [selectionStart, selectionEnd].map((place) => Math.max(0, after(place)));
+    if (start !== input.selectionStart || end !== input.selectionEnd)
+      input.setSelectionRange(start, end, selectionDirection);
+    [box.scrollTop, this.#isCaretPlaced] = [top, true];
   }
 
   /**
@@ -112,11 +145,14 @@ export class Surface extends Spans {
       host.edit({ from: input.selectionStart, to: input.selectionEnd, insert: text.replace(/\r\n?/g, "\n") });
     });
     input.addEventListener("keydown", (event) => {
-      if (event.key === "Escape") host.interrupt?.();
-      const key = (event.ctrlKey || event.metaKey) && !event.altKey ? event.key.toLowerCase() : "";
-      if (!["enter", "z", "y"].includes(key)) return;
+      const command = commandOf(event);
+      if (!command) return;
       event.preventDefault();
-      key === "enter" ? host.submit() : host.travel(key === "z" && !event.shiftKey ? "undo" : "redo");
+      if (command === "undo" || command === "redo") host.travel(command);
+      else (host[command] ?? host.submit)();
+    });
+    input.addEventListener("focus", () => {
+      this.#isCaretPlaced = true;
     });
     input.addEventListener("keyup", ({ key, shiftKey }) => {
       if (!shiftKey && /^(Arrow|Home|End)/.test(key)) host.select?.(this.#placeAt(input.selectionEnd));

@@ -24,7 +24,7 @@ export async function textBox(database, names, example, host) {
     },
     travel: (direction) => manuscript.travel(direction).then(draw),
   });
-  manuscript.onForeignChange = draw;
+  manuscript.onForeignChange = () => surface.keepingCaret(draw);
   surface.draw([{ text: manuscript.text }]);
   return {
     element: surface.box,

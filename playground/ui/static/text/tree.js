@@ -79,17 +79,29 @@ export class Tree {
 
   /** @param {Node} node */
   prompt(node) {
-    return this.text(this.chain(node).typed);
+    const { typed } = this.chain(node);
+    return this.text(typed).slice(0, typed.here ? typed.from : undefined);
+  }
+
+  /**
+   * The text as its writer last typed it, before any model went on.
+   * @param {Node} node
+   */
+  lastTyped(node) {
+    let { typed } = this.chain(node);
+    while (typed.reread) ({ typed } = this.chain(/** @type {Node} */ (this.parent(typed))));
+    return typed;
   }
 
   /**
    * What a node's tokens follow, as the server takes it.
    * @param {Node} node
-   * @returns {{prompt: string, messages?: Message[]}}
+   * @returns {{prompt: string, messages?: Message[], started?: number}}
    */
   context(node) {
     const messages = this.conversation(node).map(({ role, content }) => ({ role, content }));
-    return { prompt: this.prompt(node), ...(messages.length > 0 && { messages }) };
+    const started = node.type === "run" && node.started;
+    return { prompt: this.prompt(node), ...(messages.length > 0 && { messages }), ...(started && { started }) };
   }
 
   /** @param {Node} node */
@@ -136,16 +148,21 @@ export class Tree {
     let pieces = at && this.#memo ? this.#memo.pieces : [];
     /** @type {RunNode[]} */
     let runs = [];
+    const withRuns = () => {
+      const typed = runs.length ? this.chain(runs[0]).typed : null;
+      const written = piecesOfRuns(runs);
+      return typed?.here ? replacedIn(pieces, typed.from, typed.from, written) : pieces.concat(written);
+    };
     for (const step of lineage.reverse()) {
       if (step.type === "run") {
         runs.push(step);
         continue;
       }
-      pieces = spliced(pieces.concat(piecesOfRuns(runs)), step);
+      pieces = spliced(withRuns(), step);
       runs = [];
       if (step !== node) this.#memo = { node: step, pieces };
     }
-    return pieces.concat(piecesOfRuns(runs));
+    return withRuns();
   }
 }
 
@@ -200,6 +217,17 @@ export function withoutEnd(pieces, hidden) {
  * @param {{base: number, from: number, to: number, insert: string}} edit
  */
 export function spliced(pieces, { base, from, to, insert }) {
+  return replacedIn(pieces, from, to, [{ text: insert }], base);
+}
+
+/**
+ * @param {Piece[]} pieces
+ * @param {number} from
+ * @param {number} to
+ * @param {Piece[]} added in place of those characters
+ * @param {number} length how many characters of the pieces count
+ */
+export function replacedIn(pieces, from, to, added, length = Infinity) {
   /** @type {Piece[]} */
   const result = [];
   const push = (/** @type {Piece} */ piece) => {
@@ -218,7 +246,7 @@ export function spliced(pieces, { base, from, to, insert }) {
     }
   };
   copy(0, from, false);
-  push({ text: insert });
-  copy(to, base, true);
+  added.forEach(push);
+  copy(to, length, true);
   return result;
 }

@@ -7,6 +7,14 @@ const LONGEST_BURST = 60; // characters, after which the next space begins a new
 const isLowSurrogate = (/** @type {string} */ text, /** @type {number} */ place) =>
   (text.charCodeAt(place) & 0xfc00) === 0xdc00;
 
+/** @param {KeyboardEvent} event */
+export function commandOf({ key = "", ctrlKey, metaKey, altKey, shiftKey }) {
+  const name = (ctrlKey || metaKey) && !altKey ? key.toLowerCase() : "";
+  if (name === "enter") return shiftKey ? "submitHere" : "submit";
+  if (name === "z" && !shiftKey) return "undo";
+  return name === "z" || name === "y" ? "redo" : null;
+}
+
 /**
  * The one stretch in which two texts differ. The caret settles where, as in typing a second "l" into "helo".
  * @param {string} before

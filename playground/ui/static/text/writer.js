@@ -8,15 +8,16 @@
 /** @import {Piece} from "./tree.js" */
 /** @import {Splice} from "./typing.js" */
 import { button, el, enable, fill, Messages, progress, refill, waiting } from "../shared/dom.js";
+import { ask } from "../shared/views.js";
 import { stateAfter } from "../store/records.js";
 import { Why } from "../why/why.js";
-import { isBeamSearch } from "./replay.js";
 import { stream } from "./running.js";
+import { Samples } from "./samples.js";
 import { legend } from "./shading.js";
 import { effectsOf, movedOn, panelFor, statusOf } from "./status.js";
 import { Surface } from "./surface.js";
-import { TokenText } from "./token-text.js";
-import { piecesOfRuns, Tree } from "./tree.js";
+import { Tree } from "./tree.js";
+import { commandOf } from "./typing.js";
 
 /**
  * @typedef {object} WriterHost
@@ -24,6 +25,7 @@ import { piecesOfRuns, Tree } from "./tree.js";
  * @property {(splice: Splice) => void} edit
  * @property {(direction: "undo" | "redo") => unknown} travel
  * @property {() => unknown} submit
+ * @property {(caret: number) => unknown} [writeAt]
  * @property {(node: RunNode) => void} choose make this sample the current one
  * @property {(nodes: RunNode[]) => void} save
  * @property {(nodes: RunNode[]) => void} started
@@ -45,9 +47,11 @@ export class Writer {
   #notices = el(".messages.notices", { role: "status" });
   #effects = el("p.effects");
   #movedOn = el("p.moved-on");
-  #samples = el(".samples");
-  /** @type {Map<RunNode, {text: TokenText, card: HTMLElement, chooser: HTMLElement}>} */
-  #cards = new Map();
+  #samples = new Samples((run, offset) => this.#choose(run, offset));
+  /** @type {string | undefined} of a run that gives its text only at the end */
+  #ticket;
+  /** @type {Piece[]} the text elsewhere on the page from which a token was last selected */
+  #elsewhere = [];
   /** @type {AbortController | null} */
   #running = null;
   #place = 0; // in the server's line
@@ -58,7 +62,12 @@ export class Writer {
   #node = null;
   /** @type {ReturnType<typeof setTimeout> | undefined} */
   #pause;
-  #stopButton = button("Stop", () => this.stop(), { class: "action stop", title: "Escape" });
+  #stopButton = button("Stop", () => this.#askToStop(), { class: "action stop", title: "Escape" });
+  #hereButton = button("Write here", () => this.#writeHere(), {
+    class: "action",
+    hidden: true,
+    title: "Write at the caret, and keep what follows (Ctrl+Shift+Enter)",
+  });
 
   /**
    * @param {{id: string, label: string, placeholder: string}} names
@@ -71,8 +80,11 @@ export class Writer {
     this.surface = new Surface(names, {
       ...host,
       interrupt: () => this.stop(),
+      submitHere: () => this.#writeHere(),
       select: (place) => this.#selectPiece(place),
     });
+    addEventListener("keydown", (event) => this.#onKey(event));
+    for (const name of ["selectionchange", "keyup", "click"]) addEventListener(name, () => this.#drawHere(), true);
     this.why = new Why(controls, { use: host.use, step: (by) => this.#step(by) });
     controls.panel.onChange(() => this.#drawLines());
     controls.picker.onChange(() => {
@@ -87,12 +99,12 @@ export class Writer {
    * @param {HTMLElement[]} tools
    */
   layOut(actions, tools) {
-    const bar = el(".actions", {}, actions, this.#stopButton, el("span.spacer"), tools);
+    const bar = el(".actions", {}, actions, this.#hereButton, this.#stopButton, el("span.spacer"), tools);
     const lines = el(".under-text", {}, this.status, legend());
     return [
       el(".sheet", {}, this.surface.box, bar),
       this.messages.element,
-      this.#samples,
+      this.#samples.element,
       lines,
       this.#movedOn,
       this.#effects,
@@ -102,6 +114,14 @@ export class Writer {
 
   get busy() {
     return this.#running !== null;
+  }
+
+  /** Let the server end a run that holds its text back, and send that. Asking again hangs up. */
+  #askToStop() {
+    const [ticket, running] = [this.#ticket, this.#running];
+    this.#ticket = undefined;
+    if (!ticket || !running) return this.stop();
+    ask("stop", { ticket }).catch(() => this.#running === running && this.stop());
   }
 
   stop() {
@@ -120,7 +140,7 @@ export class Writer {
     if (this.busy) return;
     const running = new AbortController();
     this.#running = running;
-    this.#place = 0;
+    [this.#place, this.#ticket] = [0, undefined];
     this.messages.show();
     this.draw();
     const host = this.#host;
@@ -131,12 +151,12 @@ export class Writer {
         this.#place = place;
         this.#drawLines();
       },
-      started: (nodes) => {
+      started: (nodes, ticket) => {
         host.started(nodes);
-        this.#selection = null;
+        [this.#selection, this.#ticket] = [null, ticket];
         this.draw();
         this.why.show(null);
-        this.surface.box.scrollTop = this.surface.box.scrollHeight;
+        if (!tree.chain(nodes[0]).typed.here) this.surface.box.scrollTop = this.surface.box.scrollHeight;
       },
       grew: () => this.draw(),
       save: host.save,
@@ -181,14 +201,15 @@ export class Writer {
   draw() {
     const { tree, node, pieces } = this.#host.state();
     [this.#tree, this.#node] = [tree, node];
-    this.surface.draw(pieces);
+    this.surface.draw(pieces, node?.type === "run" ? pieces.findLastIndex(({ run }) => run === node) + 1 : 0);
     const reason = node?.type === "run" && pieces.at(-1)?.run === node ? node.end?.reason : undefined;
     const hasEnded = reason === "end of text" || reason === "stop string";
     this.surface.markEnd(
       this.busy ? "" : hasEnded ? `∎ ${reason}` : this.#host.next && pieces.length ? "next ?" : "",
       hasEnded,
     );
-    this.#drawSamples();
+    this.#samples.draw(tree, node);
+    this.#drawHere();
     this.#mark(false);
     this.#drawLines();
     this.#stopButton.classList.toggle("idle", !this.busy);
@@ -197,41 +218,44 @@ export class Writer {
     this.#host.drawn();
   }
 
-  #drawSamples() {
-    const node = this.#node;
-    const batch = node?.type === "run" ? this.#tree.batch(node) : [];
-    const samples = batch.length > 1 ? batch : [];
-    if (samples.length !== this.#cards.size || samples.some((sample) => !this.#cards.has(sample))) {
-      this.#cards = new Map(samples.map((sample, index) => [sample, this.#card(sample, index)]));
-      fill(
-        this.#samples,
-        [...this.#cards.values()].map(({ card }) => card),
-      );
-    }
-    for (const [sample, { text, card, chooser }] of this.#cards) {
-      text.draw(piecesOfRuns(this.#tree.chain(sample).runs).slice(sample.start));
-      const label = card.classList.toggle("chosen", sample === node) ? "✓ Chosen" : "Choose";
-      if (chooser.textContent !== label) fill(chooser, label);
-    }
+  /**
+   * @param {RunNode} run
+   * @param {number} [offset] of the token that was clicked
+   */
+  #choose(run, offset) {
+    this.#host.choose(run);
+    const isAsked = offset !== undefined || Boolean(this.#host.next && run.tokens.length);
+    this.#selection = isAsked ? { run, place: run.start + (offset ?? 0) } : null;
+    this.draw();
+    this.#inspect(isAsked);
+  }
+
+  #drawHere() {
+    const isInside = this.#host.writeAt !== undefined && this.surface.caretInside !== null;
+    if (this.#hereButton.hidden === isInside) this.#hereButton.hidden = !isInside;
+    enable(this.#hereButton, !this.busy);
+  }
+
+  #writeHere() {
+    const caret = this.surface.caretInside;
+    return caret === null || !this.#host.writeAt ? this.#host.submit() : this.#host.writeAt(caret);
   }
 
   /**
-   * @param {RunNode} run
-   * @param {number} index
+   * The keys work wherever the focus is, as a click on a button takes it from the text.
+   * @param {KeyboardEvent} event
    */
-  #card(run, index) {
-    const choose = (/** @type {number | null} */ offset) => {
-      this.#host.choose(run);
-      this.#selection = offset === null ? null : { run, place: run.start + offset };
-      this.draw();
-      this.#inspect(offset !== null);
-    };
-    const name = `${isBeamSearch(run) ? "Beam" : "Sample"} ${index + 1}`;
-    const [text, chooser] = [
-      new TokenText(name, choose),
-      button("", () => choose(this.#host.next && run.tokens.length ? 0 : null)),
-    ];
-    return { text, chooser, card: el(".sample", {}, el("header", {}, name, chooser), text.element) };
+  #onKey(event) {
+    const target = /** @type {Element} */ (event.target);
+    const isInFront = this.surface.box.offsetParent && !target.closest("dialog, details.dropdown, [role=combobox]");
+    if (!isInFront || event.defaultPrevented || event.isComposing) return;
+    if (event.key === "Escape") return this.#askToStop();
+    const command = commandOf(event);
+    if (command === "submit") this.#host.submit();
+    else if (command === "submitHere") this.#writeHere();
+    else if (command && target.closest(".actions")) this.#host.travel(command);
+    else return;
+    event.preventDefault();
   }
 
   #drawLines() {
@@ -273,9 +297,10 @@ export class Writer {
    * Ask about a token of the same tree that is not on the surface.
    * @param {RunNode} run
    * @param {number} place
+   * @param {Piece[]} pieces of the text that holds it
    */
-  select(run, place) {
-    this.#selection = { run, place };
+  select(run, place, pieces) {
+    [this.#selection, this.#elsewhere] = [{ run, place }, pieces];
     this.#inspect(true, false);
   }
 
@@ -289,6 +314,12 @@ export class Writer {
   /** @param {number} by */
   #step(by) {
     const { pieces } = this.surface;
+    const other = this.#selectedPiece() === null ? this.#selectedPiece(this.#elsewhere) : null;
+    if (other !== null) {
+      const rest = by < 0 ? this.#elsewhere.slice(0, other).reverse() : this.#elsewhere.slice(other + 1);
+      const { run, place } = rest.find(({ token }) => token) ?? {};
+      return run && place !== undefined ? this.select(run, place, this.#elsewhere) : undefined;
+    }
     let place = (this.#selectedPiece() ?? pieces.length) + by;
     while (pieces[place] && !pieces[place].token) place += by;
     if (place < 0 || (place >= pieces.length && !this.#host.next)) return;
@@ -296,9 +327,8 @@ export class Writer {
     this.#mark(true);
   }
 
-  #selectedPiece() {
+  #selectedPiece(pieces = this.surface.pieces) {
     const selection = this.#selection;
-    const { pieces } = this.surface;
     if (selection === null || selection === "next") return selection && pieces.length;
     const place = pieces.findLastIndex(({ run, place }) => run?.id === selection.run.id && place === selection.place);
     return place < 0 ? null : place;
@@ -309,8 +339,7 @@ export class Writer {
     const selection = this.#selection;
     this.surface.select(this.#selectedPiece(), scroll);
     this.#host.marked?.(selection);
-    for (const [run, { text }] of this.#cards)
-      text.select(selection !== "next" && selection?.run === run ? selection.place - run.start : null);
+    this.#samples.mark(selection);
   }
 
   /**

@@ -83,6 +83,7 @@ function describe(nodes) {
   }
   if (first.turn) return ["asked", `${first.turn.messages.at(-1)?.content ?? ""}${words && ` → ${words}`}`];
   if (first.parent === null) return ["start", words || "(empty)"];
+  if (first.here) return ["write here", `after ${count(first.from, "character")}`];
   if (words) return ["typed", words];
   return first.to > first.from
     ? ["deleted", count(first.to - first.from, "character")]

@@ -8,6 +8,7 @@ import { button, el, enable, fill } from "../shared/dom.js";
 import { copy } from "../shared/files.js";
 import { ask } from "../shared/views.js";
 import { codeOf, replayOf } from "../text/replay.js";
+import { startedIn } from "../text/started.js";
 
 const PREFIX = "#run=";
 
@@ -69,15 +70,26 @@ export class Carry {
    */
   async #ask(handler, orderOf) {
     const knobs = await this.#controls.panel.values();
-    const { tree, current, text } = this.#text;
+    const { tree, current } = this.#text;
     const order =
       current.type === "run"
         ? orderOf(tree, current)
-        : { model: this.#controls.picker.model, ...tree.context(current), prompt: text, knobs };
+        : {
+            model: this.#controls.picker.model,
+            ...tree.context(current),
+            knobs,
+            started: startedIn(tree, current, knobs),
+          };
     const answer = await ask(handler, order);
     if (current !== this.#text.current) return null;
     this.#subject = current;
     return answer;
+  }
+
+  /** What follows a place that the model wrote at is no part of its run. */
+  get #extent() {
+    const { tree, current } = this.#text;
+    return tree.chain(current).typed.here ? ", without what follows the place of writing" : "";
   }
 
   async #link() {
@@ -94,7 +106,7 @@ export class Carry {
     });
     const holds =
       this.#text.current.type === "run"
-        ? "holds the whole run, and replays it when opened"
+        ? `holds the whole run${this.#extent}, and replays it when opened`
         : "holds this text and the present settings";
     const said = el("span.hint", { role: "status" }, `Copy this link; it ${holds}.`);
     fill(
@@ -124,7 +136,7 @@ export class Carry {
     };
     const said =
       this.#text.current.type === "run"
-        ? "Either prints the text above."
+        ? `Either prints the text above${this.#extent}.`
         : "Nothing was generated from this text yet. This is the call that Generate would make.";
     fill(
       this.element,

@@ -3,14 +3,17 @@
 /** @import {Panel} from "../panel/panel.js" */
 /** @import {Picker} from "../panel/picker.js" */
 /** @import {Database} from "../store/database.js" */
-/** @import {Knobs, Node, RunNode} from "../store/records.js" */
+/** @import {Knobs, Node, TextNode} from "../store/records.js" */
 /** @import {Manuscript} from "../text/manuscript.js" */
 /** @import {RunRequest} from "../text/running.js" */
 /** @import {Selection} from "../text/writer.js" */
 /** @import {Position} from "../why/why.js" */
 import { button, enable } from "../shared/dom.js";
+import { Refusal } from "../shared/server.js";
 import { stateAfter } from "../store/records.js";
 import { isBeamSearch, without } from "../text/replay.js";
+import { startedIn } from "../text/started.js";
+import { textOf } from "../text/tree.js";
 import { Writer } from "../text/writer.js";
 import { Branches } from "./branches.js";
 import { Carry } from "./carry.js";
@@ -18,10 +21,19 @@ import { Carry } from "./carry.js";
 const ONE_SAMPLE = ["n", "best_of"];
 
 /**
+ * @typedef {object} EditorHost
+ * @property {() => void} [drawn]
+ * @property {() => void} [ran]
+ * @property {(selection: Selection) => void} [marked]
+ * @property {() => boolean} [isReady]
+ * @property {(request: RunRequest) => RunRequest} [adjusted] just before it runs
+ */
+
+/**
  * @param {Manuscript} text
  * @param {{id: string, label: string, placeholder: string}} names
  * @param {{database: Database, panel: Panel, picker: Picker}} surroundings
- * @param {{drawn?: () => void, ran?: () => void, marked?: (selection: Selection) => void, isReady?: () => boolean}} host
+ * @param {EditorHost} host
  */
 export function editorOf(text, names, { database, panel, picker }, host) {
   const writer = new Writer(
@@ -36,6 +48,7 @@ export function editorOf(text, names, { database, panel, picker }, host) {
       },
       travel: (direction) => move(() => text.travel(direction)),
       submit: () => start(goOn),
+      writeAt: (caret) => start((model, knobs) => asTyped({ from: caret, to: caret, here: true }, model, knobs)),
       choose: (node) => text.go(node),
       save: (nodes) => text.save(nodes),
       started: ([first]) => text.go(first),
@@ -74,9 +87,16 @@ export function editorOf(text, names, { database, panel, picker }, host) {
   /** @type {(plan: (model: string, knobs: Knobs) => RunRequest) => Promise<void>} */
   const start = messages.guard(async (plan) => {
     const [model, knobs] = await Promise.all([picker.choose(), panel.values(), moves]);
-    if (writer.busy) return;
-    const [before, request] = [text.current, plan(model, knobs)];
-    await writer.run(text.tree, request);
+    if (writer.busy || host.isReady?.() === false) return;
+    const [before, planned] = [text.current, plan(model, knobs)];
+    const request = host.adjusted?.(planned) ?? planned;
+    try {
+      await writer.run(text.tree, request);
+    } catch (error) {
+      if (!(error instanceof Refusal && error.message.includes("started text")) || text.kind === "chat") throw error;
+      const again = button("Begin the grammar again at the end", () => start(restartGrammar));
+      return messages.show([[error.message, " ", again]], "refusal");
+    }
     if (request.mostTokens === undefined && !request.forced) explainRepeat(before, text.current);
     host.ran?.();
   });
@@ -105,24 +125,45 @@ export function editorOf(text, names, { database, panel, picker }, host) {
       messages.show(["The same seed and settings give the same text; clear the seed for a different try."]);
   }
 
-  /**
-   * Whether token ids can be taken as they are. Otherwise the text is read anew, as if it had been typed.
-   * @param {RunNode} run
-   * @param {string} model
-   */
-  const keepsIds = (run, model) => run.model === model && run.end?.edited === undefined;
+  /** An answer that has ended its turn. Its end mark must not come to stand inside it. */
+  const isFinishedAnswer = (/** @type {Node} */ node) =>
+    text.kind === "chat" && node.type === "run" && ["end of text", "stop string"].includes(node.end?.reason ?? "");
 
   /**
-   * @param {number} length of the present text's beginning
+   * Whether a run can go on from a node's token ids. Otherwise the text is read anew, as if it had been typed.
+   * @param {Node} node
+   * @param {string} model
+   */
+  function keepsIds(node, model) {
+    if (node.type === "text" || node.model !== model || text.tree.chain(node).typed.here) return false;
+    // A hook may have trimmed the end, which must stay off.
+    return node.end?.edited === undefined && !(node.knobs.hooks && node.end?.hidden) && !isFinishedAnswer(node);
+  }
+
+  /**
+   * The present text as a node, not yet saved, to write on from.
+   * @param {Partial<TextNode>} fields
+   * @returns {TextNode}
+   */
+  function reread(fields = {}) {
+    const { length } = text.text;
+    return { ...text.edited({ from: length, to: length, insert: "" }), reread: true, ...fields };
+  }
+
+  /**
+   * @param {Partial<TextNode>} fields
    * @param {string} model
    * @param {Knobs} knobs
    * @returns {RunRequest}
    */
-  function asTyped(length, model, knobs) {
-    const node = text.edited({ from: length, to: text.text.length, insert: "" });
+  function asTyped(fields, model, knobs) {
+    const node = reread(fields);
     text.save([node]);
     return { from: node, start: 0, model, knobs };
   }
+
+  /** @type {typeof goOn} */
+  const restartGrammar = (model, knobs) => asTyped({ restarts: true, reread: false }, model, knobs);
 
   /**
    * Go on with the run's own random numbers, so that the text is what a longer run would have written.
@@ -132,10 +173,12 @@ export function editorOf(text, names, { database, panel, picker }, host) {
    */
   function goOn(model, knobs) {
     const node = text.current;
-    if (node.type === "text") return { from: node, start: 0, model, knobs };
-    // A hook may have trimmed the end, which must stay off.
-    if (!keepsIds(node, model) || (node.knobs.hooks && node.end?.hidden))
-      return asTyped(text.text.length, model, knobs);
+    if (node.type === "text" && !node.here) return { from: node, start: 0, model, knobs };
+    if (node.type === "text" || !keepsIds(node, model)) {
+      // Or the model would only end the answer again.
+      const mustWrite = isFinishedAnswer(node) && !knobs.min_new_tokens && knobs.max_new_tokens !== 0;
+      return asTyped({}, model, mustWrite ? { ...knobs, min_new_tokens: 1 } : knobs);
+    }
     const seeded = isBeamSearch({ knobs }) ? knobs : { seed: node.seed, ...knobs };
     return { from: node, start: text.tree.tokens(node).length, model, knobs: seeded, sample: node.sample };
   }
@@ -146,8 +189,11 @@ export function editorOf(text, names, { database, panel, picker }, host) {
     if (node.type === "text") return goOn(model, knobs);
     const start = node.start + (node.tokens[0]?.picked ? 1 : 0); // a token picked by hand stays
     if (!start || node.model === model) return { from: node, start, model, knobs };
-    const dropped = text.tree.pieces(node).filter(({ run, place = 0 }) => run === node && place >= start);
-    return asTyped(text.text.length - dropped.reduce((sum, piece) => sum + piece.text.length, 0), model, knobs);
+    const { typed } = text.tree.chain(node);
+    const own = text.tree.pieces(node).filter(({ run }) => run && text.tree.chain(run).typed === typed);
+    const after = (/** @type {typeof own} */ pieces) => text.tree.prompt(node).length + textOf(pieces).length;
+    const to = typed.here ? after(own) : text.text.length;
+    return asTyped({ from: after(own.slice(0, start)), to, ...(typed.here && { here: true }) }, model, knobs);
   }
 
   /**
@@ -174,9 +220,10 @@ export function editorOf(text, names, { database, panel, picker }, host) {
     if (host.isReady?.() === false) return null;
     const { tree, current: node } = text;
     const { model } = picker;
-    if (node.type === "text" || !keepsIds(node, model) || (node.knobs.hooks && node.end?.hidden)) {
+    if (node.type === "text" || !keepsIds(node, model)) {
+      const started = startedIn(tree, reread(), panel.knobs);
       return {
-        order: { model, ...tree.context(node), prompt: text.text, written: [], sample: 0, state: [] },
+        order: { model, ...tree.context(node), prompt: text.text, ...{ started }, written: [], sample: 0, state: [] },
         place: 0,
         defaults: {},
         fixed: {},
@@ -198,7 +245,7 @@ export function editorOf(text, names, { database, panel, picker }, host) {
   }
 
   /** @type {typeof goOn} */
-  const afresh = (model, knobs) => ({ from: text.tree.chain(text.current).typed, start: 0, model, knobs });
+  const afresh = (model, knobs) => ({ from: text.tree.lastTyped(text.current), start: 0, model, knobs });
   /** @type {typeof goOn} */
   const step = (model, knobs) => ({ ...goOn(model, without(knobs, ONE_SAMPLE)), mostTokens: 1 });
   const action = (
@@ -238,11 +285,11 @@ export function editorOf(text, names, { database, panel, picker }, host) {
     picker.set(link.model);
     await move(() => text.begin([root]));
     if (!link.written.length && !link.drawn) return void text.save([text.current]);
-    const { model, sample, written: given, forced, picked, drawn: mostTokens } = link;
-    const request = { from: text.current, start: 0, model, sample, given, forced, picked, mostTokens };
+    const { model, sample, written: given, forced, picked, drawn: mostTokens, started } = link;
+    const request = { from: text.current, start: 0, model, sample, given, forced, picked, mostTokens, started };
     await writer.run(text.tree, { ...request, knobs: without(knobs, [...ONE_SAMPLE, "max_time"]) });
   }
 
-  text.onForeignChange = () => writer.draw();
+  text.onForeignChange = () => writer.surface.keepingCaret(() => writer.draw());
   return { writer, buttons, carry, branches, move, open, replay, generate: () => start(afresh) };
 }
