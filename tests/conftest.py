@@ -10,7 +10,13 @@ os.environ["GRADIO_SERVER_PORT"] = str(17860 + 100 * int(os.environ.get("PYTEST_
 import hypothesis
 import pytest
 
-pytest_plugins = ["tests.support.models", "tests.support.hub", "tests.support.browser", "tests.support.training"]
+pytest_plugins = [
+    "tests.support.models",
+    "tests.support.hub",
+    "tests.support.browser",
+    "tests.support.shared_page",
+    "tests.support.training",
+]
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 hypothesis.settings.load_profile("seeded")

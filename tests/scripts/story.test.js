@@ -3,6 +3,7 @@ import { test } from "node:test";
 import fc from "fast-check";
 import { splitKeys } from "../../playground/ui/static/story/keys.js";
 import { StoryLog } from "../../playground/ui/static/story/story-log.js";
+import { crossed, placeAfter, withEdits } from "../../playground/ui/static/text/merging.js";
 import { applied, BLANK, edit, fitted, prose } from "./support.js";
 
 function opened(...turns) {
@@ -24,7 +25,7 @@ test("edits give the edited text, Undo and Redo retrace them, and any order of a
         const states = [[...log.turns]];
         for (const [isRun, step] of steps) {
           const text = log.turns.join("");
-          change(isRun ? { turns: log.written(step[2], false), run: 7 } : { turns: log.typed(fitted(text, step)) });
+          change(isRun ? log.written(step[2], 7) : { turns: log.typed(fitted(text, step)) });
           assert.equal(log.turns.join(""), isRun ? text + step[2] : applied(text, fitted(text, step)));
           assert.equal(log.authors.length, log.turns.length);
           states.push([...log.turns]);
@@ -55,7 +56,7 @@ test("edits in two distant places leave the turns between them apart", () => {
 test("typing is one turn for each paragraph, however it is interrupted", () => {
   const { log, change, type } = opened();
   for (const key of "Hi all") type(log.length, key);
-  change({ turns: log.written(" said he.", false), run: 7 });
+  change(log.written(" said he.", 7));
   for (const key of " So.\n\nThen") type(log.length, key);
   assert.deepEqual(log.turns, ["Hi all", " said he.", " So.", "\n\nThen"]);
 });
@@ -78,4 +79,82 @@ test("entries and fields that came in one step leave in one", () => {
   assert.deepEqual([log.notes.entries.length, log.notes.placeholders], [1, { b: "c" }]);
   change({ travel: "undo" });
   assert.deepEqual([log.notes.entries, log.notes.placeholders], [[], undefined]);
+});
+
+/** Two tabs that hear each other at once. What one hears has been through JSON, as on its way to the disk. */
+function twoTabs(story) {
+  const first = { type: "change", id: 1, story: { ...BLANK, ...story } };
+  const logs = ["a", "b"].map((tab) => new StoryLog([first], tab));
+  return logs.map((log, own) => {
+    const change = (fields, id = log.version + 1) => {
+      const made = { type: "change", id, by: log.tab, ...fields };
+      log.add(made);
+      return logs[1 - own].receive(JSON.parse(JSON.stringify(made)));
+    };
+    const travel = (way) => log.own[way].length && change({ ...log.reversal(way), travel: way });
+    const type = (from, insert, to = from) => change({ turns: log.typed({ from, to, insert }) });
+    return { log, change, travel, type, text: () => log.turns.join("") };
+  });
+}
+
+test("two edits of one text give the same text in either order", () => {
+  const series = (text, edits) =>
+    edits.reduce((splices, each) => splices.concat(fitted(withEdits(text, splices), each)), []);
+  const edits = fc.array(edit, { maxLength: 3 });
+  fc.assert(
+    fc.property(prose, edits, edits, (text, one, other) => {
+      const [own, others] = [series(text, one), series(text, other)];
+      const [ownLater, othersLater] = crossed(own, others);
+      assert.equal(withEdits(text, [...others, ...ownLater]), withEdits(text, [...own, ...othersLater]));
+    }),
+  );
+});
+
+test("Undo takes back only a tab's own typing, and a reload keeps its steps", () => {
+  const step = fc.tuple(fc.nat(1), fc.constantFrom("type", "type", "write", "undo", "redo"), fc.nat());
+  fc.assert(
+    fc.property(fc.array(step, { maxLength: 14 }), (steps) => {
+      const tabs = twoTabs({ prompt: "12", actions: ["34"] });
+      const [a, b] = tabs;
+      for (const [who, action, number] of steps) {
+        const [tab, other, before] = [tabs[who], /[xy]/g, tabs[who].text()];
+        const [place, word] = [number % (before.length + 1), ["aba", "xyx"][who]];
+        if (action === "type") assert.deepEqual(tab.type(place, word), [{ from: place, to: place, insert: word }]);
+        else if (action === "write") tab.change(tab.log.written(word, 7, { place }));
+        else tab.travel(action);
+        if (action === "write") assert.equal(tab.text(), applied(before, { from: place, to: place, insert: word }));
+        const theirs = (text) => text.replace(who ? other : /[ab]/g, "");
+        assert.equal(theirs(tab.text()), theirs(before));
+        assert.deepEqual([a.log.turns, a.log.length], [b.log.turns, b.text().length]);
+      }
+      assert.deepEqual(new StoryLog(a.log.changes, "a").reversal("undo"), a.log.reversal("undo"));
+      const expected = a.text().replace(/[ab]/g, "");
+      while (a.travel("undo"));
+      assert.equal(a.text(), expected);
+    }),
+    { numRuns: 1500 },
+  );
+});
+
+test("a caret stays on its words while another tab goes on typing one step", () => {
+  const [a, b] = twoTabs({ prompt: "The the end" });
+  let caret = placeAfter(4, a.type(3, " "));
+  a.log.retract();
+  caret = placeAfter(caret, a.change({ turns: a.log.typed({ from: 3, to: 3, insert: " t" }) }, 2));
+  assert.deepEqual([b.text().slice(0, caret), b.text().slice(caret)], ["The t ", "the end"]);
+});
+
+test("Undo in the notes finds its entry, and leaves what another tab wrote", () => {
+  const entry = (content) => ({ keys: [], content });
+  const [a, b] = twoTabs({ memory: "Old.", entries: [entry("one"), entry("two")] });
+  b.change({ entries: { at: 1, count: 1, added: [entry("two B")] } });
+  b.change({ fields: { memory: "B: Old.", placeholders: { x: "y" } } });
+  a.change({ fields: { memory: "B: Old. A." } });
+  a.change({ entries: { at: 1, count: 1, added: [{ keys: ["k"], content: "A two B" }] } });
+  a.change({ entries: { at: 0, count: 1, added: [] } });
+  while (b.travel("undo"));
+  const notes = () => [a.log.notes.memory, a.log.notes.placeholders, a.log.notes.entries];
+  assert.deepEqual(notes(), ["Old. A.", undefined, [{ keys: ["k"], content: "A two" }]]);
+  while (a.travel("undo"));
+  assert.deepEqual(notes(), ["Old.", undefined, [entry("one"), entry("two")]]);
 });

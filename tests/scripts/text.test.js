@@ -3,6 +3,7 @@ import { test } from "node:test";
 import fc from "fast-check";
 import { rootNode } from "../../playground/ui/static/store/records.js";
 import { codeOf, replayOf } from "../../playground/ui/static/text/replay.js";
+import { startedIn } from "../../playground/ui/static/text/started.js";
 import { Tree } from "../../playground/ui/static/text/tree.js";
 import { difference, joined } from "../../playground/ui/static/text/typing.js";
 import { outline } from "../../playground/ui/static/write/outline.js";
@@ -100,4 +101,40 @@ test("code for a run that stopped short of its minimum length spells it out", ()
   const node = run(2, 1, 0, "ab", { knobs: { min_new_tokens: 9 } });
   const { knobs, forced } = codeOf(new Tree([rootNode("p", 1), node]), node);
   assert.deepEqual([knobs, forced], [{ seed: "1" }, ids("ab")]);
+});
+
+/** Each edit is `[from, to, insert]`, with any further fields. Returns the last node. */
+function edited(tree, ...edits) {
+  for (const [from, to, insert, more] of edits) {
+    const [parent, base] = [tree.lastId, tree.text(tree.nodes.get(tree.lastId)).length];
+    tree.add([{ type: "text", id: parent + 1, parent, base, from, to, insert, ...more }]);
+  }
+  return tree.nodes.get(tree.lastId);
+}
+
+test("a run at a place inside the text sees what precedes it, and keeps what follows", () => {
+  const tree = new Tree([rootNode("ab", 1), run(2, 1, 0, "cd")]);
+  edited(tree, [3, 3, "", { here: true, reread: true }]);
+  tree.add([run(4, 3, 0, "XY"), run(5, 4, 1, "Z")]);
+  const [first, branch] = [tree.nodes.get(4), tree.nodes.get(5)];
+  assert.deepEqual([tree.text(first), tree.text(branch), tree.prompt(branch)], ["abcXYd", "abcXZd", "abc"]);
+  assert.equal(tree.lastTyped(branch).id, 1);
+  assert.equal(tree.text(edited(tree, [6, 6, "!"])), "abcXZd!");
+});
+
+test("a grammar goes on from its unfinished text, wherever that was edited", () => {
+  const knobs = { regex: "x" };
+  const after = (reason, ...edits) => {
+    const tree = new Tree([rootNode("P: ", 1), run(2, 1, 0, "[1,2", { knobs, end: { reason, hidden: 0 } })]);
+    const node = edited(tree, ...edits);
+    assert.equal(startedIn(tree, node, { regex: "y" }), 0);
+    return [...tree.text(node)].slice(-startedIn(tree, node, knobs) || Infinity).join("");
+  };
+  assert.equal(after("length", [7, 7, ",🤗"]), "[1,2,🤗");
+  assert.equal(after("length", [0, 1, "Long"], [7, 8, "99"]), "[99,2");
+  assert.equal(after("length", [3, 7, ""], [3, 3, "more prompt"]), "");
+  assert.equal(after("length", [0, 7, "Another prompt"]), "");
+  assert.equal(after("length", [7, 7, "!"], [8, 8, "", { restarts: true }]), "");
+  assert.equal(after("end of text", [7, 7, " Next: "]), "");
+  assert.equal(after("end of text", [6, 7, ""], [6, 6, "3"]), "[1,3");
 });

@@ -36,7 +36,10 @@ class Server:
     def __init__(self, *models, private=True, share=False, limits=None, addons=None, initial=None, **access):
         """It always listens on loopback. If not `private`, it behaves as on a Space."""
         self.pool = ModelPool(
-            [ModelSpec(str(name), device="cpu") for name in models], private=private, limits=limits, addons=addons
+            [name if isinstance(name, ModelSpec) else ModelSpec(str(name), device="cpu") for name in models],
+            private=private,
+            limits=limits,
+            addons=addons,
         )
         self._access, self._share, self._initial, self.port = access, share, initial, None
         self.start()

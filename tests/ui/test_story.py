@@ -2,6 +2,7 @@ import json
 import re
 from pathlib import Path
 
+import pytest
 import torch
 from playwright.sync_api import expect
 
@@ -11,7 +12,7 @@ from playground.server.addons import Addons
 from playground.story import Story
 from playground.story.files import read_story
 from playground.story.lite import FIELDS
-from tests.support.browser import BALANCED, PROMPT, assert_saves, running
+from tests.support.browser import BALANCED, PROMPT, assert_saves, eventually, running
 from tests.support.checkpoints import soft_prompt_zip
 
 SAMPLES = Path(__file__).parents[1] / "data" / "stories"
@@ -19,9 +20,17 @@ FILE = (SAMPLES / "kobold-1.json").read_bytes()
 STORY = read_story(FILE, "miller.json")[0]
 
 
+@pytest.fixture
+def visitor(shared_page, tales_server):
+    return shared_page(tales_server, "tales-byte", seed=1, max_new_tokens=30)
+
+
 def open_story(visitor):
     visitor.tab("Story")
+    visitor.click("New")
     visitor.upload("#story", "miller.json", FILE)
+    expect(visitor.page.locator("#story .messages").first).to_contain_text("Imported miller.json")
+    expect(visitor.page.get_by_label("Open story").locator(":checked")).to_have_text("miller")
     expect(visitor.story).to_have_value(STORY.text)
     return visitor.story
 
@@ -98,6 +107,8 @@ def test_new_and_import_never_replace_a_story(visitor):
     expect(editor).to_have_value(STORY.text)
     visitor.upload("#story", "other.txt", "Another\r\ntale".encode("utf-16"))
     expect(editor).to_have_value("Another\ntale")
+    visitor.upload("#story", "windows.json", json.dumps({"prompt": "One\r\ntwo\r", "actions": ["\nthree"]}).encode())
+    expect(editor).to_have_value("One\ntwo\nthree")
     visitor.click("New")
     visitor.type("A third", box=editor)
     visitor.reload()
@@ -125,6 +136,78 @@ def test_typing_in_one_tab_while_another_writes(visitor):
     expect(other.story).to_have_value(text)
     other.reload()
     expect(other.story).to_have_value(text)
+
+
+def test_another_tab_moves_neither_caret_nor_focus_and_undo_is_a_tabs_own(visitor):
+    open_story(visitor)
+    visitor.page.wait_for_timeout(500)  # until a new tab would open this story too
+    other = visitor.another_tab()
+    keys = other.page.keyboard
+    other.type("One hal", at=4, box=other.story)
+    turn = visitor.run("Generate", "#story").removeprefix(
+        STORY.text.replace(STORY.text[:4], STORY.text[:4] + "One hal", 1)
+    )
+    visitor.type("A: ", at=0, box=visitor.story)
+    expect(other.story).to_have_value(visitor.story.input_value())
+    keys.press("Backspace")
+    keys.type("lf. ")
+    expect(visitor.story).to_have_value(f"A: {STORY.text[:4]}One half. {STORY.text[4:]}{turn}")
+    for _ in range(9):
+        keys.press("Control+z")
+    expect(visitor.story).to_have_value(f"A: {STORY.text}{turn}")
+
+    for tab in (visitor, other):
+        tab.unfold("World info")
+    other.type("B", at=0, box=other.page.get_by_role("group", name="Entry 2").get_by_label("Content"))
+    visitor.page.get_by_label("Memory", exact=True).fill("A's memory.")
+    visitor.click("Remove entry 1")
+    expect(other.page.get_by_text("World info (2 entries)")).to_be_visible()
+    keys.type("ee ")
+    content = visitor.page.get_by_role("group", name="Entry 1").get_by_label("Content")
+    expect(content).to_have_value("Bee " + STORY.entries[1].content)
+    keys.press("Control+z")
+    expect(content).to_have_value("B" + STORY.entries[1].content)
+    expect(other.page.get_by_label("Memory", exact=True)).to_have_value("A's memory.")
+
+
+def test_write_here_in_a_story(visitor, tales):
+    editor, place = open_story(visitor), len(STORY.prompt) + 3
+    seen = STORY.model_copy(update={"actions": (STORY.actions[0][:3],)})
+    editor.evaluate("(box, place) => { box.focus(); box.setSelectionRange(place, place) }", place)
+    for seed, action in ((1, "Write here"), (2, "Retry")):
+        visitor.set(seed=seed)
+        turn = tales.generate(story=seen, seed=seed, max_new_tokens=30, **BALANCED).text
+        assert visitor.run(action, "#story") == STORY.text[:place] + turn + STORY.text[place:]
+    visitor.click("Undo")
+    visitor.click("Undo")
+    assert exported(visitor) == STORY
+
+
+def test_the_last_run_lists_no_entry_that_only_its_final_token_called_up(visitor):
+    visitor.tab("Story")
+    story = {"prompt": "A", "actions": [], "worldinfo": [{"key": "qq", "content": "Unseen."}]}
+    visitor.upload("#story", "key.json", json.dumps(story).encode())
+    expect(visitor.story).to_have_value("A")
+    visitor.unfold("World info")
+    visitor.page.get_by_label("Keys that the model writes").check()
+    visitor.unfold("What the model sees")
+    for length, entries in ((2, 0), (3, 1)):
+        visitor.set(logit_bias="113: 100", max_new_tokens=length)
+        assert visitor.run("Retry" if entries else "Generate", "#story") == "A" + "q" * length
+        expect(visitor.page.locator("#story .context")).to_contain_text(re.compile(f"last run.*with {length} kept"))
+        expect(visitor.page.locator("#story .part.kind-world-info")).to_have_count(entries)
+
+
+def test_a_click_on_story_while_the_page_loads_counts(visitor):
+    page, held = visitor.page, []
+    visitor.tab("Write")
+    page.route("**/shell/shell.js", lambda route: held.append(route), times=1)
+    page.reload()
+    page.get_by_role("tab", name="Story").click()
+    eventually(lambda: page.wait_for_timeout(10) or held)
+    held[0].continue_()
+    expect(visitor.button("Library")).to_be_visible()
+    expect(visitor.story).to_be_visible()
 
 
 def test_typing_keeps_the_turns_and_undo_takes_back_little(visitor):
@@ -165,7 +248,8 @@ def test_what_the_model_saw_is_the_runs_own(visitor):
     assert "memory" in "".join(assert_saves(visitor, "Context").itertext())
 
 
-def test_a_story_of_20_mb_is_stored_and_typed_in(visitor):
+def test_a_story_of_20_mb_is_stored_and_typed_in(visit, tales_server):
+    visitor = visit(tales_server.url)
     book = "".join(f"Paragraph {number}. {'The miller ground his corn. ' * 14}\n" for number in range(50_000))
     assert len(book) > 20e6
     visitor.tab("Story")

@@ -6,6 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from playground.engine.scheduler import SHARED
+from playground.server.addons import Addons
 from playground.server.page.report import RunReport
 from tests.support.browser import BALANCED, PROMPT, eventually, printed_by, running
 
@@ -16,6 +17,22 @@ MARKUP = '<img src=x onerror="window.ran=1"> ${6*7} {{x}} C:\\users </script>'
 def pythia_server(pythia, byte_folder):
     with running("pythia-70m", byte_folder) as server:
         yield server
+
+
+@pytest.fixture
+def visitor(shared_page, tales_server):
+    visitor = shared_page(tales_server, "tales-byte", seed=1, max_new_tokens=30)
+    visitor.page.locator("#write .starters button").nth(1).click()
+    expect(visitor.prompt).to_have_value(PROMPT)
+    return visitor
+
+
+@pytest.fixture
+def tiny(shared_page, tiny_server, bpe_folder):
+    visitor = shared_page(tiny_server, bpe_folder.name)
+    visitor.page.locator("#write .starters button").nth(1).click()
+    expect(visitor.prompt).to_have_value(PROMPT)
+    return visitor
 
 
 def token_count(visitor):
@@ -61,8 +78,8 @@ def test_two_browsers_do_not_disturb_each_other(visit, pythia_server, pythia):
                 break
 
 
-def test_retry_undo_and_samples(visit, tiny_server, bpe_model):
-    visitor = visit(tiny_server.url)
+def test_retry_undo_and_samples(tiny, bpe_model):
+    visitor = tiny
     visitor.set(max_new_tokens=12, banned_phrases="\\n\n" + '"\\r"', ban_eos=True)
     first = visitor.run()
     assert visitor.run("Retry") != first
@@ -80,8 +97,8 @@ def test_retry_undo_and_samples(visit, tiny_server, bpe_model):
     assert visitor.run("Continue") == "The wolf" + expected[2].text
 
 
-def test_examples_and_presets(visit, tiny_server):
-    visitor = visit(tiny_server.url)
+def test_examples_and_presets(tiny):
+    visitor = tiny
     visitor.click("Recipe")
     expect(visitor.prompt).to_have_value(re.compile("apple cake"))
     visitor.preset.select_option("Focused")
@@ -93,8 +110,8 @@ def test_examples_and_presets(visit, tiny_server):
     expect(visitor.control("top_k")).to_have_value("40")
 
 
-def test_a_refusal_names_knobs_by_their_titles_and_the_text_stays(visit, tiny_server):
-    visitor = visit(tiny_server.url)
+def test_a_refusal_names_knobs_by_their_titles_and_the_text_stays(tiny):
+    visitor = tiny
     visitor.set(max_new_tokens=5)
     text = visitor.run()
     visitor.set(n=3, best_of=2)
@@ -105,8 +122,8 @@ def test_a_refusal_names_knobs_by_their_titles_and_the_text_stays(visit, tiny_se
     expect(visitor.status).to_contain_text("5 tokens")
 
 
-def test_markup_is_shown_as_typed(visit, tiny_server):
-    visitor = visit(tiny_server.url)
+def test_markup_is_shown_as_typed(tiny):
+    visitor = tiny
     visitor.choose("Model", "tiny-bytes")
     visitor.prompt.fill(MARKUP)
     # Banning every other way to go on makes the model write markup too.
@@ -125,11 +142,11 @@ def test_markup_is_shown_as_typed(visit, tiny_server):
     assert visitor.page.evaluate("window.ran") is None
 
 
-def test_the_page_keeps_up_with_2000_tokens(visit, tiny_server, monkeypatch):
+def test_the_page_keeps_up_with_2000_tokens(tiny, monkeypatch):
     """A page falls behind if it gets an update per token, or draws the whole text again."""
     updates, progress = [], RunReport.progress
     monkeypatch.setattr(RunReport, "progress", lambda *arguments: updates.append(1) or progress(*arguments))
-    visitor = visit(tiny_server.url)
+    visitor = tiny
     visitor.set(max_new_tokens=2000, ban_eos=True)
     visitor.click("Generate")
     first = visitor.page.locator("#write .token").first.element_handle()
@@ -235,17 +252,92 @@ def test_a_text_of_another_model_says_so(visitor, pythia):
     expect(page.locator("#write .moved-on")).to_contain_text("Written with tales-byte (now pythia-70m).")
     expect(page.locator("#write .why")).to_contain_text("tales-byte wrote this")
     assert visitor.run("Continue") == text + pythia.generate(text, seed=1, max_new_tokens=30, **BALANCED).text
+    anew = pythia.generate(PROMPT, seed=1, max_new_tokens=30, **BALANCED).text
+    assert visitor.run("Generate") == PROMPT + anew, "the first model's text is no part of what was typed"
+    visitor.click("Undo")
     visitor.click("Undo")
     visitor.click("Switch to tales-byte")
     expect(page.locator("#write .candidate.chosen")).to_be_visible()
 
 
 def test_an_idle_page_asks_for_no_frames(visitor):
-    frames_in_a_while = """async () => {
+    """Counted over frames, which a busy machine only makes longer, once the page has drawn its last answer."""
+    visitor.run()
+    expect(visitor.page.locator("#write .candidate.chosen")).to_be_visible()
+    expect(visitor.page.locator("#write .why")).to_have_attribute("aria-busy", "false")
+    asked = """async () => {
         const ask = window.requestAnimationFrame;
+        const frames = async (count) => { while (count--) await new Promise((done) => ask(done)) };
+        await frames(5);
         let count = 0;
         window.requestAnimationFrame = (callback) => (count++, ask(callback));
-        await new Promise((done) => setTimeout(done, 500));
+        await frames(20);
+        window.requestAnimationFrame = ask;
         return count;
     }"""
-    eventually(lambda: visitor.page.evaluate(frames_in_a_while) == 0)
+    assert visitor.page.evaluate(asked) == 0
+
+
+def test_write_here_keeps_what_follows(visitor, tales):
+    def written(prompt, seed):
+        return prompt + tales.generate(prompt, seed=seed, max_new_tokens=30, **BALANCED).text
+
+    here = visitor.page.get_by_role("button", name="Write here")
+    visitor.type(" The end.")
+    expect(here).to_be_hidden()
+    for _ in " The end.":
+        visitor.page.keyboard.press("ArrowLeft")
+    assert visitor.run(here.click) == written(PROMPT, 1) + " The end."
+    assert visitor.prompt.evaluate("box => box.value.slice(box.selectionEnd)") == " The end."
+    visitor.set(seed=2)
+    text = visitor.run("Retry")
+    assert text == written(PROMPT, 2) + " The end."
+    visitor.reload()
+    assert visitor.run("Continue") == written(text, 2)
+    assert visitor.run("Generate") == written(PROMPT + " The end.", 2)
+
+
+def test_a_grammar_goes_on_after_typing_and_so_do_its_code_and_link(visitor, tales_server):
+    visitor.set(regex=r"\[[0-9]{8}\]", max_new_tokens=3)
+    visitor.run()
+    visitor.type("77")
+    visitor.set(max_new_tokens=30)
+    text = visitor.run("Continue")
+    assert re.fullmatch(PROMPT + r"\[\d\d77\d{4}\]", text)
+    assert printed_by(*visitor.code(), tales_server.pool) == [text] * 2
+    link = visitor.link()
+    assert visitor.run(lambda: visitor.page.goto(link)) == text
+    visitor.type("x", at=(len(text) - 1, len(text)))
+    visitor.click("Continue")
+    expect(visitor.page.locator("#write .refusal").first).to_contain_text("does not allow 'x' at character 10")
+    assert re.search(r"\dx\[\d{8}\]$", visitor.run("Begin the grammar again at the end"))
+
+
+def test_the_keys_work_after_a_click_on_generate(visitor):
+    visitor.start_long_run()
+    visitor.page.keyboard.press("Escape")
+    expect(visitor.status).to_contain_text("stopped: by you")
+    visitor.set(max_new_tokens=3)
+    text = visitor.run()
+    expect(visitor.button("Generate")).to_be_focused()
+    assert visitor.run(lambda: visitor.page.keyboard.press("Control+Enter"))[:-3] == text
+
+
+def test_stop_gives_the_text_that_best_of_or_a_hook_held_back(visit, tales, tmp_path):
+    (tmp_path / "shout.py").write_text("def edit_text(text):\n    return text.upper()\n")
+    with running("tales-byte", addons=Addons([str(tmp_path / "shout.py")])) as server:
+        visitor = visit(server.url)
+        visitor.set(max_new_tokens=2048, ban_eos=True, best_of=3)
+        visitor.click("Generate")
+        expect(visitor.status).to_contain_text("writing")
+        eventually(lambda: any(job.request_was_answered for job in SHARED.jobs))
+        visitor.click("Stop")
+        expect(visitor.status).to_contain_text("stopped: by you")
+        assert len(visitor.text()) > len(PROMPT)
+
+        visitor.page.get_by_text("Soft prompt and hooks").click()
+        visitor.page.get_by_label("shout").check()
+        visitor.start_long_run(best_of=1, regex="[a-z]+")
+        visitor.click("Stop")
+        expect(visitor.status).to_contain_text("stopped: by you")
+        assert re.fullmatch(PROMPT + "[A-Z]+", visitor.text())

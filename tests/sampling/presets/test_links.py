@@ -27,6 +27,11 @@ def test_a_version_1_link_opens():
     )
 
 
+def test_a_version_3_link_opens():
+    link = Link.decode((Path(__file__).parents[2] / "data" / "link-v3.txt").read_text().strip())
+    assert (link.prompt, link.started, link.drawn) == ("No. 12", 2, 2)
+
+
 @given(st.text(), st.lists(st.integers(0, 50_000)), st.integers(0, 2**64 - 1))
 def test_a_link_holds_its_run(prompt, written, seed):
     link = Link(model="m", prompt=prompt, written=written, knobs={"seed": seed})

@@ -134,6 +134,7 @@
  * @typedef {object} Edit
  * @property {TurnSplice} [turns]
  * @property {Partial<Notes>} [fields]
+ * @property {{from: number, to: number, insert: string}[]} [splices] `turns` in detail, if it leaves text between them
  * @property {string[]} [unset] fields that go back to having no value, which JSON could not say otherwise
  * @property {number[]} [authors] of the added turns, where they do not follow from the rest
  * @property {{at: number, count: number, added: Entry[], ids?: string[]}} [entries]

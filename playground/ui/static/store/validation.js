@@ -83,6 +83,7 @@ const PARTS = {
       fields: shape(optional(notes)),
       entries: shape({ at: whole, count: whole, added: entries, ids: maybe(texts) }),
       authors: listOf(number),
+      splices: listOf(shape({ from: whole, to: whole, insert: text })),
       unset: texts,
       by: text,
       travel: (value) => value === "undo" || value === "redo",

@@ -3,7 +3,7 @@
 /** @import {Change, Edit, Notes, Story, TurnSplice} from "../store/records.js" */
 /** @import {Splice} from "../text/typing.js" */
 /** @import {Step} from "./own-steps.js" */
-import { crossed, withEdits } from "../text/merging.js";
+import { crossed, fromTheEnd, withEdits } from "../text/merging.js";
 import { difference } from "../text/typing.js";
 import { OwnSteps, reversedNotes } from "./own-steps.js";
 
@@ -137,12 +137,13 @@ export class StoryLog {
     const { inverse, back, since = [] } = step;
     if (!inverse.turns) return reversedNotes(step, this.notes, this.entryIds);
     if (!since.length) return inverse;
-    const [splices] = crossed(back, since);
+    const splices = fromTheEnd(crossed(back, since)[0]);
     if (!splices.length) return {};
     const from = Math.min(...splices.map((splice) => splice.from));
     const to = Math.min(this.length, Math.max(...splices.map((splice) => splice.to)));
     const inside = splices.map((splice) => ({ ...splice, from: splice.from - from, to: splice.to - from }));
-    return { turns: this.typed({ from, to, insert: withEdits(this.slice(from, to), inside) }) };
+    const turns = this.typed({ from, to, insert: withEdits(this.slice(from, to), inside) });
+    return splices.length > 1 ? { turns, splices } : { turns };
   }
 
   /**
@@ -239,7 +240,7 @@ export class StoryLog {
    * @param {number} id of its change
    * @returns {Omit<Step, "change">}
    */
-  #apply({ turns, fields, entries, run, authors, unset = [] }, id) {
+  #apply({ turns, splices, fields, entries, run, authors, unset = [] }, id) {
     if (turns) {
       const at = Math.min(turns.at, this.turns.length);
       const [old, oldAuthors] = [this.turns.slice(at, at + turns.count), this.authors.slice(at, at + turns.count)];
@@ -255,6 +256,10 @@ export class StoryLog {
         place ? old.length > 1 && place === added.length - 1 && oldAuthors.at(-1) : oldAuthors[0];
       const from = this.offsetOf(at) + head;
       const [gone, insert] = [old, added].map((each) => each.join("").slice(head, lengthOf(each) - tail));
+      // They run from the end of the text to its start, so none has moved what a later one removes.
+      const spelt = splices
+        ?.map(({ from, to, insert }) => ({ from, to: from + insert.length, insert: this.slice(from, to) }))
+        .reverse();
       this.length += lengthOf(added) - lengthOf(old);
       this.turns = replaced(this.turns, at, old.length, added);
       this.authors = replaced(
@@ -263,10 +268,11 @@ export class StoryLog {
         old.length,
         added.map((_, place) => authors?.[place] ?? run ?? (heir(place) || TYPED)),
       );
+      const back = spelt ?? [{ from, to: from + insert.length, insert: gone }];
       return {
-        inverse: { turns: trimmed(at, added, old, head), authors: oldAuthors },
-        made: [{ from, to: from + gone.length, insert }],
-        back: [{ from, to: from + insert.length, insert: gone }],
+        inverse: { turns: trimmed(at, added, old, head), authors: oldAuthors, ...(spelt && { splices: spelt }) },
+        made: splices ?? [{ from, to: from + gone.length, insert }],
+        back,
       };
     }
     /** @type {Omit<Step, "change">} */

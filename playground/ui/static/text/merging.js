@@ -27,6 +27,24 @@ export function withEdits(text, splices) {
 }
 
 /**
+ * The same edits, ordered so that each lies before the last and counts its places in the original text.
+ * @param {Splice[]} splices of which none touches what another inserts
+ */
+export function fromTheEnd(splices) {
+  /** @type {Splice[]} */
+  const ordered = [];
+  for (let splice of splices) {
+    let place = ordered.length;
+    for (; place && ordered[place - 1].from + ordered[place - 1].insert.length <= splice.from; place--) {
+      const by = growth(ordered[place - 1]);
+      splice = { ...splice, from: splice.from - by, to: splice.to - by };
+    }
+    ordered.splice(place, 0, splice);
+  }
+  return ordered;
+}
+
+/**
  * An edit, for the text that another has changed first. It never deletes what the other inserted.
  * @param {Splice} own
  * @param {Splice} other
