@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 _USUAL_MINUTES = 10
 _GOES_ON_RAW = "This run began with its files as they stand, as with --raw, and goes on so; a new --out would not."
-_WINDOWS_PER_CHECK = 64  # from scratch, the last check reads all of the validation text
+_WINDOWS_PER_CHECK = 64  # the same ones each time, so that the curve's points can be compared
 
 
 class _DefaultInt(int):
@@ -83,6 +83,12 @@ def run(arguments: argparse.Namespace) -> None:
         raise PlaygroundError(f"--keep-every must be a positive number of steps, not {arguments.keep_every}.")
     trainer, text, validation = _prepare(arguments)
     progress, is_tuning, curve = trainer.progress, arguments.base is not None, NotebookCurve()
+    held_out = digest(validation)
+    if progress.recipe.setdefault("validation", held_out) != held_out:
+        raise PlaygroundError(
+            f"{arguments.out} holds a run that was validated on other text, and its loss curve would mix the two; "
+            "use the same --validation, or choose another --out."
+        )
     sizes = f"{len(text):,} {trainer.unit} of text, {len(validation):,} to validate on"
     start = f"Resuming at step {progress.step:,}" if progress.step else "Starting"
     _say(f"{start}: {trainer.config.parameters:,} parameters, {sizes}.")
@@ -93,9 +99,8 @@ def run(arguments: argparse.Namespace) -> None:
     def is_kept() -> bool:
         return bool(arguments.keep_every) and progress.step % arguments.keep_every == 0
 
-    def check(training_bits: float, is_last: bool = False) -> None:
-        # In fine-tuning all checks read the same windows, so that before and after can be compared.
-        bits = trainer.bits_per_byte(validation, None if is_last and not is_tuning else _WINDOWS_PER_CHECK)
+    def check(training_bits: float) -> None:
+        bits = trainer.bits_per_byte(validation, _WINDOWS_PER_CHECK)
         progress.log.append(
             [progress.step, round(progress.seconds, 1), trainer.bytes_seen, round(training_bits, 4), round(bits, 4)]
         )
@@ -124,12 +129,14 @@ def run(arguments: argparse.Namespace) -> None:
             bar.set_postfix_str(f"step {progress.step:,}, {fmean(losses[-20:]):.3f} bits per byte", refresh=False)
             bar.update(spent - bar.n)
             if spent == 1 or is_kept() or time.monotonic() - last_check >= arguments.check_every:
-                check(fmean(losses), is_last=spent == 1)
+                check(fmean(losses))
                 losses, last_check = [], time.monotonic()
     if is_tuning:
         before, after = progress.log[0][-1], progress.log[-1][-1]
         advice = "" if after < before else " It did not fall; try more text, fewer steps or a lower --learning-rate."
         _say(f"Held-out loss: {before:.3f} bits per byte before, {after:.3f} after.{advice}")
+    elif progress.step > first_step:
+        _say(f"On all of the validation text: {trainer.bits_per_byte(validation):.3f} bits per byte.")
     if arguments.keep_every and progress.step // arguments.keep_every == first_step // arguments.keep_every:
         _say(f"No snapshot was kept after step {first_step:,}; lower --keep-every, or raise the budget.")
     _say(f"The loss curve is in {arguments.out / 'loss.svg'}.")

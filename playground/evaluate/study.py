@@ -5,6 +5,7 @@ import io
 import json
 import math
 import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from html import escape
@@ -25,6 +26,10 @@ TITLES = {
     **{"perplexity": "Perplexity", "self_bleu": "Self-BLEU", "zipf": "Zipf"},
     **{"repetition": "Repetition", "distinct_2": "Distinct pairs"},
 }
+_AXES = {
+    "self_bleu": "Self-BLEU: to the left, the texts are more diverse",
+    "distinct_2": "Distinct pairs: to the right, a text repeats itself less",
+}
 _SAMPLE_COLUMNS = ("setting", "prompt", "text", "seed", "tokens", "perplexity", "finish_reason", "model", "knobs")
 _LIKE_A_FORMULA = re.compile(r"[\s\u200b-\u200f\ufeff]*[=+\-@＝＋－＠]|[\t\r]")
 JOURNAL = "journal.jsonl"  # the design, then a line for each text
@@ -38,6 +43,10 @@ class Study:
         self.notices = list(dict.fromkeys(notice for text in self.texts for notice in text.notices))
         if not self.is_complete:
             self.notices.append(f"The study was stopped after {len(self.texts):,} of {len(cells):,} texts.")
+        if lone := [name for name, size in Counter(text.setting for text in self.texts).items() if size == 1]:
+            self.notices.append(
+                f"Self-BLEU compares texts, and there is only one for {'; '.join(lone)}. Add prompts or seeds."
+            )
 
     @cached_property
     def estimates(self) -> dict[str, dict[str, Estimate]]:
@@ -69,9 +78,12 @@ class Study:
         return self.table
 
     def figure(self) -> str:
-        """A scatter plot of each setting's perplexity against its Self-BLEU, as SVG."""
-        points = {name: (own["self_bleu"], own["perplexity"]) for name, own in self.estimates.items()}
-        return quality_against_diversity(points, self.caption, HUMAN if self.design.references is not None else None)
+        """An SVG scatter plot of perplexity against Self-BLEU, or against distinct pairs if a setting has one text."""
+        has_bleu = all(math.isfinite(own["self_bleu"].value) for own in self.estimates.values())
+        measure = "self_bleu" if has_bleu else "distinct_2"
+        points = {name: (own[measure], own["perplexity"]) for name, own in self.estimates.items()}
+        aim = HUMAN if self.design.references is not None else None
+        return quality_against_diversity(points, _AXES[measure], self.caption, aim)
 
     def to_json(self) -> str:
         table = [{key: None if value != value else value for key, value in row.items()} for row in self._table_rows()]
@@ -88,7 +100,9 @@ class Study:
     def caption(self) -> str:
         design = self.design
         judge = f", judged by {design.judge}" if design.judge else ""
-        return f"{design.model}{judge} · {len(design.prompts):,} prompts · {len(self.texts):,} texts"
+        prompts = _share(len({text.prompt_index for text in self.texts}), len(design.prompts), "prompt")
+        texts = _share(len(self.texts), design.size, "text")
+        return f"{design.model}{judge} · {prompts} · {texts}{'' if self.is_complete else ' · stopped early'}"
 
     def shown_rows(self) -> list[list[str]]:
         """The results table as rows of formatted strings, the header first."""
@@ -134,6 +148,10 @@ class Study:
 
 def header_of(design: Design) -> dict[str, Any]:
     return {"format": FORMAT, "version": VERSION, **design.model_dump()}
+
+
+def _share(done: int, whole: int, noun: str) -> str:
+    return f"{f'{done:,} of ' if done < whole else ''}{whole:,} {noun}{'' if whole == 1 else 's'}"
 
 
 def _table_columns() -> list[str]:

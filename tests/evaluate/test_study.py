@@ -13,6 +13,7 @@ from playground import PlaygroundError
 from playground.cli import main
 from playground.engine.runner import DECODES_PER_TICK
 from playground.evaluate import study_runs
+from playground.evaluate.study import Study
 from tests.support.models import driven
 
 PROMPTS, REFERENCES = ["=the king", "the wolf", "she went"], [" said go to the well and come home", " was", " in"]
@@ -75,6 +76,26 @@ def test_a_stopped_study_keeps_what_is_done_and_resumes(bpe_model, tmp_path, mon
     assert len((tmp_path / "journal.jsonl").read_text().split("\n")) == 1 + 120 + 1
     with pytest.raises(PlaygroundError, match="other settings"):
         bpe_model.study(prompts, SETTINGS, max_new_tokens=4, out=tmp_path)
+
+
+def words_of(study):
+    return " ".join(ElementTree.fromstring(study.figure()).itertext())
+
+
+def test_the_figure_of_a_stopped_study_counts_what_was_written(bpe_model):
+    whole = bpe_model.study(PROMPTS, SETTINGS, **OPTIONS)
+    assert "· 3 prompts · 21 texts" in words_of(whole)
+    assert "· 2 of 3 prompts · 14 of 21 texts · stopped early" in words_of(Study(whole.design, whole.texts[:14]))
+
+
+def test_the_figure_has_every_name_in_full_and_a_point_even_for_one_text(bpe_model):
+    names = [f"Repetition penalty 1.1, Temperature 0.8, Top-p 0.9{digit}" for digit in range(1, 10)]
+    study = bpe_model.study(PROMPTS[:1], {name: {} for name in names}, max_new_tokens=6, ban_eos=True, seed=1)
+    assert [name for name in (*names, "Distinct pairs") if name not in words_of(study)] == []
+    figure = ElementTree.fromstring(study.figure())
+    assert len(figure.findall("{*}circle")) == 9
+    assert max(float(text.get("y")) for text in figure.findall("{*}text")) < float(figure.get("height"))
+    assert "only one" in study.notices[0]
 
 
 def test_the_command_resumes_version_1_and_exports(tmp_path, capsys):

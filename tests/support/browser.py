@@ -314,3 +314,30 @@ def visitor(visit, tales_server):
     visitor = visit(tales_server.url)
     visitor.set(seed=1, max_new_tokens=30)
     return visitor
+
+
+@pytest.fixture(scope="module")
+def module_visitor(browser, tales_server):
+    visitor = Visitor(browser, tales_server.url)
+    yield visitor
+    visitor.leave()
+
+
+@pytest.fixture
+def shared_visitor(module_visitor):
+    """Like `visitor`, on one page for a whole module. Its library keeps what earlier tests left there."""
+    page = module_visitor.page
+    page.set_viewport_size({"width": 1360, "height": 950})
+    reset = """async (knobs) => {
+        const { thePanel, thePicker, theShell } = await import("/playground/static/shared/views.js");
+        (await theShell()).showTab("write");
+        (await thePicker()).set("tales-byte");
+        (await thePanel()).setAll(knobs);
+    }"""
+    page.evaluate(reset, BALANCED | {"seed": "1", "max_new_tokens": 30})
+    page.locator("#write .starters button").nth(1).click()
+    expect(module_visitor.prompt).to_have_value(PROMPT)
+    expect(page.locator("#write .why h2")).to_contain_text("What comes next?entropy")
+    yield module_visitor
+    errors, module_visitor.errors[:] = list(module_visitor.errors), []
+    assert not errors

@@ -73,6 +73,18 @@ def test_a_killed_run_resumes_to_the_same_weights(book, tmp_path, capsys, device
     assert (out / "model.safetensors").read_bytes() == (tmp_path / "unbroken" / "model.safetensors").read_bytes()
 
 
+def test_every_point_of_the_curve_is_measured_on_the_same_text(book, tmp_path, capsys):
+    (tmp_path / "check.txt").write_text(" ".join(CORPUS * 20)[:9000])
+    flags = ["--validation", tmp_path / "check.txt", "--check-every", 0, "--steps"]
+    # Within the warm-up the rate does not depend on the budget, so step 2 has the same weights in both.
+    ending, going_on = train(book, tmp_path / "a", *flags, 2), train(book, tmp_path / "b", *flags, 3)
+    assert ending[1]["validation_bits_per_byte"] == going_on[1]["validation_bits_per_byte"]
+    assert "On all of the validation text" in capsys.readouterr().err
+    with pytest.raises(SystemExit):
+        train(book, tmp_path / "a", "--validation", book, "--steps", 4)
+    assert "validated on other text" in capsys.readouterr().err
+
+
 def test_a_time_budget(book, tmp_path):
     assert float(train(book, tmp_path / "out", "--minutes", 0.005)[-1]["seconds"]) >= 0.3
 

@@ -10,6 +10,19 @@ from playwright.sync_api import expect
 from tests.support.browser import BALANCED, PROMPT, assert_saves
 
 
+@pytest.fixture
+def visitor(shared_visitor):
+    """With Compare's form as it first stands."""
+    sweeps = [{"knob": "temperature", "values": "0.3"}, {"knob": "", "values": ""}]
+    columns = [{"model": "", "settings": settings} for settings in ("The knob panel", "Greedy")]
+    shared_visitor.tab("Compare")
+    shared_visitor.page.evaluate(
+        "async (all) => (await (await import('/playground/static/shared/views.js')).compareTab()).runOn(...all)",
+        [PROMPT, {"mode": "sweep", "seeds": "1, 2", "sweeps": sweeps, "columns": columns}],
+    )
+    return shared_visitor
+
+
 def cell_texts(visitor):
     return visitor.page.locator("#compare .sample .token-text").all_text_contents()
 
@@ -54,6 +67,7 @@ def test_a_sweep_of_two_knobs_over_two_seeds(visitor, tales, monkeypatch):
     expect(page.locator("#compare .moved-on")).to_be_hidden()
     page.get_by_role("button", name="Open in Write").nth(3).click()
     expect(visitor.prompt).to_have_value(prompt + runs[3].text)
+    expect(visitor.tokens().nth(parting)).to_have_class(re.compile("selected"))
     visitor.select(29)
     expect(page.locator("#write .moved-on")).to_contain_text("Temperature 1.5 (now 0.8)")
 
@@ -147,3 +161,41 @@ def test_xtc_never_makes_a_token_unwritable_and_an_old_score_says_so(visitor, ta
     visitor.set(top_k=5)
     visitor.choose("Model", "pythia-70m")
     expect(page.locator("#score .moved-on")).to_contain_text("Scored with tales-byte (now pythia-70m), Top-k 0 (now 5)")
+
+
+def test_a_healed_text_parts_only_where_its_words_do(visitor, pythia):
+    page = visitor.page
+    visitor.choose("Model", "pythia-70m")
+    visitor.set(temperature=0, max_new_tokens=6)
+    page.get_by_label("Knob", exact=True).select_option("token_healing")
+    visitor.run("Compare", "#compare")
+    plain, healed, *_ = cell_texts(visitor)
+    assert healed
+    assert plain.startswith(healed)
+    expect(page.locator("#compare .sample footer .hint")).to_contain_text(["has not parted"] * 4)
+    expect(page.locator("#compare .status")).not_to_contain_text("shares its random numbers")
+
+
+def test_no_knob_of_a_column_or_a_sweep_is_dropped_in_silence(visitor):
+    page = visitor.page
+    visitor.set(temperature_schedule="2 until 5")
+    visitor.run("Compare", "#compare")
+    expect(page.locator("#compare .notice", has_text="sets the first 5 tokens")).to_be_visible()
+    visitor.set(temperature_schedule="2 until 30")
+    visitor.run("Compare", "#compare")
+    expect(page.locator("#compare .notice", has_text="no effect for the first 30 tokens")).to_be_visible()
+
+    visitor.set(temperature_schedule="", max_new_tokens=7, seed=9, n=2)
+    page.get_by_label("What to compare").select_option("columns")
+    page.get_by_label("Pin panel to A").click()
+    visitor.unfold("Presets")
+    page.get_by_label("Preset name").fill("Short")
+    visitor.click("Save")
+    page.get_by_label("Settings B").select_option("Short")
+    visitor.set(max_new_tokens=4, seed="", n=1)
+    visitor.run("Compare", "#compare")
+    assert list(map(len, cell_texts(visitor))) == [7, 4] * 2
+    expect(page.locator("#compare .sample header").first).to_contain_text("Length 7")
+    expect(page.locator("#compare .notice")).to_contain_text(
+        ["column A's Samples 2 and Seed 9", "column B's Samples 2 and Seed 9", "column B's Length 7"]
+    )

@@ -9,6 +9,11 @@ from tests.ui.test_access import assert_usable
 from tests.ui.test_compare_and_score import cell_texts
 
 
+@pytest.fixture
+def visitor(shared_visitor):
+    return shared_visitor
+
+
 def look_inside(visitor, view="#write"):
     visitor.click("Inside the model")
     expect(visitor.page.locator(f"{view} .grid button").first).to_be_visible()
@@ -57,6 +62,9 @@ def test_a_head_is_switched_off_by_keyboard_and_written_without(visitor, tales, 
     expect_gap(visitor, tales.why(PROMPT, why.token_id, why.versus_id, ablate="head 1.2"))
     expect(cell(visitor, "head 1.2")).to_be_focused()
     expect(cell(visitor, "head 1.2")).to_have_accessible_name("head 1.2, switched off")
+    saved = [text.text for text in assert_saves(visitor, "Contributions").iterfind(".//{*}text")]
+    assert (saved.count("✕"), "✕ switched off" in saved) == (1, True)
+    assert [text[:6] for text in saved if " for " in text[:6]] == ["+ for ", "− for "]
     cell(visitor, "mlp 1").click()
     knobs = {"ablate": ["head 1.2", "mlp 1"], "seed": 1, "max_new_tokens": 30, **BALANCED}
     changed = tales.generate(PROMPT, **knobs).text
@@ -95,8 +103,12 @@ def test_in_score_and_story_on_a_dark_phone(visit, tales_server, tales):
 
 def test_both_lessons_show_what_they_say(visit):
     with running("gpt2", "pythia-160m") as server:
-        visitor = visit(server.url)
+        visitor = visit(server.url, viewport={"width": 1366, "height": 680})
         page = visitor.page
+
+        def expect_in_view(*parts):
+            for part in (".lesson", ".parts .grid", *parts):
+                expect(page.locator(part)).to_be_in_viewport(ratio=0.99)
 
         def click(name, gap):
             """The mouse stays where it is, so the grid must too."""
@@ -111,6 +123,7 @@ def test_both_lessons_show_what_they_say(visit):
         expect(page.locator("#write .verdict")).to_contain_text(
             re.compile(r"2\.01.*head 9\.6.*against it is head 10\.7")
         )
+        expect_in_view(".gap", ".attention .words")
         click("head 10.7", "2.81")
         click(None, "2.01")
         click("head 9.6", "1.98")
@@ -120,6 +133,7 @@ def test_both_lessons_show_what_they_say(visit):
         assert "a snorfle" in visitor.run("The head that copies a new word")
         expect(page.locator("#write .candidate.chosen")).to_contain_text("36%")
         expect(page.locator("#write .gap b")).to_have_text("8.26")
+        expect_in_view(".candidate.chosen", ".attention .words")
         click("head 5.0", "0.30")
         expect(page.locator("#write .attention .hint")).to_contain_text("Most: orf")
         expect(page.locator("#write .candidate.chosen")).to_contain_text("0.26%")

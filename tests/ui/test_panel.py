@@ -2,11 +2,19 @@ import json
 import re
 from pathlib import Path
 
+import pytest
 from playwright.sync_api import expect
 
+from playground.sampling.settings import KNOBS
+from playground.ui.search_words import OTHER_NAMES
 from tests.support.browser import BALANCED, PROMPT
 
 PRESETS = Path(__file__).parents[1] / "data" / "presets"
+
+
+@pytest.fixture
+def visitor(shared_visitor):
+    return shared_visitor
 
 
 def save_preset(visitor, name):
@@ -56,16 +64,17 @@ def test_presets_are_saved_updated_exported_and_imported(visitor):
 
 
 def test_a_deleted_preset_stays_deleted_beside_another_tab_until_that_is_undone(visitor):
-    save_preset(visitor, "Mine")
+    save_preset(visitor, "Ours")
     other = visitor.another_tab()
-    expect(other.preset).to_contain_text("Mine")
+    expect(other.preset).to_contain_text("Ours")
     preset_tool(visitor, "Delete")
     other.set(top_k=3)
     other.reload()
     for tab in (visitor, other):
-        expect(tab.preset).not_to_contain_text("Mine")
+        expect(tab.preset).not_to_contain_text("Ours")
     visitor.page.locator("#panel").get_by_role("button", name="Undo").click()
-    expect(other.preset).to_contain_text("Mine")
+    expect(other.preset).to_contain_text("Ours")
+    other.page.close()
 
 
 def test_a_number_box_takes_a_valid_value_beyond_its_slider_and_refuses_another_there(visitor, tales):
@@ -91,6 +100,9 @@ def test_a_number_box_takes_a_valid_value_beyond_its_slider_and_refuses_another_
 
 def test_knobs_are_found_listed_while_on_and_switched_off_in_one_click(visitor):
     page, search = visitor.page, visitor.page.get_by_label("Find a knob")
+    for words, name in (("nucleus", "top_p"), ("stop sequence", "stop")):
+        search.fill(words)
+        expect(page.locator(".knob:visible")).to_have_id(f"knob-{name}")
     search.fill("stop str")
     expect(page.locator(".knob:visible")).to_have_count(1)
     expect(page.locator("#knob-stop")).to_contain_text(re.compile(r"line; \\n is a line break"))
@@ -115,3 +127,20 @@ def test_the_order_changes_by_dragging_and_from_the_keyboard(visitor, tales):
         PROMPT, seed=1, max_new_tokens=30, temperature=4, top_p=0.95, sampler_order=["top_p", "temperature"]
     )
     assert visitor.run() == PROMPT + expected.text
+
+
+def test_the_refusal_of_a_wrong_model_goes_with_the_name(visitor):
+    page, box = visitor.page, visitor.page.get_by_label("Model", exact=True)
+    box.fill("nonesuch")
+    box.press("Enter")
+    expect(page.locator("#picker .refusal")).to_contain_text("There is no model")
+    visitor.click("Generate")
+    expect(page.locator("#write .refusal")).to_contain_text("There is no model")
+    box.fill("tales-byte")
+    box.press("Enter")
+    visitor.wait_for_model()
+    expect(page.locator(".refusal")).to_have_count(0)
+
+
+def test_other_names_belong_to_knobs():
+    assert OTHER_NAMES.keys() <= KNOBS.keys()

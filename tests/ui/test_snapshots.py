@@ -1,9 +1,17 @@
+import shutil
+
 import pytest
 from playwright.sync_api import expect
 
+import playground
 from playground.checkpoints import aliases
+from playground.checkpoints.spec import ModelSpec
+from playground.cli import main
+from playground.server.page.training import list_snapshots, write_at_snapshot
+from playground.server.pool import ModelPool
 from playground.server.welcome import Welcome
 from tests.support.browser import BALANCED, Server, running
+from tests.support.training import LEARNER
 
 WORDS = "<i>Tom's</i> ${1+1} {{x}} `a` </script> &amp;"
 
@@ -65,3 +73,18 @@ def test_pythias_steps_come_from_the_hub(visit, hub, bpe_folder):
         expect(card.locator("circle")).to_have_count(2)
         card.get_by_role("slider").press("ArrowRight")
         expect(card.locator(".refusal")).to_contain_text("step1")
+
+
+def test_after_training_is_resumed_the_last_step_has_the_new_weights(snapshot_model, tmp_path):
+    folder = shutil.copytree(snapshot_model, tmp_path / "learner")
+    pool = ModelPool([ModelSpec(str(folder), device="cpu")], private=True)
+
+    def last_message(step):
+        body = {"model": "learner", "prompt": "The king", "knobs": {"max_new_tokens": 1}, "score_prompt": True}
+        return list(write_at_snapshot(pool, body | {"step": step}))[-1][-1]
+
+    before = last_message(50)["bits"]
+    main(["train", str(snapshot_model.parent / "book.txt"), "--out", str(folder), *LEARNER, "--steps", "75"])
+    assert next(list_snapshots(pool, {"model": "learner"}))[0]["stops"][-1] == {"step": 75, "model": "learner"}
+    assert last_message(50) == {"type": "moved"}
+    assert last_message(75)["bits"] == playground.load(folder, device="cpu").score("The king").bits_per_byte != before

@@ -26,7 +26,14 @@ def test_many_prompts_give_pythons_table_and_a_stopped_study_keeps_its_texts(vis
     assert_usable(page)
     visitor.reload()
     expect(cells.last).to_be_visible()
+    expect(page.locator("#compare .source")).to_contain_text("2 prompts and references from p.csv")
+    expect(page.locator("#compare .moved-on")).to_be_hidden()
+    with page.expect_request("**/api/study") as asked:
+        visitor.click("Compare")
+    assert [asked.value.post_data_json[name] for name in ("prompts", "references")] == [prompts, references]
+    expect(page.locator("#compare .stop")).to_be_hidden()
 
+    visitor.click("Use the box")
     page.locator("#compare-prompt textarea").fill("One\n\nTwo")
     page.get_by_label("Knob", exact=True).select_option("max_new_tokens")
     page.get_by_label("Values", exact=True).fill("3, 30000")

@@ -7,6 +7,11 @@ from playwright.sync_api import expect
 from tests.support.browser import BALANCED, PROMPT, assert_saves
 
 
+@pytest.fixture
+def visitor(shared_visitor):
+    return shared_visitor
+
+
 def chart(visitor):
     """Per row: the token, its raw and final percentages, and its fate."""
     cells = "rows => rows.map(row => [0, 2, 3, 4].map(column => row.children[column].textContent))"
@@ -41,6 +46,7 @@ def test_shading_hovering_and_the_arrow_keys(visitor, tales):
     visitor.page.locator("#write .legend select").select_option("probability")
     assert (shades := tokens.evaluate_all(opacities))[surprising] == min(shades)
     expect(visitor.page.locator("#write .legend")).to_contain_text("100%")
+    visitor.page.locator("#write .legend select").select_option("surprise")
 
     visitor.point_at(tokens.nth(surprising))
     expect(visitor.page.get_by_role("tooltip")).to_contain_text(
@@ -78,7 +84,7 @@ def test_branching_and_walking_the_tree(visitor, tales_server, pythia, name, mon
     expect(visitor.page.locator("#write .token").nth(5)).to_have_class(re.compile("picked"))
     expect(visitor.page.locator("#write .why h2 code")).to_have_text(label)
 
-    visitor.page.get_by_text("Branches and history (3 runs)").click()
+    visitor.unfold("Branches and history (3 runs)")
     for number, text in ((1, original), (3, branched)):
         visitor.page.locator("#write .branch").nth(number).click()
         expect(visitor.page.locator("#write .backdrop")).to_have_js_property("textContent", text)
@@ -147,3 +153,40 @@ def test_the_tokens_that_samples_share_can_be_selected(visitor):
     visitor.run("Continue")
     visitor.select(3)
     expect(visitor.page.locator("#write .why h2 code")).to_have_text(text[len(PROMPT) + 3].replace(" ", "␣"))
+
+
+def test_the_stage_that_cost_a_token_its_lead_is_named(visitor):
+    page, text = visitor.page, "the king said to the king said to the kin"
+    visitor.prompt.fill(text)
+    visitor.set(temperature=0, top_p=1, dry_multiplier=3)
+    expect(page.locator("#write .candidate .fate").first).to_have_text("✕ DRY strength, then Temperature")
+    steps = r"Model: \S+ \(rank 1\)\s→ DRY strength: \S+ \(rank \d+\)\s→ Temperature: removed"
+    expect(page.locator("#write .steps")).to_have_text([re.compile(steps)])
+    assert "DRY strength" in "".join(assert_saves(visitor, "Candidates").find("{*}g").itertext())
+    visitor.click("Show each stage")
+    expect(page.locator("#write .steps")).to_have_count(page.locator("#write .candidate").count())
+    visitor.click("Hide the stages")
+
+
+BROKEN_WORDS = """table => {
+    const broken = [], texts = document.createTreeWalker(table, NodeFilter.SHOW_TEXT);
+    while (texts.nextNode())
+        for (const { 0: word, index } of texts.currentNode.data.matchAll(/[^\\s-]+/g)) {
+            const range = new Range();
+            range.setStart(texts.currentNode, index);
+            range.setEnd(texts.currentNode, index + word.length);
+            if (new Set([...range.getClientRects()].map(({ top }) => top)).size > 1) broken.push(word);
+        }
+    return broken;
+}"""
+
+
+@pytest.mark.parametrize("width", [390, 1280])
+def test_no_word_of_the_candidates_is_broken(visitor, pythia, width):
+    visitor.choose("Model", "pythia-70m")
+    visitor.set(temperature=0, logit_bias='" responsibilities": 100')
+    visitor.page.set_viewport_size({"width": width, "height": 900})
+    table = visitor.page.locator("#write .candidates table")
+    expect(table).to_contain_text("␣responsibilities")
+    assert table.evaluate(BROKEN_WORDS) == []
+    assert table.evaluate("table => table.offsetWidth <= table.parentElement.offsetWidth")

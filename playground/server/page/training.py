@@ -14,6 +14,7 @@ class _ModelPayload(Payload):
 
 
 class _SnapshotPayload(RunPayload):
+    step: int | None = None  # that the page shows for this model
     large_download: bool = False
     score_prompt: bool = False
 
@@ -32,6 +33,17 @@ def list_snapshots(pool: ModelPool, body: Any) -> Updates:
 def write_at_snapshot(pool: ModelPool, body: Any) -> Updates:
     payload = _SnapshotPayload.read(body)
     request = payload.request(pool)
+    spec = pool.spec(payload.model)
+    # The last stop is the model's own folder, which training writes over.
+    if (
+        payload.step is not None
+        and kept_steps(spec)
+        and (losses := logged_losses(spec))
+        and losses[-1][0] != payload.step
+    ):
+        yield [{"type": "moved"}]
+        return
+    pool.drop_if_retrained(payload.model)
     try:
         model = yield from loaded_model(pool, payload.model, payload.large_download)
     except LargeDownloadError as error:

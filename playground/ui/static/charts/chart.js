@@ -40,6 +40,19 @@ const PAGE = {
 };
 const FONT = { "font-family": "system-ui, 'Segoe UI', Helvetica, Arial, sans-serif", "font-size": 11 };
 const [WIDTH, HEIGHT, MARGIN, HEAD] = [640, 360, 24, 66];
+export const SLIDE_WIDTH = WIDTH - 2 * MARGIN;
+/** A generous mean width of a character, in pixels, as a saved picture cannot be measured in its reader's font. */
+export const CHARACTER = 6.2;
+
+/**
+ * A text as lines, broken at spaces. Names are never cut, as they may differ only at their ends.
+ * @param {string} text
+ * @param {number} width in pixels
+ */
+export function wrapped(text, width) {
+  const most = Math.max(8, Math.floor(width / CHARACTER));
+  return text.match(new RegExp(`\\S(?:.{0,${most - 2}}\\S)?(?=\\s|$)|\\S{${most}}`, "gsu")) ?? [];
+}
 
 /**
  * @param {number} x
@@ -71,19 +84,16 @@ export function picture(chart, width, height) {
  * @param {Chart} chart
  */
 function slide(chart) {
-  const height = Math.max(HEIGHT, (chart.leastHeight ?? 0) + HEAD + MARGIN);
-  const subtitle = chart.subtitle.length > 108 ? `${chart.subtitle.slice(0, 107)}…` : chart.subtitle;
+  const subtitle = wrapped(chart.subtitle, 1.1 * SLIDE_WIDTH);
+  const head = HEAD + 13 * Math.max(0, subtitle.length - 1);
+  const height = Math.max(HEIGHT, (chart.leastHeight ?? 150) + head + MARGIN);
   const image = svg(
     "svg",
     { viewBox: `0 0 ${WIDTH} ${height}`, width: 3 * WIDTH, height: 3 * height, ...FONT },
     svg("rect", { width: WIDTH, height, fill: SLIDE.paper }),
     label(MARGIN, 32, chart.title, SLIDE.text, "start", { "font-size": 18, "font-weight": 700 }),
-    label(MARGIN, 50, subtitle, SLIDE.muted, "start", { "font-size": 10 }),
-    svg(
-      "g",
-      { transform: `translate(${MARGIN} ${HEAD})` },
-      chart.draw(SLIDE, WIDTH - 2 * MARGIN, height - HEAD - MARGIN / 2),
-    ),
+    subtitle.map((line, row) => label(MARGIN, 50 + 13 * row, line, SLIDE.muted, "start", { "font-size": 10 })),
+    svg("g", { transform: `translate(${MARGIN} ${head})` }, chart.draw(SLIDE, SLIDE_WIDTH, height - head - MARGIN / 2)),
   );
   return new XMLSerializer().serializeToString(image);
 }

@@ -2,10 +2,10 @@
 
 /** @import {Chart} from "./chart.js" */
 import { svg } from "../shared/dom.js";
-import { shortened } from "../shared/format.js";
-import { label } from "./chart.js";
+import { CHARACTER, label, SLIDE_WIDTH, wrapped } from "./chart.js";
 
 const DASHES = ["none", "6 3", "2 3", "9 3 2 3", "1 5", "12 4"];
+const [LINE, PLOT_HEIGHT] = [14, 150];
 
 /** @typedef {{x: number, y: number | null, tick: string, series: string, label: string}} Point */
 
@@ -16,9 +16,26 @@ function roundedUp(value) {
 }
 
 /**
+ * Lay out a key's entries in rows. Each takes the room that its whole name needs.
+ * @param {string[]} names
+ * @param {number} width
+ */
+export function keyLayout(names, width) {
+  const texts = names.map((name) => wrapped(name, width - 36));
+  const pitch = 40 + CHARACTER * Math.max(0, ...texts.flat().map((line) => line.length));
+  const perRow = texts.some((lines) => lines.length > 1) ? 1 : Math.max(1, Math.floor(width / pitch));
+  let rows = 0;
+  const entries = texts.map((lines, index) => {
+    if (index % perRow === 0) rows += lines.length;
+    return { lines, x: 8 + pitch * (index % perRow), y: LINE * (rows - lines.length) };
+  });
+  return { entries, height: LINE * rows };
+}
+
+/**
  * @param {{title: string, subtitle: string, axis: string, joined: boolean}} names unless `joined`, it has bars
  * @param {Point[]} points
- * @returns {Chart}
+ * @returns {Chart & {heightAt: (width: number) => number}}
  */
 export function plot({ title, subtitle, axis, joined }, points) {
   const known = points
@@ -28,19 +45,20 @@ export function plot({ title, subtitle, axis, joined }, points) {
   const [low, high] = [Math.min(...points.map(({ x }) => x)), Math.max(...points.map(({ x }) => x))];
   const margin = joined && high > low ? (high - low) / 20 : 0.5;
   const top = roundedUp(Math.max(0.1, ...known.map(({ y }) => y)));
+  // On the page, the cells below name the columns; a slide has to say what they are.
+  const keyAt = (/** @type {number} */ width) =>
+    keyLayout(joined ? series.filter(Boolean) : width > 400 ? points.map((point) => point.label) : [], width);
+  const heightAt = (/** @type {number} */ width) => PLOT_HEIGHT + keyAt(width).height;
   return {
+    ...{ heightAt, leastHeight: heightAt(SLIDE_WIDTH) },
     ...{
       title,
       subtitle,
       spoken: `${title}. ${known.map((point) => `${point.label}: ${point.y.toFixed(2)}`).join("; ")}`,
     },
     draw(palette, width, height) {
-      const isSlide = width > 400;
-      const perRow = Math.floor(width / 125);
-      // On the page, the cells below name the columns; a slide has to say what they are.
-      const names = joined ? series.filter(Boolean) : isSlide ? points.map((point) => point.label) : [];
-      const rows = joined ? Math.ceil(names.length / perRow) : names.length;
-      const [left, right, floor] = [36, width - 12, height - 36 - 14 * rows];
+      const { entries, height: keyHeight } = keyAt(width);
+      const [left, right, floor] = [36, width - 12, height - 36 - keyHeight];
       const across = (/** @type {number} */ x) =>
         left + ((x - low + margin) / (high - low + 2 * margin)) * (right - left);
       const up = (/** @type {number} */ y) => floor - (y / top) * (floor - 16);
@@ -58,9 +76,10 @@ export function plot({ title, subtitle, axis, joined }, points) {
       const ticks = points
         .toSorted((one, other) => one.x - other.x)
         .map(({ x, tick }) => {
-          if (across(x) - last < 24) return null;
-          last = across(x);
-          return label(last, floor + 15, tick, palette.muted, "middle");
+          const half = (CHARACTER * tick.length) / 2 + 2;
+          if (across(x) - half < last) return null;
+          last = across(x) + half;
+          return label(across(x), floor + 15, tick, palette.muted, "middle");
         });
       const marks = series.map((name, index) => {
         const [line, fill] = [known.filter((point) => point.series === name), palette.series[index % 6]];
@@ -91,12 +110,11 @@ export function plot({ title, subtitle, axis, joined }, points) {
           label(across(point.x), up(point.y) - 4, point.y.toFixed(2), palette.text, "middle"),
         ]);
       });
-      const key = names.map((name, index) => {
-        if (!joined) return label(left, floor + 46 + 14 * index, shortened(name, 95), palette.text);
-        const [x, y] = [8 + 125 * (index % perRow), floor + 42 + 14 * Math.floor(index / perRow)];
+      const key = entries.map(({ lines, x, y: offset }, index) => {
+        const y = floor + 42 + offset;
         return [
-          svg("line", { x1: x, x2: x + 22, y1: y, y2: y, ...stroke(index) }),
-          label(x + 26, y + 4, shortened(name, 16), palette.text),
+          joined && svg("line", { x1: x, x2: x + 22, y1: y, y2: y, ...stroke(index) }),
+          lines.map((line, row) => label(x + 26, y + 4 + LINE * row, line, palette.text)),
         ];
       });
       return [grid, ticks, marks, label((left + right) / 2, floor + 30, axis, palette.muted, "middle"), key];

@@ -12,6 +12,7 @@ import { titleOf } from "../store/records.js";
 import { ShownResult } from "../store/results.js";
 import { legend } from "../text/shading.js";
 import { textBox } from "../text/text-box.js";
+import { randomness } from "./caveats.js";
 import { ManyPrompts } from "./prompts.js";
 import { Results } from "./results.js";
 import { Setup } from "./setup.js";
@@ -43,7 +44,10 @@ export default async function compare(view, offer) {
     return running;
   };
   const prompt = await textBox(database, NAMES, "Once upon a time,", { submit: start, changed: drawMovedOn });
-  const setup = new Setup({ database, panel, picker }, offer, drawMovedOn);
+  const setup = new Setup({ database, panel, picker }, offer, () => {
+    messages.show(); // a refusal was of the form as it stood
+    drawMovedOn();
+  });
 
   const many = new ManyPrompts(messages, drawMovedOn);
 
@@ -74,11 +78,11 @@ export default async function compare(view, offer) {
       return { model, label, knobs: panel.changed({ ...knobs, seed }) };
     };
     results = new Results(record, panel, {
-      async open(cell) {
+      async open(cell, parting) {
         const { model, knobs } = settingsOf(cell);
         const { seed, sample = 0, tokens, end = { reason: "by you", hidden: 0 } } = structuredClone(cell);
         (await theShell()).showTab("write");
-        await (await writeTab()).adopt(record.prompt, { model, knobs, seed, sample, tokens, end });
+        await (await writeTab()).adopt(record.prompt, { model, knobs, seed, sample, tokens, end }, parting);
       },
       use(cell) {
         const { model, knobs, label } = settingsOf(cell);
@@ -110,7 +114,7 @@ export default async function compare(view, offer) {
     fill(
       status,
       record &&
-        `${count(record.cells.length, "cell")} · ${state} · a row shares its random numbers, and a box marks where a cell parts`,
+        `${count(record.cells.length, "cell")} · ${state} · ${randomness(record)} · a box marks where a cell parts`,
     );
   }
 
@@ -132,8 +136,7 @@ export default async function compare(view, offer) {
     }
     const changed = [
       record.study
-        ? (!many.isOn || many.of(prompt.text()).prompts.join("\0") !== record.study.design.prompts.join("\0")) &&
-          "earlier prompts"
+        ? (!many.isOn || !many.agreesWith(record.study.design, prompt.text())) && "earlier prompts"
         : (many.isOn || record.prompt !== prompt.text()) && `an earlier prompt (“${titleOf(record.prompt)}”)`,
       !isSame && "earlier settings",
     ].filter(Boolean);
@@ -189,14 +192,14 @@ export default async function compare(view, offer) {
 
   /** @param {Plan} plan */
   async function runStudy(plan) {
-    const order = studyOrder(plan, many.of(prompt.text()));
+    const [order, { source }] = [studyOrder(plan, many.of(prompt.text())), many];
     /** @type {Comparison} */
     const record = { type: "comparison", id: 1, prompt: order.prompts[0], plan, cells: [], notices: plan.notices };
     /** @type {Record<string, (message: any) => void>} */
     const handlers = {
       loading: (message) => fill(status, progress(message)),
       start: ({ design, size }) => {
-        record.study = { design, size, texts: [] };
+        record.study = { design, source, size, texts: [] };
         shown.begin(record, `${count(order.prompts.length, "prompt")}: ${titleOf(record.prompt)}`);
         show();
         handlers.texts({ texts: [] });
@@ -238,7 +241,8 @@ export default async function compare(view, offer) {
     await running;
     await shown.open(id);
     await measure(shown.record);
-    many.set(Boolean(shown.record?.study));
+    const study = shown.record?.study;
+    study ? many.restore(study, prompt.text(), id !== undefined) : many.set(false);
     show();
     draw();
   }

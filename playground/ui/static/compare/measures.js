@@ -40,9 +40,9 @@ export const MEASURES = {
   },
 };
 
-/** The place of the first token at which a text leaves another, or null while it has not. */
-export function partingPlace(tokens, others, sameTokenizer) {
-  if (sameTokenizer) {
+/** The place of the first token at which a text leaves another, or null while it has not. Unless `byIds`, by text. */
+export function partingPlace(tokens, others, byIds) {
+  if (byIds) {
     const place = tokens.findIndex((token, index) => index < others.length && token.id !== others[index].id);
     return place < 0 ? null : place;
   }

@@ -1,6 +1,7 @@
 // Compare's many prompts: the lines of its text box, or those of a file, with their references.
 
 /** @import {Messages} from "../shared/dom.js" */
+/** @import {Study} from "../store/records.js" */
 import { button, el, fill } from "../shared/dom.js";
 import { packed, uploadButton } from "../shared/files.js";
 import { count } from "../shared/format.js";
@@ -40,6 +41,33 @@ export class ManyPrompts {
   set(isOn) {
     this.#switch.checked = isOn;
     this.#draw();
+  }
+
+  /** Where the prompts come from, for a study's record; null for the box. */
+  get source() {
+    return this.#file?.name ?? null;
+  }
+
+  /**
+   * Take a study's prompts from its record, unless the box has them.
+   * @param {Study} study
+   * @param {string} typed
+   * @param {boolean} isAskedFor if not, the page was only reloaded, and a box that was edited since stays in use
+   */
+  restore({ design: { prompts, references }, source }, typed, isAskedFor) {
+    this.#file = null;
+    if (source || ((isAskedFor || source === undefined) && !this.agreesWith({ prompts, references }, typed)))
+      this.#file = { name: source ?? "the saved study", prompts, references };
+    this.set(true);
+  }
+
+  /**
+   * Whether a new study would have these prompts and references.
+   * @param {Prompts} design
+   * @param {string} typed
+   */
+  agreesWith({ prompts, references }, typed) {
+    return JSON.stringify(this.of(typed)) === JSON.stringify({ prompts, references: references ?? null });
   }
 
   /**

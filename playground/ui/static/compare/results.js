@@ -30,7 +30,7 @@ export class Results {
   /**
    * @param {Comparison} record
    * @param {Panel} panel
-   * @param {{open: (cell: Cell) => unknown, use: (cell: Cell) => unknown}} actions
+   * @param {{open: (cell: Cell, parting: number) => unknown, use: (cell: Cell) => unknown}} actions
    */
   constructor(record, panel, actions) {
     this.#record = record;
@@ -39,7 +39,9 @@ export class Results {
       const { label } = record.plan.variants[cell.variant];
       const [text, footer] = [new TokenText(label), el("span.hint")];
       const tools = [
-        button("Open in Write", () => actions.open(cell), { title: "Inspect its tokens, and write on" }),
+        button("Open in Write", () => actions.open(cell, this.#parting(cell)), {
+          title: "Inspect its tokens, and write on",
+        }),
         button("Use settings", () => actions.use(cell), { title: "Copy this cell's model and settings to the panel" }),
       ];
       return {
@@ -73,8 +75,11 @@ export class Results {
    */
   #parting(cell) {
     const [first, ...others] = this.#record.cells.filter(({ seed }) => seed === cell.seed);
+    // Token healing writes the prompt's last token again, which shifts all the ids.
+    const heals = (/** @type {Cell} */ { variant }) => Boolean(this.#record.plan.variants[variant].knobs.token_healing);
     const place = (/** @type {Cell} */ other) =>
-      partingPlace(cell.tokens, other.tokens, cell.tokenizer === other.tokenizer) ?? Infinity;
+      partingPlace(cell.tokens, other.tokens, cell.tokenizer === other.tokenizer && heals(cell) === heals(other)) ??
+      Infinity;
     return cell === first ? Math.min(...others.map(place)) : place(first);
   }
 
@@ -94,6 +99,7 @@ export class Results {
   drawPlots() {
     const { plan, cells, prompt } = this.#record;
     const isMixed = cells.some(({ tokenizer }) => tokenizer !== cells[0].tokenizer);
+    const extent = [count(plan.seeds.length, "seed"), !cells.every(({ end }) => end) && "stopped early"];
     const figures = [
       MEASURES.repetition,
       MEASURES.diversity,
@@ -103,11 +109,10 @@ export class Results {
         ...variant,
         y: of(cells.filter((cell) => cell.variant === index).map(measured)),
       }));
-      const subtitle = [help, plan.joined && plan.variants[0].model, `“${shortened(prompt, 30)}”`]
+      const subtitle = [help, plan.joined && plan.variants[0].model, `“${shortened(prompt, 30)}”`, ...extent]
         .filter(Boolean)
         .join(" · ");
       const chart = plot({ title, subtitle, axis: plan.axis, joined: plan.joined }, points);
-      const keyRows = Math.ceil(new Set(points.map(({ series }) => series).filter(Boolean)).size / 2);
       return el(
         "figure.card.plot",
         {},
@@ -118,7 +123,7 @@ export class Results {
           saveButtons(title, () => chart),
           el("span.hint", {}, help),
         ),
-        picture(chart, 280, 150 + 14 * keyRows),
+        picture(chart, 280, chart.heightAt(280)),
       );
     });
     fill(this.plots, figures);

@@ -8,6 +8,7 @@ import { button, el, refill, select } from "../shared/dom.js";
 import { Refusal } from "../shared/server.js";
 import { Preference } from "../store/preference.js";
 import { without } from "../text/replay.js";
+import { overridden, unusedKnobs } from "./caveats.js";
 import { numbersIn, wordsIn } from "./values.js";
 
 const FOLLOW_PANEL = "The knob panel";
@@ -149,7 +150,7 @@ export class Setup {
     if (!choices.some(([id]) => id === chosen)) choices.push([chosen, "A deleted preset"]);
     const models = [["", "As in the picker"], ...this.#offer.models.map((name) => [name, name])];
     const pin = async () => {
-      const pinned = await panel.values();
+      const pinned = { max_new_tokens: panel.neutral.max_new_tokens, ...(await panel.values()) };
       this.#change(() => Object.assign(column, { pinned, settings: PINNED, name: undefined }));
     };
     return el(
@@ -244,10 +245,14 @@ export class Setup {
   }
 
   /**
+   * A pinned column keeps its Length. A preset says how to write and not how much, so it takes the panel's.
    * @param {Knobs} knobs
+   * @param {string[]} seeds
+   * @param {string[]} notices gets those about the columns
    * @returns {Variant[]}
    */
-  #columnVariants(knobs) {
+  #columnVariants(knobs, seeds, notices) {
+    const usual = knobs.max_new_tokens ?? this.#panel.neutral.max_new_tokens;
     return this.#form.columns.map(({ model: named, settings, pinned, name }, x) => {
       const [tick, model, preset] = ["ABCD"[x], named.trim() || this.#picker.model, this.#preset(settings)?.[1]];
       const chosen = settings === FOLLOW_PANEL ? knobs : settings === PINNED ? pinned : preset?.knobs;
@@ -256,14 +261,16 @@ export class Setup {
           `The preset of column ${tick} was deleted; choose other settings, or restore it in the Library.`,
         );
       const own = without(chosen, ["n", "seed", "max_new_tokens"]);
+      const length = (chosen === pinned ? chosen.max_new_tokens : undefined) ?? usual;
+      notices.push(...unusedKnobs(`column ${tick}`, chosen, { seeds, length }));
       const label = `${tick}: ${chosen === pinned && name ? `${name} ` : ""}${model}, ${chosen === preset?.knobs ? preset.name : this.#panel.describe(own)}`;
       return {
         model,
         x,
         tick,
         series: "",
-        label,
-        knobs: without({ ...own, max_new_tokens: knobs.max_new_tokens }, []),
+        label: length === usual ? label : `${label}, Length ${length}`,
+        knobs: this.#panel.changed({ ...own, max_new_tokens: length }),
       };
     });
   }
@@ -273,14 +280,15 @@ export class Setup {
     const { n, seed, ...knobs } = this.#panel.knobs;
     const [seeds, joined] = [wordsIn(this.#form.seeds), this.#form.mode === "sweep"];
     if (!seeds.length) throw new Refusal("Give at least one seed, such as 1.");
-    const variants = joined ? this.#sweepVariants(knobs) : this.#columnVariants(knobs);
+    const notices = unusedKnobs("the panel", { n, seed }, { seeds, length: undefined });
+    const variants = joined ? this.#sweepVariants(knobs) : this.#columnVariants(knobs, seeds, notices);
     const [cells, most] = [variants.length * seeds.length, this.#offer.mostCells];
     if (cells > most)
       throw new Refusal(`That makes ${cells} cells, and the limit is ${most}; use fewer values or seeds.`);
-    const notices =
-      n || seed
-        ? ["Each cell is one sample from one of the seeds above, so the panel's Samples and Seed are not used."]
-        : [];
+    const { max_new_tokens: usual } = this.#panel.neutral;
+    const longest = Math.max(...variants.map((variant) => Number(variant.knobs.max_new_tokens ?? usual)));
+    for (const { knob } of joined ? this.#form.sweeps : [])
+      notices.push(...overridden(this.#panel.title(knob), knobs[`${knob}_schedule`], longest));
     return { variants, seeds, notices, joined, axis: joined ? this.#panel.title(this.#form.sweeps[0].knob) : "Column" };
   }
 }

@@ -4,8 +4,10 @@
 /** @import {Findings} from "./findings.js" */
 import { label } from "../charts/chart.js";
 import { el, fill, svg } from "../shared/dom.js";
+import { shortened, visible } from "../shared/format.js";
 import { signed, titled } from "./findings.js";
 
+const KEY_HEIGHT = 36;
 const MARKED = 0.3; // of the largest; from here on a cell also shows its sign
 /** @type {Record<string, [number, number]>} */
 const MOVES = { ArrowLeft: [0, -1], ArrowRight: [0, 1], ArrowUp: [-1, 0], ArrowDown: [1, 0] };
@@ -13,17 +15,26 @@ const MOVES = { ArrowLeft: [0, -1], ArrowRight: [0, 1], ArrowUp: [-1, 0], ArrowD
 const upTo = (/** @type {number} */ count) => [...Array(count).keys()];
 
 /**
- * Rows of cells, the MLPs last. They are often much the largest, so they have a scale of their own.
+ * The contributions that get the full colour. The MLPs' are often much the largest, so they have a scale of their own.
  * @param {Findings} findings
  */
-function rowsOf({ answer: { layers, heads, contributions }, isSplit }) {
+function scalesOf({ answer: { contributions } }) {
   const most = (/** @type {string} */ kind) =>
     Math.max(
       1e-6,
       ...Object.entries(contributions).map(([name, part]) => (name.startsWith(kind) ? Math.abs(part) : 0)),
     );
-  const [ofHeads, ofMlps] = [most("head"), Math.max(most("head"), most("mlp"))];
-  return upTo(heads + Number(isSplit)).map((row) => ({
+  return [most("head"), Math.max(most("head"), most("mlp"))];
+}
+
+/**
+ * Rows of cells, the MLPs last.
+ * @param {Findings} findings
+ */
+function rowsOf(findings) {
+  const { layers, heads, contributions } = findings.answer;
+  const [ofHeads, ofMlps] = scalesOf(findings);
+  return upTo(heads + Number(findings.isSplit)).map((row) => ({
     title: row < heads ? String(row) : "MLP",
     cells: upTo(layers).map((layer) => {
       const name = row < heads ? `head ${layer}.${row}` : `mlp ${layer}`;
@@ -129,28 +140,54 @@ export class Grid {
  * @param {Findings} findings
  * @param {string} title
  * @param {string} subtitle
+ * @param {string[]} off the parts that were switched off
  * @returns {Chart}
  */
-export function gridChart(findings, title, subtitle) {
+export function gridChart(findings, title, subtitle, off) {
   const rows = rowsOf(findings);
+  const [ofHeads, ofMlps] = scalesOf(findings).map((most) => most.toFixed(2));
+  const nameOf = (/** @type {{text: string}} */ { text }) => shortened(visible({ label: text, text }), 16);
+  const keys = [`+ for ${nameOf(findings.answer.token)}`, `− for ${nameOf(findings.answer.versus)}`];
   return {
-    ...{ title, subtitle, spoken: title, leastHeight: 14 * (rows.length + 1) },
+    ...{ title, subtitle, spoken: title, leastHeight: 14 * (rows.length + 1) + KEY_HEIGHT },
     draw(palette, width, height) {
-      const [left, across, down] = [44, (width - 44) / findings.answer.layers, height / (rows.length + 1)];
-      const text = (/** @type {number} */ column, /** @type {number} */ row, /** @type {string} */ words) =>
+      const [left, across, down] = [
+        44,
+        (width - 44) / findings.answer.layers,
+        (height - KEY_HEIGHT) / (rows.length + 1),
+      ];
+      const text = (
+        /** @type {number} */ column,
+        /** @type {number} */ row,
+        /** @type {string} */ words,
+        ink = palette.text,
+      ) =>
         column < 0
           ? label(left - 6, (row + 1.5) * down + 4, words, palette.muted, "end")
-          : label(left + (column + 0.5) * across, (row + 1.5) * down + 4, words, palette.text, "middle");
+          : label(left + (column + 0.5) * across, (row + 1.5) * down + 4, words, ink, "middle");
+      const tones = [palette.series[0], palette.series[1], palette.text];
+      const key = [...keys, ...(off.length ? ["✕ switched off"] : [])].map((words, place) => [
+        svg("rect", {
+          ...{ x: left + 170 * place, y: height - 29, width: 16, height: 11, rx: 2 },
+          ...{ fill: tones[place], "fill-opacity": place < 2 ? 0.63 : 1 },
+        }),
+        label(left + 170 * place + 21, height - 20, words, palette.text),
+      ]);
+      const scale = `Direct effects, in logits. The full colour is ${ofHeads} for a head and ${ofMlps} for an MLP.`;
       return [
+        [key, label(left, height - 4, scale, palette.muted)],
         [text(-1, -1, "Layer"), upTo(findings.answer.layers).map((layer) => text(layer, -1, String(layer)))],
         rows.map(({ title, cells }, row) => [
           text(-1, row, row ? title : "Head 0"),
-          cells.map(({ part, level, sign }, layer) => [
+          cells.map(({ name, part, level, sign }, layer) => [
             svg("rect", {
               ...{ x: left + layer * across, y: (row + 1) * down, width: across - 1, height: down - 1, rx: 2 },
               ...{ fill: palette.series[part > 0 ? 0 : 1], "fill-opacity": (0.03 + 0.6 * level).toFixed(3) },
+              ...(off.includes(name) && { fill: palette.text, "fill-opacity": 1 }),
             }),
-            sign && text(layer, row, across > 34 ? signed(part) : sign),
+            off.includes(name)
+              ? text(layer, row, "✕", palette.paper)
+              : sign && text(layer, row, across > 34 ? signed(part) : sign),
           ]),
         ]),
       ];

@@ -133,7 +133,8 @@ export class Inside {
     const { answer, isSplit } = findings;
     this.#parts.hidden = this.#attention.element.hidden = !answer.layers;
     this.#reads.element.hidden = !isSplit;
-    this.#grid.draw(findings, switchedOff(this.#subject?.knobs.ablate));
+    const off = switchedOff(this.#subject?.knobs.ablate);
+    this.#grid.draw(findings, off);
     for (const words of [this.#reads, this.#attention]) words.set(answer.words);
     const changes = Object.fromEntries(NETWORK_KNOBS.map((name) => [name, this.#subject?.knobs[name]]));
     const described = Object.values(changes).some(Boolean) ? ` · ${this.#panel.describe(changes)}` : "";
@@ -142,7 +143,10 @@ export class Inside {
     const title = `What puts ${nameOf(answer.token.text)} above ${nameOf(answer.versus.text)}`;
     refill(
       this.#totals,
-      isSplit && [el("span.hint", {}, LIMIT), saveButtons("Contributions", () => gridChart(findings, title, subtitle))],
+      isSplit && [
+        el("span.hint", {}, LIMIT),
+        saveButtons("Contributions", () => gridChart(findings, title, subtitle, off)),
+      ],
     );
     this.#drawWhatKnobsChange();
     this.#point(this.#pointed, this.#chosen);

@@ -21,7 +21,7 @@ const ADDONS = { hooks: "Hooks", soft_prompt: "Soft prompt" };
  * @property {string} first
  * @property {Knobs} neutral
  * @property {Record<string, string[]>} groups
- * @property {Record<string, {title: string, help: string, group: string, slider: number[] | null}>} knobs
+ * @property {Record<string, {title: string, otherNames: string, help: string, group: string, slider: number[] | null}>} knobs
  * @property {{hooks: string[], softPrompts: string[]}} addons
  */
 
@@ -44,6 +44,8 @@ export class Panel {
   #preference;
   #boxes;
   #labels = "";
+  /** @type {Knobs | undefined} those that a lesson, a link or a cell last gave */
+  #adopted;
   /** @type {((knobs: Knobs) => void)[]} */
   #listeners = [];
 
@@ -60,8 +62,10 @@ export class Panel {
     this.#preference = new Preference(database, "panel", {
       preset: setup.first,
       knobs: this.changed(setup.presets[setup.first]),
+      adopted: this.#adopted,
     });
-    const { preset, knobs } = this.#preference.value;
+    const { preset, knobs, adopted } = this.#preference.value;
+    this.#adopted = adopted;
     this.addons = new Addons(setup.addons, this.messages, () => this.knobChanged());
     this.presets = new Presets(this, database, setup.presets, preset);
     this.#boxes = new Boxes(this, view);
@@ -146,14 +150,16 @@ export class Panel {
   }
 
   /**
-   * Take settings from elsewhere. The present ones become a preset, unless one has them already.
+   * Take settings from elsewhere. The present ones become a preset, unless one has them or they came from elsewhere too.
    * @param {Knobs} knobs
    * @param {string} name for that preset
    */
   adopt(knobs, name) {
     const before = this.knobs;
     if (!this.differences(knobs).length) return;
-    const kept = this.presets.keepUnsaved(name);
+    const areOwn = !this.#adopted || this.differences(this.#adopted).length > 0;
+    const kept = areOwn && this.presets.keepUnsaved(name);
+    this.#adopted = this.changed(knobs);
     this.setAll(knobs);
     this.messages.offerUndo(kept ? `Your knobs are kept as the preset “${kept}”.` : "The knobs were changed.", () =>
       this.setAll(before),
@@ -174,7 +180,9 @@ export class Panel {
     const value = given ?? this.neutral[name] ?? "";
     if (typeof value === "boolean") return value ? "on" : "off";
     if (name === "sampler_order") return value === this.neutral[name] ? "as usual" : "changed";
-    return shortened(String(value).replaceAll("\n", ", "), 20) || (name === "ablate" ? "off" : "empty");
+    // The start of a number would read as another number.
+    const short = shortened(String(value).replaceAll("\n", ", "), 20).replace(/(?<=\s)[-\d.]+…$/, "…");
+    return short || (name === "ablate" ? "off" : "empty");
   }
 
   /** @param {Knobs} knobs */
@@ -198,7 +206,7 @@ export class Panel {
   }
 
   save() {
-    this.#preference.set({ preset: this.presets.chosen, knobs: this.knobs });
+    this.#preference.set({ preset: this.presets.chosen, knobs: this.knobs, adopted: this.#adopted });
   }
 
   /** @param {Knobs} knobs */

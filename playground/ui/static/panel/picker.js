@@ -29,6 +29,8 @@ export class Picker {
   #messages = new Messages();
   #offers = el("div.toolbar");
   #channel = new Channel();
+  /** Why the chosen model did not load. */
+  #failure = "";
   /** @type {(() => void)[]} */
   #listeners = [];
 
@@ -100,6 +102,7 @@ export class Picker {
         ),
       too_large: (/** @type {{text: string, precisions: string[]}} */ { text, precisions }) => {
         const offers = precisions.map((smaller) => button(`Load in ${smaller}`, () => this.#load(mayBeLarge, smaller)));
+        this.#failure = text;
         fill(this.#status);
         this.#messages.show([`${text} That rounds the weights, and changes the text.`], "refusal");
         fill(
@@ -117,6 +120,9 @@ export class Picker {
         announce(true);
       },
     };
+    // Each view that tried to use the model has said the same.
+    for (const refusal of document.querySelectorAll(".messages > .refusal"))
+      if (refusal.textContent === this.#failure) refusal.remove();
     this.#messages.show();
     fill(this.#status);
     fill(this.#offers);
@@ -125,6 +131,7 @@ export class Picker {
       this.#channel
         .follow("model", { model: this.model, large_download: mayBeLarge, precision }, handlers)
         .catch((error) => {
+          this.#failure = error.message;
           fill(
             this.#status,
             button("Try again", () => this.#load(mayBeLarge)),

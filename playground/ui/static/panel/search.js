@@ -1,4 +1,4 @@
-// Finding a knob by its title, its help or its name in code.
+// Finding a knob by its title, its name in code or elsewhere, or its help.
 
 /** @import {View} from "../shared/views.js" */
 /** @import {Panel} from "./panel.js" */
@@ -6,18 +6,17 @@ import { button, el, fill } from "../shared/dom.js";
 
 /**
  * The knobs whose names hold every word; if there are none, those whose help does.
- * @param {Record<string, {title: string, help: string, group: string}>} declared
+ * @param {Record<string, {title: string, otherNames: string, help: string, group: string}>} declared
  * @param {string} query
  */
 export function matching(declared, query) {
-  const plain = (/** @type {string} */ text) => text.toLowerCase().replace(/[-_]/g, "");
+  const plain = (/** @type {string} */ text) => text.toLowerCase().replace(/[-_'’]/g, "");
   const words = plain(query).split(/\s+/);
   const holding = (/** @type {(name: string) => string} */ textOf) =>
     Object.keys(declared).filter((name) => words.every((word) => plain(textOf(name)).includes(word)));
-  const byName = holding((name) => `${name} ${declared[name].title}`);
-  return byName.length
-    ? byName
-    : holding((name) => `${declared[name].title} ${declared[name].group} ${declared[name].help}`);
+  const namesOf = (/** @type {string} */ name) => `${name} ${declared[name].title} ${declared[name].otherNames}`;
+  const byName = holding(namesOf);
+  return byName.length ? byName : holding((name) => `${namesOf(name)} ${declared[name].group} ${declared[name].help}`);
 }
 
 /**

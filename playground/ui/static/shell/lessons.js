@@ -67,7 +67,7 @@ function lessons(model, offered) {
           column("", { temperature: 0, ban_eos: true, ...own }),
         ),
       },
-      look: "All three are greedy. A is free to loop. B taxes a token for each time it was used, even “the”. C, with DRY, taxes only a token that would lengthen a repeat. Compare their repetition, then open one in Write and select the boxed token.",
+      look: "All three are greedy. A is free to loop. B taxes a token for each time it was used, even “the”. C, with DRY, taxes only a token that would lengthen a repeat. Compare their repetition, then open B or C in Write: its boxed token is selected there, with the rival that the penalty pushed down.",
     },
     withTokens && offered.includes(BYTE_MODEL)
       ? {
@@ -114,9 +114,13 @@ function lessons(model, offered) {
  * @param {(name: string) => void} showTab
  */
 export function lessonMenu(banner, { models: offered, anyModel }, showTab) {
+  /** @type {HTMLElement | null} */
+  let home = null;
   const start = async (/** @type {number} */ index) => {
     const [panel, picker] = await Promise.all([thePanel(), thePicker()]);
     const { title, look, text, knobs, tab, form = {}, model, pair } = lessons(picker.model, offered)[index];
+    home ??= banner.parentElement;
+    home?.append(banner);
     fill(
       banner,
       el("p", {}, el("b", {}, `${title}. `), look),
@@ -128,6 +132,10 @@ export function lessonMenu(banner, { models: offered, anyModel }, showTab) {
     if (tab === "write") await (await writeTab()).runOn(text, pair);
     else if (tab === "score") await (await scoreTab()).runOn(text);
     else await (await compareTab()).runOn(text, form);
+    if (!pair) return;
+    // The grid is below the fold of a small screen, so the words go to it.
+    document.querySelector("#write .why")?.before(banner);
+    banner.scrollIntoView();
   };
   return dropdown(
     "Lessons",

@@ -153,6 +153,7 @@
  * With many prompts, in place of a comparison's cells. `analysis/study_design.py` has all the fields.
  * @typedef {object} Study
  * @property {{prompts: string[], references: string[] | null}} design
+ * @property {string | null} [source] the name of the prompts' file; null if they were typed
  * @property {number} size how many texts make it whole
  * @property {{setting: string, prompt_index: number, text: string}[]} texts
  * @property {{rows: string[][], notices: string[], files: Record<string, string>}} [report]

@@ -52,7 +52,8 @@ const notes = {
   ...optional({ case_sensitive: flag, scan_characters: orNull(whole), placeholders: mapOf(text) }),
 };
 const study = shape({
-  design: shape({ prompts: texts }),
+  design: shape({ prompts: texts, references: maybe(orNull(texts)) }),
+  source: maybe(orNull(text)),
   size: whole,
   texts: listOf(shape({ setting: text, prompt_index: whole, text })),
   report: maybe(shape({ rows: listOf(texts), notices: texts, files: mapOf(text) })),

@@ -96,7 +96,7 @@ export class Training {
   }
 
   /** The snapshots are listed anew each time, as training may have gone on. */
-  #open = this.#messages.guard(async () => {
+  #open = this.#messages.guard(async (/** @type {boolean} */ atTheEnd = false) => {
     const model = this.#model;
     this.#channel.stop();
     this.#history = this.#running = null;
@@ -112,7 +112,7 @@ export class Training {
     this.#history = history;
     this.#slider.max = String(history.stops.length - 1);
     // Opening the card must not start a download.
-    this.#slider.value = history.downloads ? this.#slider.max : "0";
+    this.#slider.value = history.downloads || atTheEnd ? this.#slider.max : "0";
     this.#body.hidden = false;
     await this.#write();
   });
@@ -145,6 +145,7 @@ export class Training {
         this.#show(asked, text);
         fill(this.#status, "Writing…");
       }),
+      moved: () => this.#open(true),
       confirm: (/** @type {{text: string}} */ { text }) => {
         this.#running = null;
         fill(
@@ -161,7 +162,12 @@ export class Training {
         this.#draw();
       },
     };
-    const payload = { ...asked, large_download: mayBeLarge, score_prompt: !this.#history?.losses.length };
+    const payload = {
+      ...asked,
+      step: stop.step,
+      large_download: mayBeLarge,
+      score_prompt: !this.#history?.losses.length,
+    };
     await this.#channel.follow("snapshot-text", payload, handlers).catch((error) => {
       this.#running = null;
       this.#draw();

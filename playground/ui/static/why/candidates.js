@@ -7,36 +7,56 @@ import { count, percent, visible } from "../shared/format.js";
 
 const FEW = 8;
 
-/** @typedef {{id: number, label: string, lp: number, q: number, cut: string | null}} Candidate */
+/** @typedef {{probabilities: number[], ranks: (number | null)[], demoted_by: string | null}} Path through the stages */
+/** @typedef {{id: number, label: string, lp: number, q: number, cut: string | null, path: Path}} Candidate */
 /** @typedef {{knob: string, tokens_left: number, mass_left: number, changed: boolean}} Stage */
-/** @typedef {Candidate & {name: string, fate: string, isChosen: boolean}} Row */
+/** @typedef {Candidate & {name: string, fate: string, steps: string[], isChosen: boolean}} Row */
 
 /**
- * @param {{candidates: Candidate[], drawn: number | null}} inspection
+ * What each stage did to a candidate, up to the one that removed it.
+ * @param {Path} path
+ * @param {string[]} titles of the stages
+ */
+function stepsOf({ probabilities, ranks }, titles) {
+  return ["Model", ...titles].flatMap((title, at) => {
+    if (at && ranks[at - 1] === null) return [];
+    if (ranks[at] === null) return [`${title}: removed`];
+    const rank = at && ranks[at] === ranks[at - 1] ? "" : ` (rank ${ranks[at].toLocaleString("en")})`;
+    return [`${title}: ${percent(probabilities[at])}${rank}`];
+  });
+}
+
+/**
+ * @param {{candidates: Candidate[], stages: Stage[], drawn: number | null}} inspection
  * @param {Token | undefined} token the one that stands there
  * @param {{all: boolean, titleOf: (stage: string) => string}} options
  * @returns {Row[]}
  */
-export function rowsOf({ candidates, drawn }, token, { all, titleOf }) {
+export function rowsOf({ candidates, stages, drawn }, token, { all, titleOf }) {
+  const titles = stages.map(({ knob }) => titleOf(knob));
   const listed = candidates.filter(
     ({ id, q }, rank) => all || rank < FEW || id === token?.id || id === drawn || q > 0.05,
   );
   return listed.map((line) => {
     const isChosen = line.id === token?.id;
+    // A cut only finishes what an earlier stage began, if that one pushed the token down.
+    const causes = [line.path.demoted_by, line.cut].flatMap((stage) => (stage ? [titleOf(stage)] : []));
     const fates = [
       isChosen && (token.picked ? "✓\u00a0picked" : "✓\u00a0chosen"),
       !isChosen && line.id === drawn && "→ would be drawn",
-      line.cut && `✕\u00a0${titleOf(line.cut)}`,
+      causes.length > 0 && `${line.cut ? "✕" : "↓"}\u00a0${causes.join(", then ")}`,
     ];
-    return { ...line, isChosen, name: visible({ label: line.label, text: "" }), fate: fates.filter(Boolean).join(" ") };
+    const [name, fate] = [visible({ label: line.label, text: "" }), fates.filter(Boolean).join(" ")];
+    return { ...line, isChosen, name, fate, steps: stepsOf(line.path, titles) };
   });
 }
 
 /**
  * @param {Row[]} rows
  * @param {((id: number) => void) | null} use
+ * @param {boolean} allSteps whether every row lists its stages, and not only the likeliest that was pushed down
  */
-export function candidateTable(rows, use) {
+export function candidateTable(rows, use, allSteps) {
   const scale = Math.max(...rows.flatMap(({ lp, q }) => [Math.exp(lp), q]));
   const bar = (/** @type {string} */ kind, /** @type {number} */ share) =>
     el(`span.bar.${kind}`, { style: `width:${(100 * share) / scale}%` });
@@ -44,7 +64,7 @@ export function candidateTable(rows, use) {
     el(
       `tr.candidate${isChosen ? ".chosen" : ""}${cut ? ".removed" : ""}`,
       {},
-      el("th", { scope: "row" }, el("code", { title: `id ${id}` }, name)),
+      el("th", { scope: "row" }, el("code", { title: `${name} (id ${id})` }, name)),
       el("td.bars", {}, bar("raw", Math.exp(lp)), bar("final", q)),
       el("td.number", {}, percent(Math.exp(lp))),
       el("td.number.after", {}, cut ? "–" : percent(q)),
@@ -65,6 +85,10 @@ export function candidateTable(rows, use) {
     "Fate",
     ...(use ? [unseen("Branch")] : []),
   ];
+  const demoted = rows.find(({ path }) => path.demoted_by);
+  const steps = (/** @type {Row} */ line) =>
+    (allSteps || line === demoted) &&
+    el("tr.steps", {}, el("td", { colspan: head.length }, line.steps.join("\u00a0→ ")));
   return el(
     "table",
     {},
@@ -77,7 +101,11 @@ export function candidateTable(rows, use) {
         head.map((cell) => el("th", { scope: "col" }, cell)),
       ),
     ),
-    el("tbody", {}, rows.map(row)),
+    el(
+      "tbody",
+      {},
+      rows.map((line) => [row(line), steps(line)]),
+    ),
   );
 }
 

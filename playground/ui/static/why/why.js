@@ -48,11 +48,13 @@ export class Why {
   #position = null;
   /** @type {{position: Position, knobs: Knobs, inspection: any} | null} */
   #result = null;
-  #isAsking = false;
+  /** @type {Promise<void> | null} */
+  #asking = null;
   #isBehind = false;
   #maySpend = false; // on ZeroGPU only a click runs the model, and never a slider or typing
   #followsPanel = false;
   #showAll = false;
+  #showSteps = false;
   #view = "candidates";
   #firstStep = 0;
 
@@ -73,10 +75,11 @@ export class Why {
         const shown = NETWORK_KNOBS.map((name) => [name, this.#result?.knobs[name]]);
         [this.#maySpend, this.#followsPanel] = [true, true];
         controls.panel.set({ ...Object.fromEntries(shown), ...knobs });
-        if (!this.#isAsking) this.#refresh();
+        if (!this.#asking) this.#refresh();
       },
     });
     const header = el("header", {}, arrows, this.#title, this.#switches);
+    this.element.ariaBusy = "false";
     fill(this.element, header, this.#messages.element, this.#body, this.#inside.element);
     controls.panel.onChange(() => {
       this.#followsPanel = true;
@@ -103,17 +106,20 @@ export class Why {
     this.#say(HINT);
   }
 
-  /** @param {{token: string, versus: string}} pair */
+  /**
+   * Resolves once the view is drawn.
+   * @param {{token: string, versus: string}} pair
+   */
   lookInside(pair) {
     this.#view = "inside";
     this.#inside.wishFor(pair);
-    this.#askNow();
+    return this.#askNow();
   }
 
   /** At a click, which may spend the user's GPU quota. */
   #askNow() {
     this.#maySpend = true;
-    this.#refresh();
+    return this.#refresh();
   }
 
   /** The text has changed, and the chart will follow in a moment. */
@@ -134,10 +140,13 @@ export class Why {
   }
 
   /** One request at a time, and then one more with the latest values: a dragged slider builds no queue. */
-  async #refresh() {
+  #refresh() {
     this.#isBehind = true;
-    if (this.#isAsking) return;
-    this.#isAsking = true;
+    if (this.element.offsetParent) this.#asking ??= this.#catchUp();
+    return this.#asking;
+  }
+
+  async #catchUp() {
     this.element.ariaBusy = "true";
     try {
       while (this.#isBehind && this.element.offsetParent) {
@@ -145,7 +154,7 @@ export class Why {
         await this.#messages.guard(() => this.#ask())();
       }
     } finally {
-      this.#isAsking = false;
+      this.#asking = null;
       this.element.ariaBusy = "false";
     }
   }
@@ -233,6 +242,10 @@ export class Why {
       this.#showAll = !this.#showAll;
       this.#draw();
     };
+    const steps = () => {
+      this.#showSteps = !this.#showSteps;
+      this.#draw();
+    };
     const note = isBeamSearch({ knobs })
       ? "Beams draw nothing: they keep the likeliest whole texts."
       : !inspection.stages.length && "No knob is on, so tokens are drawn as the model gives them.";
@@ -255,7 +268,7 @@ export class Why {
       el(
         ".candidates",
         {},
-        candidateTable(rows, position.mayBranch ? use : null),
+        candidateTable(rows, position.mayBranch ? use : null, this.#showSteps),
         el(
           "footer",
           {},
@@ -263,6 +276,11 @@ export class Why {
             class: "link",
             "data-key": "more",
           }),
+          inspection.stages.length > 0 &&
+            button(this.#showSteps ? "Hide the stages" : "Show each stage", steps, {
+              class: "link",
+              "data-key": "steps",
+            }),
           saveButtons("Candidates", () => candidateChart(question, subtitle, rows)),
         ),
       ),

@@ -81,15 +81,16 @@ export default async function write(view, setup) {
     async runOn(prompt, pair) {
       await move(() => text.beginWith(prompt));
       await generate();
-      if (pair) writer.why.lookInside(pair);
+      if (pair) await writer.why.lookInside(pair);
     },
     /**
      * Take over a run that was written elsewhere.
      * @param {string} prompt
      * @param {Pick<RunNode, "model" | "knobs" | "seed" | "sample" | "tokens" | "end">} record
+     * @param {number} place of a token to select, if the run has it
      */
-    adopt: (prompt, record) =>
-      move(() => {
+    async adopt(prompt, record, place) {
+      await move(() => {
         const root = rootNode(prompt);
         /** @type {RunNode} */
         const run = {
@@ -105,6 +106,8 @@ export default async function write(view, setup) {
         text.begin([root, run]);
         text.save([run]);
         picker.set(record.model);
-      }),
+      });
+      if (text.current.type === "run" && place < record.tokens.length) writer.select(text.current, place);
+    },
   };
 }
