@@ -32,12 +32,13 @@ from playground.hooks import install
 from playground.hooks.lua import close_scripts, session_of
 from playground.interpret.why import Pair, Why
 from playground.model.executor import NO_VARIANTS
-from playground.request import Prompt, Request, SoftPrompt, Step, Trace
+from playground.request import Prompt, Request, SoftPrompt, Step
 from playground.sampling.distribution import Floats
 from playground.sampling.noise import fresh_seed
 from playground.sampling.notices import network_knob_notices, score_notices, without_run_knobs
 from playground.sampling.position import ChainState
 from playground.sampling.presets.choosing import PresetChoice, with_preset
+from playground.sampling.trace import Trace
 from playground.story import Story
 from playground.story.files import open_story
 from playground.tokenizer import TextDecoder

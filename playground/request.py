@@ -1,37 +1,23 @@
 """What goes into the engine and what comes out, as plain data."""
 
 import hashlib
-import math
-from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from playground.sampling.position import ChainState
 from playground.sampling.settings import Settings
+from playground.sampling.trace import Candidate, Trace
 from playground.story import Story
 from playground.tokenizer.chat import Message, read_messages
-from playground.ui.drawing.frames import frame
-from playground.ui.drawing.trace import draw_trace
-
-if TYPE_CHECKING:
-    from pandas import DataFrame
 
 # "stop" is the end-of-text token or a stop string; "banned" means that the bans left no token.
 FinishReason = Literal["length", "stop", "time", "cancelled", "banned", "error"]
 Prompt = str | Sequence[int]
-_CANDIDATE_COLUMNS = (
-    "token_id",
-    "token",
-    "raw_logprob",
-    "raw_probability",
-    "final_probability",
-    "removed_by",
-    "chosen",
-)
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,85 +78,6 @@ class Request:
         return (
             cls(last.content, messages=tuple(earlier)) if earlier and last.role == "assistant" else cls(messages=whole)
         )
-
-
-@dataclass(frozen=True, slots=True)
-class Candidate:
-    token_id: int
-    raw_logprob: float  # as the model gave it
-    final_probability: float  # after the whole chain
-    removed_by: str | None
-    at_risk: bool = False  # in a score: it survives only one of XTC's outcomes
-
-
-@dataclass(frozen=True, slots=True)
-class StageResult:
-    knob: str
-    tokens_left: int
-    mass_left: float  # the raw probability of those tokens
-    changed: bool  # whether the stage removed a token or moved a logit
-
-
-@dataclass(frozen=True, slots=True)
-class RankCurve:
-    """A whole distribution, thinned for drawing on log scales. Ranks count from 1, by raw probability."""
-
-    raw: list[tuple[int, float]]  # rank and probability
-    final: list[tuple[int, float]]  # of survivors only
-    removed: dict[str, list[tuple[int, int]]]  # per stage, ranges of ranks, both ends included
-    ranks: list[int]  # of the tokens that were asked about
-
-
-@dataclass(frozen=True, slots=True)
-class TokenPath:
-    """One token's way through the chain, with an entry for the raw distribution and one after each stage."""
-
-    probabilities: list[float]  # 0 once it is removed
-    ranks: list[int | None]  # from 1; None once it is removed
-    demoted_by: str | None  # the stage that pushed it below a later cut, or that cost it its lead
-
-
-class _Described:
-    """What a trace needs to show itself. It is no field, so it is not compared, pickled or sent to clients."""
-
-    __slots__ = ("_description",)
-
-    def describe(self, label: Callable[[int], str], chosen: int | None = None) -> None:
-        object.__setattr__(self, "_description", (label, chosen))
-
-
-@dataclass(frozen=True, slots=True)
-class Trace(_Described):
-    """What the chain did at one position."""
-
-    candidates: tuple[Candidate, ...]  # by falling raw probability
-    stages: tuple[StageResult, ...]
-    entropy: float  # of the raw distribution, in nats
-    curve: RankCurve | None = None  # only if asked for, as it takes a sort
-    paths: tuple[TokenPath, ...] = ()  # one for each candidate; only with the curve, as they need every stage in full
-
-    def __repr__(self) -> str:
-        likeliest = ", ".join(f"{row[1]!r} {row[3]:.1%}" for row in self._rows()[:3])
-        left = f", {self.stages[-1].tokens_left:,} left after {self.stages[-1].knob}" if self.stages else ""
-        return f"<Trace of {len(self.candidates)} candidates ({likeliest}){left}>"
-
-    def to_frame(self) -> "DataFrame":
-        """A row per candidate."""
-        return frame(self._rows(), _CANDIDATE_COLUMNS)
-
-    def _repr_html_(self) -> str:
-        rows = [dict(zip(_CANDIDATE_COLUMNS, row, strict=True)) for row in self._rows()]
-        return draw_trace(rows, list(map(asdict, self.stages)), self.entropy)
-
-    def _rows(self) -> list[tuple[Any, ...]]:
-        label, chosen = getattr(self, "_description", ("#{}".format, None))
-        return [
-            (
-                *(line.token_id, label(line.token_id), line.raw_logprob, math.exp(line.raw_logprob)),
-                *(line.final_probability, line.removed_by, line.token_id == chosen),
-            )
-            for line in self.candidates
-        ]
 
 
 @dataclass(frozen=True, slots=True)

@@ -16,6 +16,7 @@ import pytest
 
 import playground
 from playground.cli import build_parser
+from playground.sampling.settings import KNOBS
 from playground.story import Entry, Story
 
 RELEASES = sorted(Path(__file__).with_name("data").glob("release-*.json"))
@@ -162,10 +163,11 @@ def hook_facts(model, _):
     for name in ("prompt", "settings", "story"):
         value = getattr(draft.request, name)
         yield f"request.{name}", type(getattr(dataclasses.replace(draft.request, **{name: value}), name)).__name__
-    for kind in (type(draft.request.settings), Story, Entry):
-        for name, schema in kind.model_json_schema()["properties"].items():
+    kinds = {kind.__name__: kind.model_json_schema()["properties"] for kind in (Story, Entry)}
+    for kind, fields in (kinds | {"Settings": {name: knob.json_schema() for name, knob in KNOBS.items()}}).items():
+        for name, schema in fields.items():
             bounds = {key: value for key, value in schema.items() if key.lower().endswith(("minimum", "maximum"))}
-            yield f"{kind.__name__}.{name}", [schema.get("default"), bounds]
+            yield f"{kind}.{name}", [schema.get("default"), bounds]
 
 
 def flag_facts(*_):

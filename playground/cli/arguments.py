@@ -11,7 +11,7 @@ from playground.cli.terminal import long_lived_imports
 from playground.errors import PlaygroundError, suggestion
 from playground.sampling.presets import INITIAL_PRESET, PRESETS
 from playground.sampling.presets.choosing import dropped_from_opening, open_preset
-from playground.sampling.settings import DEFAULTS, KNOBS, Settings
+from playground.sampling.settings import BASIC, KNOBS, Settings
 from playground.sampling.text_forms import describe_default, flag, from_entries, to_flags
 from playground.server.welcome import TITLE, Welcome
 
@@ -85,7 +85,23 @@ def model_from(arguments: argparse.Namespace) -> "LanguageModel":
     return playground.load(arguments.model, **loading_options(arguments))
 
 
+class _FullHelp(argparse.Action):
+    """`--help-all`: the help, with the knobs that `--help` leaves out."""
+
+    hidden: dict[argparse.Action, str]  # the help of each
+
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
+        for action, text in self.hidden.items():
+            action.help = text
+        parser.print_help()
+        parser.exit()
+
+
 def add_knob_arguments(parser: argparse.ArgumentParser) -> None:
+    """A flag for each registered knob. `--help` lists only the common ones."""
+    full = parser.add_argument("--help-all", action=_FullHelp, nargs=0, help=f"show all {len(KNOBS)} knobs too")
+    assert isinstance(full, _FullHelp)
+    full.hidden = {}
     parser.add_argument(
         "--preset",
         metavar="NAME|FILE",
@@ -93,8 +109,8 @@ def add_knob_arguments(parser: argparse.ArgumentParser) -> None:
     )
     groups = {title: parser.add_argument_group(title) for title in dict.fromkeys(knob.group for knob in KNOBS.values())}
     for name, knob in KNOBS.items():
-        text = f"{Settings.model_fields[name].description} {describe_default(name)}"
-        if isinstance(DEFAULTS[name], bool):
+        text = f"{knob.help} {describe_default(name)}"
+        if isinstance(knob.default, bool):
             options: dict[str, Any] = {"nargs": "?", "const": "true", "metavar": "true|false"}
         elif knob.form in (None, "number"):
             options = {"metavar": "N"}
@@ -103,7 +119,9 @@ def add_knob_arguments(parser: argparse.ArgumentParser) -> None:
             text += (f" For example '{knob.example}'." if knob.example else "") + (
                 " May be repeated." if knob.form in ("strings", "phrases", "biases") else ""
             )
-        groups[knob.group].add_argument(flag(name), action="append", help=text, **options)
+        text = text.replace("%", "%%")  # argparse formats it
+        shown = text if knob.common or knob.group == BASIC else argparse.SUPPRESS
+        full.hidden[groups[knob.group].add_argument(flag(name), action="append", help=shown, **options)] = text
 
 
 def settings_from(arguments: argparse.Namespace) -> Settings:

@@ -13,7 +13,7 @@ from playground.hooks import Draft, InstalledHook, Stop
 from playground.hooks.lua import UserscriptError, start_scripts
 from playground.hooks.turns import TURNS
 from playground.request import Request
-from playground.sampling.chain import Stage
+from playground.sampling.chain import StageFunction
 from playground.sampling.distribution import Distribution
 from playground.sampling.noise import fresh_seed
 from playground.sampling.position import Position
@@ -66,7 +66,7 @@ def edited_request(request: Request, tokenizer: Tokenizer, context_length: int) 
     return replace(request, hooks=(*request.hooks, *own))
 
 
-def hook_stages(request: Request, draft_at: Callable[[Position], Draft]) -> dict[str, Stage]:
+def hook_stages(request: Request, draft_at: Callable[[Position], Draft]) -> dict[str, StageFunction]:
     return {f"hook {hook.name}": partial(_stage, hook, draft_at) for hook in request.hooks if hook.has("edit_logits")}
 
 

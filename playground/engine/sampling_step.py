@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from playground.request import Step, Trace
-from playground.sampling.chain import Chain, contrasted, draw, state_after
-from playground.sampling.curve import curve_of
+from playground.request import Step
+from playground.sampling.chain import Chain, draw, state_after
 from playground.sampling.deferred import raw_distribution
 from playground.sampling.distribution import Floats, Ids
-from playground.sampling.paths import paths_of
 from playground.sampling.position import ChainState, Position
+from playground.sampling.stages.contrastive import contrasted
+from playground.sampling.trace import Trace, curve_of, paths_of
 
 
 class SamplingStep:

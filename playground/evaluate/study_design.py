@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic_core import to_jsonable_python
 
 from playground.errors import ItemDict, ItemList, PlaygroundError, brief
 from playground.sampling.settings import Settings
@@ -63,7 +64,7 @@ class Design(BaseModel):
             if own.n > 1 or own.seed is not None:
                 raise PlaygroundError(f"The setting {brief(name)} has n or a seed; give the study its seeds instead.")
         try:
-            knobs = {name: own.model_dump(mode="json", include=set(own.changed())) for name, own in settings.items()}
+            knobs = {name: to_jsonable_python(own.changed()) for name, own in settings.items()}
             design = cls(settings=knobs, **fields)
         except ValidationError as error:
             problem = error.errors()[0]

@@ -1,1 +1,3 @@
-"""From logits to a token: the stages, their chain, and the draw."""
+"""Turning logits into a token: the registry of knobs and stages, the sampler chain, and its trace."""
+
+from playground.sampling import stages  # noqa: F401, as importing them registers them

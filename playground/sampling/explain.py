@@ -1,4 +1,4 @@
-"""The chain on logits of your own, with no model."""
+"""`playground.explain`: run the sampler chain on a given row of logits, with no model."""
 
 import warnings
 from collections.abc import Sequence
@@ -8,21 +8,24 @@ from typing import Any
 import numpy as np
 
 from playground.errors import PlaygroundError, PlaygroundWarning
-from playground.request import Trace
 from playground.sampling.chain import Chain
 from playground.sampling.deferred import raw_distribution
 from playground.sampling.distribution import Floats
 from playground.sampling.noise import Noise, fresh_seed
-from playground.sampling.notices import NETWORK_KNOBS, idle_knob_notices, without_run_knobs
+from playground.sampling.notices import idle_knob_notices, knobs_in, without_run_knobs
 from playground.sampling.position import Position
+from playground.sampling.registry import enabled_stages
 from playground.sampling.settings import Settings
 from playground.sampling.token_sets import TokenSets, as_ids
+from playground.sampling.trace import Trace
 from playground.tokenizer import Tokenizer
 from playground.tokenizer.base import as_token_id
 
 
 @dataclass(frozen=True)
 class Explanation:
+    """The result of `explain`: the final distribution, and which stage removed each token."""
+
     probs: Floats  # one per id, after the whole chain
     removed_by: list[str | None]  # per id, the knob that removed it
     trace: Trace
@@ -37,14 +40,16 @@ def explain(
     tokenizer: Tokenizer | None = None,
     **knobs: Any,
 ) -> Explanation:
-    """What the knobs do to one row of logits (a list, an array or a tensor).
+    """Apply the knobs to one row of logits (a list, an array or a tensor), and report what each did.
 
     `history` holds the ids so far; its first `prompt_length` are the prompt and the rest count as
     generated. Guidance needs `negative_logits`, and knobs that name text need a `tokenizer`.
     """
-    unused: tuple[str, ...] = ("negative_prompt", "mirostat_eta", "adaptive_decay", "penalty_alpha", *NETWORK_KNOBS)
-    unused += () if knobs.get("xtc_probability") else ("seed",)
-    settings, notices = without_run_knobs(Settings.of(knobs), also=unused)
+    given = Settings.of(knobs)
+    is_random = any(stage.random for stage in enabled_stages(given))
+    settings, notices = without_run_knobs(
+        given, also=knobs_in("sequence", "network") + (() if is_random else ("seed",))
+    )
     for notice in notices + idle_knob_notices(settings):
         warnings.warn(notice, PlaygroundWarning, stacklevel=2)
 

@@ -1,4 +1,4 @@
-"""Everything besides the logits that a stage may look at."""
+"""`Position`, the context of one decoding step: everything besides the logits that a stage may read."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -21,6 +21,8 @@ ChainState = tuple[tuple[str, float | tuple[float, ...]], ...]
 
 @dataclass
 class Position:
+    """One decoding step of one sequence: its settings, token history, random numbers and sampler state."""
+
     settings: Settings
     token_sets: TokenSets
     history: Ids  # the prompt, then what was generated
@@ -36,34 +38,22 @@ class Position:
         """How many tokens were generated since the original prompt."""
         return self.noise.step
 
-    def state_of(self, stage: str) -> float:
-        value = dict(self.state).get(stage)
-        return value if isinstance(value, float) else 0.0
-
-    @property
-    def mirostat_mu(self) -> float:
-        return 2 * self.settings.mirostat_tau + self.state_of("mirostat_tau")
-
     @property
     def generated(self) -> Ids:
+        """The history without the prompt."""
         return self.history[len(self.history) - self.step :]
 
     @cached_property
     def generated_counts(self) -> tuple[Ids, Ids]:
-        return _counts(self.generated)
-
-    @cached_property
-    def penalised_counts(self) -> tuple[Ids, Ids]:
-        """For the presence and frequency penalties."""
-        if self.settings.koboldcpp_penalties:
-            return _counts(self.history[-self.settings.repetition_range :])
-        return self.generated_counts
+        """The distinct generated ids, and how often each occurs."""
+        return counts_of(self.generated)
 
     def scheduled(self, schedule: tuple[tuple[Level, int], ...], otherwise: Level) -> Level:
+        """A schedule's value at this step, or `otherwise` after its last bound."""
         return next((level for level, bound in schedule if self.step < bound), otherwise)
 
 
-def _counts(tokens: Ids) -> tuple[Ids, Ids]:
+def counts_of(tokens: Ids) -> tuple[Ids, Ids]:
     """The distinct ids, and how often each occurs."""
     if len(tokens) > SHORT:
         table = np.bincount(tokens)

@@ -1,48 +1,197 @@
-"""The order of the sampling stages. A stage goes by the name of the knob that switches it on."""
+"""The registry of sampler stages: each declares its knobs, its place in the chain and its state beside its function.
 
-from collections.abc import Sequence
+Stages may be registered, replaced and removed at any time. A run that is under way keeps those that it began with.
+"""
 
-from playground.errors import brief, suggestion
+import inspect
+from collections import UserDict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from threading import RLock
+from typing import Annotated, Any, Literal, NamedTuple, TypeVar, get_args
 
-PENALTIES = ("repetition_penalty", "presence_penalty", "frequency_penalty", "dry_multiplier")
-SHAPING = ("temperature", "smoothing_factor")
-TRUNCATIONS = (
-    "top_k",
-    "top_p",
-    "min_p",
-    "typical_p",
-    "epsilon_cutoff",
-    "eta_cutoff",
-    "tfs",
-    "top_a",
-    "top_n_sigma",
-    "adaptive_filter_scale",
-)
-CLOSING = ("punish_rate", "xtc_probability")
-DEFAULT_ORDER = PENALTIES + SHAPING + TRUNCATIONS + CLOSING
+from pydantic import AfterValidator
+
+from playground.errors import Items, PlaygroundError, brief, suggestion
+from playground.sampling.distribution import Distribution
+from playground.sampling.position import Position
+from playground.sampling.settings import DEFAULTS, GROUPS, KNOBS, ORDER, Knob, Settings
+
+# A penalty or a shaping moves logits. A ban may remove every token; after a truncation the chain keeps at least one.
+Kind = Literal["penalty", "shaping", "ban", "truncation"]
+# In the chain's order. `sampler_order` moves the ordered and the closing stages. Of the final ones, only one runs.
+Place = Literal["front", "after hooks", "ordered", "closing", "final"]
+_Function = TypeVar("_Function", bound=Callable[..., Distribution])
 
 # KoboldAI's numbers are accepted because writers share orders in that form.
 NUMBERED = ("top_k", "top_a", "top_p", "tfs", "typical_p", "temperature", "repetition_penalty")
 
 
+class State(NamedTuple):
+    """What a stage remembers from token to token: a float, or a tuple of floats."""
+
+    initial: float | tuple[float, ...]
+    # Gives the next state from this one, the chosen token, the stage's input, its output and the position.
+    update: Callable[[Any, int, Distribution, Distribution, Position], Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    """One logits processor of the sampler chain. It bears the name of its first knob, which switches it on."""
+
+    name: str
+    apply: Callable[..., Distribution]  # takes the distribution, the position and, if it has one, its state
+    kind: Kind
+    knobs: Mapping[str, Knob]
+    place: Place = "ordered"
+    after: str = ""  # the stage that it follows, and whose place it takes; if empty, the last one of its place
+    state: State | None = None
+    random: bool = False  # whether it uses the seed
+    removes: Callable[[Settings], bool] | None = None  # for a shaping that can remove tokens, whether it does
+    lookahead: bool = False  # whether the engine applies it, after a pass for each candidate, in place of the draw
+    # For a final stage: the other stages that it switches off, and the reason that the notice gives.
+    replaces: Callable[["Stage"], bool] = lambda _: False
+    reason: str = "comes last"
+
+    @property
+    def switches(self) -> list[str]:
+        """The knobs that switch it on."""
+        return [name for name, knob in self.knobs.items() if name == self.name or knob.enables]
+
+    @property
+    def in_beam_search(self) -> bool:
+        """Whether beam search uses it."""
+        return self.place in ("front", "after hooks") or (self.place, self.kind) == ("ordered", "penalty")
+
+    def state_at(self, at: Position) -> Any:
+        """Its own part of the chain's state."""
+        assert self.state
+        value = dict(at.state).get(self.name, self.state.initial)
+        if isinstance(value, tuple) != isinstance(self.state.initial, tuple):
+            raise PlaygroundError(f"{self.name} cannot have the state {brief(value)}; generate the text anew.")
+        return value
+
+    def run(self, live: Distribution, at: Position) -> Distribution:
+        """The distribution after this stage."""
+        return self.apply(live, at, self.state_at(at)) if self.state else self.apply(live, at)
+
+
+STAGES: UserDict[str, Stage] = UserDict()  # in the default order; a live view, like `KNOBS`
+_CHANGING = RLock()
+
+
+def stage(kind: Kind, first: Knob, /, **more: Any) -> Callable[[_Function], _Function]:
+    """A decorator that registers a function as a stage. Its name and docstring are the first knob's name and help.
+
+    A keyword is either a further `Knob`, which by default needs the stage to be on, or a field of `Stage`.
+    """
+
+    def decorate(function: _Function) -> _Function:
+        name = function.__name__
+        others = {key: value for key, value in more.items() if isinstance(value, Knob)}
+        knobs = {name: replace(first, help=(inspect.getdoc(function) or "").partition("\n\n")[0])}
+        for key, knob in others.items():
+            needs = knob.needs or (() if knob.enables else (name,))
+            knobs[key] = replace(knob, group=knob.group or first.group, needs=needs)
+        register(Stage(name, function, kind, knobs, **{key: more[key] for key in more.keys() - others.keys()}))
+        return function
+
+    return decorate
+
+
+def register(new: Stage) -> None:
+    """Add a stage and its knobs, in place of any stage of that name."""
+    with _CHANGING:
+        stages, old = STAGES.data | {new.name: new}, STAGES.get(new.name)
+        for name in new.knobs.keys() - (old.knobs if old else ()):
+            if name in KNOBS or hasattr(Settings, name):
+                raise PlaygroundError(f"The name {name} is taken; give that knob of {new.name} another.")
+        order = list(stages.values())
+        if new.after:
+            order.remove(new)
+            if (leader := stages.get(new.after)) not in order:
+                raise PlaygroundError(f"{new.name} cannot follow {brief(new.after)}, which is no other stage.")
+            order.insert(order.index(leader) + 1, replace(new, place=stages[new.after].place))
+        _publish(order, new.knobs, old.knobs if old else ())
+
+
+def unregister(name: str) -> None:
+    """Remove a stage and its knobs."""
+    with _CHANGING:
+        _publish([other for other in STAGES.values() if other.name != name], {}, STAGES[name].knobs)
+
+
+def declare(**knobs: Knob) -> None:
+    """Add knobs that belong to no stage."""
+    with _CHANGING:
+        _publish(STAGES.values(), knobs, ())
+
+
+def _publish(stages: Iterable[Stage], added: Mapping[str, Knob], dropped: Iterable[str]) -> None:
+    STAGES.data = {each.name: each for each in sorted(stages, key=lambda each: get_args(Place).index(each.place))}
+    gone = {*dropped, "sampler_order"} - added.keys()
+    knobs = {name: knob for name, knob in KNOBS.data.items() if name not in gone} | dict(added)
+    knobs["sampler_order"] = replace(_SAMPLER_ORDER, default=default_order())
+    ranks = {group: rank for rank, group in enumerate(GROUPS)}
+    KNOBS.data = dict(sorted(knobs.items(), key=lambda item: ranks.get(item[1].group, len(ranks))))
+    DEFAULTS.data = {name: knob.default for name, knob in KNOBS.data.items()}
+
+
+def ordered(*kinds: Kind) -> tuple[str, ...]:
+    """The names of the stages of these kinds whose place is "ordered"."""
+    return tuple(name for name, each in STAGES.data.items() if each.place == "ordered" and each.kind in kinds)
+
+
+def default_order() -> tuple[str, ...]:
+    """The names of the stages that `sampler_order` can move, in their default order."""
+    return tuple(name for name, each in STAGES.data.items() if each.place in ("ordered", "closing"))
+
+
+def enabled_stages(settings: Settings) -> list[Stage]:
+    """The stages that these settings switch on, in the order in which they run."""
+    changed, stages, movable = settings.changed(), STAGES.data, default_order()
+    order = iter(complete_order([name for name in changed.get("sampler_order", ()) if name in movable]))
+    enabled = [
+        each
+        for each in (stages[next(order) if name in movable else name] for name in stages)
+        if changed.keys() & each.switches and not is_idle(each.name, changed)
+    ]
+    if settings.num_beams > 1:
+        return [each for each in enabled if each.in_beam_search]
+    final = next((each for each in enabled if each.place == "final"), None)
+    return [each for each in enabled if not final or each not in replaced_by(final)]
+
+
+def replaced_by(final: Stage) -> list[Stage]:
+    """The stages that do not run beside this final one."""
+    return [each for each in STAGES.values() if each is not final and (each.place == "final" or final.replaces(each))]
+
+
+def is_idle(name: str, changed: Mapping[str, Any]) -> bool:
+    """Whether a knob needs others, and none of those is among the changed ones."""
+    needed = KNOBS[name].prerequisites
+    return bool(needed) and changed.keys().isdisjoint(needed)
+
+
 def complete_order(listed: Sequence[str | int]) -> tuple[str, ...]:
-    """Extend a list of some stages to all of them.
+    """Extend a list of some stages to all that can be moved.
 
     A stage left out follows the one before it in the default order, so smoothing stays with
     temperature and min-p with top-p. The closing stages stay last.
     """
-    order = _stage_names(listed)
-    for position, stage in enumerate(DEFAULT_ORDER):
-        if stage in order:
+    default = default_order()
+    order = _stage_names(listed, default)
+    for position, name in enumerate(default):
+        if name in order:
             continue
-        if stage in CLOSING:
-            order.append(stage)
+        if STAGES[name].place == "closing":
+            order.append(name)
         else:
-            order.insert(order.index(DEFAULT_ORDER[position - 1]) + 1 if position else 0, stage)
+            order.insert(order.index(default[position - 1]) + 1 if position else 0, name)
     return tuple(order)
 
 
-def _stage_names(listed: Sequence[str | int]) -> list[str]:
+def _stage_names(listed: Sequence[str | int], known: tuple[str, ...]) -> list[str]:
     numbers = [stage for stage in listed if isinstance(stage, int)]
     if numbers and len(numbers) == len(listed):
         if sorted(numbers) == list(range(6)):
@@ -52,9 +201,14 @@ def _stage_names(listed: Sequence[str | int]) -> list[str]:
         return [NUMBERED[number] for number in numbers]
     names = [str(stage) for stage in listed]
     for position, name in enumerate(names):
-        if name not in DEFAULT_ORDER:
-            hint = suggestion(name, DEFAULT_ORDER) or f" (the stages are {', '.join(DEFAULT_ORDER)})"
+        if name not in known:
+            hint = suggestion(name, known) or f" (the stages are {', '.join(known)})"
             raise ValueError(f"has no stage {brief(name)}{hint}")
         if name in names[:position]:
             raise ValueError(f"lists {name} twice")
     return names
+
+
+_SAMPLER_ORDER = Knob("Sampler order", (), ORDER, type=Annotated[Items[str | int], AfterValidator(complete_order)],
+    form="order", example="top_k, top_p, temperature", aliases="sampler priority, sampler sequence", off=False,
+    help="The order of the stages; guidance, a grammar, biases and bans always come first.")  # fmt: skip

@@ -1,31 +1,16 @@
-"""What a knob's declaration can say, and the value types of the knobs that are not plain numbers."""
+"""Pydantic types for the knobs whose values are not plain numbers: strings, biases, schedules and schemas."""
 
 import json
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
 from itertools import pairwise
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from playground.errors import ItemDict, Items, brief
 from playground.sampling.grammar.model_schema import ExactSchema
-from playground.sampling.registry import complete_order
-
-TextForm = Literal["number", "strings", "phrases", "biases", "schedule", "order", "text"]
-
-
-@dataclass(frozen=True)
-class Knob:
-    """How a field of `Settings` is offered. Its default is its neutral value."""
-
-    group: str
-    slider: tuple[float, float, float] | None = None  # low, high, step
-    form: TextForm | None = None  # how it is typed, if it is neither a slider nor a switch
-    example: str = ""
-    needs: tuple[str, ...] = ()  # it has an effect only while one of these knobs is on
-    off: bool = True  # whether the default means "does nothing"
+from playground.sampling.settings import Settings
 
 
 def _one_or_many(value: Any) -> Any:
@@ -65,6 +50,14 @@ def _rising_bounds(schedule: tuple[tuple[float, int], ...]) -> tuple[tuple[float
     if any(later <= earlier for earlier, later in pairwise([0, *bounds])):
         raise ValueError(f"needs bounds that start above 0 and rise, not {brief(bounds)}")
     return schedule
+
+
+def schedule_notice(name: str, settings: Settings) -> str:
+    """The notice for a knob whose schedule overrides it for the whole run, or ""."""
+    schedule = getattr(settings, f"{name}_schedule")
+    if schedule and (bound := schedule[-1][1]) >= settings.max_new_tokens:
+        return f"{name} has no effect for the first {bound:,} tokens, as {name}_schedule sets them."
+    return ""
 
 
 def _valid_unicode(text: str) -> str:
@@ -110,4 +103,3 @@ Breakers = Annotated[Items[Text | int], BeforeValidator(_one_or_many), AfterVali
 Biases = Annotated[ItemDict[Text | int, Annotated[float, Field(ge=-100, le=100)]], BeforeValidator(_digits_are_ids)]
 Temperatures = Annotated[Items[tuple[Annotated[float, Field(ge=0, le=1000)], int]], AfterValidator(_rising_bounds)]
 TopKs = Annotated[Items[tuple[Annotated[int, Field(ge=0)], int]], AfterValidator(_rising_bounds)]
-SamplerOrder = Annotated[Items[str | int], AfterValidator(complete_order)]

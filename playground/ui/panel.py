@@ -5,9 +5,8 @@ from typing import Any
 import gradio as gr
 
 from playground.sampling.presets import INITIAL_PRESET, PRESETS
-from playground.sampling.settings import BASIC, KNOBS, Settings
+from playground.sampling.settings import BASIC, KNOBS, Knob, Settings
 from playground.sampling.text_forms import describe_default, panel_values
-from playground.ui.search_words import OTHER_NAMES
 from playground.ui.view import View
 
 _ONE_PER_LINE = " One per line; \\n is a line break, and quotes keep spaces."
@@ -29,7 +28,7 @@ def build_panel(initial: Settings | None, hooks: list[str], soft_prompts: list[s
         first=first,
         neutral=panel_values(Settings()),
         addons={"hooks": hooks, "softPrompts": soft_prompts},
-        knobs={name: _description(name) for name in KNOBS},
+        knobs={name: _description(knob) for name, knob in KNOBS.items()},
         groups={title: names for title, names in groups.items() if title != BASIC},
     )
     controls = {name: _control(name, values[name]) for name in groups.pop(BASIC)}
@@ -49,17 +48,21 @@ def build_panel(initial: Settings | None, hooks: list[str], soft_prompts: list[s
     view.on("knobChanged", *(control.change for control in controls.values()))
 
 
-def _description(name: str) -> dict[str, Any]:
-    field = Settings.model_fields[name]
-    words = {"title": field.title, "help": field.description, "otherNames": OTHER_NAMES.get(name, "")}
-    return words | {"slider": KNOBS[name].slider, "group": KNOBS[name].group}
+def _description(knob: Knob) -> dict[str, Any]:
+    return {
+        "title": knob.title,
+        "help": knob.help,
+        "otherNames": knob.aliases,
+        "slider": knob.slider,
+        "group": knob.group,
+    }
 
 
 def _control(name: str, value: Any) -> gr.Slider | gr.Checkbox | gr.Textbox:
-    knob, field = KNOBS[name], Settings.model_fields[name]
+    knob = KNOBS[name]
     common: dict[str, Any] = {
-        "label": field.title,
-        "info": f"{field.description}{_TYPING_HINTS.get(str(knob.form), '')} {describe_default(name)}".strip(),
+        "label": knob.title,
+        "info": f"{knob.help}{_TYPING_HINTS.get(str(knob.form), '')} {describe_default(name)}".strip(),
         "value": value,
         "interactive": True,
         "elem_id": f"knob-{name}",

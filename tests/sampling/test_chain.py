@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from playground import PlaygroundError, PlaygroundWarning, explain
 from playground.sampling.distribution import Distribution
 from playground.sampling.noise import Noise
-from playground.sampling.registry import DEFAULT_ORDER, complete_order
+from playground.sampling.registry import complete_order, default_order
 from playground.sampling.settings import DEFAULTS, KNOBS
 from playground.tokenizer import ByteTokenizer
 
@@ -90,7 +90,7 @@ def test_stages_left_out_of_an_order_follow_their_usual_neighbour():
     assert order[0] == "repetition_penalty"
     assert order[order.index("top_p") + 1] == "min_p"
     assert order[-4:] == ("temperature", "smoothing_factor", "punish_rate", "xtc_probability")
-    assert complete_order([]) == complete_order(["temperature"]) == DEFAULT_ORDER
+    assert complete_order([]) == complete_order(["temperature"]) == default_order()
 
 
 def test_independent_filters_judge_one_distribution_from_before_temperature():
@@ -171,7 +171,7 @@ _SLIDERS = {
     logits=st.lists(st.floats(-900, 900), min_size=9, max_size=40),
     history=st.lists(st.integers(0, 7), max_size=30),
     knobs=st.fixed_dictionaries({}, optional=_SLIDERS | {"independent_filters": st.booleans()}),
-    order=st.permutations(DEFAULT_ORDER),
+    order=st.permutations(default_order()),
 )
 def test_any_settings_give_a_distribution(logits, history, knobs, order):
     result = explain(logits, history, sampler_order=order, seed=1, **knobs)
@@ -198,7 +198,7 @@ def test_draws_follow_the_probabilities(varied):
     bias=st.sampled_from([0, -100, 3, 100]),
     usual=st.fixed_dictionaries({"top_k": _SLIDERS["top_k"], "dynatemp_range": st.sampled_from([0, 0.4])}),
     knobs=st.fixed_dictionaries({}, optional=_SLIDERS | {"independent_filters": st.booleans()}),
-    order=st.just(DEFAULT_ORDER) | st.permutations(DEFAULT_ORDER),
+    order=st.just(default_order()) | st.permutations(default_order()),
 )
 def test_deferred_edits_equal_edits_made_at_once(seed, spread, banned, repeated, bias, usual, knobs, order):
     random = np.random.default_rng(seed)

@@ -12,7 +12,7 @@ from playground.server.page.wording import with_titles
 def test_a_bad_value_is_named_by_its_title(name):
     with pytest.raises(PlaygroundError) as refusal:
         Settings.of({name: [None]})
-    assert with_titles(str(refusal.value)).startswith(f"{Settings.model_fields[name].title} ")
+    assert with_titles(str(refusal.value)).startswith(f"{KNOBS[name].title} ")
 
 
 def test_notices_have_no_code_names():

@@ -11,7 +11,7 @@ from playground.errors import PlaygroundError, PlaygroundWarning, brief, suggest
 from playground.files import read_limited
 from playground.sampling.presets import INITIAL_PRESET, PRESETS
 from playground.sampling.presets.files import LARGEST_FILE, read_presets
-from playground.sampling.settings import Settings
+from playground.sampling.settings import KNOBS, Settings
 
 PresetChoice = str | PathLike[str] | None
 
@@ -46,7 +46,7 @@ def with_preset(preset: PresetChoice, knobs: Mapping[str, Any]) -> Settings:
 def dropped_from_opening(knobs: Mapping[str, Any]) -> str:
     """What the page's usual preset sets and these knobs do not, such as "top-p 0.95". It may be empty."""
     lost = {name: value for name, value in PRESETS[INITIAL_PRESET].changed().items() if name not in knobs}
-    return " and ".join(f"{str(Settings.model_fields[name].title).lower()} {value}" for name, value in lost.items())
+    return " and ".join(f"{KNOBS[name].title.lower()} {value}" for name, value in lost.items())
 
 
 def _from_file(path: Path, name: str) -> tuple[Settings, list[str]]:

@@ -6,10 +6,10 @@ import re
 from typing import Any, NamedTuple
 
 from playground.errors import PlaygroundError, brief
-from playground.sampling.notices import SKIPPED_BY_MIROSTAT, skipped_by_beams, without_idle_knobs
+from playground.sampling.notices import skipped_by_beams, switches_of, without_idle_knobs
 from playground.sampling.presets.kobold_names import KOBOLD_NAMES, knob_value
 from playground.sampling.presets.novelai import from_novelai, is_novelai
-from playground.sampling.registry import PENALTIES, SHAPING, TRUNCATIONS
+from playground.sampling.registry import STAGES, ordered, replaced_by
 from playground.sampling.settings import DEFAULTS, Settings
 
 _SAME_NAME = (
@@ -43,7 +43,6 @@ _WEBUI_STAGES = {
     **{name: name for name in ("top_k", "top_p", "typical_p", "epsilon_cutoff", "eta_cutoff", "tfs", "top_a", "min_p")},
     "xtc": "xtc_probability",
 }
-_OF_SAMPLING = (*SHAPING, *SKIPPED_BY_MIROSTAT, "dynatemp_range", "mirostat_tau")
 _SECRET = re.compile("password|proxy|headers|api_?key|url")  # notices end up in logs and screenshots
 _MILD_PENALTY = 1.3
 _KOBOLD_ORDER = [6, 0, 1, 2, 3, 4, 5]
@@ -112,7 +111,8 @@ class _Translation:
             self._lost += ["penalty_alpha, which is used only without do_sample"] if knobs.get("penalty_alpha") else []
         else:
             kept = ("top_k", "penalty_alpha") if knobs.get("penalty_alpha") and knobs.get("top_k", 0) > 1 else ()
-            unused = [name for name in _OF_SAMPLING if name not in kept]
+            skipped = (stage for stage in STAGES.values() if not stage.in_beam_search)
+            unused = [name for name in switches_of(skipped) if name not in kept]
         self._knobs = {name: value for name, value in knobs.items() if name not in unused}
         if not samples and self._knobs.get("num_beams", 1) == 1 and "penalty_alpha" not in self._knobs:
             self._knobs["temperature"] = 0
@@ -164,8 +164,8 @@ class _Translation:
         priority, numbers = self._left.pop("sampler_priority", None), self._left.pop("sampler_order", None)
         last = self._left.pop("temperature_last", False)
         if self._novelai_order is not None:
-            stages = [name for name in self._novelai_order if name in SHAPING + TRUNCATIONS]
-            return self._set("sampler_order", [*PENALTIES, *stages])
+            stages = [name for name in self._novelai_order if name in ordered("shaping", "truncation")]
+            return self._set("sampler_order", [*ordered("penalty"), *stages])
         if isinstance(numbers, str):
             numbers = re.findall(r"[^\s,;\[\]]+", numbers)
         if isinstance(numbers, list):
@@ -181,7 +181,7 @@ class _Translation:
         names += [name for name in listed if isinstance(name, str) and name in _WEBUI_STAGES]
         unused = "temperature" if dynamic else "dynamic_temperature"
         order = list(dict.fromkeys(_WEBUI_STAGES[name] for name in names if name != unused))
-        self._set("sampler_order", sorted(order, key=lambda stage: stage in SHAPING) if last else order)
+        self._set("sampler_order", sorted(order, key=lambda stage: stage in ordered("shaping")) if last else order)
 
     def _mirostat(self) -> None:
         mode, target = self._number("mirostat_mode", self._number("mirostat", 0)), self._number("mirostat_tau", 5)
@@ -190,7 +190,7 @@ class _Translation:
             self._set("mirostat_version", int(mode))
         elif mode:
             self._lost.append(f"Mirostat version {mode:g}, as there are only 1 and 2")
-        for name in SKIPPED_BY_MIROSTAT if self._knobs.get("mirostat_tau") else ():
+        for name in switches_of(replaced_by(STAGES["mirostat_tau"])) if self._knobs.get("mirostat_tau") else ():
             if (value := self._knobs.pop(name, DEFAULTS[name])) != DEFAULTS[name] and self._is_webui_style:
                 self._lost.append(f"{name} = {value:g}, as Mirostat replaces it here")
 

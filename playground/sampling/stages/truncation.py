@@ -1,63 +1,75 @@
-"""Stages that cut tokens. Each returns those that it keeps; the chain sees to it that one always survives."""
+"""Stages that cut unlikely tokens, and XTC. Each returns those that it keeps; the chain sees that one survives."""
 
 import math
+from functools import partial
 
 import numpy as np
 
 from playground.sampling.distribution import SHORT, Distribution, Floats, Mask
 from playground.sampling.position import Position
+from playground.sampling.registry import declare, ordered, stage
+from playground.sampling.settings import BASIC, ORDER, TRUNCATION, UNLIMITED, Knob, Settings
+from playground.sampling.token_sets import TokenSets
+from playground.sampling.values import (
+    TopKs,
+    schedule_notice,
+)
 
 # Float32 logits cannot state a probability more finely, so .5 must count as having reached .5.
 _ROUNDING = 1e-7
-_ZIPF_TOKENS = 100
 _HEAD_PROBABILITIES = (1e-4, 1e-5, 1e-6)
 
 
-def top_k(live: Distribution, at: Position) -> Distribution:
-    k = at.scheduled(at.settings.top_k_schedule, at.settings.top_k)
-    return _gated(live.likeliest(k), live, at) if 0 < k < live.size else live
-
-
+@stage("truncation", Knob("Top-p", 1.0, BASIC, (0, 1, 0.01), aliases="nucleus sampling"))
 def top_p(live: Distribution, at: Position) -> Distribution:
+    """Keep the likeliest tokens until they add up to this probability."""
     head, probs = _likeliest_reaching(live, at.settings.top_p)
     kept = head.keep(_lowest_until(-head.logits, probs, at.settings.top_p))
     return _gated(live if kept.size == live.size else kept, live, at)
 
 
+@stage(
+    "truncation",
+    Knob("Top-k", 0, BASIC, (0, 300, 1), le=UNLIMITED, notice=partial(schedule_notice, "top_k")),
+    top_k_schedule=Knob("Top-k schedule", (), ORDER, form="schedule", example="100 until 5, 10 until 50", type=TopKs,
+        enables=True,
+        help="Top-k values that hold until so many tokens are written; then the plain one takes over."),
+    after="smoothing_factor",
+)  # fmt: skip
+def top_k(live: Distribution, at: Position) -> Distribution:
+    """Keep only this many of the likeliest tokens."""
+    k = at.scheduled(at.settings.top_k_schedule, at.settings.top_k)
+    return _gated(live.likeliest(k), live, at) if 0 < k < live.size else live
+
+
+@stage("truncation", Knob("Min-p", 0.0, BASIC, (0, 1, 0.005)))
 def min_p(live: Distribution, at: Position) -> Distribution:
+    """Drop tokens less likely than this fraction of the best one."""
     return _at_least(live, at.settings.min_p * live.probs[live.best])
 
 
-def top_a(live: Distribution, at: Position) -> Distribution:
-    return _at_least(live, at.settings.top_a * live.probs[live.best] ** 2)
+@stage("truncation", Knob("Typical", 1.0, TRUNCATION, (0, 1, 0.01), aliases="locally typical sampling"))
+def typical_p(live: Distribution, at: Position) -> Distribution:
+    """Keep the tokens whose surprise is nearest the average, up to this probability."""
+    return live.keep(_lowest_until(np.abs(live.logprobs + live.entropy), live.probs, at.settings.typical_p))
 
 
-def adaptive_filter_scale(live: Distribution, at: Position) -> Distribution:
-    bar = at.settings.adaptive_filter_scale * live.probs[live.best] ** at.settings.adaptive_filter_power
-    return _gated(_at_least(live, bar), live, at)
-
-
+@stage("truncation", Knob("Epsilon cutoff", 0.0, TRUNCATION, (0, 0.05, 0.0001), lt=1))
 def epsilon_cutoff(live: Distribution, at: Position) -> Distribution:
+    """Drop tokens less likely than this."""
     return _at_least(live, min(at.settings.epsilon_cutoff, live.probs[live.best]))
 
 
+@stage("truncation", Knob("Eta cutoff", 0.0, TRUNCATION, (0, 0.05, 0.0001), lt=1))
 def eta_cutoff(live: Distribution, at: Position) -> Distribution:
+    """Like epsilon, but the bar sinks when the model is unsure."""
     eta = at.settings.eta_cutoff
     return _at_least(live, min(eta, math.sqrt(eta) * math.exp(-live.entropy), live.probs[live.best]))
 
 
-def top_n_sigma(live: Distribution, at: Position) -> Distribution:
-    gaps = np.subtract(live.logits, live.logits[live.best], dtype=np.float64)
-    mean = float(np.add.reduce(gaps)) / live.size
-    deviation = math.sqrt(float(np.add.reduce((gaps - mean) ** 2)) / live.size)
-    return live.keep(gaps >= -at.settings.top_n_sigma * deviation)
-
-
-def typical_p(live: Distribution, at: Position) -> Distribution:
-    return live.keep(_lowest_until(np.abs(live.logprobs + live.entropy), live.probs, at.settings.typical_p))
-
-
+@stage("truncation", Knob("Tail-free", 1.0, TRUNCATION, (0, 1, 0.005), aliases="tail free sampling"))
 def tfs(live: Distribution, at: Position) -> Distribution:
+    """Cut where the sorted probabilities flatten into a tail; lower cuts sooner."""
     # Removed tokens count as zeros, but past the second one they add no curvature.
     zeros = np.zeros(min(2, at.token_sets.vocabulary_size - len(live)))
     falling = np.concatenate([np.sort(live.probs)[::-1], zeros])
@@ -65,28 +77,65 @@ def tfs(live: Distribution, at: Position) -> Distribution:
     curvature = np.abs(slopes[1:] - slopes[:-1]).cumsum()
     if not len(curvature) or not curvature[-1]:
         return live
-    return live.keep(_lowest(-live.logits, 1 + int(np.count_nonzero(curvature <= at.settings.tfs * curvature[-1]))))
+    return live.keep(lowest(-live.logits, 1 + int(np.count_nonzero(curvature <= at.settings.tfs * curvature[-1]))))
 
 
+@stage("truncation", Knob("Top-a", 0.0, TRUNCATION, (0, 1, 0.01)))
+def top_a(live: Distribution, at: Position) -> Distribution:
+    """Drop tokens less likely than this times the square of the best one's probability."""
+    return _at_least(live, at.settings.top_a * live.probs[live.best] ** 2)
+
+
+@stage("truncation", Knob("Top-n-sigma", 0.0, TRUNCATION, (0, 5, 0.05), le=1000))
+def top_n_sigma(live: Distribution, at: Position) -> Distribution:
+    """Keep logits within this many standard deviations of the best, at any temperature."""
+    gaps = np.subtract(live.logits, live.logits[live.best], dtype=np.float64)
+    mean = float(np.add.reduce(gaps)) / live.size
+    deviation = math.sqrt(float(np.add.reduce((gaps - mean) ** 2)) / live.size)
+    return live.keep(gaps >= -at.settings.top_n_sigma * deviation)
+
+
+@stage(
+    "truncation",
+    Knob("Adaptive filter", 0.0, TRUNCATION, (0, 1, 0.005), le=1000),
+    adaptive_filter_power=Knob("Adaptive filter power", 1.0, slider=(0, 4, 0.05), le=100, off=False,
+        help="That power: 1 acts like min-p and 2 like top-a."),
+)  # fmt: skip
+def adaptive_filter_scale(live: Distribution, at: Position) -> Distribution:
+    """Drop tokens less likely than this times a power of the best one's probability."""
+    bar = at.settings.adaptive_filter_scale * live.probs[live.best] ** at.settings.adaptive_filter_power
+    return _gated(_at_least(live, bar), live, at)
+
+
+declare(
+    max_probability_to_filter=Knob("Filter gate", 1.0, TRUNCATION, (0, 1, 0.005),
+        needs=("top_k", "top_k_schedule", "top_p", "adaptive_filter_scale"),
+        help="Top-k, top-p and the adaptive filter spare any token at least this likely."),
+    independent_filters=Knob("Independent filters", False, TRUNCATION,
+        needs=lambda: (*ordered("truncation"), "top_k_schedule"),
+        help="Every truncation judges the same probabilities, taken before temperature and before any cut."),
+)  # fmt: skip
+
+
+def _line_and_text_ends(_: Settings, sets: TokenSets) -> set[int]:
+    """The tokens that XTC never removes."""
+    return {*sets.tokenizer.eos_ids, *sets.tokenizer.last_token_of("\n")} if sets.tokenizer else set()
+
+
+@stage(
+    "truncation",
+    Knob("XTC probability", 0.0, TRUNCATION, (0, 1, 0.01), aliases="exclude top choices", prepare=_line_and_text_ends),
+    xtc_threshold=Knob("XTC threshold", 0.1, slider=(0, 0.5, 0.01), off=False,
+        help="A token at least this likely counts as a top choice."),
+    place="closing",
+    random=True,
+)  # fmt: skip
 def xtc_probability(live: Distribution, at: Position) -> Distribution:
+    """How often to exclude the top choices, leaving the least likely of them."""
     if not (at.noise.uniform("xtc") < at.settings.xtc_probability if at.xtc_fires is None else at.xtc_fires):
         return live
     excluded = live.top(int(np.count_nonzero(live.probs >= at.settings.xtc_threshold)))[:-1]
-    return live.without(excluded) if at.token_sets.xtc_protected_ids.isdisjoint(excluded.tolist()) else live
-
-
-def mirostat_tau(live: Distribution, at: Position) -> Distribution:
-    if at.settings.mirostat_version == 2:
-        return live.keep(live.logprobs >= -at.mirostat_mu * math.log(2))
-    # Basu et al., "Mirostat" (2021): fit Zipf's exponent to the likeliest tokens, and solve for k.
-    logits = live.logits_of(live.top(_ZIPF_TOKENS))
-    rank_steps = np.diff(np.log(np.arange(1, len(logits) + 1)))
-    exponent = -np.diff(logits) @ rank_steps / (rank_steps @ rank_steps)
-    with np.errstate(all="ignore"):  # a flat distribution gives infinity
-        excess, size = exponent - 1, np.float64(at.token_sets.vocabulary_size)
-        scale = excess / (1 - size**-excess) if excess else 1 / np.log(size)
-        k = (scale * np.exp2(at.mirostat_mu)) ** (1 / exponent)
-    return live.keep(_lowest(-live.logits, max(1, int(k)))) if k < live.size else live
+    return live.without(excluded) if at.token_sets.prepared["xtc_probability"].isdisjoint(excluded.tolist()) else live
 
 
 def _at_least(live: Distribution, probability: float) -> Distribution:
@@ -111,7 +160,7 @@ def _likeliest_reaching(live: Distribution, mass: float) -> tuple[Distribution, 
     return live, live.probs
 
 
-def _lowest(keys: Floats, count: int) -> Mask:
+def lowest(keys: Floats, count: int) -> Mask:
     """The `count` lowest keys, the earlier first among equals."""
     count = min(count, len(keys))
     bar = np.partition(keys, count - 1)[count - 1]
@@ -127,7 +176,7 @@ def _lowest_until(keys: Floats, probs: Floats, mass: float) -> Mask:
     """
     size = 512
     while True:
-        head = np.flatnonzero(_lowest(keys, size)) if size < len(keys) else np.arange(len(keys))
+        head = np.flatnonzero(lowest(keys, size)) if size < len(keys) else np.arange(len(keys))
         if size >= len(keys) or probs[head].sum() >= mass:
             break
         size *= 8

@@ -1,6 +1,7 @@
 """Convert the sampling fields of OpenAI, KoboldAI and llama.cpp requests to our knobs. Clients mix all their names."""
 
 import json
+from collections import ChainMap
 from collections.abc import Mapping
 from typing import Any
 
@@ -24,7 +25,8 @@ _PHRASE_FIELDS = ("banned_tokens", "banned_strings")
 _WEBUI_ORDER = ("sampler_priority", "temperature_last", "dynamic_temperature")
 # The least length and the dynamic temperature come under our names too, and text-generation-webui has no slope.
 _WEBUI_SPARES = ("min_length", "dynatemp_low", "dynatemp_high", "rep_pen_slope")
-KNOB_FIELDS = {*KNOBS, *_RENAMED, *GRAMMAR_FIELDS, *_PHRASE_FIELDS, "custom_token_bans", "bad_words"}
+_FOREIGN_FIELDS = dict.fromkeys((*_RENAMED, *GRAMMAR_FIELDS, *_PHRASE_FIELDS, "custom_token_bans", "bad_words"))
+KNOB_FIELDS = ChainMap[str, Any](KNOBS, _FOREIGN_FIELDS).keys()  # a live view, as knobs may be registered later
 
 
 def sent_fields(body: BaseModel) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, StrictInt
 from playground.errors import ItemList, PlaygroundError, brief
 from playground.language_model import LanguageModel
 from playground.sampling.notices import without_idle_knobs
-from playground.sampling.registry import DEFAULT_ORDER
+from playground.sampling.registry import default_order
 from playground.sampling.settings import DEFAULTS, Settings
 from playground.server.api.knob_fields import FILL_CONTEXT, KNOB_FIELDS, knobs_of, sent_fields, with_defaults
 from playground.server.api.penalty_form import with_usable_penalty
@@ -76,7 +76,7 @@ class LlamaRequest(BaseModel):
         order = self._order()
         if "sampler_order" in chosen and "samplers" in self.model_fields_set:
             raise PlaygroundError("samplers and sampler_order both give the order; send one.")
-        knobs.setdefault("sampler_order", [stage for stage in order if stage in DEFAULT_ORDER])
+        knobs.setdefault("sampler_order", [stage for stage in order if stage in default_order()])
         causes = {
             stage: "samplers does not list it" for name in _STAGES for stage in _STAGES[name] if stage not in order
         }

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Annotated, Any, NamedTuple
 
 from fastapi import APIRouter
-from pydantic import BaseModel, ConfigDict, Field, StrictInt, WithJsonSchema, WrapValidator, create_model
+from pydantic import BaseModel, ConfigDict, Field, GetJsonSchemaHandler, StrictInt, WrapValidator
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request as HttpRequest
 from starlette.responses import Response
@@ -63,8 +63,15 @@ class _CommonFields(BaseModel):
     hooks: ItemList[str] = Field(default=[], description="Names of the server's hooks to switch on")
     user: str | None = None
 
+    @classmethod
+    def __get_pydantic_json_schema__(cls, core: Any, handler: GetJsonSchemaHandler) -> dict[str, Any]:
+        """The knobs are documented here, but checked by `Settings`, so that a refusal reads as it does elsewhere."""
+        schema = handler(core)
+        handler.resolve_ref_schema(schema)["properties"] |= {name: knob.json_schema() for name, knob in KNOBS.items()}
+        return schema
 
-class _CompletionFields(_CommonFields):
+
+class CompletionRequest(_CommonFields):
     model_config = ConfigDict(json_schema_extra={"examples": [_EXAMPLE]})
 
     prompt: Annotated[_Prompts | None, WrapValidator(check_start_only)] = None
@@ -78,7 +85,7 @@ class _CompletionFields(_CommonFields):
     echo: bool | None = False
 
 
-class _ChatFields(_CommonFields):
+class ChatRequest(_CommonFields):
     model_config = ConfigDict(json_schema_extra={"examples": [{"messages": [{"role": "user", "content": "Hello"}]}]})
 
     messages: ItemList[dict[str, Any]]
@@ -87,18 +94,6 @@ class _ChatFields(_CommonFields):
     logprobs: bool | None = False
     top_logprobs: int | None = Field(default=None, ge=0, le=100)
     tool_choice: Any = Field(default=None, description='"none" or "auto"; no tool is ever called')
-
-
-def _knob_fields() -> dict[str, Any]:
-    """The knobs as pydantic fields for the OpenAPI schema. They accept anything, as `Settings` validates them."""
-    return {
-        name: (Annotated[Any, WithJsonSchema(schema)], None)
-        for name, schema in Settings.model_json_schema()["properties"].items()
-    }
-
-
-CompletionRequest: Any = create_model("CompletionRequest", __base__=_CompletionFields, **_knob_fields())
-ChatRequest: Any = create_model("ChatRequest", __base__=_ChatFields, **_knob_fields())
 
 
 def _refuse(refusal: Refusal) -> tuple[int, Any]:

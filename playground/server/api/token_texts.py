@@ -5,7 +5,8 @@ from collections import deque
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from playground.request import Candidate, Step
+from playground.request import Step
+from playground.sampling.trace import Candidate
 from playground.tokenizer import Tokenizer
 
 _LONGEST_EXPANSION = 4  # of a character, when it is decomposed

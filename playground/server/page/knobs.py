@@ -3,7 +3,7 @@
 from typing import Any
 
 from playground.errors import PlaygroundError
-from playground.sampling.settings import Settings
+from playground.sampling.settings import KNOBS
 from playground.server.page.payloads import PanelValues, Payload, RunPayload, Updates, panel_settings
 from playground.server.page.wording import with_titles
 from playground.server.pool import ModelPool
@@ -21,7 +21,7 @@ def stage_order(pool: ModelPool, body: Any) -> Updates:
 def check_knobs(pool: ModelPool, body: Any) -> Updates:
     """Validate each of the panel's values on its own, and send the error messages by knob."""
     knobs, problems = _KnobsPayload.read(body).knobs, {}
-    for name in knobs.keys() & {*Settings.model_fields, "soft_prompt", "hooks"}:
+    for name in knobs.keys() & {*KNOBS, "soft_prompt", "hooks"}:
         alone = {name: knobs[name]} | ({"max_new_tokens": pool.limits.tokens} if name == "min_new_tokens" else {})
         try:
             pool.limits.check_request(RunPayload(model="", knobs=alone).request(pool))

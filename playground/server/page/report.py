@@ -6,8 +6,9 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from playground.engine.run import Run
-from playground.request import Hypothesis, Step, Trace, describe_finish
+from playground.request import Hypothesis, Step, describe_finish
 from playground.sampling.grammar import GRAMMARS
+from playground.sampling.trace import Trace
 from playground.server.page.payloads import Message
 from playground.story import Story
 from playground.tokenizer import Tokenizer

@@ -2,30 +2,22 @@
 
 import re
 
-from playground.sampling.settings import Settings
+from playground.sampling.settings import KNOBS
 from playground.server.page.payloads import Message
 
-_TITLES = {name: str(field.title) for name, field in Settings.model_fields.items()} | {"soft_prompt": "soft prompt"}
-_PLAIN_WORDS = (
-    "temperature",
-    "seed",
-    "stop",
-    "n",
-    "regex",
-    "grammar",
-)  # these name a knob only where a knob's name is expected
+_PLAIN = "temperature|seed|stop|n|regex|grammar"  # these name a knob only where a knob's name is expected
 _QUOTED = r"""(?<!\w)'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
-_NAMES = "|".join(name for name in _TITLES if name not in _PLAIN_WORDS)
-_PLAIN = "|".join(_PLAIN_WORDS)
 _KNOB = re.compile(
-    rf"{_QUOTED}|(?<![\w/.\\-])(?:{_NAMES}|(?:{_PLAIN})(?=,| \(| (?:must|cannot|holds|is|are|and|has|does)\b)"
+    rf"{_QUOTED}|(?<![\w/.\\-])(?:(?!(?:{_PLAIN})\b)\w+"
+    rf"|(?:{_PLAIN})(?=,| \(| (?:must|cannot|holds|is|are|and|has|does)\b)"
     rf"|(?<=lower )n|(?<=entry of )stop)(?![\w/-]|\.\w)"
 )
 
 
 def with_titles(text: str) -> str:
     """The text with knobs' names replaced by their titles, except inside quotes and paths."""
-    return _KNOB.sub(lambda found: _TITLES.get(found[0], found[0]), text).replace(", not ''.", ", not empty.")
+    titles = {name: knob.title for name, knob in KNOBS.items()} | {"soft_prompt": "soft prompt"}
+    return _KNOB.sub(lambda found: titles.get(found[0], found[0]), text).replace(", not ''.", ", not empty.")
 
 
 def reworded(message: Message) -> Message:

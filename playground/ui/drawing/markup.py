@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable, Sequence
 from html import escape
 
-from playground.sampling.settings import Settings
+from playground.sampling.settings import KNOBS
 
 SURPRISE, FOR, AGAINST, GREY, RED = "245,140,20", "99,102,241", "234,112,20", "128,134,148", "225,60,60"
 _UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
@@ -86,7 +86,7 @@ def percent(probability: float) -> str:
 
 def knob_title(name: str) -> str:
     """The page's word for a stage. A hook's stage has no other name."""
-    return str(Settings.model_fields[name].title) if name in Settings.model_fields else name
+    return KNOBS[name].title if name in KNOBS else name
 
 
 def _text(text: str) -> str:

@@ -105,7 +105,7 @@ def outcome(send, knobs):
 
 
 def names(knob, said):
-    return re.search(rf"\b({knob}|{re.escape(Settings.model_fields[knob].title)})\b", said)
+    return re.search(rf"\b({knob}|{re.escape(KNOBS[knob].title)})\b", said)
 
 
 @pytest.mark.parametrize("entry", WRITING)

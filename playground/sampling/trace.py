@@ -1,0 +1,247 @@
+"""Traces: what each stage of the sampler chain did at one position, found by comparing the stages' outputs."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass
+from itertools import takewhile
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from playground.sampling.distribution import Distribution, Floats, Ids
+from playground.sampling.registry import Stage
+from playground.sampling.token_sets import as_ids
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+_POINTS, _MOST_RANGES = 90, 40  # of a rank curve
+_CANDIDATE_COLUMNS = (
+    "token_id",
+    "token",
+    "raw_logprob",
+    "raw_probability",
+    "final_probability",
+    "removed_by",
+    "chosen",
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Candidate:
+    """One token of a trace, with its probability before and after the chain."""
+
+    token_id: int
+    raw_logprob: float  # as the model gave it
+    final_probability: float  # after the whole chain
+    removed_by: str | None
+    at_risk: bool = False  # in a score: it survives only one of XTC's outcomes
+
+
+@dataclass(frozen=True, slots=True)
+class StageResult:
+    """How many tokens, and how much probability, one stage of the chain left."""
+
+    knob: str
+    tokens_left: int
+    mass_left: float  # the raw probability of those tokens
+    changed: bool  # whether the stage removed a token or moved a logit
+
+
+@dataclass(frozen=True, slots=True)
+class RankCurve:
+    """A whole distribution, thinned for drawing on log scales. Ranks count from 1, by raw probability."""
+
+    raw: list[tuple[int, float]]  # rank and probability
+    final: list[tuple[int, float]]  # of survivors only
+    removed: dict[str, list[tuple[int, int]]]  # per stage, ranges of ranks, both ends included
+    ranks: list[int]  # of the tokens that were asked about
+
+
+@dataclass(frozen=True, slots=True)
+class TokenPath:
+    """One token's way through the chain, with an entry for the raw distribution and one after each stage."""
+
+    probabilities: list[float]  # 0 once it is removed
+    ranks: list[int | None]  # from 1; None once it is removed
+    demoted_by: str | None  # the stage that pushed it below a later cut, or that cost it its lead
+
+
+class _Described:
+    """A trace's token labels and chosen token, for display. They are no field, so not compared, pickled or sent."""
+
+    __slots__ = ("_description",)
+
+    def describe(self, label: Callable[[int], str], chosen: int | None = None) -> None:
+        object.__setattr__(self, "_description", (label, chosen))
+
+
+@dataclass(frozen=True, slots=True)
+class Trace(_Described):
+    """The record of one sampling step: the likeliest tokens, and what each stage of the chain did to them."""
+
+    candidates: tuple[Candidate, ...]  # by falling raw probability
+    stages: tuple[StageResult, ...]
+    entropy: float  # of the raw distribution, in nats
+    curve: RankCurve | None = None  # only if asked for, as it takes a sort
+    paths: tuple[TokenPath, ...] = ()  # one for each candidate; only with the curve, as they need every stage in full
+
+    def __repr__(self) -> str:
+        likeliest = ", ".join(f"{row[1]!r} {row[3]:.1%}" for row in self._rows()[:3])
+        left = f", {self.stages[-1].tokens_left:,} left after {self.stages[-1].knob}" if self.stages else ""
+        return f"<Trace of {len(self.candidates)} candidates ({likeliest}){left}>"
+
+    def to_frame(self) -> "DataFrame":
+        """A pandas DataFrame with a row per candidate."""
+        from pandas import DataFrame  # here, as it takes half a second
+
+        return DataFrame(self._rows(), columns=_CANDIDATE_COLUMNS)
+
+    def _repr_html_(self) -> str:
+        from playground.ui.drawing.trace import draw_trace
+
+        rows = [dict(zip(_CANDIDATE_COLUMNS, row, strict=True)) for row in self._rows()]
+        return draw_trace(rows, list(map(asdict, self.stages)), self.entropy)
+
+    def _rows(self) -> list[tuple[Any, ...]]:
+        label, chosen = getattr(self, "_description", ("#{}".format, None))
+        return [
+            (
+                *(line.token_id, label(line.token_id), line.raw_logprob, math.exp(line.raw_logprob)),
+                *(line.final_probability, line.removed_by, line.token_id == chosen),
+            )
+            for line in self.candidates
+        ]
+
+
+class Outcome:
+    """One run of the chain: the distribution after each stage. A trace is worked out from it only on demand."""
+
+    def __init__(self, raw: Distribution, after: list[tuple[str, Distribution]], stateful: Sequence[Stage]) -> None:
+        self.raw = raw
+        self.final = after[-1][1] if after else raw
+        self.after = after
+        self.stateful = stateful  # the chain's stages that have state
+
+    def before(self, stages: Sequence[str]) -> Distribution:
+        """The input of whichever of these stages ran first."""
+        earlier = takewhile(lambda entry: entry[0] not in stages, self.after)
+        return [self.raw, *(live for _, live in earlier)][-1]
+
+    def removed_by(self, ids: Ids) -> list[str | None]:
+        """The stage that removed each id; None if it survived, or was out from the start."""
+        names: dict[int, str] = {}
+        alive, size = self.raw.survivors(set(ids.tolist())), self.raw.size
+        for stage, live in self.after:
+            if live.size < size:
+                survivors, size = live.survivors(alive), live.size
+                if len(survivors) < len(alive):
+                    names |= dict.fromkeys(alive - survivors, stage)
+                    alive = survivors
+        return [names.get(token) for token in ids.tolist()]
+
+    def final_probs(self, ids: Ids) -> Floats:
+        """Each id's probability after the whole chain."""
+        if not len(self.final):
+            return np.zeros(len(ids))
+        positions, live = self.final.find(ids)
+        return np.where(live, self.final.probs[positions], 0.0)
+
+    def raw_logprobs(self, ids: Ids) -> Floats:
+        """Each id's log-probability as the model gave it."""
+        positions, live = self.raw.find(ids)
+        return np.where(live, np.subtract(self.raw.logits[positions], self.raw.log_total, dtype=np.float64), -np.inf)
+
+    def trace(self, count: int, also: Sequence[int] = ()) -> Trace:
+        """The trace with the `count` likeliest tokens, and those in `also`."""
+        return Trace(self._candidates(count, also), self._funnel(), self.raw.entropy)
+
+    def _candidates(self, count: int, also: Sequence[int]) -> tuple[Candidate, ...]:
+        # The likeliest at the end may be far down the raw list, after a bias or a penalty.
+        listed = {*self.raw.top(count).tolist(), *self.final.top(count // 4).tolist()}
+        ids = as_ids(sorted(listed.union(also)))
+        rows = zip(
+            ids.tolist(),
+            self.raw_logprobs(ids).tolist(),
+            self.final_probs(ids).tolist(),
+            self.removed_by(ids),
+            strict=True,
+        )
+        return tuple(Candidate(*row) for row in sorted(rows, key=lambda row: -row[1]))
+
+    def _funnel(self) -> tuple[StageResult, ...]:
+        results = []
+        before, mass = self.raw, 1.0
+        for stage, live in self.after:
+            removed = live.size < before.size
+            if removed:
+                mass = max(0.0, live.mass_in(self.raw))
+            moved = not removed and live.size > 1 and live is not before
+            results.append(StageResult(stage, live.size, mass, removed or moved))
+            before = live
+        return tuple(results)
+
+
+def curve_of(outcome: Outcome, also: Sequence[int] = ()) -> RankCurve:
+    """The distribution by rank, with the ranks that each stage removed and the ranks of the tokens in `also`."""
+    by_rank = outcome.raw.ids[np.argsort(-outcome.raw.logits)]
+    rank_of = np.zeros(max([int(by_rank.max()), *also]) + 1, np.int64)
+    rank_of[by_rank] = np.arange(1, len(by_rank) + 1)
+    alive, removed = np.arange(1, len(by_rank) + 1), {}
+    for stage, live in outcome.after:
+        if live.size < len(alive):
+            is_left = np.zeros(len(by_rank) + 1, np.bool_)
+            is_left[rank_of[live.ids]] = True
+            removed[stage], alive = _ranges(alive[~is_left[alive]]), alive[is_left[alive]]
+    asked = rank_of[as_ids(also)]
+    raw = np.union1d(_thinned(np.arange(1, len(by_rank) + 1)), asked[asked > 0])
+    final = _thinned(alive)
+    return RankCurve(
+        list(zip(raw.tolist(), np.exp(outcome.raw_logprobs(by_rank[raw - 1])).tolist(), strict=True)),
+        list(zip(final.tolist(), outcome.final_probs(by_rank[final - 1]).tolist(), strict=True)),
+        removed,
+        asked.tolist(),
+    )
+
+
+def _thinned(ranks: Ids) -> Ids:
+    if len(ranks) <= _POINTS:
+        return ranks
+    thinned: Ids = ranks[np.unique(np.geomspace(1, len(ranks), _POINTS).round().astype(np.int64)) - 1]
+    return thinned
+
+
+def _ranges(ranks: Ids) -> list[tuple[int, int]]:
+    """Rising ranks as ranges. Of too many gaps, those that are narrowest on a log scale are closed."""
+    gaps = np.flatnonzero(np.diff(ranks) > 1)
+    gaps = np.sort(gaps[np.argsort(ranks[gaps] / ranks[gaps + 1])[: _MOST_RANGES - 1]])
+    return list(zip(ranks[np.append(0, gaps + 1)].tolist(), ranks[np.append(gaps, -1)].tolist(), strict=True))
+
+
+def paths_of(outcome: Outcome, tokens: Sequence[int]) -> tuple[TokenPath, ...]:
+    """Each token's probability and rank after every stage. It evaluates each in full, so it is not for decoding."""
+    ids, paths = as_ids(tokens), []
+    standings = [_standings(live, ids) for live in (outcome.raw, *(live for _, live in outcome.after))]
+    for steps in zip(*standings, strict=True):
+        ranks = [rank for _, rank in steps]
+        paths.append(TokenPath([probability for probability, _ in steps], ranks, _demoted_by(outcome, ranks)))
+    return tuple(paths)
+
+
+def _standings(live: Distribution, ids: Ids) -> list[tuple[float, int | None]]:
+    """Each id's probability and rank. Equal logits share the better rank."""
+    positions, found = live.find(ids)
+    return [
+        (float(live.probs[at]), 1 + int(np.count_nonzero(live.logits > live.logits[at]))) if is_live else (0.0, None)
+        for at, is_live in zip(positions, found, strict=True)
+    ]
+
+
+def _demoted_by(outcome: Outcome, ranks: list[int | None]) -> str | None:
+    """The last stage that took a token out of the ranks which its cut kept or, if it survived, out of the lead."""
+    alive = [rank for rank in ranks if rank is not None]
+    if not alive:
+        return None
+    kept = 1 if len(alive) == len(ranks) else outcome.after[len(alive) - 1][1].size
+    safe = [step for step, rank in enumerate(alive) if rank <= kept]
+    return outcome.after[safe[-1]][0] if safe and alive[-1] > kept else None
