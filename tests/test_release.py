@@ -164,7 +164,8 @@ def hook_facts(model, _):
         value = getattr(draft.request, name)
         yield f"request.{name}", type(getattr(dataclasses.replace(draft.request, **{name: value}), name)).__name__
     kinds = {kind.__name__: kind.model_json_schema()["properties"] for kind in (Story, Entry)}
-    for kind, fields in (kinds | {"Settings": {name: knob.json_schema() for name, knob in KNOBS.items()}}).items():
+    kinds["Settings"] = {name: knob.json_schema() | {"default": knob.default} for name, knob in KNOBS.items()}
+    for kind, fields in kinds.items():
         for name, schema in fields.items():
             bounds = {key: value for key, value in schema.items() if key.lower().endswith(("minimum", "maximum"))}
             yield f"{kind}.{name}", [schema.get("default"), bounds]

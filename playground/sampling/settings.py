@@ -7,7 +7,6 @@ from functools import cached_property
 from typing import Annotated, Any, Literal, NoReturn
 
 from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
-from pydantic_core import to_jsonable_python
 
 from playground.errors import PlaygroundError, brief, suggestion
 
@@ -72,9 +71,8 @@ class Knob:
         return " and ".join(f"{words[kind]} {bound}" for kind, bound in self._bounds.items() if bound != UNLIMITED)
 
     def json_schema(self) -> dict[str, Any]:
-        """The knob as a property of an OpenAPI request body."""
-        words = {"title": self.title, "description": self.help, "default": to_jsonable_python(self.default)}
-        return self._adapter.json_schema() | words
+        """The knob as a property of an OpenAPI request body. It has no default, as a route may have its own."""
+        return self._adapter.json_schema() | {"title": self.title, "description": self.help}
 
     def validated(self, name: str, value: Any) -> Any:
         """The value in the knob's own type. A bad one is refused under `name`."""

@@ -166,13 +166,26 @@ def test_a_long_schema_passes_its_trial(bpe_model):
     st.sampled_from(["", "root ::= ", "start: "]),
 )
 def test_any_text_is_a_grammar_or_a_refusal(byte_model, text, opening):
-    for knob in ("grammar", "regex"):
+    for knob in ("grammar", "regex") if opening + text else ():  # an empty one is off
         try:
-            run = byte_model.generate("a", max_new_tokens=3, **{knob: opening + text})
+            run = byte_model.generate("a", max_new_tokens=3, seed=1, **{knob: opening + text})
         except PlaygroundError as error:
             assert str(error).startswith(knob)  # noqa: PT017 (either outcome is right)
         else:
-            assert run.samples[0].finish_reason in ("stop", "length", "banned")
+            (sample,), grammar = run.samples, compiled(byte_model.tokenizer, knob, opening + text)
+            assert sample.finish_reason == due_finish(sample.token_ids, grammar, byte_model.tokenizer.eos_ids)
+
+
+def due_finish(ids, grammar, ends):
+    """The one finish reason that these tokens may have, of at most three. The grammar must allow each."""
+    assert all(grammar.allowed(ids[:place], 0)[token] for place, token in enumerate(ids))
+    if ids and ids[-1] in ends:
+        assert grammar.is_complete(ids[:-1], 0)
+        return "stop"
+    if len(ids) == 3:
+        return "length"
+    assert not grammar.allowed(ids, 0).any()
+    return "banned"
 
 
 def grammar_after(started, model):

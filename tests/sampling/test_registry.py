@@ -1,24 +1,24 @@
 """A stage with state is added in this one file, after everything was imported and the server has started."""
 
-import json
 import pickle
 
 import pytest
+from playwright.sync_api import expect
 
 import playground
 from playground import PlaygroundError, PlaygroundWarning
 from playground.cli import main
 from playground.request import Request
 from playground.sampling.presets import PRESETS
-from playground.sampling.presets.links import Link
 from playground.sampling.registry import State, default_order, stage, unregister
 from playground.sampling.settings import KNOBS, REPETITION, Knob, Settings
 from playground.sampling.token_sets import as_ids
 from playground.server.page.wording import with_titles
+from tests.support.browser import Visitor, running
 
 PROMPT = "Once upon a time"
 PLAIN = {"seed": 1, "max_new_tokens": 24, "ban_eos": True}
-TIRED = PLAIN | {"fatigue": 5.0, "fatigue_span": 3}
+TIRED = PLAIN | {"fatigue": 5.0, "fatigue_span": 6}
 
 
 def register_fatigue(after="temperature"):
@@ -58,7 +58,7 @@ def test_it_has_its_place_in_the_trace_and_goes_on_as_an_unbroken_run(fatigue, t
     steps = list(tales.generate(PROMPT, **knobs))
     ids = [step.token_id for step in steps]
     assert [each.knob for each in steps[1].trace.stages][-3:] == ["temperature", "fatigue", "top_k"]
-    assert steps[9].state == (("fatigue", tuple(ids[7:10])),)
+    assert steps[9].state == (("fatigue", tuple(ids[4:10])),)
     for cut in range(1, 24, 3):
         rest = tales.generate(PROMPT, written=ids[:cut], **knobs | {"max_new_tokens": 24 - cut})
         assert rest.samples[0].token_ids == ids[cut:]
@@ -71,7 +71,7 @@ def test_it_has_its_place_in_the_trace_and_goes_on_as_an_unbroken_run(fatigue, t
 
 def test_it_is_a_flag(text, tales, monkeypatch, capsys):
     monkeypatch.setattr(playground, "load", lambda *_, **__: tales)
-    flags = "--seed 1 --max-new-tokens 24 --ban-eos --fatigue 5 --fatigue-span 3"
+    flags = "--seed 1 --max-new-tokens 24 --ban-eos --fatigue 5 --fatigue-span 6"
     main(["generate", "--prompt", PROMPT, *flags.split()])
     assert capsys.readouterr().out == f"{text}\n"
     with pytest.raises(SystemExit):
@@ -88,20 +88,19 @@ def test_it_is_a_field_of_a_running_server(text, tales_server):
 
 
 def test_it_is_a_slider_and_travels_in_a_link(text, browser):
-    from tests.support.browser import Visitor, running
-
     with running("tales-byte") as server:
         schemas = server.http.get("/openapi.json").json()["components"]["schemas"]
         assert schemas["CompletionRequest"]["properties"]["fatigue"]["maximum"] == 10
-        link = Link(model="tales-byte", prompt=PROMPT, knobs=TIRED, drawn=24).encode()
         visitor = Visitor(browser, server.url)
         visitor.prompt.fill(PROMPT)
         visitor.set(temperature=1, top_p=1, **TIRED)
         assert visitor.page.locator("#knob-fatigue input[type=range]").input_value() == "5"
         assert visitor.run() == PROMPT + text
+        other = Visitor(browser, visitor.link())
+        expect(other.status).to_contain_text("length")
+        assert (other.text(), other.control("fatigue_span").input_value()) == (PROMPT + text, "6")
         visitor.leave()
-        opened = server.http.post("/playground/api/open-link", json={"link": link}).text
-        assert json.dumps({"fatigue": 5.0, "fatigue_span": 3}, separators=",:")[1:-1] in opened.replace(" ", "")
+        other.leave()
 
 
 def test_its_notices_follow_from_its_declaration(fatigue, tales):
