@@ -2,7 +2,7 @@
 
 import difflib
 import reprlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Annotated, Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, GetPydanticSchema, model_validator
@@ -52,6 +52,11 @@ def brief(value: object, limit: int = 60) -> str:
     """A value's repr, short enough to quote in a message."""
     text = repr(value) if isinstance(value, str | Exception) else _SHALLOW.repr(value)
     return text if len(text) <= limit else text[: limit - 1] + "…"
+
+
+def listing(names: Sequence[str], most: int) -> str:
+    """The first `most` names, separated by commas, and a count of the rest."""
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
 
 
 class ClosedModel(BaseModel):

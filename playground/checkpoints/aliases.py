@@ -36,16 +36,16 @@ def locate(name: str | Path, revision: str | None = None, what: str = "model") -
     """The Hub repository or path that a model name means. An alias wins over a folder; write ./gpt2 for that."""
     if not isinstance(name, str | Path) or not str(name).strip():
         raise PlaygroundError(f"A {what} is named by an alias, a Hub id or a path, not {brief(name)}.")
-    place: Repository | Path | None = _local(name)
-    if place is None:
+    origin: Repository | Path | None = _local(name)
+    if origin is None:
         base, _, suffix = str(name).strip().partition("@")
         if suffix and revision and suffix != revision:
             raise PlaygroundError(f"{name} already names a revision, so it cannot also be {revision}; give one.")
         revision = suffix or revision
-        place = ALIASES.get(base) or _local(base) or _on_the_hub(base, what)
-    if isinstance(place, Repository):
-        return Repository(place.id, revision or place.revision, place.file)
-    return _snapshot(name, place, revision) if revision else place
+        origin = ALIASES.get(base) or _local(base) or _on_the_hub(base, what)
+    if isinstance(origin, Repository):
+        return Repository(origin.id, revision or origin.revision, origin.file)
+    return _snapshot(name, origin, revision) if revision else origin
 
 
 def offered_name(name: str) -> str:

@@ -17,22 +17,22 @@ PYTHIA_LAST_STEP = 143_000
 
 def kept_steps(spec: ModelSpec) -> list[int]:
     """The training steps at which a local model has snapshots."""
-    place = _place(spec)
-    return snapshot_steps(place) if isinstance(place, Path) else []
+    origin = _origin(spec)
+    return snapshot_steps(origin) if isinstance(origin, Path) else []
 
 
 def published_steps(spec: ModelSpec) -> list[int]:
     """The training steps of a Pythia's intermediate Hub revisions that are offered; empty for other models."""
-    place = _place(spec)
-    is_pythia = any(place == known for alias, known in ALIASES.items() if alias.startswith("pythia-"))
+    origin = _origin(spec)
+    is_pythia = any(origin == known for alias, known in ALIASES.items() if alias.startswith("pythia-"))
     return list(_PYTHIA_STEPS) if is_pythia and not spec.adapter else []
 
 
 def weights_stamp(spec: ModelSpec) -> tuple[int, int] | None:
     """A value that changes whenever training writes a local model's weights anew."""
-    place = _place(spec)
+    origin = _origin(spec)
     try:
-        status = (place / "model.safetensors").stat() if isinstance(place, Path) else None
+        status = (origin / "model.safetensors").stat() if isinstance(origin, Path) else None
     except OSError:
         return None
     return status and (status.st_ino, status.st_mtime_ns)
@@ -40,19 +40,19 @@ def weights_stamp(spec: ModelSpec) -> tuple[int, int] | None:
 
 def logged_losses(spec: ModelSpec) -> list[tuple[int, float, float]]:
     """Rows of (step, training bits per byte, validation bits per byte) from `log.csv`; none if it is unreadable."""
-    place = _place(spec)
-    if not isinstance(place, Path):
+    origin = _origin(spec)
+    if not isinstance(origin, Path):
         return []
     step, *_, training, validation = LOG_COLUMNS
     try:
-        rows = csv.DictReader(read_text(place / LOG_FILE, "utf-8").splitlines())
+        rows = csv.DictReader(read_text(origin / LOG_FILE, "utf-8").splitlines())
         losses = [(int(row[step]), float(row[training]), float(row[validation])) for row in rows]
     except (PlaygroundError, csv.Error, KeyError, TypeError, ValueError):
         return []
     return [row for row in losses if math.isfinite(row[1] + row[2])]
 
 
-def _place(spec: ModelSpec) -> Repository | Path | None:
+def _origin(spec: ModelSpec) -> Repository | Path | None:
     try:
         return locate(spec.name, spec.revision)
     except PlaygroundError:  # loading it will say why

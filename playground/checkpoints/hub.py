@@ -8,7 +8,7 @@ import re
 import shutil
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -37,7 +37,6 @@ _IMPATIENT_SECONDS = 3  # for a model that could load without an answer
 
 logger = logging.getLogger(__name__)
 _CHECKSUM = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")  # Git's SHA-1, or SHA-256 for a large file
-_CHUNK_BYTES = 2**22
 
 
 class HubUnreachableError(PlaygroundError):
@@ -316,11 +315,8 @@ def is_intact(file: Path, checksum: str | None = None) -> bool:
     return matches
 
 
-def _digests(file: Path, size: int, is_sha256: bool) -> list[str]:
+def _digests(file: Path, size: int, is_sha256: bool) -> Iterator[str]:
     # Git hashes a header too, and some mirrors do not.
-    hashes = [hashlib.sha256()] if is_sha256 else [hashlib.sha1(b"blob %d\0" % size), hashlib.sha1()]
-    with file.open("rb") as stream:
-        while chunk := stream.read(_CHUNK_BYTES):
-            for running in hashes:
-                running.update(chunk)
-    return [running.hexdigest() for running in hashes]
+    for start in [hashlib.sha256] if is_sha256 else [partial(hashlib.sha1, b"blob %d\0" % size), hashlib.sha1]:
+        with file.open("rb") as stream:
+            yield hashlib.file_digest(stream, start).hexdigest()  # type: ignore[arg-type]

@@ -28,17 +28,17 @@ def open_model(spec: ModelSpec, host: LoadHost, device: torch.device) -> tuple[C
     """A model's checkpoint and tokenizer, downloaded if need be. The weights are not read yet."""
     template = find_template(spec.chat_template) if spec.chat_template else None
     asked = [_adapter(locate(spec.adapter, what="adapter"), spec.adapter, host)] if spec.adapter else []
-    place = locate(spec.name, spec.revision)
-    if _is_bare_adapter(place):
-        named = _adapter(place, spec.name, host)
+    origin = locate(spec.name, spec.revision)
+    if _is_bare_adapter(origin):
+        named = _adapter(origin, spec.name, host)
         asked = [named, *(adapter for adapter in asked if not adapter.folder.samefile(named.folder))]
-        spec, place = _base_of(named, spec)
+        spec, origin = _base_of(named, spec)
     # Fine-tuning may have added tokens or a chat template.
     own = next((adapter.folder for adapter in reversed(asked) if has_tokenizer(adapter.folder)), None)
-    checkpoint, tokenizer = _open_base(replace(spec, tokenizer=spec.tokenizer or own), place, host, device)
+    checkpoint, tokenizer = _open_base(replace(spec, tokenizer=spec.tokenizer or own), origin, host, device)
     folder = checkpoint.path.parent
     if (
-        isinstance(place, Path)
+        isinstance(origin, Path)
         and holds_adapter(folder)
         and not any(folder.samefile(adapter.folder) for adapter in asked)
     ):
@@ -49,18 +49,18 @@ def open_model(spec: ModelSpec, host: LoadHost, device: torch.device) -> tuple[C
     return checkpoint, fitted(tokenizer, checkpoint.config, spec.name)
 
 
-def _is_bare_adapter(place: Repository | Path) -> bool:
-    if isinstance(place, Repository):
-        return not place.file and HubModel(place).is_bare_adapter()
-    return holds_adapter(place) and not has_weights(place) if place.is_dir() else place.name.startswith("adapter_")
+def _is_bare_adapter(origin: Repository | Path) -> bool:
+    if isinstance(origin, Repository):
+        return not origin.file and HubModel(origin).is_bare_adapter()
+    return holds_adapter(origin) and not has_weights(origin) if origin.is_dir() else origin.name.startswith("adapter_")
 
 
-def _adapter(place: Repository | Path, name: str | Path, host: LoadHost) -> Adapter:
+def _adapter(origin: Repository | Path, name: str | Path, host: LoadHost) -> Adapter:
     if str(name).endswith(".gguf"):
         raise PlaygroundError(f"{name} is a GGUF, and adapters in that form are not supported; use its PEFT folder.")
-    if isinstance(place, Repository):
-        return Adapter(HubModel(place).adapter_folder(partial(host.downloading, str(name))), str(name))
-    folder = place if place.is_dir() else place.parent
+    if isinstance(origin, Repository):
+        return Adapter(HubModel(origin).adapter_folder(partial(host.downloading, str(name))), str(name))
+    folder = origin if origin.is_dir() else origin.parent
     return Adapter(folder, offered_name(str(folder.absolute())))
 
 
@@ -70,10 +70,10 @@ def _base_of(adapter: Adapter, spec: ModelSpec) -> tuple[ModelSpec, Repository |
     beside = adapter.folder.absolute().parent / Path(name).name
     for candidate in (name, *([str(beside)] if beside.is_dir() else [])):
         try:
-            place = locate(candidate, revision)
+            origin = locate(candidate, revision)
         except PlaygroundError:
             continue
-        return replace(spec, name=candidate, revision=revision), place
+        return replace(spec, name=candidate, revision=revision), origin
     raise PlaygroundError(
         f"The adapter {adapter.name} was trained on {name}, which is not here; load that model, "
         "with --adapter for this."
@@ -81,29 +81,29 @@ def _base_of(adapter: Adapter, spec: ModelSpec) -> tuple[ModelSpec, Repository |
 
 
 def _open_base(
-    spec: ModelSpec, place: Repository | Path, host: LoadHost, device: torch.device
+    spec: ModelSpec, origin: Repository | Path, host: LoadHost, device: torch.device
 ) -> tuple[Checkpoint, Tokenizer]:
-    if isinstance(place, Repository) and place.file:
-        place = HubModel(place).gguf_file(
+    if isinstance(origin, Repository) and origin.file:
+        origin = HubModel(origin).gguf_file(
             partial(host.downloading, spec.name), partial(_check_fits, spec, host, device)
         )
-    if isinstance(place, Path):
-        found = read_checkpoint(place, spec.heads)
+    if isinstance(origin, Path):
+        found = read_checkpoint(origin, spec.heads)
         if found.own_tokenizer and spec.tokenizer is None:
             return found, found.own_tokenizer()
-        home = place if place.is_dir() else place.parent
+        home = origin if origin.is_dir() else origin.parent
         return found, find_tokenizer(spec.name, found.config, spec.tokenizer, home, found.tokenizer, found.may_be_bytes)
 
     for _ in range(_ATTEMPTS):
-        source = HubModel(place)
+        source = HubModel(origin)
         try:
-            opened = _open_from_hub(spec, place, source, host, device)
+            opened = _open_from_hub(spec, origin, source, host, device)
             if not source.has_moved:
                 return opened
         except PlaygroundError:
             if not source.has_moved:  # else files of two commits may be at fault
                 raise
-    raise PlaygroundError(f"{place} kept changing while it was downloaded; try again, or name a commit as NAME@HASH.")
+    raise PlaygroundError(f"{origin} kept changing while it was downloaded; try again, or name a commit as NAME@HASH.")
 
 
 def _check_fits(spec: ModelSpec, host: LoadHost, device: torch.device, size: int) -> None:
@@ -116,10 +116,10 @@ def _check_fits(spec: ModelSpec, host: LoadHost, device: torch.device, size: int
 
 
 def _open_from_hub(
-    spec: ModelSpec, place: Repository, source: HubModel, host: LoadHost, device: torch.device
+    spec: ModelSpec, origin: Repository, source: HubModel, host: LoadHost, device: torch.device
 ) -> tuple[Checkpoint, Tokenizer]:
     folder, progress = source.config_folder(), partial(host.downloading, spec.name)
-    config_file = ConfigFile(read_config_file(folder).values, f"The config of {place}")
+    config_file = ConfigFile(read_config_file(folder).values, f"The config of {origin}")
     family, config = recognise(config_file)
     is_packed = quantisation_settings(config_file, folder).values
     if missing := source.missing_weights():
@@ -138,7 +138,7 @@ def _open_from_hub(
             choose_precision(spec.name, spec.precision, config, Stored(stored), device, free)
     # A byte-level model may have no tokenizer file, so once it is here the Hub is not asked for one.
     is_settled = config.vocab_size == BYTE_VOCABULARY and not missing
-    tokenizer = find_tokenizer(spec.name, config, spec.tokenizer, folder if is_settled else place)
+    tokenizer = find_tokenizer(spec.name, config, spec.tokenizer, folder if is_settled else origin)
     source.fetch_companions()
     source.fetch(missing, progress)
     return read_checkpoint(folder, spec.heads), tokenizer

@@ -47,11 +47,11 @@ def find_template(name: str | Path) -> ChatTemplate:
     """The chat template that a name means: a bundled one, a Jinja file, or another model's."""
     if name in (bundled := {file.stem: file for file in (ASSETS / "templates").iterdir()}):
         return ChatTemplate(read_text(bundled[str(name)]))
-    place = locate(name, what="chat template")
-    if isinstance(place, Path) and place.is_file() and place.suffix != ".json":
-        return ChatTemplate(read_text(place))
-    file = _file_in(place)
-    if template := template_in(file.parent) if file else template_in(place) if isinstance(place, Path) else None:
+    origin = locate(name, what="chat template")
+    if isinstance(origin, Path) and origin.is_file() and origin.suffix != ".json":
+        return ChatTemplate(read_text(origin))
+    file = _file_in(origin)
+    if template := template_in(file.parent) if file else template_in(origin) if isinstance(origin, Path) else None:
         return template
     raise PlaygroundError(
         f"{name} has no chat template; name a Jinja file, an instruct model, or {' or '.join(sorted(bundled))}."
@@ -73,12 +73,12 @@ def fitted(tokenizer: Tokenizer, config: ModelConfig, model: str) -> Tokenizer:
     return tokenizer
 
 
-def _file_in(place: Repository | Path) -> Path | None:
-    if isinstance(place, Repository):
-        return HubModel(place).tokenizer_file()
-    if place.is_file():
-        return place
-    return next((place / name for name in (*TOKENIZER_FILES, "meta.pkl") if (place / name).is_file()), None)
+def _file_in(origin: Repository | Path) -> Path | None:
+    if isinstance(origin, Repository):
+        return HubModel(origin).tokenizer_file()
+    if origin.is_file():
+        return origin
+    return next((origin / name for name in (*TOKENIZER_FILES, "meta.pkl") if (origin / name).is_file()), None)
 
 
 def _read(file: Path, config: ModelConfig) -> Tokenizer:

@@ -60,6 +60,11 @@ def add_loading_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_hook_argument(parser: argparse.ArgumentParser, purpose: str = "") -> None:
+    text = f"a Python hook or a KoboldAI .lua userscript{purpose}; may be repeated"
+    parser.add_argument("--hook", action="append", default=[], metavar="FILE", help=text)
+
+
 def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--model", default=DEFAULT_MODEL, help=f"{MODEL_HELP} (default: {DEFAULT_MODEL})")
     add_loading_arguments(parser)

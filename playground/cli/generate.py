@@ -10,7 +10,14 @@ from dataclasses import replace
 from typing import Any
 
 from playground.checkpoints.soft_prompts import open_soft_prompt
-from playground.cli.arguments import add_knob_arguments, add_model_arguments, model_from, settings_from
+from playground.cli.arguments import (
+    add_hook_argument,
+    add_knob_arguments,
+    add_model_arguments,
+    model_from,
+    settings_from,
+)
+from playground.cli.terminal import say
 from playground.files import decode_bytes
 from playground.hooks import install
 from playground.request import Request, describe_finish
@@ -40,13 +47,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--story", metavar="FILE", help="a story to go on with; the prompt is then its next turn")
     parser.add_argument("--soft-prompt", metavar="FILE", help="a KoboldAI soft prompt")
-    parser.add_argument(
-        "--hook",
-        action="append",
-        default=[],
-        metavar="FILE",
-        help="a Python hook or a KoboldAI .lua userscript; may be repeated",
-    )
+    add_hook_argument(parser)
     add_model_arguments(parser)
     add_knob_arguments(parser)
 
@@ -68,7 +69,7 @@ def run(arguments: argparse.Namespace) -> None:
         sys.stdout.reconfigure(
             encoding="utf-8", errors=sys.stdout.errors
         )  # a model can write what a legacy code page cannot
-    _say(f"{model.name} · {model.facts}", *notices)
+    say(f"{model.name} · {model.facts}", *notices)
     start = time.perf_counter()
     echoed = prompt if arguments.echo else ""
     going_on = {name: getattr(arguments, name) for name in ("written", "forced", "first_sample", "started")}
@@ -83,7 +84,7 @@ def run(arguments: argparse.Namespace) -> None:
     seconds = time.perf_counter() - start
     for number, sample in enumerate(generation.samples[1:], start=2):
         print(flush=True)
-        _say(f"--- sample {number}")
+        say(f"--- sample {number}")
         print(echoed + generation.continuation_of(sample), end="")
     print(flush=True)
     tokens = sum(len(sample.token_ids) for sample in generation.samples)
@@ -91,7 +92,7 @@ def run(arguments: argparse.Namespace) -> None:
     speed = f"{tokens / seconds:.0f} tokens/s"
     if round(generation.tokens_per_pass, 1) > 1:
         speed += f" · {generation.tokens_per_pass:.1f} tokens per pass"
-    _say(*generation.notices, f"{tokens} tokens · {speed} · seed {generation.seed} · stopped: {reasons}")
+    say(*generation.notices, f"{tokens} tokens · {speed} · seed {generation.seed} · stopped: {reasons}")
 
 
 def _json(argument: str) -> Any:
@@ -111,8 +112,4 @@ def _piped_prompt() -> str:
     """The prompt from standard input. A pipe's encoding is detected, and a terminal's is its own."""
     if sys.stdin.isatty() or not hasattr(sys.stdin, "buffer"):
         return sys.stdin.read()
-    return decode_bytes(sys.stdin.buffer.read(), "Standard input", say=_say)
-
-
-def _say(*lines: str) -> None:
-    print(*lines, sep="\n", file=sys.stderr)
+    return decode_bytes(sys.stdin.buffer.read(), "Standard input", say=say)

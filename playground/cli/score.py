@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from playground.cli.arguments import add_knob_arguments, add_model_arguments, model_from, settings_from
+from playground.cli.terminal import say
 from playground.errors import PlaygroundError, PlaygroundWarning
 from playground.files import decode_text, read_text
 
@@ -32,13 +33,13 @@ def run(arguments: argparse.Namespace) -> None:
     settings = settings_from(arguments)
     texts = {name: _read(name, arguments.encoding) for name in arguments.files}
     model = model_from(arguments)
-    _say(f"{model.name} · {model.facts}")
+    say(f"{model.name} · {model.facts}")
     for name, text in texts.items():
         with warnings.catch_warnings(record=True) as notices:
             warnings.simplefilter("always", PlaygroundWarning)
             score = model.score(text, prompt=arguments.prompt, **settings.changed())
         for notice in notices:
-            _say(str(notice.message))
+            say(str(notice.message))
         if score.bits_per_byte is None and arguments.prompt is not None:
             raise PlaygroundError(f"{name} is empty; give the text that continues the prompt.")
         if score.bits_per_byte is None:
@@ -58,8 +59,8 @@ def run(arguments: argparse.Namespace) -> None:
 
 def _read(name: str, encoding: str | None) -> str:
     if name == "-":
-        return decode_text(sys.stdin.buffer.read(), "Standard input", encoding, _say)
-    return read_text(Path(name), encoding, _say)
+        return decode_text(sys.stdin.buffer.read(), "Standard input", encoding, say)
+    return read_text(Path(name), encoding, say)
 
 
 def _token_rows(score: "Score", tokenizer: "Tokenizer") -> list[dict[str, Any]]:
@@ -88,7 +89,3 @@ def _as_text(report: dict[str, Any]) -> str:
     ]
     parts += [f"{count:,} forbidden by {knob}" for knob, count in report["forbidden"].items()]
     return "\n".join([*lines, f"{report['file']}: {' · '.join(parts)}"])
-
-
-def _say(line: str) -> None:
-    print(line, file=sys.stderr)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from playground.cli.arguments import (
     MODEL_HELP,
+    add_hook_argument,
     add_knob_arguments,
     add_loading_arguments,
     add_welcome_arguments,
@@ -51,13 +52,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="URL",
         help="let pages from this origin, or *, use the API",
     )
-    parser.add_argument(
-        "--hook",
-        action="append",
-        default=[],
-        metavar="FILE",
-        help="a Python hook or a KoboldAI .lua userscript that visitors can switch on; may be repeated",
-    )
+    add_hook_argument(parser, " that visitors can switch on")
     parser.add_argument(
         "--soft-prompt",
         action="append",

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from playground.cli.arguments import (
     MODEL_HELP,
+    add_hook_argument,
     add_knob_arguments,
     add_loading_arguments,
     add_welcome_arguments,
@@ -27,13 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     visibility = parser.add_mutually_exclusive_group()
     visibility.add_argument("--public", action="store_true", help="let anyone use the Space and download its files")
     visibility.add_argument("--private", action="store_true", help="let only you see the Space, as a new one does")
-    parser.add_argument(
-        "--hook",
-        action="append",
-        default=[],
-        metavar="FILE",
-        help="a Python hook or a KoboldAI .lua userscript, with its config, to offer there; may be repeated",
-    )
+    add_hook_argument(parser, ", with its config, to offer there")
     parser.add_argument("--snapshots", action="store_true", help="carry the snapshots of local models too")
     add_welcome_arguments(parser)
     add_loading_arguments(parser)

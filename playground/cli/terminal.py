@@ -13,6 +13,11 @@ _PLAIN_FORMS = {"·": "|", "…": "..."}  # of our own messages
 _ERROR_HANDLER = "playground-plain"
 
 
+def say(*lines: str) -> None:
+    """Print lines to standard error."""
+    print(*lines, sep="\n", file=sys.stderr)
+
+
 def make_output_safe() -> None:
     """Make the streams write a character that their encoding lacks in a plain form, or as its JSON escape."""
     codecs.register_error(_ERROR_HANDLER, _plain_form)

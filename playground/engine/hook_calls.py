@@ -10,8 +10,8 @@ import numpy as np
 
 from playground.errors import PlaygroundError, brief
 from playground.hooks import Draft, InstalledHook, Stop
+from playground.hooks.loading import TURNS
 from playground.hooks.lua import UserscriptError, start_scripts
-from playground.hooks.turns import TURNS
 from playground.request import Request
 from playground.sampling.chain import StageFunction
 from playground.sampling.distribution import Distribution

@@ -13,7 +13,7 @@ from playground.engine.fork import renew_property_locks
 from playground.engine.job import Job, as_playground_error, is_ctrl_c
 from playground.engine.runner import MOST_GUESSES, Haste, Runner
 from playground.errors import PlaygroundError
-from playground.hooks.turns import TURNS
+from playground.hooks.loading import TURNS
 
 _SAMPLING_SECONDS = 0.1  # that a visitor may take between two passes
 _FIRST_QUESTIONS = 2  # of a job: those of its first sample, if it has guidance

@@ -37,7 +37,7 @@ def estimates(
     turns = _turns(prompts)
 
     def averaged(make: Callable[[Sequence[Tokens]], Measure]) -> Measure:
-        parts = [(make([texts[place] for place in turn]), turn) for turn in turns]
+        parts = [(make([texts[index] for index in turn]), turn) for turn in turns]
         return lambda weights: float(np.mean([measure(weights[turn]) for measure, turn in parts]))
 
     nats, lengths = np.array([-math.fsum(row) for row in logprobs]), np.array(list(map(len, logprobs)))
@@ -72,9 +72,9 @@ def self_bleu(texts: Sequence[Tokens]) -> list[float]:
         highest: dict[tuple[int, ...], list[int]] = defaultdict(lambda: [0, 0])
         for gram, count in chain.from_iterable(own.items() for own in counts):
             highest[gram] = sorted([*highest[gram], count])[1:]
-        for place, own in enumerate(counts):
+        for index, own in enumerate(counts):
             matches = sum(min(count, highest[gram][count != highest[gram][1]]) for gram, count in own.items())
-            logs[place] += math.log((matches or _NO_MATCH) / max(1, own.total())) if matches or order > 1 else -math.inf
+            logs[index] += math.log((matches or _NO_MATCH) / max(1, own.total())) if matches or order > 1 else -math.inf
 
     def brevity(size: int) -> float:
         others = (length for length, count in lengths.items() if count > (length == size))
@@ -91,12 +91,12 @@ def ends_in_a_loop(text: Tokens) -> bool:
 
 def _turns(prompts: Sequence[int]) -> list[list[int]]:
     """Group the texts' indices into sets of one text per prompt. With a single prompt, all form one set."""
-    places: dict[int, list[int]] = defaultdict(list)
-    for place, prompt in enumerate(prompts):
-        places[prompt].append(place)
-    if len(places) == 1:
-        return list(places.values())
-    return [list(turn) for turn in zip(*places.values(), strict=False)]
+    indices: dict[int, list[int]] = defaultdict(list)
+    for index, prompt in enumerate(prompts):
+        indices[prompt].append(index)
+    if len(indices) == 1:
+        return list(indices.values())
+    return [list(turn) for turn in zip(*indices.values(), strict=False)]
 
 
 def _mean_of(values: Sequence[float]) -> Measure:

@@ -65,20 +65,20 @@ def cut_passages(data: bytes, file_name: str, count: int) -> Prompts:
         raise PlaygroundError(
             f"{file_name} has {len(long)} paragraphs of {least} words or more; ask for 1 to that many."
         )
-    chosen = [long[place * len(long) // count] for place in range(count)]
+    chosen = [long[index * len(long) // count] for index in range(count)]
     prompts = [" ".join(words[:_PROMPT_WORDS]) for words in chosen]
     return Prompts(prompts, [" " + " ".join(words[_PROMPT_WORDS:]) for words in chosen], notices)
 
 
 def _from_table(table: Table, file_name: str, notices: list[str]) -> Iterator[tuple[str, str]]:
     names = table.names
-    places = [[place for place, name in enumerate(names) if name in own] for own in (_PROMPT_NAMES, _REFERENCE_NAMES)]
-    if any(len(own) > 1 for own in places):
+    indices = [[index for index, name in enumerate(names) if name in own] for own in (_PROMPT_NAMES, _REFERENCE_NAMES)]
+    if any(len(own) > 1 for own in indices):
         raise PlaygroundError(f"{file_name} has two columns of prompts or of references; keep one of each.")
     if unused := [name for name in names if name and name not in _PROMPT_NAMES + _REFERENCE_NAMES]:
         notices.append(f"Of {file_name}, only the columns prompt and reference are used, and not {brief(unused)}.")
     for line, row in table.rows:
-        prompt, reference = (row[own[0]] if own else "" for own in places)
+        prompt, reference = (row[own[0]] if own else "" for own in indices)
         if prompt.strip():
             yield prompt.strip(" \t\xa0"), re.sub(r"\A +", " ", reference.rstrip(" \t\xa0"))
         elif reference.strip():

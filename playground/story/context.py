@@ -58,7 +58,7 @@ def assemble_with(active: Active, story: Story, tokenizer: Tokenizer, budget: in
 
     memory = without_note_comments(story.memory)
     notes = [memory and memory.removesuffix("\n") + "\n", _filled_template(story)]
-    notes += [decorated(story.entries[place]).entry.content + "\n" for place, _ in active]
+    notes += [decorated(story.entries[index]).entry.content + "\n" for index, _ in active]
     memory, note_text, *contents = filled_apart(notes, story.placeholders)
     head = [Part("start", "", tokenizer.prefix_ids), part("memory", memory)]
     spare = _FAR_TOO_MANY + 2 * max(0, budget)  # this may run between two tokens, so it gives up early
@@ -78,11 +78,11 @@ def assemble_with(active: Active, story: Story, tokenizer: Tokenizer, budget: in
     kept_opening = part("opening", opening if story.keep_prompt else "")
     newest = part("story", new_turn)
     fixed = [*head, note, kept_opening, newest]
-    room = budget - _count(fixed)
+    available = budget - _count(fixed)
 
     turns = ["" if story.keep_prompt else opening, *actions]
-    kept, dropped = _latest_turns(turns, tokenizer, max(0, room))
-    if room < 0 or (dropped and not newest.ids and not _count(kept)):
+    kept, dropped = _latest_turns(turns, tokenizer, max(0, available))
+    if available < 0 or (dropped and not newest.ids and not _count(kept)):
         raise PlaygroundError(_too_full(fixed, budget))
     if kept and len(kept) == len(turns):
         kept_opening = kept_opening if story.keep_prompt else Part("opening", kept[0].text, kept[0].ids)
@@ -97,10 +97,10 @@ def assemble_with(active: Active, story: Story, tokenizer: Tokenizer, budget: in
     return StoryContext(tuple(part for part in (*head, *body) if part.ids), budget, dropped)
 
 
-def _latest_turns(turns: list[str], tokenizer: Tokenizer, room: int) -> tuple[list[Part], int]:
+def _latest_turns(turns: list[str], tokenizer: Tokenizer, available: int) -> tuple[list[Part], int]:
     """The end of the story that fits, and how many characters precede it.
 
-    The cut lies on a grid of about a quarter of the room. It therefore stays put for many turns, and
+    The cut lies on a grid of about a quarter of the budget. It therefore stays put for many turns, and
     the cached beginning of the context stays valid.
     """
     ends = list(accumulate(map(len, turns)))
@@ -108,7 +108,7 @@ def _latest_turns(turns: list[str], tokenizer: Tokenizer, room: int) -> tuple[li
 
     def from_offset(cut: int) -> list[Part] | None:
         parts: list[Part] = []
-        left = room
+        left = available
         for turn, end in zip(reversed(turns), reversed(ends), strict=True):
             if cut and end <= cut:
                 break
@@ -123,14 +123,14 @@ def _latest_turns(turns: list[str], tokenizer: Tokenizer, room: int) -> tuple[li
     def cuts(stride: int, earliest: int) -> range:
         return range(-(-earliest // stride) * stride, total, stride)
 
-    # A power of two, so that the grid does not move when world info changes the room a little.
-    stride = 2 ** max(0, (room * (4 if len(tokenizer) > _SUBWORD_VOCABULARY else 1) // 3).bit_length() - 1)
-    best: list[Part] = from_offset(0) or [] if total <= room * _LONGEST_TOKEN else []
+    # A power of two, so that the grid does not move when world info changes the budget a little.
+    stride = 2 ** max(0, (available * (4 if len(tokenizer) > _SUBWORD_VOCABULARY else 1) // 3).bit_length() - 1)
+    best: list[Part] = from_offset(0) or [] if total <= available * _LONGEST_TOKEN else []
     if best:
         return best, 0
-    # Where a character takes several tokens, a step of the grid may be most of the room; then it is refined.
-    while stride and 2 * _count(best) < room:
-        grid = cuts(stride, max(1, total - room * _LONGEST_TOKEN))
+    # Where a character takes several tokens, a step of the grid may be most of the budget; then it is refined.
+    while stride and 2 * _count(best) < available:
+        grid = cuts(stride, max(1, total - available * _LONGEST_TOKEN))
         first = bisect_left(grid, True, key=lambda cut: from_offset(cut) is not None)
         best = (from_offset(grid[first]) or best) if first < len(grid) else best
         stride //= 2

@@ -6,6 +6,7 @@ They stay in the content and are read at each use, so they hold wherever an entr
 import re
 from typing import Any, NamedTuple
 
+from playground.errors import listing
 from playground.story.rewriting import without_note_comments
 from playground.story.story import Entry, Story
 
@@ -65,6 +66,5 @@ def _change(entry: Entry, name: str, value: str) -> dict[str, Any]:
 
 def notices(story: Story) -> list[str]:
     ignored = list(dict.fromkeys(name for entry in story.entries for name in decorated(entry).ignored))
-    more = f" and {len(ignored) - 4 * _MOST_NAMED} more" if len(ignored) > 4 * _MOST_NAMED else ""
-    names = ", ".join(ignored[: 4 * _MOST_NAMED]) + more
+    names = listing(ignored, 4 * _MOST_NAMED)
     return [f"These decorators have no effect here, and the model does not see them: {names}."] if ignored else []

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
-from playground.errors import PlaygroundError
+from playground.errors import PlaygroundError, listing
 from playground.story.decorators import decorated
 from playground.story.scanning import compiled, is_pattern, terms
 from playground.story.story import Entry, Story, checked_entry
@@ -207,8 +207,7 @@ def _unused(entries: tuple[Entry, ...], book: Mapping[str, Any]) -> list[str]:
 
 
 def _listing(names: list[str]) -> str:
-    more = f" and {len(names) - _MOST_LISTED} more" if len(names) > _MOST_LISTED else ""
-    return ", ".join(name[:80] for name in names[:_MOST_LISTED]).encode(errors="replace").decode() + more
+    return listing([name[:80] for name in names], _MOST_LISTED).encode(errors="replace").decode()
 
 
 def embedded_file(picture: bytes, file_name: str) -> bytes:

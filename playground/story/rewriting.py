@@ -63,9 +63,9 @@ def _replaced(turns: Sequence[str], pattern: re.Pattern[str], replacement: str) 
 
     def keep(start: int, end: int) -> None:
         while start < end:
-            place = bisect_right(ends, start)
-            pieces[place].append(text[start : min(end, ends[place])])
-            start = ends[place]
+            index = bisect_right(ends, start)
+            pieces[index].append(text[start : min(end, ends[index])])
+            start = ends[index]
 
     done = 0
     for match in pattern.finditer(text):

@@ -13,7 +13,7 @@ from playground.story.decorators import decorated
 from playground.story.rewriting import without_comments
 from playground.story.story import Entry, Story
 
-Active = tuple[tuple[int, str], ...]  # each entry's place in the list, and why it is active
+Active = tuple[tuple[int, str], ...]  # each entry's index in the list, and why it is active
 
 _KEY_END = 4  # characters
 _PATTERN_REACH = 200  # characters by which a pattern's match in the output may reach back into the story
@@ -40,9 +40,9 @@ class Scanner:
         self._in_story: dict[object, tuple[bool, str]] = {}  # whether a key occurs, and the text's end
         self._entries = list(map(decorated, story.entries))
         self._candidates = [
-            (place, entry)
-            for place, (entry, _) in enumerate(self._entries)
-            if entry.content and not entry.disabled and self._is_lucky(place, entry)
+            (index, entry)
+            for index, (entry, _) in enumerate(self._entries)
+            if entry.content and not entry.disabled and self._is_lucky(index, entry)
         ]
         if story.dynamic:
             self._touched_by("")  # builds the index now, and not on the engine's thread
@@ -55,18 +55,18 @@ class Scanner:
         if not output:
             return tuple(self._without_output.items())
         touched = self._touched_by(outputs[False])
-        reasons = self._without_output | {place: self._full_reason(place, outputs) for place in touched}
+        reasons = self._without_output | {index: self._full_reason(index, outputs) for index in touched}
         return tuple(sorted(pair for pair in reasons.items() if pair[1]))
 
     @cached_property
     def _without_output(self) -> dict[int, str]:
-        reasons = ((place, self._full_reason(place, {True: "", False: ""})) for place, _ in self._candidates)
-        return {place: reason for place, reason in reasons if reason}
+        reasons = ((index, self._full_reason(index, {True: "", False: ""})) for index, _ in self._candidates)
+        return {index: reason for index, reason in reasons if reason}
 
-    def _full_reason(self, place: int, outputs: dict[bool, str]) -> str:
-        entry = self._entries[place].entry
+    def _full_reason(self, index: int, outputs: dict[bool, str]) -> str:
+        entry = self._entries[index].entry
         reason = self._reason(entry, outputs)
-        return reason and reason + self._odds(entry) + self._entries[place].remark
+        return reason and reason + self._odds(entry) + self._entries[index].remark
 
     def _touched_by(self, output: str) -> set[int]:
         """The indices of the entries with a key that may end in this lower-cased output, and so need a new check."""
@@ -81,19 +81,19 @@ class Scanner:
         """Entries indexed by their keys' last characters: for keys inside the output, and for keys begun before it."""
         inside: dict[str, list[int]] = {}
         straddling: dict[str, list[int]] = {}
-        for place, entry in self._candidates:
+        for index, entry in self._candidates:
             for term in (term for key in entry.all_keys for term in (terms(key) if entry.patterns else [key])):
                 end = "" if entry.patterns and is_pattern(term) else _folded(term)[-_KEY_END:]
-                inside.setdefault(end, []).append(place)
+                inside.setdefault(end, []).append(index)
                 for size in range(1, len(end)):
-                    straddling.setdefault(end[-size:], []).append(place)
+                    straddling.setdefault(end[-size:], []).append(index)
         return inside, straddling
 
-    def _is_lucky(self, place: int, entry: Entry) -> bool:
+    def _is_lucky(self, index: int, entry: Entry) -> bool:
         if self._seed is None or entry.probability == 100:
             return entry.probability > 0
         # The number of turns is in it, so that a fixed seed still rolls anew each turn.
-        name = f"{self._seed}/world info/{len(self._story.actions)}/{place}"
+        name = f"{self._seed}/world info/{len(self._story.actions)}/{index}"
         roll = int.from_bytes(hashlib.blake2b(name.encode(), digest_size=6).digest(), "little") / 2**48
         return 100 * roll < entry.probability
 

@@ -101,9 +101,9 @@ class SentencePieceTokenizer(Tokenizer):
 
     def _encode(self, text: str) -> list[int]:
         parts, ids = self._splitter.split(text), []
-        for place in range(0, len(parts), 2):
-            before, after = (self._added[parts[at]] if 0 <= at < len(parts) else None for at in (place - 1, place + 1))
-            plain = parts[place].lstrip() if before and before[1].rstrip else parts[place]
+        for index in range(0, len(parts), 2):
+            before, after = (self._added[parts[at]] if 0 <= at < len(parts) else None for at in (index - 1, index + 1))
+            plain = parts[index].lstrip() if before and before[1].rstrip else parts[index]
             plain = plain.rstrip() if after and after[1].lstrip else plain
             if before and plain and self._spacing != "never" and self.pads_first_word:
                 plain = " " + (plain if self._spacing == "always" else plain.removeprefix(" "))

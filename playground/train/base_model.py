@@ -67,11 +67,11 @@ def open_base(name: str, given: dict[str, Any], device: torch.device) -> tuple[B
         check_fits(name, config, tuning, device)
         return tuning
 
-    place = locate(name)
-    if isinstance(place, Repository):
-        if place.file:
+    origin = locate(name)
+    if isinstance(origin, Repository):
+        if origin.file:
             raise _unsuitable(name)
-        if not (source := HubModel(place)).is_bare_adapter():
+        if not (source := HubModel(origin)).is_bare_adapter():
             checked(read_config_file(source.config_folder()))
     checkpoint, tokenizer = open_model(ModelSpec(name), LoadHost(), device)
     if checkpoint.own_tokenizer or not checkpoint.path.with_name(CONFIG).is_file():
@@ -124,8 +124,8 @@ def check_fits(name: str, config: ModelConfig, tuning: Tuning, device: torch.dev
     state = 4 * config.parameters + 8 * trained  # float32 weights, and Adam's two moments
     # A check serialises the state, which takes two more copies, and loads the model for a sample.
     checking, stepping = 3 * state + 4 * config.parameters, state + 4 * trained
-    for place, least, more in ((torch.device("cpu"), checking, 0), (device, stepping, activations)):
-        free = free_memory(place)
+    for origin, least, more in ((torch.device("cpu"), checking, 0), (device, stepping, activations)):
+        free = free_memory(origin)
         if least + more > free:
             remedy = "choose a smaller model" if least > free else "lower --batch or --context"
             raise PlaygroundError(

@@ -170,7 +170,7 @@ def test_a_run_that_waits_for_a_hook_can_be_cancelled(byte_folder):
 
 
 def test_a_hook_that_waits_for_itself_on_another_thread_fails_and_does_not_hang(byte_folder, monkeypatch):
-    monkeypatch.setattr("playground.hooks.turns._LONGEST_CALL", 0.1)
+    monkeypatch.setattr("playground.hooks.loading._LONGEST_CALL", 0.1)
     model, _ = driven(byte_folder, threaded=True)
     hook = SimpleNamespace(on_token=lambda _: _on_another_thread(model.generate("b", hooks=[hook], **KNOBS).wait))
     with pytest.raises(PlaygroundError, match="takes one at a time"):

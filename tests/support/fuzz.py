@@ -35,7 +35,7 @@ from playground.story import Story
 from playground.story.context import active_entries
 from playground.story.files import read_story, write_story
 from playground.story.lorebooks import PNG
-from playground.train.documents import documents_in
+from playground.train.corpus import documents_in
 from tests.support.stories import mkultra_file, picture_with
 
 DATA = Path(__file__).parents[1] / "data"

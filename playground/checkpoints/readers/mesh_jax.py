@@ -40,8 +40,8 @@ _TYPES = {"V2": torch.bfloat16, "f2": torch.float16, "f4": torch.float32}
 
 
 def find_shards(folder: Path) -> list[Path]:
-    for place in (folder, *reversed(_by_number(folder.glob("step_*")))):
-        if shards := _by_number(place.glob("shard_*")):
+    for origin in (folder, *reversed(_by_number(folder.glob("step_*")))):
+        if shards := _by_number(origin.glob("shard_*")):
             return shards
     return []
 

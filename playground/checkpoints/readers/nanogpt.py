@@ -25,10 +25,10 @@ def read(path: Path, content: Mapping[str, Any], tensors: Tensors) -> Checkpoint
     # nanoGPT keeps the characters in data/DATASET, beside its output folder.
     named = whole.section("config").get("dataset")
     dataset = Path(named[:200].replace("\0", "")).name if isinstance(named, str) else ""
-    places = [
+    paths = [
         path.with_name("meta.pkl"),
         *(folder / "data" / dataset / "meta.pkl" for folder in path.absolute().parents[:2]),
     ]
     return Checkpoint(
-        path, _FAMILY, config, tensors, tokenizer=next(filter(Path.is_file, places), None), may_be_bytes=False
+        path, _FAMILY, config, tensors, tokenizer=next(filter(Path.is_file, paths), None), may_be_bytes=False
     )

@@ -29,11 +29,14 @@ _PILE_VOCABULARY = range(50277, 50689)  # the Pile's tokenizer, padded for up to
 
 def find_folder(folder: Path) -> Path | None:
     """The folder with GPT-NeoX layer files: this one, or the step that its `latest` file names; else None."""
-    places = [
+    paths = [
         folder,
         *([folder / Path(read_text(folder / "latest").strip()).name] if (folder / "latest").is_file() else []),
     ]
-    return next((place for place in places if any(SHARD.fullmatch(file.name) for file in place.glob("layer_*"))), None)
+    return next(
+        (origin for origin in paths if any(SHARD.fullmatch(file.name) for file in origin.glob("layer_*"))),
+        None,
+    )
 
 
 def read(folder: Path, heads: int | None) -> Checkpoint:
@@ -47,7 +50,7 @@ def read(folder: Path, heads: int | None) -> Checkpoint:
     }
     config = checked_config(GPT_NEOX, ConfigFile(sizes | _settings(folder, shape, heads), folder))
     tensors = {name: _merged(name, parts, config.block == "parallel", folder) for name, parts in ranks.items()}
-    beside = [file for place in (folder, folder.parent) for file in sorted(place.glob("*tokenizer.json"))]
+    beside = [file for origin in (folder, folder.parent) for file in sorted(origin.glob("*tokenizer.json"))]
     usual = "pythia-70m" if vocab_size in _PILE_VOCABULARY else None
     return Checkpoint(folder, GPT_NEOX, config, tensors, beside[0] if beside else usual)
 
@@ -80,7 +83,7 @@ def _merged(name: str, parts: Sequence[StoredTensor], is_parallel: bool, folder:
         return first
     if _SPLIT_BY_ROWS.search(name) or (by_columns and len(first.shape) == 2):
         axis = int(by_columns)
-        shape = tuple(size * len(parts) if place == axis else size for place, size in enumerate(first.shape))
+        shape = tuple(size * len(parts) if index == axis else size for index, size in enumerate(first.shape))
         return StoredTensor(shape, first.dtype, lambda: torch.cat([part.read() for part in parts], axis))
     # In a parallel block each rank adds its own bias before the ranks are summed. The rest is the same on each.
     combine = torch.sum if by_columns and is_parallel else torch.mean
@@ -91,16 +94,16 @@ def _merged(name: str, parts: Sequence[StoredTensor], is_parallel: bool, folder:
 
 def _settings(folder: Path, shape: dict[str, int], heads: int | None) -> dict[str, Any]:
     """The config values that tensor shapes do not reveal, such as the head count, under Hugging Face's keys."""
-    for place in (folder, folder.parent):
-        if (place / CONFIG).is_file():
-            values = dict(read_config_file(place).values)
+    for origin in (folder, folder.parent):
+        if (origin / CONFIG).is_file():
+            values = dict(read_config_file(origin).values)
             kobolds = {
                 "n_heads": "num_attention_heads",
                 "pe_rotary_pct": "rotary_pct",
                 "seq": "max_position_embeddings",
             }
             return {kobolds.get(key, key): value for key, value in values.items()}
-        if files := sorted(file for pattern in ("*.y*ml", "configs/*.y*ml") for file in place.glob(pattern)):
+        if files := sorted(file for pattern in ("*.y*ml", "configs/*.y*ml") for file in origin.glob(pattern)):
             file = _training_config(files)
             if file.get("num_attention_heads"):
                 return _from_training_config(file)

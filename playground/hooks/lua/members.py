@@ -129,9 +129,9 @@ class Members:
     def _count(self, kind: str, folder: int | None) -> int:
         return len(self._uids(kind, folder))
 
-    def _item(self, kind: str, folder: int | None, place: int | None) -> int | None:
+    def _item(self, kind: str, folder: int | None, index: int | None) -> int | None:
         uids = self._uids(kind, folder)
-        return uids[place - 1] if place and 0 < place <= len(uids) else None
+        return uids[index - 1] if index and 0 < index <= len(uids) else None
 
     def _find(self, kind: str, folder: int | None, uid: Any) -> int | None:
         if kind == "chunk":
@@ -142,7 +142,7 @@ class Members:
         chunks = self.world.chunks
         first, end = (0, len(chunks)) if direction > 0 else (len(chunks) - 1, -1)
         onwards = range(first if number is None else number + direction, end, direction)
-        return next((place for place in onwards if chunks[place]), None)
+        return next((index for index in onwards if chunks[index]), None)
 
     def _compute_context(
         self, submission: object, folder: int | None, listed: str | None, scans_story: bool, has_note: bool

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from playground.errors import PlaygroundError
+from playground.errors import PlaygroundError, listing
 from playground.hooks.lua.members import Members, Values
 from playground.hooks.lua.sandbox import Sandbox, UserscriptError
 from playground.hooks.lua.script import Console, Userscript
@@ -157,9 +157,9 @@ class Session:
         if self.opening.request.scoring:
             return None
         world.settings = world.settings.but(seed=self.opening.request.settings.seed)
-        if changes := _listed(world.request_changes()):
+        if changes := listing(list(world.request_changes()), _LISTED_CHANGES):
             console.notice(f"{self._names} set {changes}, for this run.")
-        if changes := _listed(world.story_changes()):
+        if changes := listing(list(world.story_changes()), _LISTED_CHANGES):
             console.notice(f"{self._names} set {changes}. {_KEPT_BY[self.opening.scripts[0].is_served]}")
         return world.story(output) if world.is_story else None
 
@@ -280,12 +280,6 @@ class Modifiers:
 def script_of(hook: InstalledHook) -> Userscript | None:
     code = hook.code.script if isinstance(hook.code, Modifiers) else hook.code
     return code if isinstance(code, Userscript) else None
-
-
-def _listed(changes: Iterator[str]) -> str:
-    found = list(changes)
-    more = f" and {len(found) - _LISTED_CHANGES} more" if len(found) > _LISTED_CHANGES else ""
-    return ", ".join(found[:_LISTED_CHANGES]) + more
 
 
 def start_scripts(request: Request, tokenizer: Tokenizer, context_length: int, spare_seed: int) -> Request:

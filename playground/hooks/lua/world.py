@@ -4,6 +4,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
+from cachetools import LRUCache
+
 from playground.errors import PlaygroundError, brief
 from playground.request import Request
 from playground.story import Entry, Story
@@ -26,7 +28,7 @@ class World:
         self.submission = self._first_submission = _submission(request, tokenizer)
         self.is_edited = False  # whether the model must be shown something else than the request holds
         self._turn: int | None = None  # the chunk that the submission has become
-        self._contexts: dict[object, str] = {}
+        self._contexts: LRUCache[object, str] = LRUCache(_KEPT_CONTEXTS)
         self._first_chunks = dict(enumerate(self.chunks))
         self._new_submission: str | None = None
 
@@ -106,12 +108,10 @@ class World:
         story = self.story(without_turn=scans_story)
         entries = tuple(self.entries[uid] for uid in uids)
         scanned = (story if scans_story else Story()).model_copy(update={"entries": entries})
-        active = tuple(entries[place].content for place, _ in active_entries(scanned, submission))
+        active = tuple(entries[index].content for index, _ in active_entries(scanned, submission))
         budget = self.context_length - self.settings.max_new_tokens
         key = (active, submission if scans_story else None, has_note, budget)
         if key not in self._contexts:  # scripts ask at every token
-            if len(self._contexts) >= _KEPT_CONTEXTS:
-                self._contexts.clear()
             shown = tuple(Entry(content=content, constant=True) for content in active)
             story = self.story(submission, without_turn=True) if scans_story else story
             story = story.model_copy(update={"entries": shown, "note": story.note if has_note else ""})

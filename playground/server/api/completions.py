@@ -20,7 +20,7 @@ from playground.language_model import LanguageModel
 from playground.request import Prompt, Request, Step
 from playground.sampling.notices import network_knobs
 from playground.server.api.service import Delta, Deltas, follow
-from playground.server.api.token_texts import Dealer, Share, prompt_shares, token_name
+from playground.server.api.token_texts import TokenAligner, TokenText, align_prompt, token_name
 from playground.server.bodies import long_json, off_the_loop
 from playground.server.routing import MOST_LINES_ON_THE_LOOP, Json, event, event_stream
 
@@ -48,7 +48,7 @@ class Completion:
             "model": self.name,
         }
         self._offsets: dict[int, int] = defaultdict(int)
-        self._dealers: dict[int, Dealer] = defaultdict(Dealer)
+        self._aligners: dict[int, TokenAligner] = defaultdict(TokenAligner)
         self._new_tokens = 0
         self._begun: set[int] = set()
         self._is_streamed = False
@@ -84,12 +84,12 @@ class Completion:
         async with aclosing(deltas):
             async for news in deltas:
                 is_long = self._is_long(news)
-                for undealt in news:
-                    delta = await off_the_loop(self._dealt, undealt) if is_long else self._dealt(undealt)
+                for unaligned in news:
+                    delta = await off_the_loop(self._aligned, unaligned) if is_long else self._aligned(unaligned)
                     choice = merged.setdefault(delta.index, Delta(delta.index))
                     choice.text, choice.end = choice.text + delta.text, delta.end
                     choice.steps += delta.steps
-                    choice.shares += delta.shares
+                    choice.aligned += delta.aligned
         ordered = [merged[index] for index in sorted(merged)]
         if not self._is_long(ordered):
             choices = list(map(self._choice, ordered))
@@ -110,7 +110,7 @@ class Completion:
         head = self._head | ({"usage": None} if with_usage else {})
 
         def chunk(delta: Delta) -> dict[str, Any]:
-            return {**head, "choices": [self._choice(self._dealt(delta))], **(self._extras() if delta.end else {})}
+            return {**head, "choices": [self._choice(self._aligned(delta))], **(self._extras() if delta.end else {})}
 
         def long_event(delta: Delta) -> bytes:
             return format_sse_event(data_str=long_json(chunk(delta)).decode())
@@ -138,15 +138,17 @@ class Completion:
     def _chunks(self, news: list[Delta]) -> list[Delta]:
         return news
 
-    def _dealt(self, delta: Delta) -> Delta:
+    def _aligned(self, delta: Delta) -> Delta:
         if self.logprobs is None:
             return delta
         if delta.steps and delta.steps[0].retold:
-            return replace(delta, shares=prompt_shares(delta.steps, delta.text))
-        dealer = self._dealers[delta.index]
-        shares = dealer.push(delta.steps, delta.text, bool(delta.end))
+            return replace(delta, aligned=align_prompt(delta.steps, delta.text))
+        aligner = self._aligners[delta.index]
+        aligned = aligner.push(delta.steps, delta.text, bool(delta.end))
         # lm-eval counts on every token being listed, also one that only ends the text.
-        return replace(delta, shares=shares + [Share(step, "") for step in (dealer.waiting if delta.end else ())])
+        return replace(
+            delta, aligned=aligned + [TokenText(step, "") for step in (aligner.waiting if delta.end else ())]
+        )
 
     def _extras(self) -> dict[str, Any]:
         notices = list(dict.fromkeys(self.notices()))
@@ -175,14 +177,14 @@ class Completion:
 
     def _logprobs(self, delta: Delta, count: int) -> dict[str, Any]:
         table: dict[str, list[Any]] = {"tokens": [], "token_logprobs": [], "top_logprobs": [], "text_offset": []}
-        is_respelt = any(step.retold and text != step.piece for step, text in delta.shares)
-        for step, text in delta.shares:
+        is_respelt = any(step.retold and text != step.piece for step, text in delta.aligned)
+        for step, text in delta.aligned:
             name = text if is_respelt and step.retold else self._name(step, text)
             top: dict[str, float] = {}
             if step.trace and step.chosen:
                 # The chosen token comes first, so that it has its plain name here as in `tokens`.
                 lines = list(dict.fromkeys((step.chosen, *step.trace.candidates[:count])))
-                for line, other in Share(step, name).named(lines, self.model.tokenizer):
+                for line, other in TokenText(step, name).named(lines, self.model.tokenizer):
                     top[f"token_id:{line.token_id}" if other in top else other] = line.raw_logprob
             ranked = dict(sorted(top.items(), key=lambda entry: -entry[1])) or None
             row = (name, step.logprob, ranked, self._offsets[delta.index])

@@ -19,9 +19,9 @@ from playground.sampling.notices import without_idle_knobs
 from playground.sampling.presets.kobold_names import KOBOLD_NAMES
 from playground.sampling.settings import KNOBS, Settings
 from playground.server.api.completions import Completion
-from playground.server.api.penalty_form import with_usable_penalty
+from playground.server.api.constraints import unknown_field_notices
+from playground.server.api.knob_fields import with_usable_penalty
 from playground.server.api.service import Deltas, Service, detail_refusal, follow, in_sequence
-from playground.server.api.unknown_fields import unknown_field_notices
 from playground.server.routing import Refusal, with_notices
 
 _KOBOLD_FIELDS = ("rep_pen", "rep_pen_slope", "rep_pen_range", "typical")

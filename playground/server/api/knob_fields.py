@@ -2,16 +2,18 @@
 
 import json
 from collections import ChainMap
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from pydantic import BaseModel
 
 from playground.errors import PlaygroundError, brief
+from playground.language_model import LanguageModel
 from playground.sampling.presets.foreign import translate
 from playground.sampling.presets.kobold_names import KOBOLD_NAMES, knob_value
-from playground.sampling.settings import DEFAULTS, KNOBS
-from playground.server.api.grammars import GRAMMAR_FIELDS, grammar_knobs
+from playground.sampling.settings import DEFAULTS, KNOBS, Settings
+from playground.server.api.constraints import GRAMMAR_FIELDS, grammar_knobs
 
 FILL_CONTEXT = -1  # as `max_new_tokens`; the route works out the length
 _RENAMED = {
@@ -27,6 +29,8 @@ _WEBUI_ORDER = ("sampler_priority", "temperature_last", "dynamic_temperature")
 _WEBUI_SPARES = ("min_length", "dynatemp_low", "dynatemp_high", "rep_pen_slope")
 _FOREIGN_FIELDS = dict.fromkeys((*_RENAMED, *GRAMMAR_FIELDS, *_PHRASE_FIELDS, "custom_token_bans", "bad_words"))
 KNOB_FIELDS = ChainMap[str, Any](KNOBS, _FOREIGN_FIELDS).keys()  # a live view, as knobs may be registered later
+_FAR = 20  # GPT-2's logits lie 39 and more from zero, and the small Pythias' 800 and more
+_DISTANCES: WeakKeyDictionary[LanguageModel, float] = WeakKeyDictionary()
 
 
 def sent_fields(body: BaseModel) -> dict[str, Any]:
@@ -149,3 +153,25 @@ def _ids(banned: Any) -> list[list[int]]:
         raise PlaygroundError(
             f"custom_token_bans must be token ids with commas between them, not {brief(banned)}."
         ) from None
+
+
+def with_usable_penalty(settings: Settings, chosen: Container[str], model: LanguageModel) -> tuple[Settings, list[str]]:
+    """The settings with the subtractive penalty where dividing would forbid all repeats, and a notice of that.
+
+    These clients send 1.05 or 1.1 by default. `chosen` has the knobs that the client set, whose choice of form stands.
+    """
+    is_open = settings.repetition_penalty != 1 and settings.num_beams == 1 and "repetition_subtractive" not in chosen
+    if not is_open or _distance_from_zero(model) < _FAR:
+        return settings, []
+    return settings.but(repetition_subtractive=True), [
+        "This model's logits lie far from zero, where dividing them would forbid any repeat, so the repetition "
+        'penalty divides the probability instead; send "repetition_subtractive": false to keep it on the logits.'
+    ]
+
+
+def _distance_from_zero(model: LanguageModel) -> float:
+    """How far the upper half of the logits lies from zero, at the start of a text."""
+    if model not in _DISTANCES:
+        logits = model.next_logits("")
+        _DISTANCES[model] = max(0.0, float(logits.median()), -float(logits.max()))
+    return _DISTANCES[model]

@@ -20,9 +20,9 @@ from playground.request import Request, Sample
 from playground.server.access import ForbiddenError
 from playground.server.api.kobold_history import History, Logprobs, token_entry
 from playground.server.api.kobold_request import DEFAULT_LENGTH, FORMATTING, KoboldRequest
-from playground.server.api.room import Fit
 from playground.server.api.service import Service, follow
-from playground.server.api.token_texts import Dealer, Share
+from playground.server.api.token_texts import TokenAligner, TokenText
+from playground.server.api.truncation import Truncation
 from playground.server.routing import Refusal, event, event_stream, json_answer, notice_header
 
 _NOT_IN_A_STREAM = "cannot be used in a stream; leave it out, or use /api/v1/generate."
@@ -48,37 +48,37 @@ class _Generation:
         http: HttpRequest,
         body: KoboldRequest,
         model: LanguageModel,
-        fit: Fit,
+        cut: Truncation,
         run: Run,
         history: History,
         notices: list[str],
     ) -> None:
-        self.body, self.model, self.fit, self.run, self._history = body, model, fit, run, history
+        self.body, self.model, self.cut, self.run, self._history = body, model, cut, run, history
         self.logprobs = [Logprobs(model.tokenizer, body.alternatives) for _ in range(run.settings.n)]
         self.first_notices = notices
         self._kept = history.keep(http, body.genkey, run, self.logprobs[0])
 
-    async def shares(self, http: HttpRequest) -> AsyncGenerator[list[Share], None]:
+    async def aligned(self, http: HttpRequest) -> AsyncGenerator[list[TokenText], None]:
         """Yield batches of the first sample's new tokens with their text, recording all samples' logprobs."""
-        dealers, began, first_token = [Dealer() for _ in self.logprobs], time.monotonic(), 0.0
+        aligners, began, first_token = [TokenAligner() for _ in self.logprobs], time.monotonic(), 0.0
         async with aclosing(follow(http, [self.run])) as deltas:
             async for news in deltas:
-                first_token, told = first_token or (time.monotonic() if news else 0), len(self.logprobs[0].shares)
+                first_token, told = first_token or (time.monotonic() if news else 0), len(self.logprobs[0].aligned)
                 for delta in news:
                     text = delta.text + (self.body.ending(delta.end) if delta.end else "")
-                    self.logprobs[delta.index].shares += (
-                        Share(step, self.body.shown(share, self.model))
-                        for step, share in dealers[delta.index].push(delta.steps, text, bool(delta.end))
+                    self.logprobs[delta.index].aligned += (
+                        TokenText(step, self.body.shown(own, self.model))
+                        for step, own in aligners[delta.index].push(delta.steps, text, bool(delta.end))
                     )
                 self.logprobs[0].touched = time.monotonic()
-                yield self.logprobs[0].shares[told:]
+                yield self.logprobs[0].aligned[told:]
         self._history.count(self._kept, self.run, began, first_token)
 
-    def events(self, shares: list[Share]) -> bytes:
+    def events(self, aligned: list[TokenText]) -> bytes:
         """Encode tokens as server-sent events: one for all, or with logprobs one each, as mikupad reads them."""
-        if not (self.body.logprobs and shares):
-            return _event("".join(share.text for share in shares))
-        return b"".join(_event(**token_entry(share, self.body.alternatives, self.model.tokenizer)) for share in shares)
+        if not (self.body.logprobs and aligned):
+            return _event("".join(token.text for token in aligned))
+        return b"".join(_event(**token_entry(token, self.body.alternatives, self.model.tokenizer)) for token in aligned)
 
     def results(self) -> list[dict[str, Any]]:
         return [
@@ -92,7 +92,7 @@ class _Generation:
 
     def notices(self) -> list[str]:
         has_filled_it = any(sample.finish_reason == "length" for sample in self.run.samples)
-        return [*self.first_notices, *self.fit.notices(has_filled_it), *self.run.notices]
+        return [*self.first_notices, *self.cut.notices(has_filled_it), *self.run.notices]
 
 
 def _finish_reason(sample: Sample) -> str:
@@ -123,18 +123,18 @@ def routers(service: Service) -> list[APIRouter]:
         base = Request(candidates=body.alternatives if body.logprobs or body.genkey else 0)
         base = service.with_addons(base, usual.value if body.soft_prompt is None else body.soft_prompt, body.hooks)
         soft_tokens = len(base.soft_prompt.rows) if base.soft_prompt else 0
-        fit, settings, notices = await run_in_threadpool(body.translated, model, soft_tokens)
+        cut, settings, notices = await run_in_threadpool(body.translated, model, soft_tokens)
         if is_stream and settings.n > 1:
             raise PlaygroundError(f"n {_NOT_IN_A_STREAM}")
-        (run,) = await service.start(http, model, [replace(base, prompt=fit.prompt, settings=settings)])
-        return _Generation(http, body, model, fit, run, history, notices)
+        (run,) = await service.start(http, model, [replace(base, prompt=cut.prompt, settings=settings)])
+        return _Generation(http, body, model, cut, run, history, notices)
 
     @work.post("/api/v1/generate")
     @work.post("/api/latest/generate", include_in_schema=False)
     async def generate(body: KoboldRequest, http: HttpRequest) -> Response:
         """Continue a prompt."""
         generation = await start(body, http)
-        async with aclosing(generation.shares(http)) as batches:
+        async with aclosing(generation.aligned(http)) as batches:
             async for _ in batches:
                 pass
         lines = sum(table.lines for table in generation.logprobs) if body.logprobs else 0
@@ -150,9 +150,9 @@ def routers(service: Service) -> list[APIRouter]:
 
         async def events() -> AsyncIterator[bytes]:
             try:
-                async with aclosing(generation.shares(http)) as batches:
-                    async for shares in batches:
-                        yield generation.events(shares)
+                async with aclosing(generation.aligned(http)) as batches:
+                    async for aligned in batches:
+                        yield generation.events(aligned)
                 notices = generation.notices()
                 yield _event("", _finish_reason(generation.run.samples[0]), **({"notices": notices} if notices else {}))
             except PlaygroundError as error:
@@ -160,7 +160,7 @@ def routers(service: Service) -> list[APIRouter]:
             except ClientDisconnect:
                 return
 
-        return event_stream(events(), notice_header([*generation.first_notices, *generation.fit.notices()]))
+        return event_stream(events(), notice_header([*generation.first_notices, *generation.cut.notices()]))
 
     @work.post("/api/extra/generate/check")
     async def check(http: HttpRequest, body: Genkey | None = None) -> Any:
@@ -171,8 +171,8 @@ def routers(service: Service) -> list[APIRouter]:
     async def check_by_query(http: HttpRequest, genkey: str = "") -> Any:
         kept = history.find(http, genkey)
         # Lite polls before its new run has arrived, and must not be shown an old one's text.
-        shares = kept.logprobs.shares if kept and kept.figures is None and kept.run() else []
-        return {"results": [{"text": "".join(share.text for share in shares)}]}
+        aligned = kept.logprobs.aligned if kept and kept.figures is None and kept.run() else []
+        return {"results": [{"text": "".join(token.text for token in aligned)}]}
 
     @work.post("/api/extra/last_logprobs")
     async def last_logprobs(http: HttpRequest, body: Genkey | None = None) -> Any:

@@ -10,7 +10,7 @@ from starlette.requests import Request as HttpRequest
 
 from playground.engine.run import Run
 from playground.errors import PlaygroundError
-from playground.server.api.token_texts import Share
+from playground.server.api.token_texts import TokenText
 from playground.server.clients import visitor_of
 from playground.tokenizer import Tokenizer
 
@@ -20,15 +20,15 @@ _LEAST_COST = 50  # tokens that a run counts as, so that empty ones are bounded 
 _NO_RUN = {"last_process": 0.0, "last_eval": 0.0, "last_token_count": 0, "last_input_count": 0, "stop_reason": -1}
 
 
-def token_entry(share: Share, count: int, tokenizer: Tokenizer) -> dict[str, Any]:
+def token_entry(token: TokenText, count: int, tokenizer: Tokenizer) -> dict[str, Any]:
     """One token's logprobs entry in OpenAI's chat form. Its `top_logprobs` always include the chosen token."""
-    step = share.step
+    step = token.step
     assert step.trace
     assert step.chosen
     lines = list(dict.fromkeys((*step.trace.candidates[:count], step.chosen)))
     top = [
         {"token": name, "token_id": line.token_id, "logprob": line.raw_logprob, "bytes": list(name.encode())}
-        for line, name in share.named(lines, tokenizer)
+        for line, name in token.named(lines, tokenizer)
     ]
     return top[lines.index(step.chosen)] | {"top_logprobs": top}
 
@@ -37,19 +37,19 @@ def token_entry(share: Share, count: int, tokenizer: Tokenizer) -> dict[str, Any
 class Logprobs:
     tokenizer: Tokenizer
     count: int
-    shares: list[Share] = field(default_factory=list)
+    aligned: list[TokenText] = field(default_factory=list)
     touched: float = field(default_factory=time.monotonic)
 
     @property
     def lines(self) -> int:
-        return len(self.shares) * (1 + self.count)
+        return len(self.aligned) * (1 + self.count)
 
     def table(self) -> dict[str, Any]:
         """The logprobs in KoboldCpp's form, which combines those of OpenAI's completions and chat."""
-        shares = self.shares[:]  # its run may add more meanwhile
-        content, offsets = [token_entry(share, self.count, self.tokenizer) for share in shares], [0]
-        for share in shares:
-            offsets.append(offsets[-1] + len(share.text))
+        aligned = self.aligned[:]  # its run may add more meanwhile
+        content, offsets = [token_entry(token, self.count, self.tokenizer) for token in aligned], [0]
+        for token in aligned:
+            offsets.append(offsets[-1] + len(token.text))
         return {
             "content": content,
             **{f"{key}s": [entry[key] for entry in content] for key in ("token", "token_id")},
@@ -117,8 +117,8 @@ class History:
         }
 
     def _forget_old(self) -> None:
-        room, now = _KEPT_TOKENS, time.monotonic()
+        budget, now = _KEPT_TOKENS, time.monotonic()
         for key, kept in reversed(list(self._runs.items())):
-            if (room <= 0 or now - kept.logprobs.touched > _KEPT_SECONDS) and not kept.open_run:
+            if (budget <= 0 or now - kept.logprobs.touched > _KEPT_SECONDS) and not kept.open_run:
                 del self._runs[key]
-            room -= max(_LEAST_COST, len(kept.logprobs.shares))
+            budget -= max(_LEAST_COST, len(kept.logprobs.aligned))

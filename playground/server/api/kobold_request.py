@@ -10,6 +10,7 @@ from playground.language_model import LanguageModel
 from playground.request import Sample
 from playground.sampling.notices import without_idle_knobs
 from playground.sampling.settings import Settings
+from playground.server.api.constraints import unknown_field_notices
 from playground.server.api.knob_fields import (
     FILL_CONTEXT,
     KNOB_FIELDS,
@@ -17,10 +18,9 @@ from playground.server.api.knob_fields import (
     knobs_of,
     sent_fields,
     with_defaults,
+    with_usable_penalty,
 )
-from playground.server.api.penalty_form import with_usable_penalty
-from playground.server.api.room import Fit, fitted, prompt_room
-from playground.server.api.unknown_fields import unknown_field_notices
+from playground.server.api.truncation import Truncation, prompt_budget, truncate
 from playground.story.rewriting import first_line, whole_sentences
 
 DEFAULT_LENGTH = 180
@@ -72,7 +72,7 @@ class KoboldRequest(BaseModel):
     def alternatives(self) -> int:
         return _USUAL_ALTERNATIVES if isinstance(self.logprobs, bool | None) else self.logprobs
 
-    def translated(self, model: LanguageModel, soft_tokens: int) -> tuple[Fit, Settings, list[str]]:
+    def translated(self, model: LanguageModel, soft_tokens: int) -> tuple[Truncation, Settings, list[str]]:
         """Convert the request. Returns the truncated prompt, the settings, and notices of what was changed."""
         notices, chosen = unknown_field_notices(self.model_extra, KNOB_FIELDS), knobs_of(sent_fields(self), _RENAMED)
         knobs = knobs_of(as_in_koboldcpp(with_defaults(self, _RENAMED)), _RENAMED)
@@ -83,21 +83,21 @@ class KoboldRequest(BaseModel):
         settings = Settings.of(
             knobs | ({"max_new_tokens": model.context} if knobs["max_new_tokens"] == FILL_CONTEXT else {})
         )
-        fit = self._fit(model, soft_tokens, settings.max_new_tokens)
+        cut = self._truncate(model, soft_tokens, settings.max_new_tokens)
         dry_first = sorted(settings.sampler_order, key=lambda stage: stage != "dry_multiplier")
-        settings = without_idle_knobs(settings.but(sampler_order=dry_first, max_new_tokens=fit.length), keep=chosen)
+        settings = without_idle_knobs(settings.but(sampler_order=dry_first, max_new_tokens=cut.length), keep=chosen)
         settings, about_penalty = with_usable_penalty(settings, chosen, model)
-        return fit, settings, notices + about_penalty
+        return cut, settings, notices + about_penalty
 
-    def _fit(self, model: LanguageModel, soft_tokens: int, length: int) -> Fit:
+    def _truncate(self, model: LanguageModel, soft_tokens: int, length: int) -> Truncation:
         """Truncate the prompt from the left to fit the context, keeping `memory` in front of it."""
         tokenizer, context = model.tokenizer, min(self.max_context_length or model.context, model.context) - soft_tokens
         needs_space = self.frmtadsnsp and self.memory[-1:].strip() and self.prompt[:1].strip()
         text = " " + self.prompt if needs_space else self.prompt
-        if len(whole := tokenizer.encode(self.memory + text)) <= prompt_room(context, length):
-            return fitted((), (), whole, context, length)
+        if len(whole := tokenizer.encode(self.memory + text)) <= prompt_budget(context, length):
+            return truncate((), (), whole, context, length)
         memory = tokenizer.encode(self.memory, prefix=False)
-        return fitted(tokenizer.prefix_ids, memory, tokenizer.encode_inside(text), context, length)
+        return truncate(tokenizer.prefix_ids, memory, tokenizer.encode_inside(text), context, length)
 
     def shown(self, text: str, model: LanguageModel) -> str:
         for token in () if self.render_special else model.tokenizer.eos_ids:

@@ -19,9 +19,9 @@ from playground.errors import ItemList, PlaygroundError
 from playground.language_model import LanguageModel
 from playground.request import Request
 from playground.server.api.llama_request import LlamaRequest
-from playground.server.api.room import Fit
 from playground.server.api.service import Service, follow
-from playground.server.api.token_texts import Dealer, Share
+from playground.server.api.token_texts import TokenAligner, TokenText
+from playground.server.api.truncation import Truncation
 from playground.server.routing import Refusal, event, event_stream, json_answer
 
 _ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 404: "not_found_error", 429: "unavailable_error"}
@@ -46,42 +46,45 @@ class _Completion:
     body: LlamaRequest
     name: str
     model: LanguageModel
-    fit: Fit
+    cut: Truncation
     run: Run
     first_notices: list[str]
     began: float = field(default_factory=time.monotonic)
     first_token: float = 0
 
-    async def shares(self, http: HttpRequest) -> AsyncGenerator[list[Share], None]:
-        dealer = Dealer()
+    async def aligned(self, http: HttpRequest) -> AsyncGenerator[list[TokenText], None]:
+        aligner = TokenAligner()
         async with aclosing(follow(http, [self.run])) as deltas:
             async for news in deltas:
                 self.first_token = self.first_token or (time.monotonic() if news else 0)
-                yield [share for delta in news for share in dealer.push(delta.steps, delta.text, bool(delta.end))]
+                yield [token for delta in news for token in aligner.push(delta.steps, delta.text, bool(delta.end))]
 
-    def part(self, shares: list[Share]) -> dict[str, Any]:
+    def part(self, aligned: list[TokenText]) -> dict[str, Any]:
         return {
             **{"index": 0, "id_slot": -1, "stop": False, "tokens_evaluated": self.run.prompt_tokens},
-            **{"content": "".join(share.text for share in shares), "tokens": [share.step.token_id for share in shares]},
-            **({"completion_probabilities": list(map(self._entry, shares))} if self.body.n_probs and shares else {}),
+            **{
+                "content": "".join(token.text for token in aligned),
+                "tokens": [token.step.token_id for token in aligned],
+            },
+            **({"completion_probabilities": list(map(self._entry, aligned))} if self.body.n_probs and aligned else {}),
         }
 
-    def last(self, shares: list[Share]) -> dict[str, Any]:
+    def last(self, aligned: list[TokenText]) -> dict[str, Any]:
         sample, settings = self.run.samples[0], self.run.settings
         count, ended = len(sample.token_ids), sample.finish_reason == "stop"
-        notices = [*self.first_notices, *self.fit.notices(not ended), *self.run.notices]
+        notices = [*self.first_notices, *self.cut.notices(not ended), *self.run.notices]
         timings = _timings("prompt", self.run.prompt_tokens, self.first_token - self.began)
-        return self.part(shares) | {
-            **{"stop": True, "model": self.name, "tokens_predicted": count, "truncated": bool(self.fit.dropped)},
+        return self.part(aligned) | {
+            **{"stop": True, "model": self.name, "tokens_predicted": count, "truncated": bool(self.cut.dropped)},
             "stop_type": "word" if sample.stop_string else "eos" if ended else "limit",
             "stopping_word": sample.stop_string or "",
-            "generation_settings": {**settings.changed(), "seed": self.run.seed, "n_predict": self.fit.length},
+            "generation_settings": {**settings.changed(), "seed": self.run.seed, "n_predict": self.cut.length},
             "timings": timings | _timings("predicted", count, time.monotonic() - self.first_token),
             **({"notices": notices} if notices else {}),
         }
 
-    def _entry(self, share: Share) -> dict[str, Any]:
-        step, after = share.step, self.body.post_sampling_probs
+    def _entry(self, token: TokenText) -> dict[str, Any]:
+        step, after = token.step, self.body.post_sampling_probs
         assert step.trace
         assert step.chosen
         ranked = list(step.trace.candidates)
@@ -93,7 +96,7 @@ class _Completion:
         top = [
             {"id": line.token_id, "token": name, "bytes": list(self.model.tokenizer.pieces[line.token_id] or b"")}
             | ({"prob": line.final_probability} if after else {"logprob": line.raw_logprob})
-            for line, name in share.named(lines, self.model.tokenizer)
+            for line, name in token.named(lines, self.model.tokenizer)
         ]
         return top[lines.index(step.chosen)] | {"top_probs" if after else "top_logprobs": top[: self.body.n_probs]}
 
@@ -118,15 +121,15 @@ async def complete(service: Service, body: LlamaRequest, http: HttpRequest) -> R
     base = service.with_addons(base, body.soft_prompt, body.hooks)
     context = min(body.truncation_length or model.context, model.context)
     context -= len(base.soft_prompt.rows) if base.soft_prompt else 0
-    fit, settings, notices = await run_in_threadpool(body.translated, model, context, service.limits.tokens)
-    (run,) = await service.start(http, model, [replace(base, prompt=fit.prompt, settings=settings)])
-    completion = _Completion(body, name, model, fit, run, notices)
+    cut, settings, notices = await run_in_threadpool(body.translated, model, context, service.limits.tokens)
+    (run,) = await service.start(http, model, [replace(base, prompt=cut.prompt, settings=settings)])
+    completion = _Completion(body, name, model, cut, run, notices)
 
     async def events() -> AsyncIterator[bytes]:
         try:
-            async with aclosing(completion.shares(http)) as batches:
-                async for shares in batches:
-                    chunks = (event(completion.part([share])) for share in shares)
+            async with aclosing(completion.aligned(http)) as batches:
+                async for aligned in batches:
+                    chunks = (event(completion.part([token])) for token in aligned)
                     yield b"".join(chunks) or format_sse_event(comment="working")
             yield event(completion.last([]))
         except PlaygroundError as error:
@@ -136,8 +139,8 @@ async def complete(service: Service, body: LlamaRequest, http: HttpRequest) -> R
 
     if body.stream:
         return event_stream(events())
-    async with aclosing(completion.shares(http)) as batches:
-        whole = [share async for shares in batches for share in shares]
+    async with aclosing(completion.aligned(http)) as batches:
+        whole = [token async for aligned in batches for token in aligned]
     return await json_answer(lambda: completion.last(whole), len(whole) * (1 + body.n_probs))
 
 

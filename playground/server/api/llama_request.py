@@ -9,10 +9,16 @@ from playground.language_model import LanguageModel
 from playground.sampling.notices import without_idle_knobs
 from playground.sampling.registry import default_order
 from playground.sampling.settings import DEFAULTS, Settings
-from playground.server.api.knob_fields import FILL_CONTEXT, KNOB_FIELDS, knobs_of, sent_fields, with_defaults
-from playground.server.api.penalty_form import with_usable_penalty
-from playground.server.api.room import Fit, fitted
-from playground.server.api.unknown_fields import unknown_field_notices
+from playground.server.api.constraints import unknown_field_notices
+from playground.server.api.knob_fields import (
+    FILL_CONTEXT,
+    KNOB_FIELDS,
+    knobs_of,
+    sent_fields,
+    with_defaults,
+    with_usable_penalty,
+)
+from playground.server.api.truncation import Truncation, truncate
 
 _PENALTIES = ("repetition_penalty", "presence_penalty", "frequency_penalty")
 _STAGES = {
@@ -53,7 +59,7 @@ class LlamaRequest(BaseModel):
     soft_prompt: str | None = None
     hooks: ItemList[str] = []
 
-    def _fit(self, model: LanguageModel, context: int, length: int | None, most_tokens: int) -> Fit:
+    def _truncate(self, model: LanguageModel, context: int, length: int | None, most_tokens: int) -> Truncation:
         tokenizer = model.tokenizer
         first, *others = [self.prompt] if isinstance(self.prompt, str) else self.prompt or [""]
         if others and not any(isinstance(part, int) for part in self.prompt):
@@ -66,9 +72,11 @@ class LlamaRequest(BaseModel):
         # Without a length, a prompt that fills the context still gets an answer.
         if length is None:
             length = min(most_tokens, max(context - len(ids), context // 4))
-        return fitted(ids[:start], ids[start:kept], ids[kept:], context, length)
+        return truncate(ids[:start], ids[start:kept], ids[kept:], context, length)
 
-    def translated(self, model: LanguageModel, context: int, most_tokens: int) -> tuple[Fit, Settings, list[str]]:
+    def translated(
+        self, model: LanguageModel, context: int, most_tokens: int
+    ) -> tuple[Truncation, Settings, list[str]]:
         """Convert the request. Returns the truncated prompt, the settings, and notices of what was changed."""
         notices = unknown_field_notices(self.model_extra, KNOB_FIELDS)
         chosen = knobs_of(_without_negatives(sent_fields(self)), _RENAMED)
@@ -91,10 +99,10 @@ class LlamaRequest(BaseModel):
         settings = Settings.of(knobs | dict.fromkeys(causes) | ({"max_new_tokens": most_tokens} if fills else {}))
         if settings.n != 1:
             raise PlaygroundError("n cannot be used on this route; leave it out, or use /v1/completions.")
-        fit = self._fit(model, context, None if fills else settings.max_new_tokens, most_tokens)
-        settings = without_idle_knobs(settings.but(max_new_tokens=fit.length), keep=chosen)
+        cut = self._truncate(model, context, None if fills else settings.max_new_tokens, most_tokens)
+        settings = without_idle_knobs(settings.but(max_new_tokens=cut.length), keep=chosen)
         settings, about_penalty = with_usable_penalty(settings, chosen, model)
-        return fit, settings, notices + about_penalty
+        return cut, settings, notices + about_penalty
 
     def _order(self) -> list[str]:
         names = [name.replace("-", "_") for name in self.samplers]

@@ -18,6 +18,7 @@ from playground.request import Prompt, Request
 from playground.sampling.notices import without_idle_knobs
 from playground.sampling.settings import KNOBS, Settings
 from playground.server.api.completions import ChatCompletion, Completion
+from playground.server.api.constraints import unknown_field_notices
 from playground.server.api.knob_fields import (
     FILL_CONTEXT,
     KNOB_FIELDS,
@@ -25,11 +26,10 @@ from playground.server.api.knob_fields import (
     as_in_webui,
     knobs_of,
     sent_fields,
+    with_usable_penalty,
 )
-from playground.server.api.penalty_form import with_usable_penalty
-from playground.server.api.room import fitted
 from playground.server.api.service import Deltas, Service, follow, in_sequence
-from playground.server.api.unknown_fields import unknown_field_notices
+from playground.server.api.truncation import truncate
 from playground.server.bodies import check_start_only
 from playground.server.limits import Limits
 from playground.server.routing import Refusal
@@ -152,7 +152,7 @@ def _tool_notices(sent: dict[str, Any]) -> list[str]:
     return ["This server does not show tools to the model, so no tool is called."] if is_offered else []
 
 
-def _fitted(request: Request, model: LanguageModel, fills: bool, cut_to: int | None) -> tuple[Request, list[str]]:
+def _truncated(request: Request, model: LanguageModel, fills: bool, cut_to: int | None) -> tuple[Request, list[str]]:
     """The request with its prompt truncated to `cut_to` and, if `fills`, as long as the context allows; and notices."""
     tokenizer, length = model.tokenizer, request.settings.max_new_tokens
     ids = prompt_ids(request.prompt, tokenizer)
@@ -163,8 +163,8 @@ def _fitted(request: Request, model: LanguageModel, fills: bool, cut_to: int | N
     if not cut_to or not length:
         return replace(request, most_tokens=length), []
     start = len(tokenizer.prefix_ids) if tuple(ids[: len(tokenizer.prefix_ids)]) == tokenizer.prefix_ids else 0
-    fit = fitted(ids[:start], (), ids[start:], context, length)
-    return replace(request, prompt=fit.prompt if fit.dropped else request.prompt, most_tokens=fit.length), fit.notices()
+    cut = truncate(ids[:start], (), ids[start:], context, length)
+    return replace(request, prompt=cut.prompt if cut.dropped else request.prompt, most_tokens=cut.length), cut.notices()
 
 
 def routers(service: Service) -> list[APIRouter]:
@@ -221,7 +221,7 @@ def _add_routes(router: APIRouter, service: Service) -> None:
         requests = [replace(request, prompt=prompt) for prompt in prompts]
         for number, whole in enumerate(requests if fills or body.truncation_length else ()):
             service.limits.check("prompt", len(whole.prompt))
-            requests[number], cuts = await run_in_threadpool(_fitted, whole, model, fills, body.truncation_length)
+            requests[number], cuts = await run_in_threadpool(_truncated, whole, model, fills, body.truncation_length)
             notices += cuts
         runs = await service.start(http, model, requests)
         echoes = [completion.echo(http, [each.prompt for each in requests], request)] if body.echo else []

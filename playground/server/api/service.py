@@ -19,7 +19,7 @@ from playground.errors import PlaygroundError
 from playground.language_model import LanguageModel
 from playground.request import Request, Sample, Step
 from playground.server.access import Access
-from playground.server.api.token_texts import Share
+from playground.server.api.token_texts import TokenText
 from playground.server.bodies import off_the_loop
 from playground.server.pool import ModelPool
 from playground.server.routing import Refusal, guarded_router
@@ -37,7 +37,7 @@ class Delta:
     text: str = ""
     steps: list[Step] = field(default_factory=list)
     end: Sample | None = None
-    shares: list[Share] = field(default_factory=list)  # for log-probabilities
+    aligned: list[TokenText] = field(default_factory=list)  # for log-probabilities
 
 
 Deltas = AsyncGenerator[list[Delta], None]

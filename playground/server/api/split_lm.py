@@ -12,8 +12,8 @@ from playground.engine.run import Run
 from playground.errors import ItemList, PlaygroundError
 from playground.request import Request
 from playground.sampling.settings import Settings
+from playground.server.api.constraints import unknown_field_notices
 from playground.server.api.service import Service
-from playground.server.api.unknown_fields import unknown_field_notices
 from playground.server.routing import Refusal, with_notices
 
 _EXAMPLE: dict[str, Any] = {

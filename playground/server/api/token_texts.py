@@ -12,7 +12,7 @@ from playground.tokenizer import Tokenizer
 _LONGEST_EXPANSION = 4  # of a character, when it is decomposed
 
 
-class Share(NamedTuple):
+class TokenText(NamedTuple):
     step: Step
     text: str
 
@@ -36,37 +36,37 @@ def token_name(token: int, tokenizer: Tokenizer) -> str:
         return "bytes:" + "".join(f"\\x{value:02x}" for value in piece)
 
 
-class Dealer:
+class TokenAligner:
     """Assigns one sample's streamed text to its tokens, though text may be held back, cut or changed by a hook."""
 
     def __init__(self) -> None:
         self.waiting: deque[Step] = deque()  # at the end, the tokens that are no part of the text
         self._text = ""
 
-    def push(self, steps: Sequence[Step], text: str, is_last: bool) -> list[Share]:
+    def push(self, steps: Sequence[Step], text: str, is_last: bool) -> list[TokenText]:
         self.waiting += (step for step in steps if step.token_id is not None)
-        text, at, shares = self._text + text, 0, list[Share]()
+        text, at, aligned = self._text + text, 0, list[TokenText]()
         while self.waiting and at < len(text) and text.startswith(piece := self.waiting[0].piece, at):
-            shares.append(Share(self.waiting.popleft(), piece))
+            aligned.append(TokenText(self.waiting.popleft(), piece))
             at += len(piece)
         self._text = text[at:]
-        if is_last and self._text and (self.waiting or shares):
-            step, begun = (self.waiting.popleft(), "") if self.waiting else shares.pop()
-            shares.append(Share(step, begun + self._text))
-        return shares
+        if is_last and self._text and (self.waiting or aligned):
+            step, begun = (self.waiting.popleft(), "") if self.waiting else aligned.pop()
+            aligned.append(TokenText(step, begun + self._text))
+        return aligned
 
 
-def prompt_shares(steps: Sequence[Step], text: str) -> list[Share]:
+def align_prompt(steps: Sequence[Step], text: str) -> list[TokenText]:
     """Each prompt token with its slice of the prompt as it was sent, which the tokenizer may have normalised."""
-    shares, at = [], 0
+    aligned, at = [], 0
     for step in steps[:-1]:
         end = at + len(step.piece)
         if not text.startswith(step.piece, at):
             ends = range(at, min(len(text), at + _LONGEST_EXPANSION * len(step.piece)) + 1)
             end = next((end for end in ends if _folded(text[at:end]) == _folded(step.piece)), end)
-        shares.append(Share(step, text[at:end]))
+        aligned.append(TokenText(step, text[at:end]))
         at = end
-    return shares + [Share(step, text[at:]) for step in steps[-1:]]
+    return aligned + [TokenText(step, text[at:]) for step in steps[-1:]]
 
 
 def _folded(text: str) -> str:

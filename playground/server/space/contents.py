@@ -75,9 +75,9 @@ def write_contents(
     arguments, repositories, uses_transformers = [], [], False
     for name, spec in offered.items():
         check_precision(spec.precision)
-        place = locate(spec.name, spec.revision)
+        origin = locate(spec.name, spec.revision)
         has_options = bool(spec.tokenizer or spec.heads or spec.adapter or spec.chat_template)
-        if has_options or (isinstance(place, Path) and spec.name not in ALIASES):
+        if has_options or (isinstance(origin, Path) and spec.name not in ALIASES):
             checkpoint, tokenizer = open_model(spec, LoadHost(), torch.device("cpu"))
             inside, uses_transformers = (
                 f"models/{name.rpartition('/')[2]}",
@@ -94,9 +94,9 @@ def write_contents(
                 say(f"The snapshots of {name} were left out; add --snapshots for the training-step slider.")
             arguments.append(f'"--model", str(HERE / {inside!r})')
             continue
-        if isinstance(place, Repository):
-            uses_transformers |= _needs_transformers(place, say)
-            repositories.append(place.id)
+        if isinstance(origin, Repository):
+            uses_transformers |= _needs_transformers(origin, say)
+            repositories.append(origin.id)
         arguments.append(f'"--model", {spec.name + spec.revision_suffix!r}')
     if draft := next((str(spec.draft) for spec in specs if spec.draft), None):
         arguments.append(f'"--draft", {_draft_argument(draft, folder, repositories)}')
@@ -123,10 +123,10 @@ def write_contents(
 
 def _draft_argument(name: str, folder: Path, repositories: list[str]) -> str:
     """The `--draft` value as Python source. A local draft model is exported, and a Hub one added to `repositories`."""
-    place = None if name == NO_DRAFT else locate(name)
-    if isinstance(place, Repository):
-        repositories += [] if place.id in repositories else [place.id]
-    elif place and name not in ALIASES:
+    origin = None if name == NO_DRAFT else locate(name)
+    if isinstance(origin, Repository):
+        repositories += [] if origin.id in repositories else [origin.id]
+    elif origin and name not in ALIASES:
         inside = f"draft/{offered_name(name)}"
         export_model(*open_model(ModelSpec(name), LoadHost(), torch.device("cpu")), folder / inside)
         return f"str(HERE / {inside!r})"

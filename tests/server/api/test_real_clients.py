@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from playground.request import Step
-from playground.server.api.room import fitted
 from playground.server.api.token_texts import prompt_shares
+from playground.server.api.truncation import fitted
 from tests.server.api.test_dialects import KOBOLD_LITE, kobold_events
 from tests.support.browser import PROMPT, running
 

@@ -7,7 +7,7 @@ import tracemalloc
 import openai
 import pytest
 
-from playground.server.api.penalty_form import _FAR, _distance_from_zero
+from playground.server.api.knob_fields import _FAR, _distance_from_zero
 from tests.support.browser import PROMPT
 from tests.support.models import real_model
 

@@ -10,7 +10,7 @@ logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Fit:
+class Truncation:
     prompt: list[int]
     length: int  # of the answer
     dropped: int  # tokens of the prompt
@@ -27,18 +27,18 @@ class Fit:
         return [f"The context holds {self.context:,} tokens, so {said}."] if said else []
 
 
-def prompt_room(context: int, length: int) -> int:
+def prompt_budget(context: int, length: int) -> int:
     """The most tokens that a prompt may keep. The answer takes at most half of the context from it."""
     return max(1, context - min(length, context // 2))
 
 
-def fitted(start: Sequence[int], memory: Sequence[int], story: Sequence[int], context: int, length: int) -> Fit:
+def truncate(start: Sequence[int], memory: Sequence[int], story: Sequence[int], context: int, length: int) -> Truncation:
     """Truncate a prompt from the left to fit the context: `story` first, then `memory`, and never `start`."""
-    room = max(1, prompt_room(context, length) - len(start))
-    kept_memory = memory[max(0, len(memory) - room + min(len(story), _FEWEST_STORY_TOKENS, room)) :]
-    prompt = [*start, *kept_memory, *story[max(0, len(story) - room + len(kept_memory)) :]]
+    budget = max(1, prompt_budget(context, length) - len(start))
+    kept_memory = memory[max(0, len(memory) - budget + min(len(story), _FEWEST_STORY_TOKENS, budget)) :]
+    prompt = [*start, *kept_memory, *story[max(0, len(story) - budget + len(kept_memory)) :]]
     dropped = len(start) + len(memory) + len(story) - len(prompt)
-    fit = Fit(prompt, min(length, max(1, context - len(prompt))), dropped, length, context)
+    cut = Truncation(prompt, min(length, max(1, context - len(prompt))), dropped, length, context)
     if dropped:  # no client shows our notices
-        logger.warning("%s", *fit.notices(has_filled_it=False))
-    return fit
+        logger.warning("%s", *cut.notices(has_filled_it=False))
+    return cut
