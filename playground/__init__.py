@@ -58,9 +58,9 @@ def load(
     or processes on a CPU.
     """
     # Imported here because PyTorch takes seconds, and `explain` and `--help` do not need it.
+    from playground.checkpoints.build import tokenizer_files
     from playground.checkpoints.loader import adopt_model, load_model
     from playground.checkpoints.spec import LoadHost, ModelSpec
-    from playground.checkpoints.transformers_models import tokenizer_files
     from playground.language_model import LanguageModel
 
     with tokenizer_files(tokenizer) as named:

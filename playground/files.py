@@ -39,9 +39,10 @@ class DoubtfulEncodingError(PlaygroundError):
     usual = ""
 
 
-def read_bytes(path: Path) -> bytes:
+def read_bytes(path: Path, count: int = -1) -> bytes:
     try:
-        return path.read_bytes()
+        with path.open("rb") as file:
+            return file.read(count)
     except OSError as error:
         raise PlaygroundError(f"{path} cannot be read ({error.strerror}); check the path.") from None
 

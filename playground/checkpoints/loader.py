@@ -8,19 +8,18 @@ from typing import Any
 import torch
 
 from playground.checkpoints.aliases import locate, offered_name
-from playground.checkpoints.build import build_network
-from playground.checkpoints.checkpoint import Checkpoint
-from playground.checkpoints.families.through_transformers import outline
-from playground.checkpoints.opening import open_model
-from playground.checkpoints.readers.hugging_face import with_generation_config
-from playground.checkpoints.sharding import check_can_be_cut, first_device, start_ranks
-from playground.checkpoints.spec import LoadHost, ModelSpec
-from playground.checkpoints.transformers_models import (
+from playground.checkpoints.build import (
+    build_network,
     build_transformers_model,
     parameter_count,
     transformers_executor,
 )
-from playground.checkpoints.vocabulary import find_template, find_tokenizer, fitted
+from playground.checkpoints.checkpoint import Checkpoint
+from playground.checkpoints.families.through_transformers import outline
+from playground.checkpoints.opening import find_template, find_tokenizer, fitted, open_model
+from playground.checkpoints.readers.hugging_face import with_generation_config
+from playground.checkpoints.sharding import check_can_be_cut, first_device, start_ranks
+from playground.checkpoints.spec import LoadHost, ModelSpec
 from playground.errors import PlaygroundError, TooLargeError, brief
 from playground.model.attention import KVCache
 from playground.model.backend import choose_backend

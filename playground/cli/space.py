@@ -50,8 +50,7 @@ def run(arguments: argparse.Namespace) -> None:
     # These take seconds to import, so they come after the checks.
     from playground.checkpoints.spec import ModelSpec
     from playground.server.space.contents import write_contents
-    from playground.server.space.folder import fill
-    from playground.server.space.upload import check_name, upload
+    from playground.server.space.folder import check_name, fill, upload
 
     if arguments.push is not None:
         check_name(arguments.push)

@@ -1,13 +1,15 @@
-"""KoboldAI's story files: version 1, which KoboldAI Lite also writes, and United's version 2.
+"""Import and export the story files of KoboldAI (version 1, and United's version 2) and of KoboldAI Lite.
 
-Version 2 keeps pickles in strings that start with `base64:`. To us they are strings like any other.
+Lite's settings stay in the story's `other`. Version 2's pickles, in strings that start with `base64:`, stay strings.
 """
 
+import re
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
 from playground.errors import PlaygroundError
-from playground.story import lite
+from playground.story.rewriting import COMMENT
 from playground.story.story import Entry, Story, checked_entry
 
 # Their name and ours. Version 1 has no place for those from `andepth` on, and KoboldAI passes over them there.
@@ -38,6 +40,33 @@ _KEYS = {"key": "keys", "keysecondary": "secondary_keys", "keyanti": "anti_keys"
 _OURS = "lm_playground"  # what the format has no place for, so that it comes back from a file of our own
 _OUR_ENTRY_FIELDS = {"match_all", "whole_words", "patterns", "case_sensitive", "scan_depth", "scan_characters"}
 _NEVER = 1  # to Lite a probability of 0 is none, and it rolls from 1 to 100 for less than this
+_LITE_FIELDS = ("case_sensitive", "scan_characters", "placeholders")
+_MARKS = ("savedsettings", "wisearchdepth", "anotestr")
+# A placeholder, its setting, and what Lite sends to a server that has no tags of its own.
+_TAGS = {
+    "{{[INPUT]}}": ("instruct_starttag", "\n### Instruction:\n"),
+    "{{[OUTPUT]}}": ("instruct_endtag", "\n### Response:\n"),
+    "{{[SYSTEM]}}": ("instruct_systag", "\n### System:\n"),
+    "{{[INPUT_END]}}": ("instruct_starttag_end", ""),
+    "{{[OUTPUT_END]}}": ("instruct_endtag_end", ""),
+    "{{[SYSTEM_END]}}": ("instruct_systag_end", ""),
+}
+_NAMES = {"{{user}}": ("chatname", "User"), "{{char}}": ("chatopponent", "KoboldAI")}
+_DROPPED = "{{original}}"
+_OWN = "placeholder_tags_data"
+_BETWEEN_NAMES = "||$||"  # in a group chat
+_RANDOM = re.compile(r"\{\{(?:pick|random|roll)", re.IGNORECASE)
+_WITHOUT_EFFECT = {
+    "anotestr": "the note's distance in characters",
+    "wiinsertlocation": "world info's place beside the note",
+    "instruct_sysprompt": "the system prompt (copy it into the memory)",
+    "instruct_gentag": "the generation tag",
+    "regexreplace_data": "the regex replacements",
+    "documentdb_data": "the TextDB",
+    "altbranches": "other branches",
+    "completed_imgs_meta": "pictures",
+    "personal_notes": "personal notes",
+}
 
 
 def read(content: dict[str, Any], file_name: str) -> dict[str, Any]:
@@ -54,7 +83,7 @@ def read(content: dict[str, Any], file_name: str) -> dict[str, Any]:
         listed = enumerate(left.pop("worldinfo", None) or [])
         entries = [checked_entry(_entry(dict(entry)), number, file_name) for number, entry in listed]
         actions, ours = left.pop("actions", None) or [], dict(left.pop(_OURS, None) or {})
-        fields |= lite.read(left) | {name: ours[name] for name in lite.FIELDS if name in ours}
+        fields |= _read_lite(left) | {name: ours[name] for name in _LITE_FIELDS if name in ours}
         return {"dynamic": False} | fields | {"actions": actions, "entries": entries, "other": left}
     except (AttributeError, TypeError, ValueError, KeyError):
         raise PlaygroundError(f"{file_name} has damaged actions or world info; save it again from KoboldAI.") from None
@@ -133,16 +162,16 @@ def upgraded(story: Story) -> Story:
         # Version 1 dropped `selective`, and kept secondary keys here only if that was off.
         fields = _lite_fields(left, bool(entry.secondary_keys) or not left.get("keysecondary"))
         entries.append(fields | entry.model_dump(exclude_unset=True) | {"other": left})
-    return Story.of(lite.read(story.other) | story.model_dump(exclude_unset=True) | {"entries": entries})
+    return Story.of(_read_lite(story.other) | story.model_dump(exclude_unset=True) | {"entries": entries})
 
 
 def notices(story: Story, content: dict[str, Any]) -> list[str]:
     metadata = story.other.get("actions_metadata")
     turns = metadata.values() if isinstance(metadata, dict) else ()
     has_alternatives = any(isinstance(turn, dict) and turn.get("Alternative Text") for turn in turns)
-    names = lite.unused(story) + (["alternative turns"] if has_alternatives else [])
+    names = _unused_of_lite(story) + (["alternative turns"] if has_alternatives else [])
     unused = [f"Kept for export, but without effect here: {', '.join(names)}."] if names else []
-    return unused + lite.differences(story, content)
+    return unused + _differences_from_lite(story, content)
 
 
 def export_notices(story: Story) -> list[str]:
@@ -156,9 +185,9 @@ def export_notices(story: Story) -> list[str]:
 
 def write(story: Story) -> dict[str, Any]:
     fields = {theirs: getattr(story, ours) for theirs, ours in _FIELDS.items()}
-    other = lite.write(story)
-    again = Story.of(lite.read(other))
-    ours = {name: getattr(story, name) for name in lite.FIELDS if getattr(again, name) != getattr(story, name)}
+    other = _write_lite(story)
+    again = Story.of(_read_lite(other))
+    ours = {name: getattr(story, name) for name in _LITE_FIELDS if getattr(again, name) != getattr(story, name)}
     return {
         **other,
         "gamestarted": bool(story.text),
@@ -185,3 +214,94 @@ def _written_entry(entry: Entry) -> dict[str, Any]:
         | {"content": entry.content, "constant": entry.constant, "widisabled": entry.disabled}
         | ({_OURS: ours} if ours else {})
     )
+
+
+def _is_lite(content: Mapping[str, Any]) -> bool:
+    return any(mark in content for mark in _MARKS)
+
+
+def _read_lite(content: Mapping[str, Any]) -> dict[str, Any]:
+    """The `Story` fields that a KoboldAI Lite save's settings decide, with Lite's defaults for missing ones."""
+    if not _is_lite(content):
+        return {}
+    settings = _settings(content)
+    depth = str(settings.get("wisearchdepth"))  # Lite writes a number at first, and a string once it is chosen
+    return {
+        "case_sensitive": bool(settings.get("case_sensitive_wi")),
+        "scan_characters": int(depth) if re.fullmatch("[0-9]{1,8}", depth) else 0,
+        "placeholders": _placeholders(settings),
+    }
+
+
+def _settings(content: Mapping[str, Any]) -> dict[str, Any]:
+    # Older saves have at the top what newer ones have among the settings.
+    return {**content, **_saved(content)} | ({_OWN: content[_OWN]} if content.get(_OWN) else {})
+
+
+def _saved(content: Mapping[str, Any]) -> dict[str, Any]:
+    saved = content.get("savedsettings")
+    return saved if isinstance(saved, dict) else {}
+
+
+def _placeholders(settings: Mapping[str, Any]) -> dict[str, str]:
+    texts = {}
+    for name, (setting, usual) in _TAGS.items():
+        tag = settings.get(setting)
+        texts[name] = tag.replace("\\n", "\n") if isinstance(tag, str) and tag != name else usual
+    if not settings.get("placeholder_tags", True):
+        return texts
+    for name, (setting, usual) in _NAMES.items():
+        texts[name] = next(filter(None, str(settings.get(setting) or "").split(_BETWEEN_NAMES)), usual)
+    texts[_DROPPED] = ""
+    for pair in own if isinstance(own := settings.get(_OWN), list) else ():
+        if isinstance(pair, dict) and pair.get("p") and pair.get("r"):
+            texts.setdefault(str(pair["p"]), str(pair["r"]))
+    return texts
+
+
+def _write_lite(story: Story) -> dict[str, Any]:
+    """The story's preserved foreign fields, `other`, with KoboldAI Lite's settings updated for export."""
+    content = dict(story.other)
+    was = Story.of(_read_lite(content))
+    if all(getattr(was, name) == getattr(story, name) for name in _LITE_FIELDS):
+        return content
+    settings = _saved(content) | {"case_sensitive_wi": story.case_sensitive}
+    changed = {name: text for name, text in story.placeholders.items() if was.placeholders.get(name) != text}
+    for name, (setting, _) in (_TAGS | _NAMES).items():
+        if name in changed:
+            settings[setting] = changed[name].replace("\n", "\\n") if name in _TAGS else changed[name]
+    if changed.keys() - _TAGS.keys():
+        settings["placeholder_tags"] = True
+    if was.placeholders != story.placeholders:
+        content.pop(_OWN, None)
+        built_in = (*_TAGS, *_NAMES, _DROPPED)
+        settings[_OWN] = [{"p": name, "r": text} for name, text in story.placeholders.items() if name not in built_in]
+    return content | {"savedsettings": settings, "wisearchdepth": story.scan_characters or 0}
+
+
+def _unused_of_lite(story: Story) -> list[str]:
+    """The names of a KoboldAI Lite save's features that have no effect here."""
+    if not _is_lite(story.other):
+        return []
+    settings = _settings(story.other)
+    idle: tuple[Any, ...] = (None, False, "", "0", [], {}, [[]])
+    names = [words for name, words in _WITHOUT_EFFECT.items() if settings.get(name) not in idle]
+    if not story.note and _WITHOUT_EFFECT["anotestr"] in names:
+        del names[0]
+    return names + (["Lite's mode and sampler settings"] if _saved(story.other) else [])
+
+
+def _differences_from_lite(story: Story, content: Mapping[str, Any]) -> list[str]:
+    """Notices of the ways in which this save's prompt differs here from what KoboldAI Lite would send."""
+    if not _is_lite(content):
+        return []
+    texts = (story.text, story.memory, story.note, *(entry.content for entry in story.entries))
+    keys = [entry.get("key") for entry in content.get("worldinfo") or [] if isinstance(entry, dict)]
+    cases = {
+        "{{random}}, {{pick}} and {{roll}} reach the model as they stand.": any(map(_RANDOM.search, texts)),
+        "Text between <| and |> is a comment here, which the model does not see.": any(map(COMMENT.search, texts)),
+        "A stray comma among an entry's keys makes it always fire in Lite, but not here; tick Constant for that.": any(
+            isinstance(key, str) and key and not all(map(str.strip, key.split(","))) for key in keys
+        ),
+    }
+    return [notice for notice, applies in cases.items() if applies]

@@ -11,7 +11,7 @@ from playground.engine.scheduler import SHARED
 from playground.server.addons import Addons
 from playground.story import Story
 from playground.story.files import read_story
-from playground.story.lite import FIELDS
+from playground.story.kobold import FIELDS
 from tests.support.browser import BALANCED, PROMPT, assert_saves, eventually, running
 from tests.support.checkpoints import soft_prompt_zip
 

@@ -1,6 +1,7 @@
 """Config and tensor names of GPT-Neo, whose layers alternate between global and sliding-window attention."""
 
 from playground.checkpoints.families.base import ConfigFile, Family
+from playground.checkpoints.families.gpt2 import GPT2
 from playground.errors import PlaygroundError
 from playground.model.config import ModelConfig
 
@@ -44,16 +45,9 @@ GPT_NEO = Family(
     "GPT-Neo",
     _read_config,
     parts={
-        "embedding": "wte",
-        "positions": "wpe",
-        "attention_norm": "h.{}.ln_1",
+        **GPT2.parts,
         "qkv": tuple(f"h.{{}}.attn.attention.{part}_proj" for part in "qkv"),
         "attention_out": "h.{}.attn.attention.out_proj",
-        "mlp_norm": "h.{}.ln_2",
-        "mlp_in": "h.{}.mlp.c_fc",
-        "mlp_out": "h.{}.mlp.c_proj",
-        "final_norm": "ln_f",
-        "head": "lm_head",
     },
     prefix="transformer.",
     ignored=r"h\.\d+\.attn\.attention\.(bias|masked_bias)",

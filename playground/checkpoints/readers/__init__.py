@@ -4,10 +4,11 @@ import re
 from pathlib import Path
 
 from playground.checkpoints.checkpoint import Checkpoint
-from playground.checkpoints.readers import bert, litgpt, mesh_jax, nanogpt, neox_shards, split_gptj
+from playground.checkpoints.readers import bert, gptj, litgpt, nanogpt, neox_shards
 from playground.checkpoints.readers.hugging_face import entry_file, read_hugging_face, read_shards
-from playground.checkpoints.readers.tensor_files import first_bytes, read_file, weights_in
+from playground.checkpoints.readers.tensor_files import read_file, weights_in
 from playground.errors import PlaygroundError
+from playground.files import read_bytes
 
 _WEIGHT_SUFFIXES = (".safetensors", ".pth", ".pt", ".bin", ".ckpt", ".tar", ".gguf")
 _NOT_A_MODEL = re.compile(r"^adapter_model\.|-(?!00001)\d{5}-of-\d{5}\.gguf$")  # the second: a later part of one
@@ -32,24 +33,24 @@ def has_weights(folder: Path) -> bool:
 
 def _read(path: Path, heads: int | None) -> Checkpoint:
     if path.is_dir():
-        if shards := mesh_jax.find_shards(path):
-            return mesh_jax.read(shards, heads)
+        if shards := gptj.find_mesh_jax_shards(path):
+            return gptj.read_mesh_jax(shards, heads)
         if layers := neox_shards.find_folder(path):
             return neox_shards.read(layers, heads)
         path = _weights_file(path)
     if neox_shards.SHARD.fullmatch(path.name):
         return neox_shards.read(path.parent, heads)
-    if first_bytes(path, 4) == b"GGUF":
+    if read_bytes(path, 4) == b"GGUF":
         from playground.checkpoints.readers.gguf_model import read_gguf  # the gguf package is slow to import
 
         return read_gguf(path)
     if path.name.endswith(".index.json"):
         return read_hugging_face(path, read_shards(path))
-    if first_bytes(path, 262)[257:] == b"ustar":
-        return split_gptj.read_tar(path, heads)
+    if read_bytes(path, 262)[257:] == b"ustar":
+        return gptj.read_split_tar(path, heads)
     content = read_file(path)
-    if split_gptj.is_index(content):
-        return split_gptj.read_folder(path, content, heads)
+    if gptj.is_split_index(content):
+        return gptj.read_split_folder(path, content, heads)
     tensors = weights_in(content, path)
     if "model_args" in content:
         return nanogpt.read(path, content, tensors)

@@ -29,14 +29,10 @@ _PILE_VOCABULARY = range(50277, 50689)  # the Pile's tokenizer, padded for up to
 
 def find_folder(folder: Path) -> Path | None:
     """The folder with GPT-NeoX layer files: this one, or the step that its `latest` file names; else None."""
-    paths = [
-        folder,
-        *([folder / Path(read_text(folder / "latest").strip()).name] if (folder / "latest").is_file() else []),
-    ]
-    return next(
-        (origin for origin in paths if any(SHARD.fullmatch(file.name) for file in origin.glob("layer_*"))),
-        None,
-    )
+    paths = [folder]
+    if (latest := folder / "latest").is_file():
+        paths.append(folder / Path(read_text(latest).strip()).name)
+    return next((path for path in paths if any(SHARD.fullmatch(file.name) for file in path.glob("layer_*"))), None)
 
 
 def read(folder: Path, heads: int | None) -> Checkpoint:

@@ -14,6 +14,7 @@ from torch import Tensor
 from playground.checkpoints.checkpoint import StoredTensor, Tensors, unwrapped
 from playground.checkpoints.readers.safe_pickle import load_pickle
 from playground.errors import PlaygroundError
+from playground.files import read_bytes
 
 _SAFETENSORS_TYPES = {
     "F64": torch.float64,
@@ -29,16 +30,8 @@ _SAFETENSORS_TYPES = {
 _WEIGHT_KEYS = ("model", "sd", "state_dict", "model_state_dict")  # where trainers put the weights
 
 
-def first_bytes(path: Path, count: int) -> bytes:
-    try:
-        with path.open("rb") as file:
-            return file.read(count)
-    except OSError as error:
-        raise PlaygroundError(f"{path} cannot be read ({error.strerror}); check the path.") from None
-
-
 def read_file(path: Path) -> Any:
-    head = first_bytes(path, 64)
+    head = read_bytes(path, 64)
     if head.startswith((b"\x1f\x8b\x08", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ")):
         raise PlaygroundError(f"{path} is compressed; unpack it first.")
     if head.startswith(b"version https://git-lfs"):
