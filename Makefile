@@ -47,7 +47,7 @@ build/llama-avx2: | $(READY_TO_TEST)
 		$(BIN)/python -m pip install --no-cache-dir --no-deps --no-binary llama-cpp-python --target $@ llama-cpp-python==0.3.38
 
 docs: $(READY)
-	$(BIN)/python -m playground.sampling.reference > docs/knobs.md
+	$(BIN)/python -m playground.sampling.reference docs/knobs.md
 
 $(SCRIPT_CHECKERS): package.json package-lock.json
 	npm ci --no-audit --no-fund

@@ -1,4 +1,4 @@
-"""Edits to a whole vocabulary that are only noted, until a stage needs every logit.
+"""Lazy distributions: bans, penalties and temperature over a whole vocabulary, computed only when all are needed.
 
 Often none does: top-k wants the few likeliest tokens, so bans, penalties and temperature are worked out for those.
 """
@@ -35,7 +35,7 @@ def _all_alive(count: int) -> Mask:
 
 
 class _Whole(Distribution):
-    """A whole vocabulary, so an id is its own index."""
+    """A distribution over the whole vocabulary, in which an id is its own index."""
 
     def positions_of(self, ids: Ids) -> Ids:
         return ids
@@ -85,6 +85,8 @@ class _Deferred(Distribution, ABC):
 
 
 class _Reshaped(_Deferred):
+    """A distribution with a pending order-preserving function of its logits, such as a temperature."""
+
     def __init__(self, base: Distribution, curve: Curve) -> None:
         self._base, self._curve, self.size = base, curve, base.size
 
@@ -147,7 +149,7 @@ class _Edited(_Deferred):
         return self._whole.mass_in(raw) - raw.mass_of(self._banned)
 
     def _find_contenders(self, k: int) -> Distribution:
-        """The shifted tokens, and so many of the raw leaders that the bans and shifts leave k above all others."""
+        """A few tokens that include the k likeliest: the shifted ones, and enough of the raw leaders."""
         wanted = 2 * k
         while True:
             bar = self._whole.bar_for(wanted)
@@ -168,7 +170,7 @@ class _Edited(_Deferred):
 
     @cached_property
     def entropy(self) -> float:
-        """From the raw sums, which the trace needs anyway, corrected for the tokens that were edited."""
+        """The entropy in nats, from the raw distribution's sums, corrected for the tokens that were edited."""
         whole, leaders = self._whole, self._leaders
         replaced = np.concatenate([leaders.ids, self._banned])
         old_gaps, old_weights = whole.sums.gaps[replaced], whole.sums.weights[replaced].astype(np.float64)

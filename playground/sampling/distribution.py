@@ -1,4 +1,4 @@
-"""The tokens that no stage has removed yet (the live ones), with their logits."""
+"""`Distribution`: the tokens that no sampler stage has removed yet (the live ones), with their logits."""
 
 import math
 from collections.abc import Callable
@@ -20,13 +20,15 @@ _BLOCKS = 1024
 
 
 class Sums(NamedTuple):
+    """The terms of a numerically stable softmax."""
+
     gaps: Floats  # to the best logit
     weights: Floats  # their exponentials
     total: float  # of the weights
 
 
 class Distribution:
-    """Live tokens only, by rising id. After a cut, later stages work on the few that are left.
+    """An immutable next-token distribution: the ids of the live tokens, rising, and their logits.
 
     Edited logits are float64: Pythia's reach 846, where float32 steps would show in the probabilities.
     """
@@ -41,7 +43,7 @@ class Distribution:
 
     @cached_property
     def best(self) -> int:
-        """The position of the likeliest token, the lowest id among equals."""
+        """The index in `ids` of the likeliest token, the lowest id among equals."""
         return int(self.logits.argmax())
 
     @property
@@ -80,19 +82,19 @@ class Distribution:
         return entropy_from(self.sums.total, self.weighted_gaps)
 
     def mass_in(self, raw: "Distribution") -> float:
-        """The probability that these tokens had before any stage."""
+        """The total probability of the live tokens under `raw`, the model's own distribution."""
         return 1.0 if self.size == raw.size else raw.mass_of(self.ids)
 
     def mass_of(self, ids: Ids) -> float:
-        """`ids` must be live."""
+        """The total probability of these ids, which must be live."""
         return float(np.add.reduce(self.sums.weights[self.positions_of(ids)])) / self.sums.total
 
     def positions_of(self, ids: Ids) -> Ids:
-        """`ids` must be live."""
+        """The index in `self.ids` of each id, which must be live."""
         return self.ids.searchsorted(ids)
 
     def find(self, ids: Ids) -> tuple[Ids, Mask]:
-        """Where each id stands, and whether it is live at all."""
+        """Each id's index in `self.ids`, and a mask of those that are live."""
         if not self.size:
             return np.zeros(len(ids), np.int64), np.zeros(len(ids), np.bool_)
         positions = np.minimum(self.positions_of(ids), self.size - 1)
@@ -105,10 +107,11 @@ class Distribution:
         return set(asked[self.find(asked)[1]].tolist())
 
     def logits_of(self, ids: Ids) -> Floats:
-        """Any number for an id that is not live."""
+        """The logit of each id; an arbitrary number for one that is not live."""
         return self.logits[self.find(ids)[0]].astype(np.float64)
 
     def keep(self, mask: Mask) -> "Distribution":
+        """The distribution cut to the tokens where the mask, which is aligned with `ids`, is true."""
         (positions,) = mask.nonzero()
         if len(positions) == self.size:
             return self
@@ -122,17 +125,18 @@ class Distribution:
         return Distribution(self.ids, logits)
 
     def reshaped(self, curve: Curve) -> "Distribution":
+        """The distribution with an order-preserving function applied to its logits."""
         return self.with_logits(curve(self.logits))
 
     def without(self, ids: Ids) -> "Distribution":
-        """Remove some distinct ids."""
+        """The distribution without these distinct ids."""
         positions, found = self.find(ids)
         mask = np.ones(self.size, np.bool_)
         mask[positions[found]] = False
         return self.keep(mask)
 
     def shifted(self, ids: Ids, amounts: Floats | float) -> "Distribution":
-        """Add to the logits of some distinct ids."""
+        """The distribution with `amounts` added to the logits of these distinct ids."""
         positions, found = self.find(ids)
         amounts = amounts * found
         (moved,) = amounts.nonzero()
@@ -143,7 +147,7 @@ class Distribution:
         return self.with_logits(logits)
 
     def likeliest(self, k: int) -> "Distribution":
-        """The k likeliest tokens and their ties, found without sorting."""
+        """The distribution cut to the k likeliest tokens and their ties, found without sorting."""
         few = self.contenders(k)
         kept = few.keep(few.logits >= np.partition(few.logits, -k)[-k])
         return self if kept.size == self.size else kept
@@ -156,12 +160,12 @@ class Distribution:
         return few.ids[(-few.logits).argsort(kind="stable")[:k]]
 
     def contenders(self, k: int) -> "Distribution":
-        """Some tokens that include the k likeliest and their ties."""
+        """A cheaply found subset that includes the k likeliest tokens and their ties."""
         bar = self.bar_for(k)
         return self if bar == -math.inf else self.keep(self.logits >= bar)
 
     def bar_for(self, k: int) -> float:
-        """A logit that at least k tokens reach, as the k best blocks each hold one."""
+        """A lower bound on the k-th largest logit: the k-th largest of the maxima of blocks of tokens."""
         return -math.inf if self.size <= _LONG or k > _BLOCKS // 2 else float(self._block_peaks[-k])
 
     @cached_property

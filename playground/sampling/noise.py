@@ -1,4 +1,4 @@
-"""Random numbers without state: each is a hash of what it is for.
+"""Counter-based random numbers for sampling: each is a hash of the seed, the sample, the step and its purpose.
 
 Other users' runs therefore cannot change a text, and two runs that differ in one knob meet the
 same luck at every step.
@@ -19,6 +19,8 @@ def fresh_seed() -> int:
 
 @dataclass(frozen=True)
 class Noise:
+    """The random numbers of one decoding step of one sample."""
+
     seed: int
     sample: int
     step: int
@@ -27,7 +29,7 @@ class Noise:
         return (self._key(purpose) >> 11) / 2**53
 
     def gumbel(self, ids: Ids) -> Floats:
-        """Noise per token id. The arg max of logits plus this is a draw from their softmax."""
+        """Gumbel noise for each token id. The arg max of logits plus this is a draw from their softmax."""
         # SplitMix64's output function, with the id as the position in its sequence.
         bits = ids.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(self._key("token"))
         bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)

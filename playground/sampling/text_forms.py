@@ -1,4 +1,4 @@
-"""Knob values as people type them, the same on the command line and on the page.
+"""Parse and format knob values as people type them, the same on the command line and on the page.
 
 A value is a list of entries: the lines of a text box, or the repeats of a flag.
 """
@@ -16,7 +16,7 @@ _NOT_JSON = object()
 
 
 def from_entries(name: str, entries: Sequence[str]) -> Any:
-    """Turn typed entries into a value for `Settings.of`, which does the checking."""
+    """Parse a knob's typed lines or repeated flags into a value for `Settings.of`, which validates it."""
     form = KNOBS[name].form
     if form == "text":
         return "\n".join(entries)
@@ -37,7 +37,7 @@ def from_entries(name: str, entries: Sequence[str]) -> Any:
 
 
 def to_entries(name: str, value: Any) -> list[str]:
-    """The inverse of `from_entries`."""
+    """Format a knob's value as typed lines; the inverse of `from_entries`."""
     form = KNOBS[name].form
     if form == "text":
         return [value]
@@ -68,7 +68,7 @@ def to_flags(settings: Settings) -> list[str]:
 
 
 def panel_values(settings: Settings) -> dict[str, Any]:
-    """Each knob's value as its control on the page holds it."""
+    """Each knob's value as its Gradio control holds it: a number, a boolean or typed text."""
     return {name: "\n".join(to_entries(name, value)) if KNOBS[name].form else value for name, value in settings}
 
 

@@ -50,7 +50,7 @@ class StageResult:
 
 @dataclass(frozen=True, slots=True)
 class RankCurve:
-    """A whole distribution, thinned for drawing on log scales. Ranks count from 1, by raw probability."""
+    """Probability by rank over the vocabulary, thinned for a log-log plot. Ranks are by raw probability, from 1."""
 
     raw: list[tuple[int, float]]  # rank and probability
     final: list[tuple[int, float]]  # of survivors only
@@ -60,7 +60,7 @@ class RankCurve:
 
 @dataclass(frozen=True, slots=True)
 class TokenPath:
-    """One token's way through the chain, with an entry for the raw distribution and one after each stage."""
+    """One token's probability and rank in the raw distribution, and after each stage of the sampler chain."""
 
     probabilities: list[float]  # 0 once it is removed
     ranks: list[int | None]  # from 1; None once it is removed
@@ -229,7 +229,7 @@ def paths_of(outcome: Outcome, tokens: Sequence[int]) -> tuple[TokenPath, ...]:
 
 
 def _standings(live: Distribution, ids: Ids) -> list[tuple[float, int | None]]:
-    """Each id's probability and rank. Equal logits share the better rank."""
+    """Each id's probability and rank in a distribution. Equal logits share the better rank."""
     positions, found = live.find(ids)
     return [
         (float(live.probs[at]), 1 + int(np.count_nonzero(live.logits > live.logits[at]))) if is_live else (0.0, None)
@@ -238,7 +238,7 @@ def _standings(live: Distribution, ids: Ids) -> list[tuple[float, int | None]]:
 
 
 def _demoted_by(outcome: Outcome, ranks: list[int | None]) -> str | None:
-    """The last stage that took a token out of the ranks which its cut kept or, if it survived, out of the lead."""
+    """The last stage that pushed a token below the cut that removed it or, if it survived, out of first place."""
     alive = [rank for rank in ranks if rank is not None]
     if not alive:
         return None

@@ -33,7 +33,7 @@ def _digits_are_ids(biases: Any) -> Any:
 
 
 def _component_names(entries: tuple[str, ...]) -> tuple[str, ...]:
-    """As `why` names them. Papers also write a head as 9.6 or L9H6."""
+    """Heads and MLPs under their canonical names, "head 9.6" and "mlp 3". It also reads 9.6 and L9H6."""
     names = []
     for entry in filter(str.strip, re.split("[,;]", ",".join(entries))):
         if mlp := re.fullmatch(r"(?ai)\s*mlp\s*(\d{1,4})\s*", entry):
@@ -69,7 +69,7 @@ def _valid_unicode(text: str) -> str:
 
 
 def _object_as_text(schema: Any) -> Any:
-    """Also takes a dict, or a pydantic model."""
+    """A JSON object as text, from JSON text, a dict, or a pydantic model, which gives its schema."""
     if hasattr(schema, "model_json_schema"):
         schema = schema.model_json_schema(schema_generator=ExactSchema)
     try:

@@ -1,4 +1,4 @@
-"""From GBNF to Lark that allows the same texts.
+"""Convert a GBNF grammar (llama.cpp's format) to a Lark grammar that allows the same texts.
 
 GBNF has no lexer, and llguidance has a greedy one. Without recursion the whole grammar becomes one lexeme, and with it
 each character is one. Either way no lexeme can run into the next.
@@ -64,7 +64,7 @@ class _Writer:
         return " ".join(map(self, node.children())) or '""'
 
     def in_loop(self, node: gbnf.ASTNode) -> str:
-        """(a+ | b)* is (a | b)*. As written, it has a parse for each way to split the text, which is slow."""
+        """A repeated node without inner repetitions: (a+ | b)* becomes (a | b)*, which has far fewer parses."""
         match node := node.simplify():
             case gbnf.RuleRefNode():
                 self.looped += [] if node.name in self.looped else [node.name]
@@ -102,7 +102,7 @@ def _names_in(node: gbnf.ASTNode) -> Iterator[str]:
 
 
 def _without_long_escape(escape: re.Match[str]) -> str:
-    """llguidance's parser drops their leading zeros, after which they cannot be read."""
+    """A long Unicode escape rewritten, as llguidance's parser drops its leading zeros and then fails."""
     if not (digits := escape[1] or escape[2]):
         return escape[0]
     return chr(code) if (code := int(digits, 16)) > 0xFF else rf"\x{code:02x}"
@@ -123,7 +123,7 @@ def _word_of(literal: gbnf.LiteralNode) -> str:
 
 
 def _character_class(source: str) -> str:
-    """In GBNF a dot matches a line break too, and only a leading ^ and a - are special in a class."""
+    """A GBNF character class as a regex. There a dot matches a line break too, and only ^ and - are special."""
     if source == ".":
         return "/(?s:.)/"
     negation = "^" if source.startswith("[^") else ""

@@ -1,4 +1,4 @@
-"""Which tokens a JSON schema, a regular expression or a grammar allows next. llguidance does the parsing."""
+"""Token masks for constrained decoding under a JSON schema, a regular expression or a grammar, parsed by llguidance."""
 
 import json
 import subprocess
@@ -28,7 +28,7 @@ _SPECIAL = b"\xff"  # llguidance's mark for a token that is no text; UTF-8 never
 
 
 class _Vocabulary:
-    """A tokenizer as llguidance wants it. After the real ids come one for each byte, and one for the end."""
+    """An adapter from our tokenizer to llguidance's. After the real ids come one per byte, and one for the end."""
 
     bos_token_id = None
 
@@ -52,7 +52,7 @@ _TABLES: WeakKeyDictionary[Tokenizer, LLTokenizer] = WeakKeyDictionary()
 
 @lru_cache(16)
 def _try_elsewhere(knob: str, source: str, tokenizer: Tokenizer, salt: int) -> None:
-    """llguidance's own limits miss some long grammars, which overflow its stack or keep it busy for minutes.
+    """Compile a long grammar in a subprocess first, as some overflow llguidance's stack or take it minutes.
 
     Only a success is cached, as a failure may be that of a busy machine. `salt` keeps visitors apart in that cache, or
     a quick answer would tell that somebody else has sent the grammar.
@@ -74,7 +74,7 @@ def _check_time(knob: str, began: float) -> None:
 
 
 class Grammar:
-    """Its answers depend only on the generated ids, so Continue, branches and beams need nothing stored."""
+    """A compiled constraint that gives the mask of allowed next tokens, as a function of the generated ids alone."""
 
     def __init__(
         self,
@@ -86,7 +86,7 @@ class Grammar:
         started: str = "",
         salt: int = 0,
     ) -> None:
-        """`opening_bytes` gives what a first token adds to the text. For `openers`, that is not simply their piece.
+        """Compile a knob's text. `opening_bytes` gives the text of a first token, which is unusual for `openers`.
 
         `started` is the beginning of the grammar's text that the prompt already holds, such as a started answer.
         """
@@ -111,7 +111,7 @@ class Grammar:
         self._reading_after(self._started, 0)
 
     def allowed(self, generated: Sequence[int], sample: int) -> Mask:
-        """For each id, whether it may follow."""
+        """A mask over the vocabulary of the tokens that may follow the generated ones."""
         tokenizer, matcher = self._tokenizer, self._matcher_after(generated, sample)
         size, began = len(tokenizer), time.thread_time()
         mask = np.unpackbits(np.frombuffer(matcher.compute_bitmask(), np.uint8), bitorder="little").view(np.bool_)
@@ -134,11 +134,11 @@ class Grammar:
         return mask[:size]
 
     def is_complete(self, generated: Sequence[int], sample: int) -> bool:
-        """Whether the text may end here."""
+        """Whether the generated text is a whole sentence of the grammar, and so may end here."""
         return self._matcher_after(generated, sample).is_accepting()
 
     def is_exhausted(self, generated: Sequence[int], sample: int) -> bool:
-        """Whether nothing but the end may follow."""
+        """Whether the grammar allows nothing after the generated text but the end-of-text token."""
         return int(self.allowed(generated, sample).sum()) <= len(self._ends) * self.is_complete(generated, sample)
 
     def _check_start(self, started: str) -> None:
@@ -153,7 +153,7 @@ class Grammar:
             )
 
     def _judge(self, tokens: Sequence[int], text_of: Callable[[int], bytes], matcher: LLMatcher, mask: Mask) -> None:
-        """Correct the mask for tokens whose text here differs from their piece."""
+        """Correct the mask for tokens whose bytes depend on their context, such as a first token's leading space."""
         size = len(self._tokenizer)
         for token in tokens:
             spelt = [size + value for value in text_of(token)]
@@ -187,7 +187,7 @@ class Grammar:
         return matcher
 
     def _reading_after(self, wanted: list[int], sample: int) -> Reading:
-        """Where the JSON has got to, if that matters. `wanted` are ids for llguidance."""
+        """The JSON parser's state after these llguidance ids, if the schema has `uniqueItems`."""
         if self._unique is None:
             return Reading()
         reading, read = self._readings.get(sample, (Reading(), []))
@@ -204,7 +204,7 @@ class Grammar:
         return reached
 
     def _spelt(self, generated: Sequence[int]) -> list[int]:
-        """The ids for llguidance. After an end of text that was written past, the grammar begins again."""
+        """The generated text as llguidance's ids. After an end-of-text token that was written past, it starts anew."""
         tokenizer, ids = self._tokenizer, list(generated)
         size = len(tokenizer)
         if not tokenizer.eos_ids.isdisjoint(ids):

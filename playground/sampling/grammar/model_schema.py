@@ -12,7 +12,7 @@ _BOUNDS = ("gt", "ge", "lt", "le", "multiple_of")
 
 
 class ExactSchema(GenerateJsonSchema):
-    """A rule that no keyword can say is kept under pydantic's name for it, so that the run names it in a notice."""
+    """A JSON schema generator. A rule that has no keyword keeps pydantic's name, so that a notice can name it."""
 
     def dict_schema(self, schema: Any) -> JsonSchemaValue:
         written, keys = super().dict_schema(schema), schema.get("keys_schema", {})
@@ -22,7 +22,7 @@ class ExactSchema(GenerateJsonSchema):
         return written
 
     def decimal_schema(self, schema: Any) -> JsonSchemaValue:
-        """A string keeps to the digits, and a number to the bounds."""
+        """The schema of a Decimal: a number if it has bounds, and else a string whose pattern limits its digits."""
         digits, places = schema.get("max_digits"), schema.get("decimal_places")
         if any(name in schema for name in _BOUNDS):
             kinds: list[JsonSchemaValue] = super().decimal_schema(schema)["anyOf"]
@@ -60,7 +60,7 @@ class ExactSchema(GenerateJsonSchema):
 
 
 def _decimal(before: int | str, after: int | str) -> str:
-    """With at most so many digits before and after the point; "" is any number."""
+    """A regex for decimals with at most so many digits before and after the point; "" is any number of them."""
     whole = "0" if before == 0 else f"(0|[1-9][0-9]{{0,{before - 1 if isinstance(before, int) else ''}}})"
     if after == 0:
         return whole

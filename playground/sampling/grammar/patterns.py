@@ -8,7 +8,7 @@ _DECIMAL, _DECIMAL_LENGTH = "^(?!^[-+.]*$)[+-]?0*", re.compile(r"\(\?=([^()]*)\)
 
 
 def with_ascii_classes(pattern: str) -> str:
-    r"""In llguidance, \d is any script's digit, and a model that is pressed for a digit may choose any of them."""
+    """The regex with ASCII-only character classes, as llguidance's digit class takes any script's digits."""
     depth = 0
 
     def replaced(match: re.Match[str]) -> str:
@@ -62,7 +62,7 @@ _INTERFACE4, _INTERFACE6 = f"{_IPV4}/(3[0-2]|[12]?[0-9])", f"{_IPV6}/(12[0-8]|1[
 
 
 def _network4(bits: int) -> str:
-    """A network's address has no bit set after its prefix."""
+    """A regex for IPv4 networks, whose address has no bit set after its prefix."""
     whole, rest = divmod(bits, 8)
     partial = [f"({'|'.join(map(str, range(0, 256, 256 >> rest)))})"] if rest else []
     return r"\.".join(([_OCTET] * whole + partial + ["0"] * 4)[:4]) + f"/{bits}"

@@ -36,7 +36,7 @@ _JSON_TYPES = {type(None): "null", bool: "boolean", int: "integer", float: "numb
 
 
 class PlainSchema:
-    """In `root`, a schema is a boolean, a reference, an `anyOf`, or the keywords of one value."""
+    """A simplified JSON schema. In `root`, each node is a boolean, a reference, an `anyOf` or one value's keywords."""
 
     def __init__(self, source: Node) -> None:
         self._reader = SchemaReader(source)
@@ -63,7 +63,7 @@ class PlainSchema:
             self.notices.append(f"json_schema has {len(self._notices) - _MOST_NOTICES} more such places.")
 
     def located(self, problem: str) -> tuple[str, str]:
-        """The field that llguidance refuses on its own for this kind of problem, and its words for that."""
+        """The field that causes an error of llguidance, found by compiling each alone, and its error message."""
         for field, schema in self._fields:
             own = {key: value for key, value in schema.items() if key in ("type", "allOf", "required")}
             own |= {key: dict.fromkeys(schema.get(key, ()), True) for key in ("properties", "patternProperties")}
@@ -89,7 +89,7 @@ class PlainSchema:
         return {"anyOf": options} if len(options) > 1 else options[0] if options else False
 
     def _shared(self, choice: Choice, field: str, depth: int) -> Node:
-        """Written out the first time, and as a reference after that, which also ends a recursion."""
+        """The merged schema of a choice the first time, and a `$ref` to it after that, which also ends a recursion."""
         choice = tuple(node for node in choice if node.keys() != {"$ref"})
         key = tuple(map(id, choice))
         if key not in self._names:
@@ -119,7 +119,7 @@ class PlainSchema:
         return merged
 
     def _own_rules(self, node: Node, types: list[str], field: str) -> Iterator[Node]:
-        """Those that involve no other schema."""
+        """A node's constraints that involve no subschema: bounds, constants, patterns and formats."""
         for key in UNFOLLOWED:
             if key in node:
                 self._cannot(field, f"the keyword {key} cannot be kept to while writing; leave it out")
@@ -177,7 +177,7 @@ class PlainSchema:
         return merged
 
     def _keys(self, choice: Choice, field: str) -> tuple[dict[str, bool], list[str], bool]:
-        """The named keys with whether each is allowed, the patterns of the others, and whether there are no more."""
+        """An object's named keys with whether each is allowed, the patterns of other keys, and whether it is closed."""
         names = dict.fromkeys([*(name for node in choice for name in node.get("properties", ())), *_required(choice)])
         key_patterns = list(dict.fromkeys(pattern for node in choice for pattern in node.get("patternProperties", ())))
         says_otherwise = any("additionalProperties" in node or "unevaluatedProperties" in node for node in choice) or (
@@ -230,7 +230,7 @@ class PlainSchema:
             yield from own or [node.get("additionalProperties", True) if is_named else _rest(node)]
 
     def _matches(self, pattern: str, name: str, field: str) -> bool:
-        """In linear time, which `re` would not promise for a stranger's pattern."""
+        """Whether a key matches a pattern, in linear time, which `re` would not promise for an untrusted one."""
         if pattern not in self._validators:
             try:
                 schema = core_schema.str_schema(pattern=patterns.with_ascii_classes(pattern))
@@ -241,7 +241,7 @@ class PlainSchema:
         return self._validators[pattern].isinstance_python(name)
 
     def _check_one_of(self, union: Node, choices: list[Choice], field: str) -> None:
-        """It is written as anyOf, which is the same only if no value fits two members."""
+        """Refuse a `oneOf` if a value could fit two members, as it is compiled as `anyOf`."""
         if "discriminator" in union or self._options.get("coerce_one_of"):
             return
         everywhere = set.intersection(*(set(map(id, choice)) for choice in choices))
@@ -264,7 +264,7 @@ class PlainSchema:
         )
 
     def _excludes(self, written: Choice, other: Choice, field: str, depth: int) -> bool:
-        """Whether nothing that is written for one choice fits the other."""
+        """Whether no value that is generated for one alternative of a union fits the other."""
         self._reader.spend(1)
         both = written + other
         types, constants = types_of(both), constants_of(both)
@@ -290,5 +290,5 @@ def _required(choice: Choice) -> dict[str, None]:
 
 
 def _rest(node: Node) -> Any:
-    """The schema of the keys that are not named."""
+    """The schema for an object's keys that `properties` does not name."""
     return node.get("additionalProperties", node.get("unevaluatedProperties", True))

@@ -50,7 +50,7 @@ def refusal(field: str, problem: str) -> PlaygroundError:
 
 
 def types_of(choice: Choice) -> list[str]:
-    """The types that all of them allow."""
+    """The JSON types that all of these schemas allow."""
     allowed = list(TYPES)
     for node in choice:
         own = _listed(node.get("type", allowed))
@@ -59,7 +59,7 @@ def types_of(choice: Choice) -> list[str]:
 
 
 def constants_of(choice: Choice) -> list[Any] | None:
-    """The only values that they allow, if any of them lists its values."""
+    """The values that all of these schemas allow, or None if none has `const` or `enum`."""
     lists = [node["enum"] for node in choice if "enum" in node] + [
         [node["const"]] for node in choice if "const" in node
     ]
@@ -68,12 +68,14 @@ def constants_of(choice: Choice) -> list[Any] | None:
 
 
 def identity(value: Any) -> str:
-    """The same for values that JSON Schema calls equal, such as 1 and 1.0."""
+    """A canonical key for a JSON value, the same for values that JSON Schema calls equal, such as 1 and 1.0."""
     whole = json.loads(json.dumps(value), parse_float=lambda text: int(n) if (n := float(text)).is_integer() else n)
     return json.dumps(whole, sort_keys=True)
 
 
 class SchemaReader:
+    """Resolves a JSON schema's references and expands its unions, within a budget of work."""
+
     def __init__(self, root: Node) -> None:
         has_shape = any(key in root for key in _SHAPES) and _has_real_types(root)
         if (strangers := strange_keys(root)) and not has_shape:
@@ -93,7 +95,7 @@ class SchemaReader:
             raise PlaygroundError("json_schema is too complex to follow (too many combinations); simplify it.")
 
     def choices(self, parts: Iterable[Any], field: str) -> list[Choice]:
-        """The ways in which a value can fit all the parts. Their references and unions need no further look."""
+        """The alternatives by which a value can fit all these schemas, with references and unions expanded."""
         choices: list[Choice] = [()]
         for part in parts:
             choices = self._both(choices, self._choices(part, field, ()))
@@ -122,7 +124,7 @@ class SchemaReader:
         return [tuple({id(node): node for node in first + second}.values()) for first in firsts for second in seconds]
 
     def _tag(self, union: Node) -> Choice:
-        """A tagged union needs its tag, even where the member has a default for it."""
+        """A schema that requires a tagged union's discriminator, even where the member has a default for it."""
         match union.get("discriminator"):
             case {"propertyName": str(name)}:
                 return (self._tags.setdefault(name, {"required": [name]}),)
@@ -165,7 +167,7 @@ class SchemaReader:
 
 
 def _joined(base: str, reference: str) -> str:
-    """`urljoin` forgets a base such as a URN."""
+    """A reference resolved against a base URI, even a URN, which `urljoin` would forget."""
     return base + reference if reference.startswith("#") else urljoin(base, reference)
 
 

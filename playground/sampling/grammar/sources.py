@@ -1,4 +1,4 @@
-"""From a knob's text to llguidance's own form of a grammar, and from its errors to ours."""
+"""Translate a schema, a regex or a grammar into llguidance's format, and llguidance's errors into ours."""
 
 import json
 import re
@@ -33,7 +33,7 @@ _OUR_WORDS = {
 
 @dataclass
 class Source:
-    """A grammar as llguidance takes it."""
+    """A grammar in llguidance's format, with notices of what it does not enforce."""
 
     text: str = ""
     schema: PlainSchema | None = None
@@ -67,7 +67,7 @@ def _is_lark(text: str) -> bool:
 
 
 def _plain_lark(text: str, notices: list[str]) -> str:
-    """With its expressions and schemas read as those of the other two knobs are."""
+    """A Lark grammar whose embedded regexes and JSON schemas are rewritten as those of the other two knobs are."""
     parts, end = [], 0
     while found := _LARK_PART.search(text, end):
         parts += [text[end : found.start()], with_ascii_classes(found[0]) if found["regex"] else found[0]]
@@ -90,7 +90,7 @@ def _line(text: str, place: int) -> int:
 
 
 def explained(knob: str, text: str, problem: str, schema: PlainSchema | None = None) -> str:
-    """One line, with the place in the user's text where that is known."""
+    """An error of llguidance as a one-line message, with its place in the user's text where that is known."""
     at, problem = schema.located(problem) if schema and not _TOO_COMPLEX.search(problem) else ("", problem)
     place = re.match(r"(?:at )?(\d+)\(\d+\): ", problem)
     cause = re.search(r"(?m)^error: (.+)", problem)

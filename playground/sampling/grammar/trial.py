@@ -1,4 +1,4 @@
-"""Compiles a grammar and takes its first steps. It runs as a script, so that a crash or a hang harms nobody."""
+"""A script that compiles a grammar and takes its first steps, so that a crash or a hang ends only a subprocess."""
 
 import json
 import sys

@@ -1,4 +1,4 @@
-"""Keep the items of a JSON array apart, as `uniqueItems` asks and no context-free grammar can."""
+"""Enforce a JSON schema's `uniqueItems` during decoding, which no context-free grammar can."""
 
 import json
 from collections import defaultdict
@@ -15,7 +15,7 @@ _QUOTE, _BACKSLASH, _COMMA, _COLON = b'"\\,:'
 
 
 class _Open(NamedTuple):
-    """An array or an object that has not been closed."""
+    """A JSON array or object that the text has opened and not yet closed."""
 
     outer: "_Open | None"
     schemas: list[Node]  # that it may be following
@@ -27,7 +27,7 @@ class _Open(NamedTuple):
 
 
 class Reading(NamedTuple):
-    """Where a JSON text has got to."""
+    """The state of an incremental JSON parser after some text."""
 
     inner: _Open | None = None
     in_string: bool = False
@@ -41,7 +41,7 @@ class Reading(NamedTuple):
         return found
 
     def endings(self) -> list[bytes]:
-        """What would make the current item repeat an earlier one."""
+        """The continuations that would make the current array item equal an earlier one."""
         return [
             spelling[len(array.text) :]
             for array in self.unique_arrays()
@@ -51,7 +51,7 @@ class Reading(NamedTuple):
 
 
 class _Pieces:
-    """The tokens that can bring about a repetition."""
+    """An index of the vocabulary's tokens that can complete a duplicate array item."""
 
     def __init__(self, tokenizer: Tokenizer) -> None:
         self.whole_arrays = set(tokenizer.containing(b",")) & set(tokenizer.containing(b"["))
@@ -67,13 +67,15 @@ _PIECES: WeakKeyDictionary[Tokenizer, _Pieces] = WeakKeyDictionary()
 
 
 class UniqueItems:
+    """A filter beside the grammar's mask, which refuses tokens that would repeat an item of an array."""
+
     def __init__(self, schema: PlainSchema, tokenizer: Tokenizer) -> None:
         if tokenizer not in _PIECES:
             _PIECES[tokenizer] = _Pieces(tokenizer)
         self._schema, self._pieces = schema, _PIECES[tokenizer]
 
     def suspects(self, reading: Reading) -> set[int]:
-        """The tokens that `can_go_on` may refuse here."""
+        """The tokens that could lead to a duplicate item here, and so must be checked with `can_go_on`."""
         pieces = self._pieces
         if not reading.unique_arrays():
             return pieces.whole_arrays
@@ -83,7 +85,7 @@ class UniqueItems:
         return {*closers, *(token for start in starts for token in pieces.by_text.get(start, ()))}
 
     def can_go_on(self, reading: Reading, text: bytes, fits: Callable[[bytes], bool]) -> bool:
-        """Whether the text repeats no item, and leaves a way not to. `fits` says if the grammar allows a text here.
+        """Whether adding the text repeats no item and forces no repeat. `fits` says if the grammar allows a text.
 
         So the last unused member of an enum is followed by no comma, and a used one is not begun.
         """
@@ -105,7 +107,7 @@ class UniqueItems:
         return False
 
     def after(self, reading: Reading, text: Iterable[int]) -> Reading | None:
-        """None if the text repeats an item."""
+        """The parser's state after more text, or None if that text repeats an item."""
         inner, in_string, is_escaped = reading
         for value in text:
             if in_string or value == _QUOTE:
@@ -140,7 +142,7 @@ class UniqueItems:
 
 
 def _parts(schema: Node, place: int | str | None) -> list[Any]:
-    """The schemas that the value at this place may be following."""
+    """The subschemas that may apply to the JSON value that is being written."""
     if isinstance(place, int):
         return schema.get("prefixItems", [])[place : place + 1] or [schema.get("items")]
     if place in schema.get("properties", ()):
@@ -149,7 +151,7 @@ def _parts(schema: Node, place: int | str | None) -> list[Any]:
 
 
 def _with_byte(inner: _Open | None, value: int) -> _Open | None:
-    """Only keys and unique items are kept."""
+    """The open containers after one more byte, which is recorded only in keys and in unique items."""
     if inner is None:
         return None
     outer = _with_byte(inner.outer, value)

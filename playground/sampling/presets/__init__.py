@@ -1,4 +1,4 @@
-"""Starting points for the knob panel.
+"""The built-in presets: named sampling settings.
 
 They use the subtractive repetition penalty: Pythia's logits reach the hundreds, where dividing
 a logit by even 1.1 bans the token outright.

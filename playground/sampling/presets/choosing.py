@@ -1,4 +1,4 @@
-"""From `preset=` or `--preset` to settings."""
+"""Resolve `preset=` or `--preset`, a name or a file, to `Settings`."""
 
 import warnings
 from collections.abc import Mapping
@@ -36,7 +36,7 @@ def open_preset(given: object) -> tuple[Settings, list[str]]:
 
 
 def with_preset(preset: PresetChoice, knobs: Mapping[str, Any]) -> Settings:
-    """The knobs over the preset. It warns of what a file could not carry over."""
+    """A preset's settings, overridden by these knobs. It warns of what a preset file could not carry over."""
     settings, notices = open_preset(preset)
     for notice in notices:
         warnings.warn(notice, PlaygroundWarning, stacklevel=3)
@@ -44,7 +44,7 @@ def with_preset(preset: PresetChoice, knobs: Mapping[str, Any]) -> Settings:
 
 
 def dropped_from_opening(knobs: Mapping[str, Any]) -> str:
-    """What the page's usual preset sets and these knobs do not, such as "top-p 0.95". It may be empty."""
+    """The values of the page's default preset that these knobs do not set, such as "top-p 0.95", or ""."""
     lost = {name: value for name, value in PRESETS[INITIAL_PRESET].changed().items() if name not in knobs}
     return " and ".join(f"{KNOBS[name].title.lower()} {value}" for name, value in lost.items())
 

@@ -1,4 +1,4 @@
-"""Preset files: ours, and those of KoboldAI, NovelAI, SillyTavern and text-generation-webui."""
+"""Read and write preset files: ours, and those of KoboldAI, NovelAI, SillyTavern and text-generation-webui."""
 
 import json
 import re
@@ -20,6 +20,8 @@ _ASSIGNMENT = re.compile(r"(\w+)[ \t]*=(.*)")
 
 @dataclass(frozen=True)
 class Preset:
+    """Named settings from a file, with a line for each of its settings that could not be imported."""
+
     name: str
     settings: Settings
     not_carried: tuple[str, ...] = ()
@@ -27,7 +29,7 @@ class Preset:
 
 
 def write_preset(name: str, settings: Settings) -> str:
-    """The length is written even at its default, as a preset that is silent on it leaves the page's alone."""
+    """A preset as JSON. It always states the length, as one that is silent on it leaves the page's alone."""
     knobs = settings.changed() | {"max_new_tokens": settings.max_new_tokens}
     return json.dumps({"format": FORMAT, "version": VERSION, "name": name, "knobs": knobs}, indent=2) + "\n"
 
@@ -59,7 +61,7 @@ def _parse(text: str, file_name: str) -> Any:
 
 
 def _assignments(text: str, file_name: str) -> dict[str, Any]:
-    """The old text-generation-webui's `name=value` lines. It ran them as Python, and we read them as plain values."""
+    """Parse an old text-generation-webui preset of `name=value` lines, as plain values and not as Python."""
     settings = {}
     for number, line in enumerate(text.split("\n"), 1):
         if not (line := line.partition("#")[0].strip().rstrip(",")):

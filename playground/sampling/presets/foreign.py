@@ -1,4 +1,4 @@
-"""Give another tool's settings the meaning that they had at home. Foreign names stop here."""
+"""Translate the sampler presets of KoboldAI, NovelAI, SillyTavern and text-generation-webui into our knobs."""
 
 import json
 import math
@@ -51,6 +51,8 @@ _SWITCHES = {"do_sample", "mirostat_mode", "mirostat", "dynamic_temperature", "e
 
 
 class Translated(NamedTuple):
+    """Another tool's preset as our settings."""
+
     settings: Settings
     not_carried: tuple[str, ...]  # a line for each thing
     stated: tuple[str, ...]  # the length, if the file has one, even at its default
@@ -101,7 +103,7 @@ class _Translation:
         return Translated(settings, (*self._lost, *self._differences(settings)), stated)
 
     def _decoding(self) -> None:
-        """Without sampling, transformers skips temperature and the truncations. Contrastive search keeps its top-k."""
+        """Drop the knobs that transformers ignores under the preset's `do_sample`, beams or contrastive search."""
         samples, knobs = self._left.pop("do_sample", True) not in (False, "false", "False"), self._knobs
         if knobs.get("num_beams", 1) > 1:
             unused = skipped_by_beams(Settings.of(knobs))

@@ -20,7 +20,7 @@ KOBOLD_NAMES = {
 
 
 def knob_value(knob: str, value: Any) -> Any:
-    """Our value for theirs: they write -1 for "no limit" or "off", and we write 0."""
+    """A KoboldAI value as ours: they write -1 for "no limit" or "off", and we write 0."""
     if knob == "adaptive_target":  # any negative target is off, and SillyTavern's is -0.01
         return 0 if isinstance(value, int | float) and value < 0 else value
     return 0 if value == -1 and knob in ("top_k", "repetition_range", "dry_range") else value

@@ -1,4 +1,4 @@
-"""A run in a URL: `#run=VERSION.DATA`, where DATA is JSON, compressed with zlib, in URL-safe Base64."""
+"""Share links, which hold a run: `#run=VERSION.DATA`, where DATA is JSON, compressed with zlib, in URL-safe Base64."""
 
 import base64
 import zlib
@@ -14,6 +14,8 @@ _MOST_VALUES = 500_000  # parsing takes up to 200 bytes for each, and a few byte
 
 
 class Link(ClosedModel):
+    """All that is needed to generate a text again: model, prompt, knobs and the tokens that the seed does not give."""
+
     model: str
     prompt: str
     # With these, the prompt is the start of their answer.

@@ -1,4 +1,4 @@
-"""A NovelAI preset, as SillyTavern stores it or as NovelAI exports it, in the terms that `foreign` reads."""
+"""Convert a NovelAI preset, as SillyTavern stores it or as NovelAI exports it, to the names that `foreign` reads."""
 
 from typing import Any
 
@@ -33,7 +33,7 @@ def is_novelai(preset: dict[str, Any]) -> bool:
 
 
 def from_novelai(preset: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
-    """The settings without the samplers that `order` leaves out, and the names of the others in their order."""
+    """A NovelAI preset's settings without its disabled samplers, and the enabled samplers' names in order."""
     inner = preset.get("parameters")
     left: dict[str, Any] = dict(inner if isinstance(inner, dict) else preset)
     left.pop("textGenerationSettingsVersion", None)

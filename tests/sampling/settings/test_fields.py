@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from playground import PlaygroundError, PlaygroundWarning
 from playground.sampling.notices import idle_knob_notices
 from playground.sampling.presets import PRESETS
-from playground.sampling.reference import knob_reference
+from playground.sampling.reference import with_knob_reference
 from playground.sampling.settings import Settings
 from playground.sampling.text_forms import from_entries, panel_values
 from playground.server.page.payloads import panel_settings
@@ -95,4 +95,5 @@ def test_settings_survive_being_shown_in_the_panel(knobs):
 
 
 def test_the_knob_reference_is_up_to_date():
-    assert (Path(__file__).parents[3] / "docs" / "knobs.md").read_text() == knob_reference(), "run make docs"
+    page = (Path(__file__).parents[3] / "docs" / "knobs.md").read_text()
+    assert page == with_knob_reference(page.replace("| Top-p |", "| stale |")), "run make docs"
