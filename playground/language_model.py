@@ -25,8 +25,7 @@ from playground.engine.sampling_step import SamplingStep
 from playground.engine.scheduler import SHARED, Scheduler
 from playground.errors import PlaygroundError, PlaygroundWarning, brief
 from playground.evaluate.score import Score, continuation_ids
-from playground.evaluate.study import Study
-from playground.evaluate.study_design import PAPER_SETTINGS, Design
+from playground.evaluate.study import PAPER_SETTINGS, Design, Study
 from playground.evaluate.study_runs import run_study, settings_by_name
 from playground.hooks import install
 from playground.hooks.lua import close_scripts, session_of

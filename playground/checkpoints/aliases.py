@@ -1,14 +1,16 @@
-"""Resolve a model name (an alias, a Hub id or a path) to a local path or a Hub repository."""
+"""Resolve a model name (an alias, a Hub id, a path, or `PATH@step200` for a training snapshot) to its files."""
 
 import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from playground.checkpoints.snapshots import snapshot_folder, snapshot_steps, step_of
 from playground.errors import PlaygroundError, brief, suggestion
 from playground.files import ASSETS
 
 _PYTHIA_SIZES = ("14m", "31m", "70m", "160m", "410m", "1b", "1.4b", "2.8b", "6.9b", "12b")
+SNAPSHOTS = "snapshots"
+LOG_FILE = "log.csv"
+LOG_COLUMNS = ("step", "seconds", "bytes_seen", "train_bits_per_byte", "validation_bits_per_byte")
 
 
 @dataclass(frozen=True)
@@ -92,3 +94,18 @@ def _on_the_hub(name: str, what: str) -> Repository:
         f"There is no {what} {brief(name, 200)}{suggestion(name, ALIASES)}; "
         "give an alias such as pythia-160m, a Hub id such as EleutherAI/pythia-1b, or a path that exists."
     )
+
+
+def snapshot_folder(model: Path, step: int) -> Path:
+    return model / SNAPSHOTS / f"step{step}"
+
+
+def snapshot_steps(model: Path) -> list[int]:
+    """The steps of a model's complete snapshots, in order. One is complete once it has its config."""
+    names = (config.parent.name for config in (model / SNAPSHOTS).glob("*/config.json"))
+    return sorted(step for name in names if (step := step_of(name)) is not None)
+
+
+def step_of(revision: str) -> int | None:
+    match = re.fullmatch(r"step(0|[1-9][0-9]{0,11})", revision)
+    return int(match[1]) if match else None

@@ -4,8 +4,7 @@ import csv
 import math
 from pathlib import Path
 
-from playground.checkpoints.aliases import ALIASES, Repository, locate
-from playground.checkpoints.snapshots import LOG_COLUMNS, LOG_FILE, snapshot_steps
+from playground.checkpoints.aliases import ALIASES, LOG_COLUMNS, LOG_FILE, Repository, locate, snapshot_steps
 from playground.checkpoints.spec import ModelSpec
 from playground.errors import PlaygroundError
 from playground.files import read_text

@@ -1,11 +1,13 @@
 """Load a model by name: choose a precision and a KV cache size that fit in memory, and build its executor."""
 
+import sys
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import torch
+from huggingface_hub import constants
 
 from playground.checkpoints.aliases import locate, offered_name
 from playground.checkpoints.build import (
@@ -18,15 +20,17 @@ from playground.checkpoints.checkpoint import Checkpoint
 from playground.checkpoints.families.through_transformers import outline
 from playground.checkpoints.opening import find_template, find_tokenizer, fitted, open_model
 from playground.checkpoints.readers.hugging_face import with_generation_config
-from playground.checkpoints.sharding import check_can_be_cut, first_device, start_ranks
 from playground.checkpoints.spec import LoadHost, ModelSpec
 from playground.errors import PlaygroundError, TooLargeError, brief
 from playground.model.attention import KVCache
 from playground.model.backend import choose_backend
+from playground.model.backends.gpu import graphs
 from playground.model.config import ModelConfig
+from playground.model.environment import is_zero_gpu
 from playground.model.executor import Executor, NativeExecutor
 from playground.model.machine import choose_device, free_memory, release_freed_memory
 from playground.model.parallel.executor import ShardedExecutor
+from playground.model.parallel.ranks import Ranks
 from playground.model.parallel.shards import shard_config
 from playground.model.precision import (
     Stored,
@@ -45,6 +49,7 @@ _DRAFT_SLOTS = 4608  # for the few sequences that speculate at once
 _LIVE_PRECISIONS = {torch.float32: "exact", torch.bfloat16: "bf16", torch.float16: "fp16"}
 NO_DRAFT = "none"  # as a draft's name, it switches all speculation off
 _LARGEST_SHARE = 0.25  # of the blocks' weights, for a draft that nobody asked for
+_RANK_PROGRAM = "playground.checkpoints.rank"
 
 
 @dataclass(frozen=True)
@@ -209,3 +214,56 @@ def is_small_enough(draft: ModelConfig, model: ModelConfig) -> bool:
 
 def _block_weights(config: ModelConfig) -> int:
     return config.matrix_parameters - config.vocab_size * config.width
+
+
+def first_device(spec: ModelSpec, device: torch.device) -> torch.device:
+    """The first of `spec.devices` consecutive devices. An impossible request is refused before any download."""
+    count = spec.devices
+    if type(count) is not int or count < 1:
+        raise PlaygroundError(f"devices must be a whole number from 1 up, not {brief(count)}.")
+    if count == 1:
+        return device
+    obstacles = {
+        "on Windows": sys.platform == "win32",
+        "on ZeroGPU": is_zero_gpu(),
+        "with a PyTorch that lacks torch.distributed": not torch.distributed.is_available(),
+        "on mps": device.type == "mps" and spec.device not in (None, "auto"),
+        f"with {graphs.SWITCH}=on": graphs.are_wanted(),
+    }
+    if where := next((where for where, holds in obstacles.items() if holds), None):
+        raise PlaygroundError(f"A model cannot be spread over several devices {where}; leave devices out.")
+    if device.type != "cuda":
+        return torch.device("cpu")
+    if (first := device.index or 0) + count > (present := torch.cuda.device_count()):
+        raise PlaygroundError(
+            f"devices={count} needs the GPUs cuda:{first} to cuda:{first + count - 1}, and this computer has "
+            f"{present}; ask for fewer, or for the device cpu."
+        )
+    return device
+
+
+def check_can_be_cut(name: str, checkpoint: Checkpoint) -> None:
+    if checkpoint.family.transformers_config:
+        raise PlaygroundError(f"{name} runs through transformers, which takes one device; leave devices out.")
+    if checkpoint.quantised_bytes:
+        raise PlaygroundError(
+            f"{name} is a quantised GGUF, whose blocks cannot be cut for several devices; leave devices out, "
+            "or load an F16 file with precision int8 or int4."
+        )
+
+
+def fingerprint(checkpoint: Checkpoint) -> str:
+    return repr((checkpoint.path.absolute(), checkpoint.config, checkpoint.adapters))
+
+
+def start_ranks(
+    name: str, spec: ModelSpec, checkpoint: Checkpoint, precision: str, device: torch.device, slots: int
+) -> tuple[Ranks, str]:
+    """Start the tensor-parallel processes, which each load their slice. Returns them and their backend's note."""
+    settled = replace(spec, precision=precision, device=str(device), chat_template=None, draft=None)
+    options = {
+        key: str(value.absolute()) if isinstance(value, Path) else value for key, value in asdict(settled).items()
+    }
+    # All files are here by now, and the ranks must not find newer ones.
+    ranks = Ranks(name, _RANK_PROGRAM, spec.devices, {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": constants.HF_HUB_CACHE})
+    return ranks, ranks.ask((options, fingerprint(checkpoint), slots), may_take_long=True)[0]

@@ -33,8 +33,8 @@ def _leave_with(parent: int, folder: Path) -> None:
 def _serve(connection: socket.socket, folder: Path) -> None:
     # These take seconds to import, so the parent is watched first.
     from playground.checkpoints.build import load_shard
+    from playground.checkpoints.loader import fingerprint
     from playground.checkpoints.opening import open_model
-    from playground.checkpoints.sharding import fingerprint
     from playground.checkpoints.spec import LoadHost, ModelSpec
     from playground.model.machine import choose_device
     from playground.model.parallel.shards import Share

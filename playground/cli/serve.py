@@ -9,19 +9,20 @@ from playground.cli.arguments import (
     add_hook_argument,
     add_knob_arguments,
     add_loading_arguments,
+    add_replica_arguments,
     add_welcome_arguments,
     check_options_have_a_model,
+    check_replica_arguments,
     loading_options,
     opening_settings,
     welcome_from,
 )
-from playground.cli.replicas import add_replica_arguments, check_replica_arguments
 from playground.cli.terminal import long_lived_imports
 from playground.errors import PlaygroundError
 from playground.model.environment import is_zero_gpu
-from playground.server.credentials import AUTH_VARIABLE, KEY_VARIABLE, checked_api_key, checked_login, checked_origins
 from playground.server.exposure import Exposure
 from playground.server.limits import Limits, limit_flag
+from playground.server.options import AUTH_VARIABLE, KEY_VARIABLE, checked_api_key, checked_login, checked_origins
 
 _ZERO_GPU_SECONDS = 55  # with its margin, half of an anonymous visitor's daily quota
 _BUNDLED_MODEL = "tales-byte"

@@ -11,8 +11,7 @@ from tqdm.auto import tqdm
 from playground.engine.run import Run
 from playground.engine.runner import DECODES_PER_TICK
 from playground.errors import PlaygroundError, brief
-from playground.evaluate.study import Study, append_to_journal, resume_journal, write_results
-from playground.evaluate.study_design import Cell, Design, Written
+from playground.evaluate.study import Cell, Design, Study, Written, append_to_journal, resume_journal, write_results
 from playground.request import Request, Step
 from playground.sampling.presets.choosing import with_preset
 from playground.sampling.settings import Settings

@@ -18,11 +18,11 @@ from starlette.types import Receive, Scope, Send
 from playground.server.access import Access, UnauthorisedError
 from playground.server.api import PREFIXES, add_api_routes
 from playground.server.clients import Clients, MemoryBudget
-from playground.server.gate import gated, is_gradios
+from playground.server.gradio_fixes import gated, is_gradios
+from playground.server.options import TITLE
 from playground.server.page.routes import add_page_routes
 from playground.server.pool import ModelPool
 from playground.server.routing import Json
-from playground.server.welcome import TITLE
 from playground.ui.view import ROUTE
 
 _OURS = (f"{ROUTE}/api/", f"{ROUTE}/static/", *PREFIXES)

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import anyio
 from anyio.lowlevel import RunVar
 from fastapi.exceptions import RequestValidationError
+from pydantic_core import from_json
 from starlette.requests import Request
 
 from playground.engine.client import hold
@@ -43,9 +44,16 @@ async def parse_json(body: bytes, limits: Limits) -> Any:
     return await off_the_loop(_parse, body, limits) if len(body) > _LONG_BODY else _parse(body, limits)
 
 
+def _loads(body: bytes) -> Any:
+    try:
+        return from_json(body)  # parsing holds the GIL, and this takes half as long over token ids
+    except ValueError:
+        return json.loads(body)  # which also takes UTF-16, a byte order mark and lone surrogates
+
+
 def _parse(body: bytes, limits: Limits) -> Any:
     try:
-        content = json.loads(body)
+        content = _loads(body)
     except RecursionError:
         limits.check("json_depth", limits.json_depth + 1)
     if body.count(b"[") + body.count(b"{") > limits.json_depth:  # which spares most bodies the walk

@@ -1,8 +1,13 @@
-"""Patches of Gradio's internals for which it has no public option. `requirements.txt` bounds its version for these."""
+"""Changes to Gradio: middleware that blocks the routes that the page does not need, and patches of its internals.
+
+Left open, it would store anybody's uploads, serve its temporary folder and relay any URL. It has no public option
+for what is patched here, so `requirements.txt` bounds its version.
+"""
 
 import asyncio
+import re
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import cache
 from typing import TypeVar
 from unittest.mock import patch
@@ -10,10 +15,80 @@ from unittest.mock import patch
 import gradio as gr
 from gradio import http_server, routes
 from jinja2 import ChoiceLoader, DictLoader
+from starlette.requests import ClientDisconnect, Request
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from playground.engine.client import CLIENT
+from playground.errors import PlaygroundError
+from playground.server.access import Access
+from playground.server.bodies import limited_body, most_values, parse_json
+from playground.server.clients import Clients, MemoryBudget
+from playground.server.limits import Limits, TooLargeError
+from playground.server.routing import Json, as_refusal
 from playground.ui.view import STATIC
 
+MANY_VALUES = 200_000
+_USED = re.compile(
+    r"/(|config/?|login/?|logout|theme\.css|favicon\.ico|manifest\.json|robots\.txt|(assets|static|svelte)/.*)"
+    r"|/gradio_api/(info/?|openapi\.json|startup-events|app_id/?|login_check/?|user/?|cancel|reset/?"
+    r"|queue/(join|data|status)|heartbeat/[^/]+|call/(v2/)?generate(/[^/]*)?)"
+)
+_WORKING = re.compile(r"/gradio_api/(cancel|reset|queue|heartbeat|call)\b")  # its own login leaves some of them open
 Result = TypeVar("Result")
+
+
+def is_gradios(path: str) -> bool:
+    return bool(_USED.fullmatch(path))
+
+
+def gated(gradio: ASGIApp, access: Access, limits: Limits, budget: MemoryBudget) -> ASGIApp:
+    async def app(scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await (gradio(scope, receive, send) if scope["type"] == "lifespan" else _hang_up(send))
+        if not is_gradios(scope["path"]):
+            return await Json({"detail": "Not Found"}, 404)(scope, receive, send)
+        request = Request(scope, receive)
+        try:
+            if scope["path"].startswith("/gradio_api/"):
+                access.check_source(request)
+            if _WORKING.match(scope["path"]):
+                access.check_login(request)
+            unread: list[Message] = [{"type": "http.request", "body": (body := await limited_body(request, limits))}]
+            if most_values(body) > MANY_VALUES:  # Gradio parses on the event loop, and no call of it needs so many
+                raise TooLargeError(f"Gradio's API takes {MANY_VALUES:,} values at most; use /v1/completions.")
+            with suppress(ValueError):  # a login is a form, and Gradio refuses bad JSON itself
+                await parse_json(body, limits)
+        except ClientDisconnect:
+            return
+        except PlaygroundError as error:
+            refusal = as_refusal(error)
+            return await Json({"detail": refusal.message}, refusal.status)(scope, receive, send)
+
+        async def replay() -> Message:
+            return unread.pop() if unread else await receive()
+
+        CLIENT.set(None)  # a run of Gradio's queue outlives the request that joined it
+        await gradio(scope, replay, _with_partitioned_cookies(send) if scope["path"].startswith("/login") else send)
+
+    return Clients(app, limits, budget)
+
+
+def _with_partitioned_cookies(send: Send) -> Send:
+    """Wrap `send` to mark cross-site cookies `Partitioned`, without which browsers drop them in a Space's frame."""
+
+    async def marking(message: Message) -> None:
+        if message["type"] == "http.response.start":
+            message["headers"] = [
+                (name, value + b"; Partitioned" * (name == b"set-cookie" and b"samesite=none" in value.lower()))
+                for name, value in message["headers"]
+            ]
+        await send(message)
+
+    return marking
+
+
+async def _hang_up(send: Send) -> None:
+    await send({"type": "websocket.close"})
 
 
 def slow_idle_polling(page: gr.Blocks) -> None:

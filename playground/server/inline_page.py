@@ -22,12 +22,11 @@ from playground.sampling.presets.choosing import PresetChoice, dropped_from_open
 from playground.sampling.settings import KNOBS, Settings
 from playground.server.access import Access
 from playground.server.addons import Addons
-from playground.server.credentials import checked_api_key, checked_login, checked_origins
 from playground.server.exposure import Exposure
 from playground.server.launch import exposure_notices, launch, stop
 from playground.server.limits import Limits
+from playground.server.options import TITLE, Welcome, checked_api_key, checked_login, checked_origins
 from playground.server.pool import ModelPool
-from playground.server.welcome import TITLE, Welcome
 
 _LOADING = [field.name for field in fields(ModelSpec) if field.name != "name"]
 _LIMITS = [f"limit_{field.name}" for field in fields(Limits)]

@@ -15,10 +15,10 @@ from weakref import WeakKeyDictionary
 
 import torch
 
+from playground.checkpoints.aliases import step_of
 from playground.checkpoints.history import kept_steps, published_steps, weights_stamp
 from playground.checkpoints.hub import HubUnreachableError
 from playground.checkpoints.loader import NO_DRAFT, load_model
-from playground.checkpoints.snapshots import step_of
 from playground.checkpoints.spec import LoadHost, ModelSpec, by_offered_name
 from playground.engine.runner import Runner
 from playground.engine.scheduler import SHARED
@@ -28,8 +28,8 @@ from playground.model.machine import free_memory, gigabytes, release_freed_memor
 from playground.model.precision import check_precision
 from playground.server.addons import Addons
 from playground.server.limits import Limits
+from playground.server.options import Welcome
 from playground.server.served_model import ServedModel
-from playground.server.welcome import Welcome
 from playground.server.workers.remote import RemoteCall, RemoteExecutor, RemoteModel
 from playground.server.workers.replicated import ReplicaExecutor, Replicas
 

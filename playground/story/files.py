@@ -24,11 +24,7 @@ class Imported(NamedTuple):
 
 
 def open_story(path: str | Path) -> tuple[Story, list[str]]:
-    return read_story(read_limited(Path(path), LARGEST_FILE), str(path))
-
-
-def read_story(data: bytes, file_name: str) -> tuple[Story, list[str]]:
-    story, notices, _ = import_file(data, file_name)
+    story, notices, _ = import_file(read_limited(Path(path), LARGEST_FILE), str(path))
     return story, notices
 
 

@@ -15,10 +15,10 @@ import tokenizers
 import torch
 from torch import Tensor
 
+from playground.checkpoints.aliases import LOG_COLUMNS, LOG_FILE
 from playground.checkpoints.export import copy_tokenizer
 from playground.checkpoints.families import Family
 from playground.checkpoints.families.gpt_neox import GPT_NEOX
-from playground.checkpoints.snapshots import LOG_COLUMNS, LOG_FILE
 from playground.errors import PlaygroundError
 from playground.files import write_whole
 from playground.model.transformer import Transformer

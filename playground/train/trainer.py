@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from playground.checkpoints.aliases import snapshot_folder
 from playground.checkpoints.families import ConfigFile, recognise
 from playground.checkpoints.families.gptj import GPTJ
-from playground.checkpoints.snapshots import snapshot_folder
 from playground.errors import PlaygroundError
 from playground.model.fabric import make_fabric
 from playground.model.machine import choose_device, has_fast_bfloat16

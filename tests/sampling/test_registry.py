@@ -13,7 +13,7 @@ from playground.sampling.presets import PRESETS
 from playground.sampling.registry import State, default_order, stage, unregister
 from playground.sampling.settings import KNOBS, REPETITION, Knob, Settings
 from playground.sampling.token_sets import as_ids
-from playground.server.page.wording import with_titles
+from playground.server.page.panel import with_titles
 from tests.support.browser import Visitor, running
 
 PROMPT = "Once upon a time"

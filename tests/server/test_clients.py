@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import pytest
 
 from playground.engine.scheduler import SHARED
-from playground.server import gate, routing
+from playground.server import gradio_fixes, routing
 from playground.server.api import completions
 from playground.server.limits import Limits
 from tests.support.browser import eventually, running
@@ -117,6 +117,6 @@ def test_gradios_api_is_bounded_too(server, monkeypatch):
         return response.text
 
     assert "--limit-memory-mb" in refusal(["a" * 4 * 10**6])
-    monkeypatch.setattr(gate, "MANY_VALUES", 100)
+    monkeypatch.setattr(gradio_fixes, "MANY_VALUES", 100)
     assert "/v1/completions" in refusal([0] * 101)
     eventually(lambda: held(server) == 0)

@@ -5,9 +5,9 @@ import pytest
 
 from playground.story import Entry, Story
 from playground.story.context import assemble
-from playground.story.files import read_story, write_story
+from playground.story.files import write_story
 from playground.tokenizer import ByteTokenizer
-from tests.support.stories import picture_with
+from tests.support.stories import picture_with, read_story
 
 CARD = (Path(__file__).parents[1] / "data" / "stories" / "card-v3.json").read_bytes()
 

@@ -7,7 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from playground import PlaygroundError
-from playground.story.files import open_story, read_story, write_story
+from playground.story.files import open_story, write_story
+from tests.support.stories import read_story
 
 SAMPLES = Path(__file__).parents[1] / "data" / "stories"
 NAMES = ["kobold-1.json", "kobold-2.json", "version-1.json", "version-2.json"]

@@ -9,9 +9,10 @@ from hypothesis import strategies as st
 from playground import PlaygroundError
 from playground.story import Entry, Story
 from playground.story.context import active_entries, assemble
-from playground.story.files import open_story, read_story, write_story
+from playground.story.files import open_story, write_story
 from playground.story.kobold import export_notices, upgraded
 from playground.tokenizer import ByteTokenizer
+from tests.support.stories import read_story
 
 SAMPLES = Path(__file__).parents[1] / "data" / "stories"
 

@@ -26,17 +26,16 @@ from playground.checkpoints.readers import read_checkpoint
 from playground.checkpoints.soft_prompts import read_soft_prompt
 from playground.errors import PlaygroundError
 from playground.evaluate.prompt_files import read_prompts
-from playground.evaluate.study import Study, resume_journal
-from playground.evaluate.study_design import Design
+from playground.evaluate.study import Design, Study, resume_journal
 from playground.sampling.presets.files import read_presets
 from playground.sampling.presets.links import Link
 from playground.sampling.settings import Settings
 from playground.story import Story
 from playground.story.context import active_entries
-from playground.story.files import read_story, write_story
+from playground.story.files import write_story
 from playground.story.lorebooks import PNG
 from playground.train.corpus import documents_in
-from tests.support.stories import mkultra_file, picture_with
+from tests.support.stories import mkultra_file, picture_with, read_story
 
 DATA = Path(__file__).parents[1] / "data"
 SPARE_MEMORY = 10**9

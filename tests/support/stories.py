@@ -7,6 +7,8 @@ import json
 from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
+from playground.story.files import import_file
+
 
 def picture_with(keyword, content):
     info = PngInfo()
@@ -17,3 +19,8 @@ def picture_with(keyword, content):
 
 def mkultra_file(pickled):
     return json.dumps({"metadata": {"name": "Noir"}, "tensor": base64.b64encode(pickled).decode()}).encode()
+
+
+def read_story(data, file_name):
+    """The story in a file's bytes, and the notices about it."""
+    return import_file(data, file_name)[:2]

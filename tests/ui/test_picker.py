@@ -6,7 +6,7 @@ from playwright.sync_api import expect
 from playground import PlaygroundError
 from playground.checkpoints.spec import ModelSpec
 from playground.model import precision
-from playground.server.page.loading import load_model
+from playground.server.page.loading import _ModelPayload, load_model
 from playground.server.pool import ModelPool
 from tests.support.browser import running
 
@@ -41,7 +41,7 @@ def test_a_visitor_cannot_choose_for_everybody(too_large, byte_folder):
     pool = ModelPool([ModelSpec(str(byte_folder), device="cpu")], private=False)
     for more, words in (({}, "choose precision int8"), ({"precision": "int8"}, "operator")):
         with pytest.raises(PlaygroundError, match=words):
-            list(load_model(pool, {"model": "tiny-bytes"} | more))
+            list(load_model(pool, _ModelPayload(model="tiny-bytes", **more)))
     assert not pool.loaded()
 
 

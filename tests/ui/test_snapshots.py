@@ -7,9 +7,9 @@ import playground
 from playground.checkpoints import aliases
 from playground.checkpoints.spec import ModelSpec
 from playground.cli import main
-from playground.server.page.training import list_snapshots, write_at_snapshot
+from playground.server.options import Welcome
+from playground.server.page.loading import list_snapshots, write_at_snapshot
 from playground.server.pool import ModelPool
-from playground.server.welcome import Welcome
 from tests.support.browser import BALANCED, Server, running
 from tests.support.training import LEARNER
 

@@ -10,10 +10,10 @@ from playground.checkpoints.soft_prompts import read_soft_prompt
 from playground.engine.scheduler import SHARED
 from playground.server.addons import Addons
 from playground.story import Story
-from playground.story.files import read_story
 from playground.story.kobold import FIELDS
 from tests.support.browser import BALANCED, PROMPT, assert_saves, eventually, running
 from tests.support.checkpoints import soft_prompt_zip
+from tests.support.stories import read_story
 
 SAMPLES = Path(__file__).parents[1] / "data" / "stories"
 FILE = (SAMPLES / "kobold-1.json").read_bytes()

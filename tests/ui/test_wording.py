@@ -5,7 +5,7 @@ import pytest
 from playground import PlaygroundError
 from playground.sampling.notices import idle_knob_notices
 from playground.sampling.settings import KNOBS, Settings
-from playground.server.page.wording import with_titles
+from playground.server.page.panel import with_titles
 
 
 @pytest.mark.parametrize("name", KNOBS)

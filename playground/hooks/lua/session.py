@@ -14,10 +14,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from playground.errors import PlaygroundError, listing
-from playground.hooks.lua.members import Members, Values
 from playground.hooks.lua.sandbox import Sandbox, UserscriptError
 from playground.hooks.lua.script import Console, Userscript
-from playground.hooks.lua.world import World
+from playground.hooks.lua.world import Members, Values, World
 from playground.hooks.protocol import Draft
 from playground.request import InstalledHook, Request
 from playground.sampling.chain import Chain

@@ -18,7 +18,7 @@ from playground.sampling.notices import without_idle_knobs
 from playground.sampling.settings import Settings
 from playground.server.api import llama
 from playground.server.api.constraints import unknown_field_notices
-from playground.server.api.llama_request import LlamaRequest, is_llamas
+from playground.server.api.llama import LlamaRequest, is_llamas
 from playground.server.api.service import Service, detail_refusal
 from playground.server.routing import with_notices
 

@@ -1,9 +1,9 @@
-"""The web page's backend: handlers that each turn a JSON body into a stream of messages. None knows Gradio."""
+"""The web page's backend: handlers that each turn a request's `payload` into a stream of messages."""
 
 from collections.abc import Callable
 from typing import Any
 
-from playground.server.page import chat, code, generation, inspection, knobs, loading, sharing, story, studies, training
+from playground.server.page import code, generation, inspection, loading, panel, sharing, story, studies
 from playground.server.page.payloads import Updates
 from playground.server.pool import ModelPool
 
@@ -17,8 +17,8 @@ HANDLERS: dict[str, Callable[[ModelPool, Any], Updates]] = {
     "import-prompts": studies.import_prompts,
     "inspect": inspection.inspect,
     "why": inspection.look_inside,
-    "order": knobs.stage_order,
-    "check": knobs.check_knobs,
+    "order": panel.stage_order,
+    "check": panel.check_knobs,
     "score": inspection.score_text,
     "make-link": sharing.make_link,
     "open-link": sharing.open_link,
@@ -26,9 +26,9 @@ HANDLERS: dict[str, Callable[[ModelPool, Any], Updates]] = {
     "may-upload": sharing.may_upload,
     "export-preset": sharing.export_preset,
     "import-presets": sharing.import_presets,
-    "snapshots": training.list_snapshots,
-    "snapshot-text": training.write_at_snapshot,
-    "chat-prompt": chat.show_prompt,
+    "snapshots": loading.list_snapshots,
+    "snapshot-text": loading.write_at_snapshot,
+    "chat-prompt": generation.show_prompt,
     "context": story.show_context,
     "import-story": story.import_story,
     "upgrade-story": story.upgrade_story,

@@ -11,8 +11,7 @@ from playground.server.page.payloads import AddonChoice, RunPayload, Updates, pa
 from playground.server.pool import ModelPool
 
 
-def show_code(pool: ModelPool, body: Any) -> Updates:
-    payload = RunPayload.read(body)
+def show_code(pool: ModelPool, payload: RunPayload) -> Updates:
     settings = panel_settings(payload.knobs)
     if payload.most_tokens is not None:
         settings = settings.but(max_new_tokens=payload.most_tokens)

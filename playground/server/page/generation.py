@@ -1,9 +1,9 @@
-"""The handlers that stream generations to the page: one for the Write tab, or several side by side for Compare."""
+"""The handlers that stream generations to the page, alone or side by side, and show a chat's rendered prompt."""
 
 import secrets
 from contextlib import ExitStack
 from dataclasses import replace
-from typing import Any
+from itertools import groupby
 from weakref import WeakValueDictionary
 
 from pydantic import Field
@@ -13,6 +13,7 @@ from playground.server.page.loading import loaded_model
 from playground.server.page.payloads import Payload, RunPayload, Updates
 from playground.server.page.report import UPDATE_SECONDS, RunReport
 from playground.server.pool import ModelPool
+from playground.tokenizer import TextDecoder
 
 # By a secret that only their own page knows.
 _HOLDING_TEXT_BACK: WeakValueDictionary[str, Run] = WeakValueDictionary()
@@ -27,8 +28,7 @@ class _ComparePayload(Payload):
     cells: list[RunPayload] = Field(min_length=1, fail_fast=True)
 
 
-def write(pool: ModelPool, body: Any) -> Updates:
-    payload = RunPayload.read(body)
+def write(pool: ModelPool, payload: RunPayload) -> Updates:
     request = payload.request(pool)
     model = yield from loaded_model(pool, payload.model)
     with model.generate(request) as run:
@@ -45,15 +45,14 @@ def write(pool: ModelPool, body: Any) -> Updates:
         yield report.end()
 
 
-def stop(pool: ModelPool, body: Any) -> Updates:
+def stop(pool: ModelPool, payload: _StopPayload) -> Updates:
     """End a run whose page goes on reading. Hanging up would lose the text that comes only at the end."""
-    if run := _HOLDING_TEXT_BACK.get(_StopPayload.read(body).ticket):
+    if run := _HOLDING_TEXT_BACK.get(payload.ticket):
         run.cancel()
     yield [{"type": "result"}]
 
 
-def compare(pool: ModelPool, body: Any) -> Updates:
-    payload = _ComparePayload.read(body)
+def compare(pool: ModelPool, payload: _ComparePayload) -> Updates:
     pool.limits.check("batch", len(payload.cells))
     requests = [replace(cell.request(pool), prompt=payload.prompt) for cell in payload.cells]
     models = []
@@ -72,3 +71,19 @@ def compare(pool: ModelPool, body: Any) -> Updates:
                 news += reports.pop(cell).end() if report.run.exhausted else []
                 messages += [message | {"cell": cell} for message in news]
             yield messages
+
+
+def show_prompt(pool: ModelPool, payload: RunPayload) -> Updates:
+    """Send the chat prompt as text and special-token parts. It is decoded from ids, so typed token names stay text."""
+    request = payload.request(pool)
+    model = yield from loaded_model(pool, payload.model)
+    tokenizer, ids, decoder = model.tokenizer, model.context_ids(request), TextDecoder(model.tokenizer)
+    marked = tokenizer.special_ids | tokenizer.eos_ids
+    pieces = [
+        (token in marked, decoder.push(token) or (tokenizer.label(token) if token in marked else "")) for token in ids
+    ]
+    parts = [
+        {"special": is_special, "text": "".join(text for _, text in group)}
+        for is_special, group in groupby(pieces, key=lambda piece: piece[0])
+    ]
+    yield [{"type": "result", "parts": parts, "tokens": len(ids)}]

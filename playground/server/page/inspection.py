@@ -2,7 +2,6 @@
 
 from dataclasses import asdict, replace
 from itertools import zip_longest
-from typing import Any
 
 from pydantic import FiniteFloat
 
@@ -35,9 +34,8 @@ class _WhyPayload(_PositionPayload):
     versus: int | str | None = None
 
 
-def inspect(pool: ModelPool, body: Any) -> Updates:
+def inspect(pool: ModelPool, payload: _InspectPayload) -> Updates:
     """Send one position's candidates and what each sampler stage did. The token in `forced` is always listed."""
-    payload = _InspectPayload.read(body)
     request = payload.request(pool)
     model = yield from loaded_model(pool, payload.model)
     may_run = payload.may_spend or not model.metered
@@ -65,8 +63,7 @@ def inspect(pool: ModelPool, body: Any) -> Updates:
     ]
 
 
-def look_inside(pool: ModelPool, body: Any) -> Updates:
-    payload = _WhyPayload.read(body)
+def look_inside(pool: ModelPool, payload: _WhyPayload) -> Updates:
     request = payload.request(pool)
     model = yield from loaded_model(pool, payload.model)
     if model.metered and not payload.may_spend:
@@ -76,8 +73,7 @@ def look_inside(pool: ModelPool, body: Any) -> Updates:
     yield [{"type": "result", **why.to_dict(), **why.packed_maps()}]
 
 
-def score_text(pool: ModelPool, body: Any) -> Updates:
-    payload = RunPayload.read(body)
+def score_text(pool: ModelPool, payload: RunPayload) -> Updates:
     request = payload.request(pool)
     settings, notices = without_run_knobs(request.settings)
     model = yield from loaded_model(pool, payload.model)

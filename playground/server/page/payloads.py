@@ -9,7 +9,6 @@ from playground.errors import ItemDict, ItemList, Items, PlaygroundError
 from playground.request import Request
 from playground.sampling.settings import KNOBS, Settings
 from playground.sampling.text_forms import from_entries
-from playground.server.limits import Limits, TooLargeError
 from playground.server.pool import ModelPool
 from playground.story import Story
 from playground.tokenizer.chat import read_messages
@@ -43,12 +42,6 @@ class Payload(BaseModel):
 class FilePayload(Payload):
     name: str
     content: Base64Bytes
-
-    @classmethod
-    def within(cls, limits: Limits, body: Any) -> Self:
-        payload = cls.read(body)
-        limits.check("upload_mb", len(payload.content) / 1e6, TooLargeError)
-        return payload
 
 
 class AddonChoice(Payload):

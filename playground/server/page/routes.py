@@ -7,7 +7,6 @@ just as another closes. A plain response also ends the moment its reader hangs u
 import json
 import mimetypes
 from collections.abc import AsyncIterator, Callable, Hashable
-from functools import partial
 from typing import Annotated, Any
 
 import anyio
@@ -21,9 +20,10 @@ from playground.engine.client import CLIENT, Client
 from playground.errors import PlaygroundError
 from playground.server.access import Access
 from playground.server.clients import visitor_of
+from playground.server.limits import TooLargeError
 from playground.server.page import HANDLERS
-from playground.server.page.payloads import Message, Updates
-from playground.server.page.wording import reworded, with_titles
+from playground.server.page.panel import reworded, with_titles
+from playground.server.page.payloads import FilePayload, Message, Updates
 from playground.server.pool import ModelPool
 from playground.server.routing import event_stream, guarded_router
 from playground.ui.view import ROUTE, STATIC
@@ -74,16 +74,24 @@ def add_page_routes(app: FastAPI, pool: ModelPool, access: Access) -> None:
         if name and (client := clients.get((visitor_of(http), name))):
             client.hang_up()
 
-    def add(name: str, handle: Callable[[Any], Updates]) -> None:
+    def add(name: str, handler: Callable[..., Updates]) -> None:
         @router.post(f"/api/{name}")
         async def follow(payload: Annotated[dict[str, Any], Body()], stream: _StreamName = "") -> Response:
-            return event_stream(events(handle(payload), stream))
+            return event_stream(events(_updates(handler, pool, payload), stream))
 
     for name, handler in HANDLERS.items():
-        add(name, partial(handler, pool))
+        add(name, handler)
     app.include_router(router)
     mimetypes.add_type("text/javascript", ".js")  # Windows may call it text/plain, which browsers refuse
     app.mount(f"{ROUTE}/static", _RevalidatedFiles(directory=STATIC))
+
+
+def _updates(handler: Callable[..., Updates], pool: ModelPool, body: Any) -> Updates:
+    """Validate a body as the type of the handler's `payload`, and run the handler on it."""
+    payload = handler.__annotations__["payload"].read(body)
+    if isinstance(payload, FilePayload):
+        pool.limits.check("upload_mb", len(payload.content) / 1e6, TooLargeError)
+    yield from handler(pool, payload)
 
 
 def _event(messages: list[Message]) -> bytes:

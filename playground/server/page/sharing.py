@@ -1,13 +1,12 @@
 """The handlers that make and open share links, and import and export preset files."""
 
-from typing import Any
-
 from playground.errors import Items, PlaygroundError, brief
 from playground.sampling.presets.files import read_presets, write_preset
 from playground.sampling.presets.links import Link
 from playground.sampling.settings import Settings
 from playground.sampling.text_forms import panel_values
 from playground.server.limits import TooLargeError
+from playground.server.page.panel import with_titles
 from playground.server.page.payloads import (
     AddonChoice,
     FilePayload,
@@ -17,7 +16,6 @@ from playground.server.page.payloads import (
     Updates,
     panel_settings,
 )
-from playground.server.page.wording import with_titles
 from playground.server.pool import ModelPool
 
 
@@ -38,8 +36,7 @@ class _ExportPayload(Payload):
     knobs: PanelValues
 
 
-def make_link(pool: ModelPool, body: Any) -> Updates:
-    payload = _LinkPayload.read(body)
+def make_link(pool: ModelPool, payload: _LinkPayload) -> Updates:
     _check_offered(pool, payload.model)
     choice = AddonChoice.read(payload.knobs)
     if choice.soft_prompt not in ("", *pool.addons.soft_prompts):
@@ -59,8 +56,8 @@ def make_link(pool: ModelPool, body: Any) -> Updates:
         raise PlaygroundError("The prompt holds half of a character; remove it.") from None
 
 
-def open_link(pool: ModelPool, body: Any) -> Updates:
-    link = Link.decode(_OpenPayload.read(body).link)
+def open_link(pool: ModelPool, payload: _OpenPayload) -> Updates:
+    link = Link.decode(payload.link)
     _check_offered(pool, link.model)
     pool.addons.soft_prompt(link.soft_prompt)
     pool.addons.chosen_hooks(link.hooks)
@@ -77,19 +74,17 @@ def _check_offered(pool: ModelPool, model: str) -> None:
         )
 
 
-def may_upload(pool: ModelPool, body: Any) -> Updates:
+def may_upload(pool: ModelPool, payload: _SizePayload) -> Updates:
     """Check a file's size before the browser reads and sends it."""
-    pool.limits.check("upload_mb", _SizePayload.read(body).size / 1e6, TooLargeError)
+    pool.limits.check("upload_mb", payload.size / 1e6, TooLargeError)
     yield [{"type": "result"}]
 
 
-def export_preset(pool: ModelPool, body: Any) -> Updates:
-    payload = _ExportPayload.read(body)
+def export_preset(pool: ModelPool, payload: _ExportPayload) -> Updates:
     yield [{"type": "result", "content": write_preset(payload.name, panel_settings(payload.knobs))}]
 
 
-def import_presets(pool: ModelPool, body: Any) -> Updates:
-    payload = FilePayload.within(pool.limits, body)
+def import_presets(pool: ModelPool, payload: FilePayload) -> Updates:
     presets = [
         {"name": preset.name, "knobs": panel_values(preset.settings), "stated": preset.stated}
         | {"notCarried": list(map(with_titles, preset.not_carried))}

@@ -24,8 +24,7 @@ class _ExportPayload(_StoryPayload):
     kind: Literal["playground", "kobold", "text"]
 
 
-def show_context(pool: ModelPool, body: Any) -> Updates:
-    payload = _ContextPayload.read(body)
+def show_context(pool: ModelPool, payload: _ContextPayload) -> Updates:
     request = payload.request(pool)
     pool.limits.check_request(request)
     model = yield from loaded_model(pool, payload.model)
@@ -43,30 +42,27 @@ def show_context(pool: ModelPool, body: Any) -> Updates:
     yield [{"type": "result", "parts": parts, "context": model.context, "new": new, "dropped": context.dropped}]
 
 
-def import_story(pool: ModelPool, body: Any) -> Updates:
-    payload = FilePayload.within(pool.limits, body)
+def import_story(pool: ModelPool, payload: FilePayload) -> Updates:
     story, notices, is_lorebook = import_file(payload.content, payload.name)
     yield [
         {"type": "result", "story": with_line_feeds(story).model_dump(), "notices": notices, "lorebook": is_lorebook}
     ]
 
 
-def upgrade_story(pool: ModelPool, body: Any) -> Updates:
+def upgrade_story(pool: ModelPool, payload: _StoryPayload) -> Updates:
     """Upgrade a story that an earlier release stored in the browser; sends None if nothing changes."""
-    story = Story.of(_StoryPayload.read(body).story)
+    story = Story.of(payload.story)
     upgraded = kobold.upgraded(story)
     yield [{"type": "result", "story": upgraded.model_dump() if upgraded != story else None}]
 
 
-def export_story(pool: ModelPool, body: Any) -> Updates:
-    payload = _ExportPayload.read(body)
+def export_story(pool: ModelPool, payload: _ExportPayload) -> Updates:
     story = Story.of(payload.story)
     notices = kobold.export_notices(story) if payload.kind == "kobold" else []
     yield [{"type": "result", "content": write_story(story, payload.kind), "notices": notices}]
 
 
-def upload_soft_prompt(pool: ModelPool, body: Any) -> Updates:
-    payload = FilePayload.within(pool.limits, body)
+def upload_soft_prompt(pool: ModelPool, payload: FilePayload) -> Updates:
     soft_prompt = read_soft_prompt(
         payload.content, payload.name, lambda size: pool.limits.check("upload_mb", size / 1e6)
     )

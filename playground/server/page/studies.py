@@ -1,12 +1,10 @@
 """The handlers for studies, which compare settings over many prompts. The browser keeps the generated texts."""
 
 from contextlib import closing
-from typing import Any
 
 from playground.errors import ItemDict, ItemList, PlaygroundError
 from playground.evaluate.prompt_files import read_prompts
-from playground.evaluate.study import Study, files_of
-from playground.evaluate.study_design import Design, Written
+from playground.evaluate.study import Design, Study, Written, files_of
 from playground.evaluate.study_runs import write_cells
 from playground.server.page.loading import loaded_model
 from playground.server.page.payloads import AddonChoice, FilePayload, PanelValues, Payload, Updates, panel_settings
@@ -26,13 +24,11 @@ class _ReportPayload(Payload):
     texts: ItemList[Written]
 
 
-def import_prompts(pool: ModelPool, body: Any) -> Updates:
-    payload = FilePayload.within(pool.limits, body)
+def import_prompts(pool: ModelPool, payload: FilePayload) -> Updates:
     yield [{"type": "result", **read_prompts(payload.content, payload.name)._asdict()}]
 
 
-def write_study(pool: ModelPool, body: Any) -> Updates:
-    payload = _StudyPayload.read(body)
+def write_study(pool: ModelPool, payload: _StudyPayload) -> Updates:
     if any(AddonChoice.read(knobs) != AddonChoice() for knobs in payload.settings.values()):
         raise PlaygroundError("A study takes no hooks and no soft prompt; switch them off.")
     settings = {name: panel_settings(knobs) for name, knobs in payload.settings.items()}
@@ -48,8 +44,7 @@ def write_study(pool: ModelPool, body: Any) -> Updates:
             yield [{"type": "texts", "texts": [text.model_dump() for text in texts]}] if texts else []
 
 
-def report_study(pool: ModelPool, body: Any) -> Updates:
-    payload = _ReportPayload.read(body)
+def report_study(pool: ModelPool, payload: _ReportPayload) -> Updates:
     pool.limits.check("batch", payload.design.size)
     pool.limits.check("prompt", sum(len(text.token_ids) for text in payload.texts))
     study = Study(payload.design, payload.texts)

@@ -10,7 +10,15 @@ from pathlib import Path
 import torch
 import yaml
 
-from playground.checkpoints.aliases import ALIASES, Repository, gguf_parts, locate, offered_name
+from playground.checkpoints.aliases import (
+    ALIASES,
+    LOG_FILE,
+    Repository,
+    gguf_parts,
+    locate,
+    offered_name,
+    snapshot_folder,
+)
 from playground.checkpoints.export import export_model
 from playground.checkpoints.families import recognise
 from playground.checkpoints.history import kept_steps
@@ -18,14 +26,13 @@ from playground.checkpoints.hub import HubModel, HubUnreachableError
 from playground.checkpoints.loader import NO_DRAFT
 from playground.checkpoints.opening import open_model
 from playground.checkpoints.readers.hugging_face import read_config_file
-from playground.checkpoints.snapshots import LOG_FILE, snapshot_folder
 from playground.checkpoints.spec import LoadHost, ModelSpec, by_offered_name
 from playground.errors import PlaygroundError
 from playground.files import ASSETS
 from playground.hooks.lua import Userscript
 from playground.model.precision import check_precision
 from playground.server.addons import Addons
-from playground.server.welcome import Welcome
+from playground.server.options import Welcome
 
 _PACKAGE = Path(__file__).parents[2]
 _TRANSFORMERS = "transformers>=5,<6"

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from pydantic import ValidationError
 
 from playground import PlaygroundError
-from playground.evaluate.study_design import Design
+from playground.evaluate.study import Design
 from playground.sampling.presets.links import Link
 from playground.story import Story
 

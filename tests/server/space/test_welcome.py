@@ -7,7 +7,7 @@ from playground.checkpoints.history import kept_steps, logged_losses
 from playground.checkpoints.spec import ModelSpec
 from playground.cli import build_parser
 from playground.cli.arguments import welcome_from
-from playground.server.welcome import Welcome
+from playground.server.options import Welcome
 from tests.server.space.test_export import assert_valid_space, refusal, write_space
 
 

@@ -1,0 +1,48 @@
+"""The handlers that validate the sampling panel, and messages in the page's words: "Top-p" for `top_p`."""
+
+import re
+
+from playground.errors import PlaygroundError
+from playground.sampling.settings import KNOBS
+from playground.server.page.payloads import Message, PanelValues, Payload, RunPayload, Updates, panel_settings
+from playground.server.pool import ModelPool
+
+_PLAIN = "temperature|seed|stop|n|regex|grammar"  # these name a knob only where a knob's name is expected
+_QUOTED = r"""(?<!\w)'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
+_KNOB = re.compile(
+    rf"{_QUOTED}|(?<![\w/.\\-])(?:(?!(?:{_PLAIN})\b)\w+"
+    rf"|(?:{_PLAIN})(?=,| \(| (?:must|cannot|holds|is|are|and|has|does)\b)"
+    rf"|(?<=lower )n|(?<=entry of )stop)(?![\w/-]|\.\w)"
+)
+
+
+def with_titles(text: str) -> str:
+    """The text with knobs' names replaced by their titles, except inside quotes and paths."""
+    titles = {name: knob.title for name, knob in KNOBS.items()} | {"soft_prompt": "soft prompt"}
+    return _KNOB.sub(lambda found: titles.get(found[0], found[0]), text).replace(", not ''.", ", not empty.")
+
+
+def reworded(message: Message) -> Message:
+    """A page message with the knobs' names in its notices replaced by their titles."""
+    return message | {"notices": list(map(with_titles, message["notices"]))} if "notices" in message else message
+
+
+class _KnobsPayload(Payload):
+    knobs: PanelValues
+
+
+def stage_order(pool: ModelPool, payload: _KnobsPayload) -> Updates:
+    """Send the full order of the sampler stages that the panel's partial list stands for."""
+    yield [{"type": "result", "stages": panel_settings(payload.knobs).sampler_order}]
+
+
+def check_knobs(pool: ModelPool, payload: _KnobsPayload) -> Updates:
+    """Validate each of the panel's values on its own, and send the error messages by knob."""
+    knobs, problems = payload.knobs, {}
+    for name in knobs.keys() & {*KNOBS, "soft_prompt", "hooks"}:
+        alone = {name: knobs[name]} | ({"max_new_tokens": pool.limits.tokens} if name == "min_new_tokens" else {})
+        try:
+            pool.limits.check_request(RunPayload(model="", knobs=alone).request(pool))
+        except PlaygroundError as error:
+            problems[name] = with_titles(str(error))
+    yield [{"type": "result", "problems": problems}]
