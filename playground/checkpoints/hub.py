@@ -8,7 +8,7 @@ import re
 import shutil
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -317,6 +317,6 @@ def is_intact(file: Path, checksum: str | None = None) -> bool:
 
 def _digests(file: Path, size: int, is_sha256: bool) -> Iterator[str]:
     # Git hashes a header too, and some mirrors do not.
-    for start in [hashlib.sha256] if is_sha256 else [partial(hashlib.sha1, b"blob %d\0" % size), hashlib.sha1]:
+    for start in [hashlib.sha256()] if is_sha256 else [hashlib.sha1(b"blob %d\0" % size), hashlib.sha1()]:
         with file.open("rb") as stream:
-            yield hashlib.file_digest(stream, start).hexdigest()  # type: ignore[arg-type]
+            yield hashlib.file_digest(stream, start.copy).hexdigest()
