@@ -199,11 +199,14 @@ class Visitor:
 
     def link(self):
         self.click("Copy link")
-        return self.page.get_by_label("Link", exact=True).input_value()
+        return self.page.get_by_label("Link", exact=True).locator("visible=true").input_value()
 
     def code(self):
         self.click("Show code")
-        return [self.page.get_by_label(name, exact=True).text_content() for name in ("Python", "Command line")]
+        return [
+            self.page.get_by_label(name, exact=True).locator("visible=true").text_content()
+            for name in ("Python", "Command line")
+        ]
 
     def download(self, button):
         with self.page.expect_download() as download:

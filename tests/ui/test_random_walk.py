@@ -1,4 +1,7 @@
-"""Random use of two tabs, with reloads and a restart. `WALK_ACTIONS=500 WALK_SEED=2` walks further or elsewhere."""
+"""Random use of two tabs, with reloads and restarts. `WALK_ACTIONS=500 WALK_SEED=2` walks further or elsewhere.
+
+Nothing typed or written is lost, code and links reproduce the text, and typed text lands where that tab's caret was.
+"""
 
 import os
 import random
@@ -6,6 +9,7 @@ import re
 
 from playwright.sync_api import expect
 
+from playground.checkpoints.spec import ModelSpec
 from tests.support.browser import printed_by, running
 
 ACTIONS, SEED = int(os.environ.get("WALK_ACTIONS", 45)), int(os.environ.get("WALK_SEED", 1))
@@ -33,7 +37,8 @@ def plain(text):
 class Walk:
     def __init__(self, server, tabs, reader):
         self.server, self.tabs, self.reader, self.random = server, tabs, reader, random.Random(SEED)
-        self.in_texts, self.in_stories, self.reproduced = set(), set(), 0
+        self.in_texts, self.in_stories, self.in_chats = set(), set(), set()
+        self.reproduced = self.carets_kept = 0
 
     def word(self):
         return " " + "".join(self.random.choices("qxzjkv", k=7))
@@ -66,13 +71,30 @@ class Walk:
         self.in_texts.add(tab.text())
         self.reproduce(tab)
 
-    def reproduce(self, tab):
-        if "stopped" not in tab.status.text_content():
+    def write_here(self, tab):
+        tab.tab("Write")
+        word, rest = self.word(), self.word()
+        tab.type(word + rest)
+        for _ in rest:
+            tab.page.keyboard.press("ArrowLeft")
+        before = tab.text().removesuffix(rest)
+        text = tab.run("Write here")
+        assert (text[: len(before)], text[-len(rest) :]) == (before, rest)
+        self.in_texts.add(text)
+        self.reproduce(tab, kept=rest)
+        tab.type(self.word())
+
+    def reproduce(self, tab, view="#write", kept=""):
+        """`kept` follows the place where the model wrote, and is no part of its run."""
+        if "stopped" not in tab.page.locator(f"{view} .status").text_content():
             return
-        text = tab.text()
+        text = tab.text(view).removesuffix(kept)
         python, shell = tab.code()
-        assert printed_by(python, shell, self.server.pool) == [text] * 2, python
-        assert self.reader.run(lambda: self.reader.page.goto(tab.link())) == text, python
+        printed = printed_by(python, shell, self.server.pool)
+        if not kept and "without what follows" in tab.page.locator(f"{view} .carried").text_content():
+            text = text[: len(printed[0])]  # Undo has led back to such a run
+        assert printed == [text] * 2, python
+        assert self.reader.run(lambda: self.reader.page.goto(tab.link()), view) == text, python
         self.reproduced += 1
 
     def move_in_write(self, tab):
@@ -107,6 +129,39 @@ class Walk:
         if control.is_enabled():
             tab.run(control.click, "#story") if control.text_content() == "Retry" else control.click()
 
+    def type_while_the_other_tab_works(self, tab):
+        [other] = [each for each in self.tabs if each is not tab]
+        first, second = self.word(), self.word()
+        self.type_in_story(tab)  # so that it is stored, and the other tab can open it
+        other.tab("Story")
+        other.page.get_by_label("Open story").select_option(tab.page.get_by_label("Open story").input_value())
+        length = tab.story.evaluate("box => box.value.length")
+        tab.type(first, at=self.random.choice([length, self.random.randint(3, length)]), box=tab.story)
+        expect(other.story).to_have_value(tab.story.input_value())
+        self.random.choice([self.run_in_story, self.type_in_story, self.type_and_undo_in_story])(other)
+        expect(tab.story).to_have_value(text := other.story.input_value())
+        tab.page.keyboard.type(second)
+        expect(other.story).to_have_value(text.replace(first, first + second))
+        self.in_stories |= {first, second}
+        self.carets_kept += 1
+
+    def type_and_undo_in_story(self, tab):
+        tab.type(word := self.word(), at=0, box=tab.story)
+        tab.click("Undo")
+        self.in_stories.add(word)
+
+    def chat(self, tab):
+        tab.tab("Chat")
+        action = self.random.choice(["Send", "Send", "Retry", "Continue", "New chat"])
+        if action == "New chat":
+            tab.click(action)
+        elif action != "Send" and tab.page.locator("#chat .turn").count() and tab.button(action).is_enabled():
+            self.in_chats.add(tab.run(action, "#chat"))
+            return self.reproduce(tab, "#chat")
+        tab.type(word := self.word(), box=tab.page.get_by_label("Message", exact=True))
+        self.in_chats |= {word, tab.run("Send", "#chat")}
+        self.reproduce(tab, "#chat")
+
     def reload(self, tab):
         def shown():
             return [tab.tab(name) or tab.text(f"#{name.lower()}") for name in ("Story", "Write")]
@@ -119,6 +174,7 @@ class Walk:
         weights = {
             **{self.type_in_write: 4, self.delete_in_write: 1, self.run_in_write: 7, self.move_in_write: 2},
             **{self.type_in_story: 2, self.run_in_story: 2, self.move_in_story: 2},
+            **{self.type_while_the_other_tab_works: 5, self.write_here: 1, self.chat: 3},
             **{self.turn_knobs: 4, self.switch_model: 1, self.reload: 1},
         }
         for number in range(ACTIONS):
@@ -154,7 +210,8 @@ def reachable(visitor, section, view, history, texts_of):
 
 
 def test_nothing_is_lost_and_code_and_links_reproduce_the_text(visit, bpe_folder):
-    with running("tales-byte", bpe_folder) as server:
+    specs = [ModelSpec(str(name), device="cpu", chat_template="chatml") for name in ("tales-byte", bpe_folder)]
+    with running(*specs) as server:
         first = visit(server.url)
         first.set(max_new_tokens=9)
         first.run()
@@ -164,14 +221,18 @@ def test_nothing_is_lost_and_code_and_links_reproduce_the_text(visit, bpe_folder
         walk = Walk(server, [first, first.another_tab()], visit(server.url))
         walk.go()
 
-        def branches(listing):
+        def branches(listing, shown=lambda: later.text()):
             lines, texts = listing.locator("ul").first.locator("button"), []
             expect(lines.first).to_be_visible()
             for number in range(lines.count()):
                 lines.nth(number).click()
                 expect(lines.nth(number)).to_have_attribute("aria-current", "true")
-                texts.append(later.text())
+                texts.append(shown())
             return texts
+
+        def answers(listing):
+            transcript = later.page.locator("#chat .transcript")
+            return branches(listing, lambda: transcript.text_content() + later.text("#chat"))
 
         def changes(listing):
             expect(listing.locator("li").first).to_be_visible()
@@ -192,7 +253,10 @@ def test_nothing_is_lost_and_code_and_links_reproduce_the_text(visit, bpe_folder
         later = first.another_tab()
         texts = reachable(later, "Texts", "#write", "Branches and history", branches)
         stories = reachable(later, "Stories", "#story", re.compile("^History"), changes)
+        chats = reachable(later, "Chats", "#chat", "Branches and history", answers)
+        assert [text for text in walk.in_chats if plain(text) not in chats] == []
         assert [text for text in walk.in_texts if plain(text) not in texts] == []
         assert [text for text in walk.in_stories if plain(text)[:100] not in stories] == []
-        print(f"{len(walk.in_texts)} + {len(walk.in_stories)} texts reached, {walk.reproduced} reproduced")
-        assert min(len(walk.in_texts), len(walk.in_stories), walk.reproduced) >= 3
+        counts = [*map(len, (walk.in_texts, walk.in_stories, walk.in_chats)), walk.reproduced, walk.carets_kept]
+        print("{} + {} + {} texts reached, {} reproduced, {} carets kept".format(*counts))
+        assert min(counts) >= 3

@@ -269,13 +269,13 @@ def test_an_idle_page_asks_for_no_frames(visitor):
         const ask = window.requestAnimationFrame;
         const frames = async (count) => { while (count--) await new Promise((done) => ask(done)) };
         await frames(5);
-        let count = 0;
-        window.requestAnimationFrame = (callback) => (count++, ask(callback));
+        const callers = new Set();
+        window.requestAnimationFrame = (callback) => (callers.add(new Error().stack), ask(callback));
         await frames(20);
         window.requestAnimationFrame = ask;
-        return count;
+        return [...callers];
     }"""
-    assert visitor.page.evaluate(asked) == 0
+    assert visitor.page.evaluate(asked) == []
 
 
 def test_write_here_keeps_what_follows(visitor, tales):
