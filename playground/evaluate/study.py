@@ -130,10 +130,8 @@ class Study:
         self.notices = list(dict.fromkeys(notice for text in self.texts for notice in text.notices))
         if not self.is_complete:
             self.notices.append(f"The study was stopped after {len(self.texts):,} of {len(cells):,} texts.")
-        if lone := [name for name, size in Counter(text.setting for text in self.texts).items() if size == 1]:
-            self.notices.append(
-                f"Self-BLEU compares texts, and there is only one for {'; '.join(lone)}. Add prompts or seeds."
-            )
+        if 1 in Counter(text.setting for text in self.texts).values():
+            self.notices.append("A setting with only one text has no Self-BLEU; add prompts or seeds.")
 
     @cached_property
     def estimates(self) -> dict[str, dict[str, Estimate]]:

@@ -189,4 +189,5 @@ def test_no_word_of_the_candidates_is_broken(visitor, pythia, width):
     table = visitor.page.locator("#write .candidates table")
     expect(table).to_contain_text("␣responsibilities")
     assert table.evaluate(BROKEN_WORDS) == []
-    assert table.evaluate("table => table.offsetWidth <= table.parentElement.offsetWidth")
+    assert table.evaluate("table => table.scrollWidth <= table.parentElement.offsetWidth")
+    assert table.locator("code").evaluate_all("all => all.every(code => code.scrollWidth <= code.clientWidth)")

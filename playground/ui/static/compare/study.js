@@ -69,7 +69,11 @@ export function studyView({ design, texts, report }) {
         el("span.hint", {}, HELP),
         button("Export the table", () => download("table.csv", report.files["table.csv"], "text/csv")),
       ),
-      el("img", { src: `data:image/svg+xml,${encodeURIComponent(source)}`, alt: "Perplexity against diversity" }),
+      el(
+        ".scrolls",
+        { tabindex: 0, role: "group", "aria-label": "The figure" },
+        el("img", { src: `data:image/svg+xml,${encodeURIComponent(source)}`, alt: "Perplexity against diversity" }),
+      ),
       el(
         "span.save",
         {},
