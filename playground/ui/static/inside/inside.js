@@ -138,7 +138,7 @@ export class Inside {
     for (const words of [this.#reads, this.#attention]) words.set(answer.words);
     const changes = Object.fromEntries(NETWORK_KNOBS.map((name) => [name, this.#subject?.knobs[name]]));
     const described = Object.values(changes).some(Boolean) ? ` · ${this.#panel.describe(changes)}` : "";
-    const subtitle = `${this.#subject?.order.model}${described} · after “${answer.words.slice(-12).join("")}”`;
+    const subtitle = `${this.#subject?.order.model}${described} · after “${answer.words.length > 12 ? "…" : ""}${answer.words.slice(-12).join("")}”`;
     refill(this.#lens, answer.lens.length > 0 && lensView(answer, subtitle));
     const title = `What puts ${nameOf(answer.token.text)} above ${nameOf(answer.versus.text)}`;
     refill(
