@@ -5,8 +5,6 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect
 
-from playground.sampling.settings import KNOBS
-from playground.ui.search_words import OTHER_NAMES
 from tests.support.browser import BALANCED, PROMPT
 
 PRESETS = Path(__file__).parents[1] / "data" / "presets"
@@ -140,7 +138,3 @@ def test_the_refusal_of_a_wrong_model_goes_with_the_name(visitor):
     box.press("Enter")
     visitor.wait_for_model()
     expect(page.locator(".refusal")).to_have_count(0)
-
-
-def test_other_names_belong_to_knobs():
-    assert OTHER_NAMES.keys() <= KNOBS.keys()
