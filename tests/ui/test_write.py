@@ -261,14 +261,14 @@ def test_a_text_of_another_model_says_so(visitor, pythia):
 
 
 def test_an_idle_page_asks_for_no_frames(visitor):
-    """Counted over frames, which a busy machine only makes longer, once the page has drawn its last answer."""
+    """The springs of Gradio's loading logo come to rest in some 160 frames. A busy machine has fewer, longer ones."""
     visitor.run()
     expect(visitor.page.locator("#write .candidate.chosen")).to_be_visible()
     expect(visitor.page.locator("#write .why")).to_have_attribute("aria-busy", "false")
     asked = """async () => {
         const ask = window.requestAnimationFrame;
         const frames = async (count) => { while (count--) await new Promise((done) => ask(done)) };
-        await frames(5);
+        await frames(300);
         const callers = new Set();
         window.requestAnimationFrame = (callback) => (callers.add(new Error().stack), ask(callback));
         await frames(20);
