@@ -29,7 +29,7 @@ class ModelSpec:
 
     @property
     def revision_suffix(self) -> str:
-        """`@REVISION`, unless there is none or the name has one."""
+        """The suffix `@REVISION` for the model's display name; empty if there is no revision or the name has one."""
         return f"@{self.revision}" if self.revision and "@" not in self.name else ""
 
 

@@ -12,11 +12,11 @@ from playground.server.exposure import Exposure, is_loopback
 
 
 class ForbiddenError(PlaygroundError):
-    """The request comes from a web page that may not use this server."""
+    """Raised for a 403: the request comes from a host or a web page that may not use this server."""
 
 
 class UnauthorisedError(PlaygroundError):
-    """The key or the login is missing or wrong."""
+    """Raised for a 401: the API key or the login is missing or wrong."""
 
 
 @dataclass

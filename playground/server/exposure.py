@@ -37,7 +37,7 @@ class Exposure:
 
     @property
     def private(self) -> bool:
-        """Whether only this computer's user can connect. A tunnel's traffic comes from loopback too."""
+        """Whether only this computer's user can connect: the server is on loopback, with no proxy or share tunnel."""
         return self.is_local and not self.share
 
 

@@ -10,15 +10,15 @@ _LONGEST_ENTRY = 1000  # characters in a stop string, phrase or breaker
 
 
 class TooLargeError(PlaygroundError):
-    """A request's body, or a file in it, is too large."""
+    """Raised for a 413: a request's body, or a file in it, is too large."""
 
 
 class BusyError(PlaygroundError):
-    """The queue is full; the same request may pass later."""
+    """Raised for a 429: the queue or the memory budget is full, and the same request may pass later."""
 
 
 class ShutdownError(PlaygroundError):
-    """A run was cut short because the server is stopping."""
+    """Raised for a 503: a run was cut short because the server is stopping."""
 
 
 def _limit(default: int, counts: str) -> int:

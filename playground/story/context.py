@@ -98,7 +98,7 @@ def assemble_with(active: Active, story: Story, tokenizer: Tokenizer, budget: in
 
 
 def _latest_turns(turns: list[str], tokenizer: Tokenizer, available: int) -> tuple[list[Part], int]:
-    """The end of the story that fits, and how many characters precede it.
+    """The story's latest turns that fit in `available` tokens, and how many characters are dropped before them.
 
     The cut lies on a grid of about a quarter of the budget. It therefore stays put for many turns, and
     the cached beginning of the context stays valid.

@@ -34,7 +34,7 @@ def import_file(data: bytes, file_name: str) -> Imported:
 
 
 def with_line_feeds(story: Story) -> Story:
-    """Without the CRLF that a Windows program leaves inside JSON's strings. A text box cannot hold it."""
+    """The story with LF for each CRLF that a Windows program left in its texts, which a text box cannot hold."""
 
     def plain(text: str) -> str:
         return text.replace("\r\n", "\n")

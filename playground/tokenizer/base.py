@@ -35,7 +35,7 @@ def as_token_id(token: int) -> int:
 
 
 class UnknownTextError(PlaygroundError):
-    """A text holds something that no token stands for."""
+    """Raised when a text holds a character or a word that the vocabulary cannot encode."""
 
     @classmethod
     def of(cls, part: str) -> "UnknownTextError":

@@ -170,7 +170,7 @@ def with_usable_penalty(settings: Settings, chosen: Container[str], model: Langu
 
 
 def _distance_from_zero(model: LanguageModel) -> float:
-    """How far the upper half of the logits lies from zero, at the start of a text."""
+    """How far the model's upper half of logits lies from zero at the start of a text, cached per model."""
     if model not in _DISTANCES:
         logits = model.next_logits("")
         _DISTANCES[model] = max(0.0, float(logits.median()), -float(logits.max()))

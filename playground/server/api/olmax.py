@@ -109,7 +109,7 @@ def routers(service: Service) -> list[APIRouter]:
 
     @router.post("/completion")
     async def completion(body: OlmaxRequest, http: HttpRequest) -> Response:
-        """A request with `n_predict`, `n_probs` or `cache_prompt`, and no `length`, is llama.cpp's."""
+        """Continue a prompt, as Olmax, or as llama.cpp if it has `n_predict` or the like and no `length`."""
         if is_llamas(fields := await http.json()):
             return await llama.complete(service, _as_llamas(fields), http)
         run, notices = await complete(body, http)

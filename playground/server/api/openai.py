@@ -65,7 +65,7 @@ class _CommonFields(BaseModel):
 
     @classmethod
     def __get_pydantic_json_schema__(cls, core: Any, handler: GetJsonSchemaHandler) -> dict[str, Any]:
-        """The knobs are documented here, but checked by `Settings`, so that a refusal reads as it does elsewhere."""
+        """The JSON schema with the knobs added. `Settings` validates them, so that refusals read alike."""
         schema = handler(core)
         handler.resolve_ref_schema(schema)["properties"] |= {name: knob.json_schema() for name, knob in KNOBS.items()}
         return schema

@@ -46,7 +46,7 @@ def write(pool: ModelPool, payload: RunPayload) -> Updates:
 
 
 def stop(pool: ModelPool, payload: _StopPayload) -> Updates:
-    """End a run whose page goes on reading. Hanging up would lose the text that comes only at the end."""
+    """Stop a run but keep its stream open. A disconnect would lose the text that comes only at the end."""
     if run := _HOLDING_TEXT_BACK.get(payload.ticket):
         run.cancel()
     yield [{"type": "result"}]
