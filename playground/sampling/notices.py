@@ -75,7 +75,7 @@ def idle_knob_notices(settings: Settings) -> list[str]:
     if settings.num_beams > 1:
         return notices + _not_used("Beam search does not sample", skipped_by_beams(settings))
     for final in (stage for stage in enabled_stages(settings) if stage.place == "final"):
-        skipped = switches_of(replaced_by(final))
+        skipped = [name for name in switches_of(replaced_by(final)) if not is_idle(name, changed)]
         notices += _not_used(f"{final.name} {final.reason}", [name for name in changed if name in skipped])
     return notices
 

@@ -55,6 +55,11 @@ def test_a_knob_without_effect_is_reported(byte_model, knobs, words):
         byte_model.generate("a", max_new_tokens=1, **knobs)
 
 
+def test_a_stage_that_is_off_is_not_said_to_be_replaced():
+    notices = idle_knob_notices(Settings(adaptive_target=0.3, penalty_alpha=0.6))
+    assert notices == ["penalty_alpha has no effect while top_k is off."]
+
+
 @pytest.mark.parametrize("name", PRESETS)
 def test_presets_have_no_idle_knob(name):
     assert idle_knob_notices(PRESETS[name]) == []
