@@ -36,7 +36,7 @@ class Server:
     def __init__(self, model: str) -> None:
         command = [sys.executable, "-m", "playground", "serve", "--model", model, "--no-browser", "--device", "cpu"]
         self.model, self.process = model, psutil.Popen(command, stderr=subprocess.PIPE, text=True)
-        self.url = next(line for line in self.process.stderr if "is running at" in line).split()[5]
+        self.url = next(line for line in self.process.stderr if "is running at" in line).split()[5].partition("#")[0]
         limits = httpx.Limits(max_connections=None, max_keepalive_connections=0)
         self.http = httpx.Client(base_url=self.url, timeout=300, trust_env=False, limits=limits)
         while not self.http.get("/health").json()["ready"]:

@@ -6,7 +6,9 @@ Usage: python benchmarks/page.py [MODEL ...]
 import re
 import shutil
 import sys
+import tempfile
 import time
+from pathlib import Path
 from statistics import median
 
 from playwright.sync_api import Page, expect, sync_playwright
@@ -17,6 +19,7 @@ from playground.language_model import LanguageModel
 from playground.server.access import Access
 from playground.server.exposure import Exposure
 from playground.server.launch import launch
+from playground.server.library.database import Library
 from playground.server.pool import ModelPool
 
 # From the slider's input event to the first frame in which the chart shows the new value.
@@ -122,10 +125,11 @@ def measure_inside(page: Page, model: LanguageModel) -> None:
     print(f"{model.name}: Inside the model is drawn in {median(ratios):.2f} of a cold prefill's time", flush=True)
 
 
-def measure_typing(page: Page) -> None:
+def measure_typing(page: Page, library: Library | None) -> None:
     pool = ModelPool([ModelSpec("tales-byte", device="cpu")], private=True)
-    blocks = launch(pool, Access(Exposure()))
-    page.goto(blocks.local_url)
+    access = Access(Exposure(), library=library, token=library.token if library else None)
+    blocks = launch(pool, access)
+    page.goto(access.address(blocks.local_url))
     page.wait_for_selector("#write .candidate")
     page.get_by_role("tab", name="Story").click()
     for paragraphs in (50, 50_000):
@@ -137,6 +141,7 @@ def measure_typing(page: Page) -> None:
         box.press("Control+End")
         delays = [page.evaluate(TYPE_KEY) for _ in range(60)]
         print(
+            f"{'with' if library else 'without'} the library on disk, "
             f"a key in a story of {len(book) / 1e6:.2f} MB shows in {median(delays):.0f} ms "
             f"(median; slowest {max(delays):.0f} ms)"
         )
@@ -150,8 +155,10 @@ def main(names: list[str]) -> None:
         for name in names:
             with browser.new_page(viewport={"width": 1360, "height": 950}) as page:
                 measure(page, name)
-        with browser.new_page(viewport={"width": 1360, "height": 950}) as page:
-            measure_typing(page)
+        with tempfile.TemporaryDirectory() as folder:
+            for library in (None, Library(Path(folder))):
+                with browser.new_page(viewport={"width": 1360, "height": 950}) as page:
+                    measure_typing(page, library)
 
 
 if __name__ == "__main__":

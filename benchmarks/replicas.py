@@ -27,7 +27,7 @@ TARGET = 1.6
 class Server:
     def __init__(self, process: psutil.Popen) -> None:
         """Returns once its replicas are up and warm."""
-        url = next(line for line in process.stderr if "is running at" in line).split()[5]
+        url = next(line for line in process.stderr if "is running at" in line).split()[5].partition("#")[0]
         threading.Thread(target=process.stderr.read, daemon=True).start()
         self.process, self.http = process, httpx.Client(base_url=url, timeout=300, trust_env=False)
         self.lesson(range(-9, -1), 3)

@@ -55,7 +55,7 @@ def serve(model: str, browser: Browser) -> Times:
     ):
         assert process.stderr is not None
         said = ""
-        while not (address := re.search(r"is running at (\S+)", said)):
+        while not (address := re.search(r"is running at ([^\s#]+)", said)):
             if not (line := process.stderr.readline()):
                 sys.exit(said)
             said += line.decode()

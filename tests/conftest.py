@@ -1,9 +1,11 @@
 import gc
 import os
+import tempfile
 
 os.environ["GRADIO_ANALYTICS_ENABLED"] = "False"
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 os.environ["OMP_WAIT_POLICY"] = "PASSIVE"  # an idle PyTorch thread would spin on the other worker's core
+os.environ["PLAYGROUND_LIBRARY"] = (_LIBRARY := tempfile.TemporaryDirectory()).name  # never the user's own
 # Each worker searches ports of its own, so that a restarted server finds its port still free.
 os.environ["GRADIO_SERVER_PORT"] = str(17860 + 100 * int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:]))
 

@@ -1,6 +1,7 @@
 """Open the playground in a browser."""
 
 import argparse
+import sys
 from dataclasses import fields
 from pathlib import Path
 
@@ -21,6 +22,7 @@ from playground.cli.terminal import long_lived_imports
 from playground.errors import PlaygroundError
 from playground.model.environment import is_zero_gpu
 from playground.server.exposure import Exposure
+from playground.server.library.database import FOLDER_VARIABLE, Library, LibraryError, usual_folder
 from playground.server.limits import Limits, limit_flag
 from playground.server.options import AUTH_VARIABLE, KEY_VARIABLE, checked_api_key, checked_login, checked_origins
 
@@ -40,6 +42,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--port", type=int, help="default: the first free port from 7860")
     parser.add_argument("--share", action="store_true", help="ask Gradio for a public link")
     parser.add_argument("--no-browser", action="store_true", help="do not open a browser window")
+    parser.add_argument(
+        "--library",
+        type=Path,
+        metavar="FOLDER",
+        help=f"where a private server keeps your work (default: {FOLDER_VARIABLE}, or in your data folder)",
+    )
     parser.add_argument(
         "--api-key", help=f"required by the API, and by the page as its password (or set {KEY_VARIABLE})"
     )
@@ -72,6 +80,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_knob_arguments(parser)
 
 
+def _library(folder: Path | None, exposure: Exposure) -> Library | None:
+    """A private server's library. Trouble with the usual folder does not stop it, as the browser keeps work too."""
+    if not exposure.private:
+        if folder:
+            raise PlaygroundError("A server that others can reach keeps nothing; leave --library out.")
+        return None
+    library = Library(folder or usual_folder())
+    try:
+        library.open()
+    except LibraryError as error:
+        if folder:
+            raise
+        print(
+            f"{error} Until that is mended, or --library names another, only the browser keeps work.", file=sys.stderr
+        )
+    return library
+
+
 def run(arguments: argparse.Namespace) -> None:
     initial = opening_settings(arguments)
     exposure = Exposure.of(arguments.host, arguments.port, arguments.share)
@@ -83,6 +109,7 @@ def run(arguments: argparse.Namespace) -> None:
     api_key, login = checked_api_key(arguments.api_key), checked_login(arguments.auth)
     origins = checked_origins(arguments.allow_origin)
     welcome = welcome_from(arguments)
+    library = _library(arguments.library, exposure)
 
     # These take seconds to import, so they come after the checks. ZeroGPU's must be the first.
     with long_lived_imports():
@@ -126,6 +153,7 @@ def run(arguments: argparse.Namespace) -> None:
     try:
         if replicas:
             replicas.connect()
-        serve(pool, Access(exposure, api_key, origins, login), initial, not arguments.no_browser, default)
+        access = Access(exposure, api_key, origins, login, library=library, token=library.token if library else None)
+        serve(pool, access, initial, not arguments.no_browser, default)
     finally:
         pool.stop_replicas()

@@ -2,6 +2,7 @@
 
 import base64
 import hmac
+import secrets
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -9,6 +10,9 @@ from starlette.requests import Request
 
 from playground.errors import PlaygroundError, brief
 from playground.server.exposure import Exposure, is_loopback
+from playground.server.library.database import Library
+
+_TOKEN_HEADER = "x-playground-token"  # not a cookie, which the browser would send to every port
 
 
 class ForbiddenError(PlaygroundError):
@@ -26,6 +30,30 @@ class Access:
     origins: tuple[str, ...] = ()
     login: str | None = None  # USER:PASSWORD
     is_logged_in: Callable[[Request], bool] = lambda _: False  # the server sets this once Gradio is up
+    library: Library | None = None
+    token: str | None = None  # tells the owner from the computer's other users; with none, all are the owner
+    _ticket: str | None = None
+
+    def address(self, url: str) -> str:
+        """The owner's address. A browser sends its fragment to no server, so it gets into no log or Referer."""
+        return f"{url}#token={self.token}" if self.token else url
+
+    def address_for_once(self, url: str) -> str:
+        """An owner's address that works once. It is for a browser's command line, which other users can read."""
+        self._ticket = self.token and secrets.token_urlsafe(24)
+        return f"{url}#token={self._ticket}" if self._ticket else url
+
+    def redeem_ticket(self, request: Request) -> bool:
+        if is_right := _matches(request.headers.get(_TOKEN_HEADER, ""), self._ticket):
+            self._ticket = None
+        return is_right
+
+    def has_token(self, request: Request) -> bool:
+        return _matches(request.headers.get(_TOKEN_HEADER, ""), self.token)
+
+    def check_token(self, request: Request) -> None:
+        if not self.has_token(request):
+            raise ForbiddenError("The library on disk needs its token; open the address that the server printed.")
 
     @property
     def page_needs_login(self) -> bool:
@@ -84,11 +112,11 @@ def _matches(given: str, secret: str | None) -> bool:
     return secret is not None and hmac.compare_digest(given.encode(errors="replace"), secret.encode(errors="replace"))
 
 
-def _presents(request: Request, *secrets: str | None) -> bool:
+def _presents(request: Request, *known: str | None) -> bool:
     """Whether the bearer token or `x-api-key` matches a secret. A private Space takes the former for itself."""
     scheme, _, token = request.headers.get("authorization", "").partition(" ")
     given = (token.strip() if scheme.lower() == "bearer" else "", request.headers.get("x-api-key", ""))
-    return any(_matches(key, secret) for key in given for secret in secrets)
+    return any(_matches(key, secret) for key in given for secret in known)
 
 
 def _basic(request: Request) -> str:

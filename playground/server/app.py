@@ -18,7 +18,9 @@ from starlette.types import Receive, Scope, Send
 from playground.server.access import Access, UnauthorisedError
 from playground.server.api import PREFIXES, add_api_routes
 from playground.server.clients import Clients, MemoryBudget
+from playground.server.exposure import GUEST
 from playground.server.gradio_fixes import gated, is_gradios
+from playground.server.library.routes import add_library_routes
 from playground.server.options import TITLE
 from playground.server.page.routes import add_page_routes
 from playground.server.pool import ModelPool
@@ -33,6 +35,8 @@ def build_routes(pool: ModelPool, access: Access) -> FastAPI:
         title=TITLE, description="Other servers' routes, answered by the playground's models.", redoc_url=None
     )
     add_page_routes(routes, pool, access)
+    if access.library:
+        add_library_routes(routes, access.library, access)
     budget = routes.state.budget = MemoryBudget(pool.limits)
     add_api_routes(routes, pool, access, budget)
     routes.add_middleware(Clients, pool.limits, budget)
@@ -89,6 +93,7 @@ def in_front_of_gradio(
                 return await gradio(with_session({**scope, "path": path}), receive, send)
             scope = {**scope, "path": prefix + path, "root_path": prefix}  # as ASGI specifies them
             request = Request(scope)
+            GUEST.set(access.token is not None and not access.has_token(request))
             try:
                 if path.startswith(("/docs", "/openapi.json")):
                     access.check_password(request)

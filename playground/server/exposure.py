@@ -2,9 +2,12 @@
 
 import ipaddress
 import os
+from contextvars import ContextVar
 from dataclasses import dataclass
 
 from playground.errors import PlaygroundError
+
+GUEST = ContextVar("guest", default=False)  # whether the request being served lacks the owner's token
 
 
 @dataclass(frozen=True)

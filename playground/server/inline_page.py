@@ -1,6 +1,7 @@
 """`playground.launch`: a background server on models already in memory, shown inline in a notebook."""
 
 import os
+import secrets
 import socket
 import sys
 import warnings
@@ -24,13 +25,14 @@ from playground.server.access import Access
 from playground.server.addons import Addons
 from playground.server.exposure import Exposure
 from playground.server.launch import exposure_notices, launch, stop
+from playground.server.library.database import Library, usual_folder
 from playground.server.limits import Limits
 from playground.server.options import TITLE, Welcome, checked_api_key, checked_login, checked_origins
 from playground.server.pool import ModelPool
 
 _LOADING = [field.name for field in fields(ModelSpec) if field.name != "name"]
 _LIMITS = [f"limit_{field.name}" for field in fields(Limits)]
-_OTHERS = ["host", "port", "share", "root_path", "api_key", "auth", "allow_origin", "hooks", "soft_prompts"]
+_OTHERS = ["host", "port", "share", "root_path", "api_key", "auth", "allow_origin", "hooks", "soft_prompts", "library"]
 _OTHERS += ["max_memory", "preset", "open_browser", "inline", "height", "title", "description", "examples"]
 _PORTS_TRIED = 100
 
@@ -46,6 +48,7 @@ class Page:
         self.url = str(blocks.local_url)  # for clients on this computer
         root = blocks.share_url or access.exposure.root_path
         self.browser_url = f"{root.rstrip('/')}/" if root else self.url
+        self._address = access.address(self.browser_url)
         # A notebook's proxy has a login of its own.
         if access.exposure.share or not access.exposure.listens_on_loopback:
             print(*exposure_notices(blocks, pool, access), sep="\n", file=sys.stderr)
@@ -66,9 +69,9 @@ class Page:
         if in_colab() and not self._is_shared:
             show_colab_frame(self.port, height)
         elif in_kernel():
-            show_frame(self.browser_url, height)
+            show_frame(self._address, height)
         else:
-            print(f"LM Playground is running at {self.browser_url}", file=sys.stderr)
+            print(f"LM Playground is running at {self._address}", file=sys.stderr)
 
     def close(self) -> None:
         """End the page's runs and free its port. The models, and runs started in Python, go on working."""
@@ -101,6 +104,9 @@ def open_page(models: Sequence[object], options: dict[str, Any]) -> Page:
         checked_origins(_listed(options.get("allow_origin", ()))),
         checked_login(":".join(map(str, auth)) if isinstance(auth, tuple) else auth),  # a pair is Gradio's custom
     )
+    if "library" in options:
+        # A token for this page alone, as the frame's address is saved with the notebook.
+        access.library, access.token = _library(options["library"], access.exposure), secrets.token_urlsafe(24)
     welcome, pool = _welcome(options), _pool(models, options)
     pool.welcome = welcome
     page = Page(pool, access, initial, options.get("open_browser", False))
@@ -128,6 +134,16 @@ def _welcome(options: dict[str, Any]) -> Welcome:
     if not all(isinstance(text, str) for text in (title, options.get("description", ""), *examples)):
         raise PlaygroundError("title, description and each of examples must be text.")
     return Welcome(title, options.get("description"), examples)
+
+
+def _library(folder: object, exposure: Exposure) -> Library:
+    if folder is not True and not isinstance(folder, str | PathLike):
+        raise PlaygroundError(f"library must be a folder, or True for that of playground serve, not {brief(folder)}.")
+    if not exposure.private:
+        raise PlaygroundError("A page that is shared or behind a proxy keeps nothing; leave library out.")
+    library = Library(Path(folder) if isinstance(folder, str | PathLike) else usual_folder())
+    library.open()
+    return library
 
 
 def _pool(models: Sequence[object], options: dict[str, Any]) -> ModelPool:

@@ -7,6 +7,7 @@ import socket
 import sys
 import threading
 import time
+import webbrowser
 from contextlib import suppress
 from functools import partial
 
@@ -36,7 +37,7 @@ def launch(pool: ModelPool, access: Access, initial: Settings | None = None, ope
 
 
 def _launch(pool: ModelPool, access: Access, initial: Settings | None, open_browser: bool) -> gr.Blocks:
-    exposure, page = access.exposure, _page_of(pool, initial)
+    exposure, page = access.exposure, _page_of(pool, access, initial)
     slow_idle_polling(page)
     stop_idle_drawing()
     pool.hides_paths = not exposure.private
@@ -48,7 +49,6 @@ def _launch(pool: ModelPool, access: Access, initial: Settings | None, open_brow
             server_port=exposure.port,
             share=exposure.share,
             root_path=exposure.root_path,
-            inbrowser=open_browser,
             inline=False,  # its frame knows nothing of JupyterHub's proxy
             auth=access.accepts_login if access.page_needs_login else None,
             auth_message=None if access.login else "Give any name, and the API key as the password.",
@@ -67,6 +67,8 @@ def _launch(pool: ModelPool, access: Access, initial: Settings | None, open_brow
             f"Cannot listen on {place}; choose another --port, or a --host that is this computer's."
         ) from None
     _notice_stalls_soon(page)
+    if open_browser:
+        webbrowser.open(page.share_url or access.address_for_once(str(page.local_url)))
     return page
 
 
@@ -86,7 +88,7 @@ def serve(pool: ModelPool, access: Access, initial: Settings | None, open_browse
     if threading.current_thread() is threading.main_thread():
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, partial(_exit_promptly, pool))
-    address = f"LM Playground is running at {page.local_url} (its API is described at /docs)"
+    address = f"LM Playground is running at {access.address(str(page.local_url))} (its API is described at /docs)"
     # On a line of its own, above the bar of a download.
     tqdm.write("\n".join([address, *exposure_notices(page, pool, access)]), file=sys.stderr)
     try:
@@ -99,8 +101,10 @@ def serve(pool: ModelPool, access: Access, initial: Settings | None, open_browse
 
 
 def exposure_notices(page: gr.Blocks, pool: ModelPool, access: Access) -> list[str]:
-    """Start-up messages that give the share link, if any, and say what other people can do on this server."""
+    """Start-up messages: where work is kept, the share link, and what other people can do on this server."""
     lines = []
+    if access.library:
+        lines.append(f"Your work is kept in {access.library.folder}. Keep the address's token to yourself.")
     if page.share_url:
         lines.append(f"Public link, for up to a week: {page.share_url}")
     elif access.exposure.share:
@@ -126,7 +130,7 @@ def stop(page: gr.Blocks, pool: ModelPool) -> None:
 
 
 def _exit_promptly(pool: ModelPool, *_: object) -> None:
-    """Cancel the runs and exit at once. Nothing is lost, as the server keeps no user's data.
+    """Cancel the runs and exit at once. Nothing is lost, as a browser sends again what the library has not confirmed.
 
     Gradio would wait for every open connection, and Python takes seconds to unload PyTorch.
     """
@@ -141,7 +145,7 @@ def _exit_promptly(pool: ModelPool, *_: object) -> None:
     os._exit(0)
 
 
-def _page_of(pool: ModelPool, initial: Settings | None) -> gr.Blocks:
+def _page_of(pool: ModelPool, access: Access, initial: Settings | None) -> gr.Blocks:
     setup = PageSetup(
         title=pool.welcome.title,
         description=pool.welcome.description,
@@ -149,6 +153,7 @@ def _page_of(pool: ModelPool, initial: Settings | None) -> gr.Blocks:
         models=list(pool.offered),
         default_model=pool.default,
         any_model=pool.private,
+        keeps_library=access.library is not None,
         hooks=list(pool.addons.hooks),
         soft_prompts=list(pool.addons.soft_prompts),
         most_cells=pool.limits.batch,

@@ -27,6 +27,7 @@ from playground.language_model import LanguageModel
 from playground.model.machine import free_memory, gigabytes, release_freed_memory
 from playground.model.precision import check_precision
 from playground.server.addons import Addons
+from playground.server.exposure import GUEST
 from playground.server.limits import Limits
 from playground.server.options import Welcome
 from playground.server.served_model import ServedModel
@@ -237,6 +238,11 @@ class ModelPool:
         options, plain = asdict(self.spec(name)), asdict(ModelSpec(""))
         return options.pop("name"), {option: value for option, value in options.items() if value != plain[option]}
 
+    @property
+    def serves_owner(self) -> bool:
+        """Whether the current request may name any model: the server is private, and it has the token."""
+        return self.private and not GUEST.get()
+
     def check_offered(self, name: str) -> None:
         if name not in self.offered and not self._offered_snapshot(name):
             raise NotOfferedError(f"This server does not offer {brief(name)}; choose from {', '.join(self.offered)}.")
@@ -244,7 +250,7 @@ class ModelPool:
     def snapshot_steps(self, name: str) -> list[int]:
         """The steps that load as `NAME@stepN` here. Visitors cannot start downloads, so they get only local ones."""
         spec = self.spec(name)
-        return kept_steps(spec) or (published_steps(spec) if self.private else [])
+        return kept_steps(spec) or (published_steps(spec) if self.serves_owner else [])
 
     def _offered_snapshot(self, name: str) -> ModelSpec | None:
         model, _, revision = name.rpartition("@")
@@ -254,7 +260,7 @@ class ModelPool:
     @property
     def takes_precisions(self) -> bool:
         """Whether the page may choose one. It holds for everybody, so on a public server only the operator does."""
-        return self.private and not self._replicated
+        return self.serves_owner and not self._replicated
 
     def set_precision(self, name: str, precision: str) -> None:
         """For a model that is not loaded, as it did not fit."""
@@ -275,7 +281,7 @@ class ModelPool:
     def _given_spec(self, name: str) -> ModelSpec:
         if name not in self.offered and (snapshot := self._offered_snapshot(name)):
             return snapshot
-        if name in self.offered or not self.private:
+        if name in self.offered or not self.serves_owner:
             self.check_offered(name)
             return self.offered[name]
         default = self.offered[self.default]

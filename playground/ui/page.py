@@ -26,6 +26,7 @@ class PageSetup:
     soft_prompts: list[str]
     most_cells: int  # in a comparison
     initial: Settings | None = None  # the operator's knob flags
+    keeps_library: bool = False  # on disk, for a page that has the token
 
 
 def build_page(setup: PageSetup) -> gr.Blocks:
@@ -42,7 +43,7 @@ def build_page(setup: PageSetup) -> gr.Blocks:
         with gr.Row(elem_id="masthead"):
             gr.HTML(f"<h1>{_as_text(setup.title)}</h1>", elem_id="title", apply_default_css=False, js_on_load=None)
             _build_picker(setup)
-            View("shell/shell", **models, blank=Story().model_dump())
+            View("shell/shell", **models, keepsLibrary=setup.keeps_library, blank=Story().model_dump())
         if description := setup.description:
             gr.HTML(f"<p>{_as_text(description)}</p>", elem_id="description", apply_default_css=False, js_on_load=None)
         with gr.Row(elem_id="desk"):

@@ -101,3 +101,9 @@ test("the sampler's state is read from a token of any release", () => {
   assert.deepEqual(stateAfter({ state: [["mine", [1, 2]]] }), [["mine", [1, 2]]]);
   assert.deepEqual([stateAfter({}), stateAfter(undefined)], [[], []]);
 });
+
+test("a version 1 text whose id is no time is dated by its move", () => {
+  const began = Date.now();
+  const { bundles } = convert("write", sample("browser-v1.json")["lm-playground/write"].data, BLANK);
+  assert.ok(bundles.length && bundles.every(({ item }) => item.updated >= began));
+});

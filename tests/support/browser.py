@@ -23,6 +23,7 @@ from playground.sampling.settings import BASIC, KNOBS
 from playground.server.access import Access
 from playground.server.exposure import Exposure
 from playground.server.launch import launch
+from playground.server.library.database import Library
 from playground.server.pool import ModelPool
 
 PROMPT = "Once upon a time,"
@@ -33,8 +34,14 @@ _QUIET = ["--disable-background-networking", "--disable-component-update", "--di
 
 
 class Server:
-    def __init__(self, *models, private=True, share=False, limits=None, addons=None, initial=None, **access):
-        """It always listens on loopback. If not `private`, it behaves as on a Space."""
+    def __init__(
+        self, *models, private=True, share=False, limits=None, addons=None, initial=None, library=None, **access
+    ):
+        """It always listens on loopback. If not `private`, it behaves as on a Space.
+
+        With a `library` folder it keeps work there, for a browser that opens `address`.
+        """
+        self._folder = library
         self.pool = ModelPool(
             [name if isinstance(name, ModelSpec) else ModelSpec(str(name), device="cpu") for name in models],
             private=private,
@@ -47,9 +54,14 @@ class Server:
     def start(self):
         on_a_space = not (self.pool.private or self._share)
         exposure = replace(Exposure.of(None, self.port, self._share), space=on_a_space)
-        self._blocks = launch(self.pool, Access(exposure, **self._access), self._initial)
+        self.access = Access(exposure, **self._access)
+        if self._folder:
+            library = self.access.library = Library(self._folder)
+            library.open()
+            self.access.token = library.token
+        self._blocks = launch(self.pool, self.access, self._initial)
         self.url, self.port = self._blocks.local_url, self._blocks.server_port
-        self.address = self.url  # as the command prints it
+        self.address = self.access.address(self.url)  # as the command prints it
         self.http = httpx.Client(base_url=self.url, timeout=60, trust_env=False)
 
     def stop(self):

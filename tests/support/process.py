@@ -43,15 +43,17 @@ def assert_every_dialect_writes(http, text):
 
 @contextmanager
 def serving(*arguments, folder=ROOT, **environment):
-    """Runs Python with these arguments, and gives the process a `url`, an `http` client and its `output()`."""
+    """Runs Python with these arguments, and gives the process an `address`, a `url`, `http` and `output()`."""
     environment = os.environ | {"HF_HUB_OFFLINE": "1", "PYTHONPATH": ""} | environment
     with tempfile.TemporaryDirectory() as place, Path(place, "log").open("w") as log:
+        environment["PLAYGROUND_LIBRARY"] = str(Path(place, "library"))
         process = subprocess.Popen([sys.executable, *arguments], cwd=folder, env=environment, stdout=log, stderr=log)
         process.output = Path(log.name).read_text
         try:
             eventually(lambda: "is running at" in process.output() or process.poll() is not None, seconds=120)
             assert process.poll() is None, process.output()
-            process.url = re.search(r"is running at (\S+)", process.output())[1]
+            process.address = re.search(r"is running at (\S+)", process.output())[1]
+            process.url = process.address.partition("#")[0]
             with httpx.Client(base_url=process.url, timeout=60, trust_env=False) as process.http:
                 yield process
         finally:

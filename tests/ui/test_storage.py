@@ -52,7 +52,7 @@ def with_storage(visit, url, entries, **options):
     return visit(url, storage_state=state, **options)
 
 
-def pool(visitor, section):
+def shelf(visitor, section):
     if not visitor.page.get_by_role("dialog").is_visible():
         visitor.click("Library")
     return visitor.page.get_by_role("region", name=section).locator(".name")
@@ -116,12 +116,12 @@ def test_two_tabs_each_keep_their_text_and_knobs(visitor):
 
 def assert_holds_the_version_1_sample(visitor):
     for section, names in {"Stories": ["Kept"], "Presets": ["Mine"]}.items():
-        expect(pool(visitor, section)).to_contain_text(names)
-    assert sorted(pool(visitor, "Texts").all_text_contents()) == ["Once", "Thrice", "Twice"]
+        expect(shelf(visitor, section)).to_contain_text(names)
+    assert sorted(shelf(visitor, "Texts").all_text_contents()) == ["Once", "Thrice", "Twice"]
     visitor.click("Kept")
     expect(visitor.story).to_have_value("One. Two.")
     expect(visitor.page.get_by_label("Memory", exact=True)).to_have_value("M")
-    pool(visitor, "Texts").get_by_text("Once").click()
+    shelf(visitor, "Texts").get_by_text("Once").click()
     expect(visitor.prompt).to_have_value("Once a Z")
     expect(visitor.tokens().nth(3)).to_have_class(re.compile("picked"))
     visitor.unfold("Branches and history")
@@ -151,12 +151,12 @@ def test_version_1_migrates_whole(visit, tales_server):
 
 def test_a_version_2_export_opens_and_is_not_added_twice(visitor):
     for news in ("Imported 7 items", "Imported 0 items"):
-        pool(visitor, "Texts")
+        shelf(visitor, "Texts")
         visitor.upload(".library", "all.json", (DATA / "browser-v2.json").read_bytes())
         expect(visitor.page.locator(".library .good")).to_contain_text(news)
-    pool(visitor, "Comparisons").click()
+    shelf(visitor, "Comparisons").click()
     expect(visitor.page.locator("#compare .sample")).to_have_count(4)
-    pool(visitor, "Scores").click()
+    shelf(visitor, "Scores").click()
     expect(visitor.page.locator("#score .output")).to_have_text("Thrice")
     assert_holds_the_version_1_sample(visitor)
 
@@ -169,7 +169,7 @@ def test_with_a_full_disk_version_1_stays_and_new_work_can_be_exported(visit, ta
     expect(warning).to_contain_text("storage is full")
     assert visitor.page.evaluate(OURS_IN_LOCAL_STORAGE) == VERSION_1
     visitor.type("ebra")
-    pool(visitor, "Texts")
+    shelf(visitor, "Texts")
     assert b'"ebra"' in visitor.download("Export all")
     visitor.click("Close")
     visitor.page.evaluate("window.hasRoom = true")
@@ -197,27 +197,49 @@ def test_the_library_renames_duplicates_deletes_and_moves_to_another_browser(vis
     page, text = visitor.page, visitor.run()
     visitor.tab("Story")
     visitor.type("A tale", box=visitor.story)
-    expect(pool(visitor, "Stories")).to_have_text(["A tale"])
+    expect(shelf(visitor, "Stories")).to_have_text(["A tale"])
     visitor.click("Rename A tale")
     page.keyboard.type("<i>Mine</i>\n")
     visitor.click("Duplicate <i>Mine</i>")
     visitor.click("Delete <i>Mine</i>")
-    expect(pool(visitor, "Stories")).to_have_text(["<i>Mine</i> (copy)"])
+    expect(shelf(visitor, "Stories")).to_have_text(["<i>Mine</i> (copy)"])
     visitor.click("Empty the trash")
     page.get_by_role("dialog").get_by_role("button", name="Undo: Erased").click()
     visitor.click("Restore <i>Mine</i>")
-    expect(pool(visitor, "Stories")).to_have_count(2)
+    expect(shelf(visitor, "Stories")).to_have_count(2)
     everything = visitor.download("Export all")
 
     other = visit(tales_server.url)
-    pool(other, "Texts")
+    shelf(other, "Texts")
     other.upload(".library", "cut.json", everything[:-9])
     expect(other.page.locator(".library .refusal")).to_contain_text("cut short")
     other.upload(".library", "all.json", everything.decode().encode("utf-8-sig"))
     other.click("<i>Mine</i>")
     expect(other.story).to_have_value("A tale")
-    pool(other, "Texts").click()
+    shelf(other, "Texts").click()
     expect(other.prompt).to_have_value(text)
+
+
+def test_a_double_click_on_delete_takes_one_item(visitor):
+    shelf(visitor, "Texts")
+    visitor.upload(".library", "all.json", (DATA / "browser-v2.json").read_bytes())
+    expect(visitor.page.locator(".library .good")).to_contain_text("Imported")
+    expect(shelf(visitor, "Texts")).to_have_count(3)
+    assert "1970" not in visitor.page.get_by_role("dialog").text_content()
+    visitor.click("Delete Kept")  # so that a message is there, and the next one does not move the rows
+    visitor.page.get_by_role("region", name="Texts").get_by_role("button", name="Delete").first.dblclick()
+    expect(shelf(visitor, "Trash")).to_have_count(2)
+
+
+def test_work_that_is_only_in_the_browser_is_guarded_and_much_of_it_brings_a_reminder(visit, tales_server):
+    spy = "navigator.storage.persist = async () => (window.hasAsked = true)"
+    visitor = visit(tales_server.url, prepare=lambda context: context.add_init_script(spy))
+    assert not visitor.page.evaluate("window.hasAsked")
+    visitor.tab("Story")
+    visitor.story.fill("A long tale. " * 2000)
+    assert b"A long tale" in visitor.download("Export it")
+    expect(visitor.button("Export it")).to_be_hidden()
+    assert visitor.page.evaluate("window.hasAsked")
 
 
 def test_what_is_typed_while_the_disk_is_slow_survives_a_reload(visitor):

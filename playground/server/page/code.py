@@ -16,7 +16,7 @@ def show_code(pool: ModelPool, payload: RunPayload) -> Updates:
     if payload.most_tokens is not None:
         settings = settings.but(max_new_tokens=payload.most_tokens)
     # Visitors are not told the operator's paths.
-    name, options = pool.how_to_load(payload.model) if pool.private else (payload.model, {})
+    name, options = pool.how_to_load(payload.model) if pool.serves_owner else (payload.model, {})
     going_on: dict[str, Any] = {"written": payload.written, "forced": payload.forced, "first_sample": payload.sample}
     going_on |= {"messages": payload.messages, "started": payload.started}
     extras = {key: value for key, value in (_addons(pool, payload) | going_on).items() if value}

@@ -26,6 +26,7 @@ const NAMES = { id: "compare-prompt", label: "Prompt for all cells", placeholder
  */
 export default async function compare(view, offer) {
   const { database, panel, picker } = await surroundings();
+  offer.anyModel &&= !(await theShell()).isGuest;
   const [messages, channel] = [new Messages(), new Channel()];
   const [status, movedOn, notices, holder] = [el("p.status"), el("p.moved-on"), new Messages(), el("div")];
   /** @type {ShownResult<Comparison>} */

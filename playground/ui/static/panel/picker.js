@@ -12,8 +12,8 @@ import { Preference } from "../store/preference.js";
  * @param {{offered: string[], anyModel: boolean}} setup
  */
 export default async function picker(view, setup) {
-  const [{ database }, { model }] = await Promise.all([theShell(), view.read()]);
-  return new Picker(view, database, model, setup);
+  const [{ database, isGuest }, { model }] = await Promise.all([theShell(), view.read()]);
+  return new Picker(view, database, model, { ...setup, anyModel: setup.anyModel && !isGuest });
 }
 
 export class Picker {

@@ -16,6 +16,56 @@ const VISITOR = (() => {
   }
 })();
 
+const TOKEN = "playground-token"; // in localStorage, which unlike a cookie is closed to the host's other ports
+let token = "";
+
+/** @returns {Record<string, string>} */
+const tokenHeader = () => (token ? { "X-Playground-Token": token } : {});
+
+/** @param {string} route */
+export function libraryRequest(route) {
+  return { url: new URL(`../../api/library/${route}`, import.meta.url).href, headers: tokenHeader() };
+}
+
+/**
+ * @param {string} route
+ * @param {object} payload
+ */
+export async function askLibrary(route, payload) {
+  const lost = () => {
+    throw new Refusal("The server does not answer.");
+  };
+  const { url, headers } = libraryRequest(route);
+  const response = await fetch(url, { method: "POST", headers, body: JSON.stringify(payload) }).catch(lost);
+  const answer = await response.json().catch(lost);
+  if (!response.ok) throw new Refusal(answer.message ?? "This server keeps no library.");
+  return answer;
+}
+
+/**
+ * Take the token out of the address bar, or else use the remembered one. Only one that works is remembered.
+ * @returns {Promise<string>} the library's folder, or "" if this page may not use it
+ */
+export async function enter() {
+  const given = location.hash.match(/^#token=([\w-]*)/)?.[1];
+  if (given !== undefined) history.replaceState(history.state, "", location.pathname + location.search);
+  let remembered;
+  try {
+    remembered = localStorage[TOKEN];
+  } catch {} // a frame may be refused all storage
+  for (token of [given, remembered].filter(Boolean)) {
+    const owner = await askLibrary("enter", {}).catch(() => null);
+    if (!owner) continue;
+    token = owner.token;
+    try {
+      localStorage[TOKEN] = token;
+    } catch {} // it then lasts as long as the page
+    return owner.folder;
+  }
+  token = "";
+  return "";
+}
+
 /** In a frame on huggingface.co, the page around us holds the visitor's GPU quota token. Gradio sets the flag. */
 function quotaHeaders() {
   if (!window.supports_zerogpu_headers) return null;
@@ -50,6 +100,7 @@ export async function follow(stream, payload, onMessage, signal) {
   const headers = {
     ...(await quotaHeaders()),
     ...nameForHangingUp(signal),
+    ...tokenHeader(),
     "X-Playground-Visitor": VISITOR,
     "X-Gradio-User": "app", // or ZeroGPU words its quota messages for a program
     "Content-Type": "application/json",

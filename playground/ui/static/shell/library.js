@@ -3,12 +3,11 @@
 /** @import {Database} from "../store/database.js" */
 /** @import {Item} from "../store/records.js" */
 import { button, el, Messages, refill } from "../shared/dom.js";
-import { download, uploadButton } from "../shared/files.js";
+import { uploadButton } from "../shared/files.js";
 import { count } from "../shared/format.js";
 import { chatTab, compareTab, scoreTab, storyTab, thePanel, writeTab } from "../shared/views.js";
-import { importBundles, readBackup, writeBackup } from "../store/backup.js";
-import { leftovers } from "../store/migration.js";
-import { newItem } from "../store/records.js";
+import { importBundles, readBackup } from "../store/backup.js";
+import { isDate, newItem } from "../store/records.js";
 
 const FEW = 12;
 const SECTIONS = {
@@ -42,13 +41,12 @@ export class Library {
   #renaming = "";
 
   /**
-   * @param {Database} database
+   * @param {{database: Database, folder: string, exportAll: () => unknown}} storage
    * @param {(name: string) => void} showTab
    */
-  constructor(database, showTab) {
+  constructor({ database, folder, exportAll }, showTab) {
     this.#database = database;
     this.#showTab = showTab;
-    const exportAll = async () => download("lm-playground-library.json", await writeBackup(database, leftovers()));
     const importer = uploadButton(
       "Import…",
       ".json",
@@ -76,12 +74,21 @@ export class Library {
         el(
           "p.hint",
           {},
-          "Everything here is kept in this browser only, for this address. Export it to keep a copy or to move it.",
+          folder
+            ? [
+                "Everything here is kept in ",
+                el("code", {}, folder),
+                ", with a text file of each story, text and chat.",
+              ]
+            : "Everything here is kept in this browser only, for this address. Export it to keep a copy or to move it.",
         ),
         this.#messages.element,
         this.#list,
       ),
     );
+    // The first click of a double click moves the rows, so the second would land on another button.
+    const once = (/** @type {MouseEvent} */ event) => event.detail > 1 && event.stopPropagation();
+    this.element.addEventListener("click", once, { capture: true });
     database.listen(({ items, erased }) => (items || erased) && !this.#renaming && this.#draw());
   }
 
@@ -156,7 +163,7 @@ export class Library {
     const time = el(
       "span.hint",
       {},
-      new Date(item.updated).toLocaleString([], { dateStyle: "medium", timeStyle: "short" }),
+      isDate(item.updated) && new Date(item.updated).toLocaleString([], { dateStyle: "medium", timeStyle: "short" }),
     );
     if (item.deleted)
       return el(

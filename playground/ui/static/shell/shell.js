@@ -2,11 +2,10 @@
 
 /** @import {Story} from "../store/records.js" */
 /** @import {View} from "../shared/views.js" */
-import { button, el, fill, Messages } from "../shared/dom.js";
-import { Database } from "../store/database.js";
-import { migrate } from "../store/migration.js";
+import { button, el, fill } from "../shared/dom.js";
 import { Preference } from "../store/preference.js";
 import { onShading, shadeBy } from "../text/shading.js";
+import { openStorage } from "./keeping.js";
 import { lessonMenu } from "./lessons.js";
 import { Library } from "./library.js";
 
@@ -14,22 +13,15 @@ const TABS = ["write", "chat", "compare", "score", "story"];
 
 /**
  * @param {View} view
- * @param {{models: string[], anyModel: boolean, blank: Story}} setup
+ * @param {{models: string[], anyModel: boolean, keepsLibrary: boolean, blank: Story}} setup
  */
-export default async function shell(view, { models, anyModel, blank }) {
+export default async function shell(view, { models, anyModel, keepsLibrary, blank }) {
   // A Space's frame grows with its content, so there nothing may stick or take its size from the window's.
   document.documentElement.toggleAttribute("data-framed", window.self !== window.top);
-  const database = await Database.open();
-  const problems = await migrate(database, blank);
-  const [warnings, lesson] = [new Messages(), el(".lesson", { role: "status" })];
-  let said = "";
-  const warn = () => {
-    const all = [database.problem, ...problems].filter(Boolean);
-    if (said !== all.join()) warnings.show(all, "refusal");
-    said = all.join();
-  };
-  database.listen(warn);
-  warn();
+  const storage = await openStorage(keepsLibrary, blank);
+  const { database, isGuest } = storage;
+  anyModel &&= !isGuest;
+  const lesson = el(".lesson", { role: "status" });
 
   const shading = new Preference(database, "shading", "surprise");
   shadeBy(shading.value);
@@ -49,7 +41,7 @@ export default async function shell(view, { models, anyModel, blank }) {
   const clicked = TABS.slice(1).find((name) => tabButton(name)?.ariaSelected === "true");
   showTab(hasLink() ? "write" : (clicked ?? front.value));
 
-  const library = new Library(database, showTab);
+  const library = new Library(storage, showTab);
   const help = el(
     "a.small-button",
     { href: new URL("../help.html", import.meta.url).href, target: "_blank", rel: "noopener" },
@@ -66,6 +58,6 @@ export default async function shell(view, { models, anyModel, blank }) {
     ),
     library.element,
   );
-  document.getElementById("desk")?.before(el(".view.banners", {}, warnings.element, lesson));
-  return { database, showTab, library };
+  document.getElementById("desk")?.before(el(".view.banners", {}, storage.banners, lesson));
+  return { database, isGuest, showTab, library };
 }

@@ -3,32 +3,21 @@
 /** @import {Write} from "./outbox.js" */
 /** @import {Bundle, Item, Part} from "./records.js" */
 import { Journal } from "./journal.js";
+import { ERASED, mark, marksOf, newMark, UNSENT } from "./marks.js";
 import { Outbox } from "./outbox.js";
-import { VERSION } from "./records.js";
+import { NAME, partsOf, result } from "./requests.js";
 
-const NAME = "lm-playground";
+const VERSION = 3; // version 2 lacks the store of marks
 const STORES = ["items", "parts", "settings"];
 const RETRY_MS = 5000;
 const FAILED =
   "This browser's storage is full or switched off, so your latest work is not saved. Export it from the Library before you close the page.";
 const NEWER = "This browser holds work saved by a newer release. It is left untouched, and nothing new is saved.";
 
-/** @typedef {{items?: Item[], erased?: string, owner?: string, parts?: Part[]}} News */
-
 /**
- * @template T
- * @param {IDBRequest<T>} request
- * @returns {Promise<T>}
+ * `moved` says that what this browser held under an id is now another item, as the disk has another version of it.
+ * @typedef {{items?: Item[], erased?: string, owner?: string, parts?: Part[], moved?: {from: string, to: Item}}} News
  */
-function result(request) {
-  return new Promise((resolve, reject) => {
-    request.onsuccess = () => resolve(request.result);
-    request.onerror = () => reject(request.error);
-  });
-}
-
-/** @param {string} id */
-const partsOf = (id) => IDBKeyRange.bound([id, -Infinity], [id, Infinity]);
 
 export class Database {
   /** @type {Map<string, Item>} */
@@ -37,6 +26,8 @@ export class Database {
   settings = new Map();
   /** Why nothing can be saved just now, if that is so. */
   problem = "";
+  /** Called when a write of this tab's is in the database. */
+  onStored = () => {};
   /** @type {IDBDatabase | null} */
   #connection = null;
   /** Reads include what it holds. */
@@ -58,7 +49,8 @@ export class Database {
     try {
       const request = indexedDB.open(NAME, VERSION);
       request.onupgradeneeded = () => {
-        for (const store of STORES) request.result.createObjectStore(store);
+        for (const store of [...STORES, UNSENT])
+          if (!request.result.objectStoreNames.contains(store)) request.result.createObjectStore(store);
       };
       const connection = await result(request);
       connection.onversionchange = () => {
@@ -148,7 +140,8 @@ export class Database {
    * @param {object} [source] who wrote it, for listeners that pass over their own writes
    */
   create({ item, parts }, source) {
-    const writing = this.#write([{ store: "items", key: item.id, value: item }, ...partWrites(item.id, parts)]);
+    const copies = partWrites(item.id, parts).map((write) => ({ ...write, isCopy: true }));
+    const writing = this.#write([{ store: "items", key: item.id, value: item }, ...copies]);
     this.#announce({ items: [item], owner: item.id, parts }, source);
     return writing;
   }
@@ -185,12 +178,14 @@ export class Database {
   async erase(id) {
     const item = this.items.get(id);
     // By itself, because it is how room is made for the writes that fail.
-    const erasing = this.#transact(["items", "parts"], (transaction) => {
+    const erasing = this.transact(["items", "parts", UNSENT], "readwrite", (transaction) => {
       transaction.objectStore("items").delete(id);
       transaction.objectStore("parts").delete(partsOf(id));
+      transaction.objectStore(UNSENT).delete(marksOf(id));
       transaction.commit();
     });
     this.#announce({ erased: id });
+    this.#write([{ store: UNSENT, key: [id, ERASED], value: { ...newMark(true), updated: item?.updated } }]);
     try {
       await erasing;
     } catch {
@@ -209,6 +204,16 @@ export class Database {
   set(name, value) {
     this.settings.set(name, value);
     return this.#write([{ store: "settings", key: name, value }]);
+  }
+
+  /**
+   * Tell every tab of what came from the library on disk, and is stored already.
+   * @param {News} news
+   */
+  tell(news) {
+    // A patch that is still on its way will be stored over it.
+    const patches = new Map(this.#outbox.writes.map(({ key, fields }) => [key, fields]));
+    this.#announce({ ...news, items: news.items?.map((item) => ({ ...item, ...patches.get(item.id) })) });
   }
 
   #finishNotedWrites() {
@@ -235,6 +240,7 @@ export class Database {
     const sending = this.#outbox.send(writes, isNoted);
     this.#journal?.update();
     const worked = await sending;
+    if (worked) this.onStored();
     this.#journal?.update();
     if (!this.#outbox.hasOverdue) {
       this.#journal?.forgetTaken();
@@ -249,8 +255,8 @@ export class Database {
 
   /** @param {Write[]} writes */
   #commit(writes) {
-    // Only the stores in use, so that a text never waits behind a patch, which a reload would cut off.
-    return this.#transact([...new Set(writes.map(({ store }) => store))], async (transaction) => {
+    return this.transact([...STORES, UNSENT], "readwrite", async (transaction) => {
+      for (const write of writes) if (write.store !== UNSENT) mark(transaction, write);
       for (const { store, key, value, fields } of writes) if (!fields) transaction.objectStore(store).put(value, key);
       for (const { store, key, value, fields } of writes) {
         if (!fields) continue;
@@ -264,22 +270,29 @@ export class Database {
 
   /**
    * Begins at once, so that transactions keep the order of the calls. Rejects unless all of the work is stored.
+   * @template T
    * @param {string[]} stores
-   * @param {(transaction: IDBTransaction) => unknown} work
+   * @param {IDBTransactionMode} mode
+   * @param {(transaction: IDBTransaction) => T | Promise<T>} work
+   * @returns {Promise<T>}
    */
-  async #transact(stores, work) {
+  async transact(stores, mode, work) {
     if (!this.#connection) throw new Error("There is no database.");
-    const transaction = this.#connection.transaction(stores, "readwrite");
+    const transaction = this.#connection.transaction(stores, mode);
     const ended = new Promise((resolve) => {
       transaction.oncomplete = () => resolve(true);
       transaction.onabort = () => resolve(false);
     });
+    /** @type {T} */
+    let outcome;
     try {
-      await work(transaction);
-    } catch {
+      outcome = await work(transaction);
+    } catch (error) {
       transaction.abort(); // throws if it has aborted already, which is a failure too
+      throw error;
     }
     if (!(await ended)) throw transaction.error;
+    return outcome;
   }
 
   /** @param {string} problem */

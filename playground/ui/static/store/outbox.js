@@ -4,7 +4,8 @@
 
 /**
  * With `fields`, only those change in an item that is stored; `value` is for one that is not.
- * @typedef {{store: string, key: IDBValidKey, value: unknown, fields?: Partial<Item>}} Write
+ * `isCopy` marks a part that came with its item, as from a file.
+ * @typedef {{store: string, key: IDBValidKey, value: unknown, fields?: Partial<Item>, isCopy?: boolean}} Write
  */
 /**
  * @typedef {object} Entry

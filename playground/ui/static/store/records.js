@@ -1,4 +1,4 @@
-// What the browser stores, as plain data. This is version 2 of the browser state; `docs/storage.md` describes it.
+// What the browser stores, as plain data. These are the records of version 2 on; `docs/storage.md` describes it.
 
 /** @typedef {Record<string, number | boolean | string | string[] | undefined>} Knobs */
 
@@ -189,6 +189,9 @@ export function stateAfter(token) {
   if (token?.drift) return [["mirostat_tau", token.drift]];
   return token?.pull ? [["adaptive_target", token.pull]] : (token?.state ?? []);
 }
+
+/** @param {number} time in milliseconds; one before 2001 is no clock's */
+export const isDate = (time) => time > 1e12;
 
 let lastId = 0;
 

@@ -1,7 +1,7 @@
 // Version 1 of the browser state, which was one entry of localStorage per view, as today's records.
 
 /** @import {Bundle, Node, Story, Token} from "./records.js" */
-import { rootNode, titleOf } from "./records.js";
+import { isDate, rootNode, titleOf } from "./records.js";
 import { isBundle, isKnobs } from "./validation.js";
 
 export const ENTRIES = ["write", "story", "panel", "model", "shading", "compare", "compare-prompt", "score-text"];
@@ -77,7 +77,8 @@ function convertTexts({ prompt, current, undo, nodes }) {
   )) {
     if (parent === null) {
       const bundle = textBundle(`v1-${id}`, [rootNode(text, id)], text);
-      bundle.item.updated = Math.round(id / 1000);
+      // Ids were first counted from 1, and only later taken from the clock.
+      if (isDate(id / 1000)) bundle.item.updated = Math.round(id / 1000);
       bundles.push(bundle);
       homes.set(id, { bundle, model, healing });
       continue;

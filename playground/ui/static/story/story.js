@@ -296,7 +296,11 @@ export default async function storyTab(view, { blank }) {
     refill(shelf, select("Open story", choices, story.item.id, open));
   }
 
-  database.listen(({ owner, parts = [], items, erased }, source) => {
+  database.listen(({ owner, parts = [], items, erased, moved }, source) => {
+    if (moved?.from === story.item.id) {
+      story.item = moved.to;
+      lastOpen.set(moved.to.id);
+    }
     if (erased || items?.some(({ kind }) => kind === "story")) drawShelf();
     if (owner === story.item.id && source !== story) receive(parts);
   });
