@@ -59,8 +59,9 @@ def test_launch_keeps_a_library_only_if_asked_and_a_public_server_never(tmp_path
     with pytest.raises(playground.PlaygroundError, match="keeps nothing"):
         playground.launch(byte_folder, library=tmp_path, root_path="/proxy")
     monkeypatch.setenv("GRADIO_ROOT_PATH", "/proxy")
-    assert main(["serve", "--library", str(tmp_path / "other")])
-    assert "keeps nothing" in capsys.readouterr().err
+    with pytest.raises(SystemExit) as refusal:
+        main(["serve", "--library", str(tmp_path / "other")])
+    assert "keeps nothing" in f"{refusal.value}{capsys.readouterr().err}"
 
 
 def test_servers_that_share_a_folder_have_one_token_and_lose_no_write(tmp_path, monkeypatch):

@@ -26,7 +26,7 @@ OPEN_STORE = """async () => {
     sync: async () => { await disk.sync(); if (disk.problem) throw new Error(disk.problem) },
     create: (id) => database.create({
       item: { id, kind: "story", name: id, updated: Date.now() },
-      parts: [{ type: "change", id: newId(), story: { prompt: id, actions: [] } }],
+      parts: [{ type: "change", id: newId(), story: { prompt: id, actions: [], entries: [] } }],
     }),
     type: async (id, insert) => {
       const log = await read(id), turns = log.typed({ from: log.length, to: log.length, insert });
