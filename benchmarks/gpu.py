@@ -127,7 +127,7 @@ def print_working_memory(model: Any, device: torch.device) -> None:
     before = torch.cuda.memory_allocated(device)
     model.next_logits(fresh_ids(2047))
     taken = torch.cuda.max_memory_allocated(device) - before
-    allowed = gpu_pass_bytes(model._runner.executor.config, device)
+    allowed = gpu_pass_bytes(model.runner.executor.config, device)
     print(f"Reading a whole context takes {taken / 1e6:.0f} MB; {allowed / 1e6:.0f} MB are kept free for a pass.")
 
 

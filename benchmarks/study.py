@@ -40,7 +40,7 @@ def speed(name: str) -> None:
 def memory() -> None:
     """On the bundled model, whose cache is touched first, as it takes memory only once written."""
     model = playground.load("tales-byte", device="cpu")
-    cache = model.runner.executor._cache
+    cache = model.runner.executor.cache
     for table in (cache.keys, cache.values, cache.states):
         table.zero_()
     peaks = []

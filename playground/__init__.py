@@ -67,7 +67,7 @@ def load(
         if isinstance(name, str | Path):
             where = str(name.absolute()) if isinstance(name, Path) else name
             spec = ModelSpec(where, precision, named, revision, device, heads, adapter, chat_template, draft, devices)
-            return LanguageModel(load_model(spec, LoadHost()))
+            return LanguageModel.of(load_model(spec, LoadHost()))
         options = {
             "precision": precision != "auto",
             "revision": revision,
@@ -79,7 +79,7 @@ def load(
         }
         if given := [option for option, value in options.items() if value]:
             raise PlaygroundError(f"A live model is used as it is, so {given[0]} cannot be set; leave it out.")
-        return LanguageModel(adopt_model(name, named, chat_template))
+        return LanguageModel.of(adopt_model(name, named, chat_template))
 
 
 def launch(model: "LanguageModel | str | Path", *others: "LanguageModel | str | Path", **options: Any) -> "Page":

@@ -1,10 +1,10 @@
 """What goes into the engine and what comes out, as plain data."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -50,7 +50,7 @@ class InstalledHook:
 
 @dataclass(frozen=True)
 class Request:
-    """Hooks receive this, so its fields are public and keep their names."""
+    """Everything that one `generate` call asks for. Hooks receive it."""
 
     prompt: Prompt = ""
     settings: Settings = field(default_factory=Settings)
@@ -60,7 +60,7 @@ class Request:
     forced: Sequence[int] = ()
     # Sample i draws the random numbers of sample `first_sample + i` of the seed.
     first_sample: int = 0
-    retell: bool = False  # whether to teacher-force `written`, and report it as steps with traces
+    echo: bool = False  # whether to teacher-force `written`, and report it as steps with traces
     most_tokens: int | None = None  # in place of `max_new_tokens`, which then stays as the user set it
     candidates: int = 20  # how many alternatives each trace lists
     story: Story | None = None  # with one, the prompt is its next turn
@@ -71,6 +71,7 @@ class Request:
     messages: tuple[Message, ...] = ()  # a conversation to answer; the prompt is then the start of the answer
     must_fit: bool = False  # whether a prompt that is longer than the context is refused, and not cut
     started: int = 0  # how many characters at the prompt's end are the beginning of a grammar's text
+    edits: Mapping[str, Any] = field(default_factory=dict)  # by site, a function that replaces the activation there
 
     @classmethod
     def of_chat(cls, messages: object) -> "Request":
@@ -95,7 +96,7 @@ class Step:
     piece: str = ""  # the characters that this token completed, held back or not
     logprob: float | None = None  # raw
     trace: Trace | None = None
-    retold: bool = False  # a teacher-forced token of `Request.written`, which is not part of this run's text
+    echoed: bool = False  # a teacher-forced token of `Request.written`, which is not part of this run's text
     state: ChainState = ()  # of the sampler chain, after this token
     beams: tuple["Hypothesis", ...] = ()  # see `Request.watch_beams`
 
@@ -125,6 +126,8 @@ class Hypothesis:
 
 @dataclass
 class Sample:
+    """One finished or growing continuation of the prompt."""
+
     text: str = ""
     token_ids: list[int] = field(default_factory=list)
     logprobs: list[float] = field(default_factory=list)
@@ -135,6 +138,11 @@ class Sample:
     noise_index: int = 0  # pass as `Request.first_sample` to go on with the same random numbers
     story: Story | None = None  # as Lua userscripts left it, with the prompt and this text as its last turns
     passes: int = field(default=0, compare=False, repr=False)  # of the model; with speculation, fewer than tokens
+
+
+def count_tokens(count: int) -> str:
+    """A count such as "1,200 tokens", for a status line."""
+    return "1 token" if count == 1 else f"{count:,} tokens"
 
 
 def describe_finish(sample: Sample) -> str:

@@ -188,7 +188,7 @@ def leaves(name, value):
         for key, inner in value.items():
             yield from leaves(f"{name} {key}", inner)
     else:
-        varies = isinstance(value, float) or name.endswith(("id", "created", "logprobs"))
+        varies = isinstance(value, float) or name.endswith(("id", "created", "logprobs", "why answers context"))
         yield name, type(value).__name__ if varies else value
 
 

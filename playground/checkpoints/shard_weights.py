@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from playground.checkpoints.checkpoint import Checkpoint, StoredTensor
 from playground.checkpoints.weights import CheckpointWeights, Place
 from playground.model.backend import Backend
+from playground.model.linear import FrozenLinear
 from playground.model.parallel.shards import AllReduce, Share, SummedLinear
 
 _CUT_BY_OUTPUTS = ("qkv", "mlp_in")
@@ -26,6 +27,7 @@ class ShardWeights(CheckpointWeights):
         kind, ranks = name.rpartition(".")[2], self._share.ranks
         if kind in _CUT_BY_INPUTS:
             part = super().linear(name, inputs * ranks, outputs, bias=False)
+            assert isinstance(part, FrozenLinear)
             return SummedLinear(part, self.vector(f"{name}.bias", outputs) if bias else None, self._all_reduce)
         return super().linear(name, inputs, outputs * ranks if kind in _CUT_BY_OUTPUTS else outputs, bias)
 

@@ -114,7 +114,7 @@ def run(arguments: argparse.Namespace) -> None:
     # These take seconds to import, so they come after the checks. ZeroGPU's must be the first.
     with long_lived_imports():
         if is_zero_gpu():
-            from playground.server.workers.zero_gpu import lend_gpu
+            from playground.server.workers.zero_gpu import on_gpu
         from playground.checkpoints.spec import ModelSpec
         from playground.server.access import Access
         from playground.server.addons import Addons
@@ -127,12 +127,12 @@ def run(arguments: argparse.Namespace) -> None:
     max_memory = arguments.max_memory and int(arguments.max_memory * 1e9)
     replicas = None
     if arguments.replicas:
-        from playground.server.workers.ray_cluster import RayCluster
-        from playground.server.workers.replica import ReplicaSetup
+        from playground.server.replicas.cluster import RayCluster
+        from playground.server.replicas.replica import ReplicaSetup
 
         cluster = RayCluster(arguments.ray_address)  # before Ray is imported
 
-        from playground.server.workers.ray_replicas import RayReplicas
+        from playground.server.replicas.deployment import RayReplicas
 
         setup = ReplicaSetup(offered, arguments.hook, limits, max_memory, hides_paths=not exposure.private)
         replicas = RayReplicas(cluster, arguments.replicas, setup)
@@ -142,7 +142,7 @@ def run(arguments: argparse.Namespace) -> None:
         limits=limits,
         addons=Addons(arguments.hook, arguments.soft_prompt),
         max_memory=max_memory,
-        lend_gpu=lend_gpu if is_zero_gpu() else None,
+        on_gpu=on_gpu if is_zero_gpu() else None,
         replicas=replicas,
     )
     pool.welcome = welcome

@@ -9,11 +9,13 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from statistics import fmean
-from typing import Protocol
+from typing import Any, Protocol
 
 from playground.engine.decoders.beam import beam_search
 from playground.engine.decoders.sample import sample
-from playground.engine.job import Decoder, Deferred, Job, JobHandle, JobLimits
+from playground.engine.job import Deferred, Job
+from playground.engine.job_handle import JobHandle, JobLimits
+from playground.engine.model_requests import Decoder
 from playground.engine.plan import Plan
 from playground.engine.runner import Runner
 from playground.engine.scheduler import Scheduler
@@ -26,10 +28,10 @@ from playground.request import FinishReason, Sample, Step
 _STEP_BYTES, _LINE_BYTES = 700, 200  # with a line of its trace
 
 
-class Generation(Protocol):
-    """What a `Run` needs, from this process or from a remote worker."""
+class JobOutput(Protocol):
+    """A started job and its output so far, whether it runs in this process or in a worker."""
 
-    steps: deque[Step]
+    steps: deque[Any]  # a generation's `Step`s, or a program's results
 
     @property
     def job(self) -> JobHandle: ...
@@ -41,14 +43,14 @@ class Generation(Protocol):
 
 
 def step_bytes(step: Step) -> int:
-    """About what it takes in memory."""
+    """An estimate of the bytes that a step takes in memory."""
     lines = len(step.trace.candidates) + len(step.trace.stages) if step.trace else 0
     return _STEP_BYTES * (1 + len(step.beams)) + _LINE_BYTES * lines
 
 
-def take_steps(generation: Generation) -> list[Step]:
+def take_steps(output: JobOutput) -> list[Any]:
     """Remove and return the queued steps. Safe while the engine adds more."""
-    return [generation.steps.popleft() for _ in range(len(generation.steps))]
+    return [output.steps.popleft() for _ in range(len(output.steps))]
 
 
 class LocalGeneration:
@@ -72,7 +74,7 @@ class LocalGeneration:
         # Hooks may refuse, and a long written text takes time, so both are for the caller's thread.
         may_wait = count > 1 and settings.num_beams == 1 and not (hooks or plan.written)
         decoders = Deferred(count, begin) if may_wait else begin()
-        self.job = Job(runner, decoders, settings.max_time, self._finish, limits, hooks, draft, plan.prompt_key())
+        self.job = Job(runner, decoders, settings.max_time, self._finish, limits, hooks, draft, plan.first_input().key)
         try:
             for sequence in self._sequences:
                 sequence.finish_if_halted()
@@ -125,9 +127,7 @@ class LocalGeneration:
         self._scheduler.wait(self.job, until, timeout)
 
     def _publish(self, step: Step) -> None:
-        with self.job.changed:
-            self.steps.append(step)
-            self.job.changed.notify_all()
+        self.job.publish(self.steps, step)
 
     def _add(self, index: int, step: Step) -> None:
         if client := self.job.client:

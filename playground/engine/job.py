@@ -1,41 +1,16 @@
 """The scheduler's unit of work: the decoders of one request, which succeed or fail together."""
 
-import logging
 import math
-import threading
 import time
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from contextvars import ContextVar
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
-import numpy as np
-
-from playground.engine.client import CLIENT
-from playground.engine.runner import Question, QuestionSet, Runner
-from playground.errors import PlaygroundError, is_out_of_memory
+from playground.engine.job_handle import JobHandle, JobLimits, as_playground_error, is_ctrl_c
+from playground.engine.model_requests import Decoder, DraftRequest, ModelRequest, PendingRequests
+from playground.engine.runner import Runner
+from playground.errors import PlaygroundError
 from playground.request import FinishReason, InstalledHook
-from playground.sampling.distribution import Floats
-
-# Yields questions and is sent their logits. It never sees the cache or another request.
-Decoder = Generator[list[Question], list[Floats], None]
-
-# A server sets a new value for each HTTP request. The jobs that share one are scheduled as one.
-REQUEST_GROUP: ContextVar[object | None] = ContextVar("request_group", default=None)
-
-logger = logging.getLogger(__name__)
-
-
-class JobLimits(Protocol):
-    """The part of a server's limits that the scheduler enforces."""
-
-    @property
-    def seconds(self) -> int:
-        """The longest that a job may take, queueing included."""
-
-    @property
-    def running(self) -> int:
-        """How many request groups run at once."""
 
 
 class Interrupted(Exception):  # noqa: N818 (a signal, not an error)
@@ -45,8 +20,8 @@ class Interrupted(Exception):  # noqa: N818 (a signal, not an error)
         self.reason = reason
 
 
-class DecoderState(QuestionSet):
-    """A decoder and the questions that it is waiting on."""
+class DecoderState(PendingRequests):
+    """A decoder and the requests that it is waiting on."""
 
     def __init__(self, decoder: Decoder) -> None:
         super().__init__(next(decoder, []))
@@ -59,45 +34,13 @@ class DecoderState(QuestionSet):
     def resume_if_answered(self) -> bool:
         if not (self.answers and self.is_answered):
             return False
-        asked, answers, self.answers = self.answers, list(self.answers.values()), {}
-        if not all(map(_is_usable, asked, answers)):
-            raise PlaygroundError("The model gave NaN or infinite logits; use precision exact, or check its weights.")
+        answers, self.answers = list(self.answers.values()), {}
+        for answer in answers:
+            if isinstance(answer, PlaygroundError):
+                raise answer
         with suppress(StopIteration):
             self.answers = dict.fromkeys(self.decoder.send(answers))
         return True
-
-
-def _is_usable(question: Question, answer: object) -> bool:
-    """The rows after guesses may be anything, as the text need not go that way."""
-    if not isinstance(answer, np.ndarray):
-        return True
-    return bool(np.isfinite(answer[: question.count - question.guesses].max(axis=1)).all())
-
-
-class JobHandle:
-    """A job's status and its cancellation, whether it runs in this process or in a remote worker."""
-
-    def __init__(self) -> None:
-        self.group = REQUEST_GROUP.get() or object()
-        self.client = CLIENT.get()
-        self.visitor = self.client.visitor if self.client else self.group
-        self.cancelled_for: PlaygroundError | None = None
-        self.queue_position = 0  # 0 once it runs
-        self.cancelled = False
-        self.changed = threading.Condition()
-        self.error: PlaygroundError | None = None
-        self.done = False
-        if self.client:
-            self.client.adopt(self)
-
-    def cancel(self, error: PlaygroundError | None = None) -> None:
-        """Ask the job to stop, and with an `error` to fail. Safe from any thread, and never blocks."""
-        self.cancelled_for = self.cancelled_for or error
-        self.cancelled = True
-
-    def wait(self, until: Callable[[], object] = lambda: False, timeout: float | None = None) -> None:
-        with self.changed:
-            self.changed.wait_for(lambda: self.done or until(), timeout)
 
 
 class Deferred(NamedTuple):
@@ -108,6 +51,8 @@ class Deferred(NamedTuple):
 
 
 class Job(JobHandle):
+    """A group of decoders on one model, as vLLM's sequence group."""
+
     def __init__(
         self,
         runner: Runner,
@@ -127,7 +72,7 @@ class Job(JobHandle):
         self.exceeded_cache = False
         self.request_was_answered = False  # whether it, or another job of its group, has had logits
         self.advanced_at = 0.0
-        self._uncached = runner.uncached(prompt) if self.is_newcomer else 0
+        self._uncached = runner.uncached(prompt) if self.awaits_first_token else 0
         self._deferred = decoders if isinstance(decoders, Deferred) else None
         self._decoders: Sequence[Decoder] = () if isinstance(decoders, Deferred) else decoders
         self._on_end, self._max_time = on_end, max_time or math.inf
@@ -135,13 +80,13 @@ class Job(JobHandle):
         self._states: list[DecoderState] | None = None
 
     @property
-    def is_newcomer(self) -> bool:
-        """Whether it is of a server's request that awaits its first token."""
+    def awaits_first_token(self) -> bool:
+        """Whether it belongs to an HTTP request that has had no logits yet."""
         return not self.request_was_answered and bool(self.limits or self.client)
 
     @property
     def prefill(self) -> int:
-        """The tokens before its first one, as far as is known. A negative prompt shows only when it is computed."""
+        """How many tokens it must prefill, as far as is known. A negative prompt counts only once it is computed."""
         return max(self._uncached, self._states[0].prefilled if self._states else 0)
 
     @property
@@ -158,15 +103,16 @@ class Job(JobHandle):
             return self._deferred.size
         return len(self._decoders if self._states is None else self._states)
 
-    def open_questions(self, draft: Runner | None = None) -> Iterator[tuple[DecoderState, Question]]:
-        """Those for this draft model, or else for the job's own."""
+    def open_requests(self, draft: Runner | None = None) -> Iterator[tuple[DecoderState, ModelRequest]]:
+        """Its unanswered requests to this draft model, or else to its own model."""
         for state in self._states or []:
-            for question, answer in state.answers.items():
-                if answer is None and question.draft is draft:
-                    yield state, question
+            for request, answer in state.answers.items():
+                if answer is None and (request.draft if isinstance(request, DraftRequest) else None) is draft:
+                    yield state, request
 
-    def awaited_drafts(self) -> list[Runner]:
-        return [question.draft for state in self._states or [] for question in state.answers if question.draft]
+    @property
+    def awaits_draft(self) -> bool:
+        return bool(self.draft and next(self.open_requests(self.draft), None))
 
     @property
     def must_stop(self) -> bool:
@@ -178,7 +124,7 @@ class Job(JobHandle):
         self._end("cancelled" if self.cancelled else "time")
 
     def advance(self, until: float) -> None:
-        """Resume the decoders whose logits have arrived, as many as fit before the time `until`."""
+        """Resume the decoders whose answers have arrived, as many as fit before the time `until`."""
         if self.done or self.cancelled:
             return
         self.advanced_at = time.monotonic()
@@ -239,22 +185,3 @@ class Job(JobHandle):
 def _interrupt(decoder: Decoder, reason: FinishReason) -> None:
     # Held in a variable, the exception would form a cycle with its traceback, which holds the tick's runner.
     decoder.throw(Interrupted(reason))
-
-
-def is_ctrl_c(error: BaseException) -> bool:
-    """Whether the user pressed Ctrl-C. Python delivers that to the main thread only."""
-    return isinstance(error, KeyboardInterrupt) and threading.current_thread() is threading.main_thread()
-
-
-def as_playground_error(error: BaseException) -> PlaygroundError:
-    """The error that a failed run's user is shown. An unexpected one is logged, and its details are left out."""
-    if isinstance(error, PlaygroundError):
-        return error
-    if is_ctrl_c(error):
-        return PlaygroundError("The run was interrupted; start it again.")
-    if is_out_of_memory(error):
-        return PlaygroundError("The run ran out of memory; ask for fewer samples or a shorter text.")
-    logger.error("A run failed", exc_info=error)
-    refusal = PlaygroundError(f"The run failed with an unexpected {type(error).__name__}; the log has the details.")
-    refusal.__cause__ = error
-    return refusal

@@ -10,13 +10,13 @@ import numpy as np
 from playground.engine.cache_scope import UNSCOPED, CacheScope
 from playground.engine.context import PromptContext
 from playground.engine.hook_calls import hook_stages
-from playground.engine.runner import Question
+from playground.engine.interventions import intervention_of
+from playground.engine.model_info import ModelInfo
+from playground.engine.model_requests import LogitsRequest, ModelInput, SimilarityRequest
 from playground.engine.sampling_step import SamplingStep
-from playground.engine.variants import variant_of
 from playground.engine.window import Window
 from playground.errors import PlaygroundError, brief
 from playground.hooks import Draft, Rebuild
-from playground.model.config import ModelConfig
 from playground.request import FinishReason, Request
 from playground.sampling.chain import Chain
 from playground.sampling.distribution import Floats
@@ -35,25 +35,17 @@ _FEWEST_REAL_TOKENS = 16
 class Plan:
     """Everything that a request's decoders share: its context, its window, its seed and its sampler chain."""
 
-    def __init__(
-        self,
-        request: Request,
-        tokenizer: Tokenizer,
-        context_length: int,
-        config: ModelConfig,
-        scope: CacheScope = UNSCOPED,
-    ) -> None:
-        self.request, self.tokenizer, self._model_sizes = request, tokenizer, (context_length, config)
-        self.scope = scope
+    def __init__(self, request: Request, tokenizer: Tokenizer, info: ModelInfo, scope: CacheScope = UNSCOPED) -> None:
+        self.request, self.tokenizer, self._info, self.scope = request, tokenizer, info, scope
         self.settings = settings = request.settings
         self.seed = fresh_seed() if settings.seed is None else settings.seed
         self.most_tokens = settings.max_new_tokens if request.most_tokens is None else request.most_tokens
         # An array, because the stages get a copy of the history at every step.
         self.written = array("q", tokenizer.checked(request.written, "The text so far"))
         self.forced = tokenizer.checked(request.forced, "The choice")
-        self._soft_ids = _soft_ids(request, context_length, config.width)
-        self.variant = variant_of(settings, tokenizer, config, scope.salt)
-        self.window = Window(context_length - len(self._soft_ids), tokenizer.prefix_ids)
+        self._soft_ids = _soft_ids(request, info.context, info.config.width)
+        self._intervention = intervention_of(request, tokenizer, info, scope.salt)
+        self.window = Window(info.context - len(self._soft_ids), tokenizer.prefix_ids)
         self.context = PromptContext(request, tokenizer, self.window, self.seed, scope.salt)
         self._asked_tokens = self.most_tokens
         if chat := self.context.chat:
@@ -95,30 +87,28 @@ class Plan:
         return grammar
 
     def dead_end(self, generated: Sequence[int], sample: int) -> FinishReason:
-        """Why a text ends when no token is left. A model may have no end-of-text token to close a grammar with."""
+        """The finish reason when no token is left. A model may have no end-of-text token to close a grammar with."""
         return "stop" if self.grammar and self.grammar.is_complete(generated, sample) else "banned"
 
-    def questions(self, generated: Sequence[int], count: int = 1) -> list[Question]:
-        """The logits needed for the token after `generated`: the prompt's, and with guidance the negative prompt's.
+    def logits_requests(self, generated: Sequence[int], count: int = 1) -> list[LogitsRequest]:
+        """The requests for the token after `generated`: the prompt's, and with guidance the negative prompt's.
 
         With `count`, they also cover the `count - 1` positions before it.
         """
-        starts, soft = [self.context.before(generated), *self._negative], self.request.soft_prompt
-        return [
-            Question(
-                self._soft_ids + self.window.view(start, generated), count, soft, variant=self.variant, scope=self.scope
-            )
-            for start in starts
-        ]
+        starts = [self.context.before(generated), *self._negative]
+        return [LogitsRequest(self._model_input(start, generated), count) for start in starts]
 
-    def prompt_key(self) -> tuple[int, ...]:
-        """The path in the prefix cache of the text that the run starts from."""
+    def first_input(self) -> ModelInput:
+        """The text that the run starts from."""
         start = self.context.ids if self.context.may_change else self.context.before(self.written)
-        tokens = self._soft_ids + self.window.view(start, self.written)
-        return Question(tokens, variant=self.variant, scope=self.scope).key
+        return self._model_input(start, self.written)
+
+    def _model_input(self, start: Sequence[int], generated: Sequence[int]) -> ModelInput:
+        tokens = self._soft_ids + self.window.view(start, generated)
+        return ModelInput(tokens, self.request.soft_prompt, self._intervention, self.scope)
 
     def overflow_notices(self, generated: int, ran_out: bool = False) -> list[str]:
-        """What the model no longer sees after so many tokens. `ran_out` says that a sample reached `most_tokens`."""
+        """Notices of what has left the context after so many tokens. `ran_out`: a sample has reached `most_tokens`."""
         chat = self.context.chat
         notices = [
             chat.notice(generated) if chat else None,
@@ -128,9 +118,9 @@ class Plan:
             notices.append(f"The answer ends here, as it has filled the context of {self.window.length:,} tokens.")
         return list(filter(None, notices))
 
-    def room_after(self, questions: Sequence[Question]) -> int:
-        """How many more tokens fit in the context."""
-        return self._model_sizes[0] - max(len(question.tokens) for question in questions)
+    def context_left(self, requests: Sequence[LogitsRequest]) -> int:
+        """How many more tokens fit in the context behind these requests' texts."""
+        return self._info.context - max(len(request.text.tokens) for request in requests)
 
     def steps_with_same_context(self, step: int) -> int:
         """How many steps from this one on see the same prefix, so that one prefill serves them all."""
@@ -141,21 +131,21 @@ class Plan:
 
     def sampling_step(
         self, generated: Sequence[int], logits: Sequence[Floats], sample: int, state: ChainState = ()
-    ) -> Generator[list[Question], list[Floats], SamplingStep]:
-        """Run the chain for the token after `generated`. `logits` answer `questions(generated)`.
+    ) -> Generator[list[SimilarityRequest], list[Floats], SamplingStep]:
+        """Run the chain for the token after `generated`. `logits` answer `logits_requests(generated)`.
 
-        Only contrastive search asks further questions.
+        Only contrastive search makes further requests.
         """
         position = self.position(generated, sample, state, grammar_state=sample)
         position.negative_logits = logits[1][0] if len(logits) > 1 else None
         step = SamplingStep(self._chain, logits[0][0], position, self.request.candidates)
         if rivals := step.rivals.tolist():
-            asked = [replace(self.questions([*generated, token])[0], similarity=True) for token in rivals]
+            asked = [SimilarityRequest(self.logits_requests([*generated, token])[0].text) for token in rivals]
             step.contrast(np.ravel((yield asked)))
         return step
 
     def position(self, generated: Sequence[int], sample: int, state: ChainState, grammar_state: int) -> Position:
-        """What the chain sees after `generated`. `grammar_state` names the parser that follows this text."""
+        """The sampler chain's input after `generated`. `grammar_state` names the parser that follows this text."""
         return Position(
             self.settings,
             self._token_sets,
@@ -179,7 +169,7 @@ class Plan:
         return self.with_request(request)
 
     def with_request(self, request: Request) -> "Plan":
-        return Plan(request, self.tokenizer, *self._model_sizes, self.scope)
+        return Plan(request, self.tokenizer, self._info, self.scope)
 
 
 def _started_text(request: Request) -> str:

@@ -2,16 +2,16 @@
 
 Sequences with a common beginning share its slots, so samples, beams and branches never copy anything.
 
-On a CPU a slot takes memory only once it is written, so the cache starts with less room than its capacity. The room
+On a CPU a slot takes memory only once it is written, so the cache starts smaller than its capacity. It
 grows when the open sequences need it, and by one slot for each evicted token that has to be computed again. Once it
 has grown past half of the capacity it takes the rest, or a busy server's memory would creep up with each record burst.
 """
 
-from collections import OrderedDict
 from collections.abc import Sequence
 from itertools import accumulate, pairwise, takewhile
 
 import numpy as np
+from cachetools import FIFOCache
 
 from playground.sampling.distribution import Ids
 
@@ -23,18 +23,20 @@ _SPARE_EVICTIONS = 256  # so that a full cache is not sorted on every tick
 
 
 class PrefixCache:
-    def __init__(self, capacity: int, room: int | None = None) -> None:
+    """Maps token sequences to the slots that hold their keys and values."""
+
+    def __init__(self, capacity: int, size: int | None = None) -> None:
         self.capacity = capacity
-        self._room = capacity if room is None else room  # beyond it, idle tokens are evicted
+        self._size = capacity if size is None else size  # beyond it, idle tokens are evicted
         self._hashes = {_ROOT: 0}  # slot -> a hash of its token and all before it
-        self._evicted: OrderedDict[int, None] = OrderedDict()  # such hashes, oldest first
+        self._evicted: FIFOCache[int, None] = FIFOCache(capacity)  # such hashes
         self._children: dict[tuple[int, int], int] = {}  # (parent slot, token) -> slot
         self._edges: dict[int, tuple[int, int]] = {}
         self._last_used = np.full(capacity, _FREE)
         self._depth = np.zeros(capacity, np.int64)
         self._free = list(reversed(range(capacity)))
         self._tick = 0
-        self._guessed_in = np.full(capacity, _FREE)  # the tick, for a guess that no question has confirmed yet
+        self._guessed_in = np.full(capacity, _FREE)  # the tick, for a guess that no request has confirmed yet
         self._guessed: tuple[list[int], ...] = ([], [])  # this tick's slots of guesses, and the last's
         self._extended: set[int] = set()  # the slots that this tick gave a new child
         self._awaited: Sequence[tuple[int, ...]] = ()
@@ -67,7 +69,7 @@ class PrefixCache:
 
     def longest_prefix(self, tokens: tuple[int, ...], known: Ids | None = None, guesses: int = 0) -> Ids:
         """The slots of the longest cached prefix of these tokens. `known` holds some of them, to start from."""
-        if known is None:  # usually the tokens are those of a question from the last tick, and one more, and guesses
+        if known is None:  # usually the tokens are those of a request from the last tick, and one more, and guesses
             last_tick = self._recent[1]
             known = last_tick.get(tokens[: -1 - guesses])
             known = last_tick.get(tokens, _NO_SLOTS) if known is None else known
@@ -105,7 +107,7 @@ class PrefixCache:
         return True
 
     def pin(self, slots: Ids) -> None:
-        """Keep them through this tick, in room that was set aside."""
+        """Keep these slots through this tick. They must have been set aside by `reserve`."""
         self._last_used[slots] = self._tick
 
     def extend(self, slots: Ids, tokens: Sequence[int], guesses: int = 0) -> Ids:
@@ -141,20 +143,20 @@ class PrefixCache:
         self._free += sorted(slots.tolist(), reverse=True)
 
     def _make_room(self, hashes: Sequence[int]) -> None:
-        """For new tokens with these hashes."""
-        before = self._room
+        """Evict idle tokens or grow, so that new tokens with these hashes fit."""
+        before = self._size
         for missed in filter(self._evicted.__contains__, hashes):
             del self._evicted[missed]
-            self._room += 1
-        if (excess := len(self) + len(hashes) - min(self._room, self.capacity)) > 0:
+            self._size += 1
+        if (excess := len(self) + len(hashes) - min(self._size, self.capacity)) > 0:
             self._spare_awaited()
             idle = int(np.count_nonzero(self._last_used < self._tick - 1))
             wanted = max(excess, min(_SPARE_EVICTIONS, self.capacity // 16))
             if count := max(len(hashes) - len(self._free), min(idle, wanted)):
                 self._evict(count)
-            self._room = max(self._room, len(self) + len(hashes))
-        if self._room > max(before, self.capacity // 2):
-            self._room = self.capacity
+            self._size = max(self._size, len(self) + len(hashes))
+        if self._size > max(before, self.capacity // 2):
+            self._size = self.capacity
 
     def _spare_awaited(self) -> None:
         awaited, self._awaited, left = self._awaited, (), _AWAITED_SHARE * self.capacity
@@ -168,13 +170,11 @@ class PrefixCache:
         # Using a token uses all before it, so oldest first, then deepest first, removes only leaves.
         slots = np.lexsort((-self._depth, self._last_used))[:count]
         self._evicted.update((self._hashes[slot], None) for slot in slots.tolist())
-        while len(self._evicted) > self.capacity:
-            self._evicted.popitem(last=False)
         self.forget(slots)
 
 
 def footprint(sequences: Sequence[tuple[tuple[int, ...], Ids]]) -> tuple[Ids, int]:
-    """For sequences and their cached prefixes: the slots that they hold, and how many more they need together."""
+    """The slots that these sequences' cached prefixes hold, and how many more the sequences need together."""
     # Each tail starts with the slot that it hangs from. Sorted, it shares the most with the one before it.
     tails = sorted((int(slots[-1]) if len(slots) else _ROOT, *tokens[len(slots) :]) for tokens, slots in sequences)
     missing = 0

@@ -1,28 +1,39 @@
 """What `generate()` returns: a stream of steps, and the finished samples."""
 
+import math
 import warnings
 import weakref
+from collections import Counter
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
-from playground.engine.generation import Generation, take_steps
+from playground.engine.generation import JobOutput, take_steps
 from playground.engine.plan import Plan
-from playground.engine.run_display import COLUMNS, draw_sample, prompt_text, token_rows
-from playground.errors import PlaygroundWarning, brief
-from playground.request import Sample, Step, describe_finish
+from playground.errors import PlaygroundError, PlaygroundWarning, brief
+from playground.request import Sample, Step, count_tokens, describe_finish
+from playground.results import Drawable, frame
 from playground.sampling.notices import idle_knob_notices
-from playground.ui.drawing.frames import frame
-from playground.ui.drawing.markup import figure, note
-from playground.ui.drawing.text import count_tokens, legend
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
+_COLUMNS = ("sample", "position", "token_id", "token", "text", "logprob", "bits", "final_probability", "entropy")
 
-class Run:
-    """Iterate over it to stream. Cancel it, leave its `with` block, or drop it, to stop the work."""
 
-    def __init__(self, plan: Plan, generation: Generation) -> None:
+class RunRecord(NamedTuple):
+    """All that a finished run wrote, even if it failed."""
+
+    prompt: str  # as the user gave it, without a chat template or a story's context
+    written: str
+    samples: list[Sample]
+    steps: list[Step]  # of the generated tokens
+    error: PlaygroundError | None
+
+
+class Run(Drawable):
+    """A generation in progress. Iterate over it to stream; cancel it, leave its `with` block or drop it to stop it."""
+
+    def __init__(self, plan: Plan, generation: JobOutput) -> None:
         self.seed = plan.seed
         self.settings = plan.settings
         self.prompt_tokens = plan.context.length
@@ -39,7 +50,6 @@ class Run:
         self._warn()
 
     def __repr__(self) -> str:
-        """It does not wait."""
         samples = self._generation.samples
         if not self._job.done:
             state = "running"
@@ -50,14 +60,14 @@ class Run:
         return f"<Run {brief(samples[0].text)}: {count}{count_tokens(tokens)}, seed {self.seed}, {state}>"
 
     def __iter__(self) -> Iterator[Step]:
-        """A loop that was left goes on where it stopped. Once one has reached the end, each new one starts over."""
+        """Its steps. A loop that was left goes on where it stopped; once one has ended, each new one starts over."""
         return iter(self._yielded) if self._iteration_ended else self
 
     def __next__(self) -> Step:
         steps = self._generation.steps
         self._wait_until(lambda: steps)
         if steps:
-            step = steps.popleft()
+            step: Step = steps.popleft()
             if step.trace:
                 step.trace.describe(self._tokenizer.label, step.token_id)
             self._yielded.append(step)
@@ -107,7 +117,7 @@ class Run:
         return max(1.0, sum(len(sample.token_ids) for sample in samples) / passes) if passes else 1.0
 
     @property
-    def place(self) -> int:
+    def queue_position(self) -> int:
         """The run's position in a busy server's queue; 0 once it runs."""
         return 0 if self._job.done else self._job.queue_position
 
@@ -140,24 +150,42 @@ class Run:
             raise self._job.error
         self._warn()
 
+    def record(self) -> RunRecord:
+        """Its texts and steps. Waits for the end, and raises no error."""
+        self._wait_until(lambda: False)
+        request = self._request
+        prompt = request.prompt if isinstance(request.prompt, str) else self._tokenizer.decode(request.prompt)
+        if turns := "".join(f"{message.role}: {message.content}\n" for message in request.messages):
+            prompt = f"{turns}assistant: {prompt}"
+        steps = [
+            step for step in (*self._yielded, *self._generation.steps) if not (step.token_id is None or step.echoed)
+        ]
+        return RunRecord(prompt, self._written_text, self._generation.samples, steps, self._job.error)
+
     def to_frame(self) -> "DataFrame":
         """A row per generated token of each sample. Waits for the end."""
         self.wait()
-        return frame(token_rows([*self._yielded, *self._generation.steps], self._tokenizer), COLUMNS)
+        positions, rows = Counter[int](), list[tuple[Any, ...]]()
+        for step in sorted(self.record().steps, key=lambda step: step.sample):
+            assert step.token_id is not None
+            logprob = math.nan if step.logprob is None else step.logprob
+            token = (
+                step.sample,
+                positions[step.sample],
+                step.token_id,
+                self._tokenizer.label(step.token_id),
+                step.piece,
+            )
+            final = step.chosen.final_probability if step.chosen else math.nan
+            rows.append(
+                (*token, logprob, -logprob / math.log(2), final, step.trace.entropy if step.trace else math.nan)
+            )
+            positions[step.sample] += 1
+        return frame(rows, _COLUMNS)
 
     def _repr_mimebundle_(self, **_: object) -> dict[str, str]:
-        """IPython asks for this first, so the plain text describes the finished run too."""
+        """Both forms for IPython, the HTML first, so that the plain text describes the finished run too."""
         return {"text/html": self._repr_html_(), "text/plain": repr(self)}
-
-    def _repr_html_(self) -> str:
-        self._wait_until(lambda: False)
-        steps, prompt = [*self._yielded, *self._generation.steps], prompt_text(self._request, self._tokenizer)
-        parts: list[str] = []
-        for index, sample in enumerate(self._generation.samples):
-            written = self._written_text[: len(self._written_text) - sample.retracted]
-            parts += draw_sample(prompt + written, sample, [step for step in steps if step.sample == index], self.seed)
-        failure = [f"The run failed: {self._job.error}"] if self._job.error else []
-        return figure(*parts, legend(), *map(note, [*self.notices, *failure]))
 
     def _wait_until(self, condition: Callable[[], object]) -> None:
         try:

@@ -13,7 +13,7 @@ from playground.sampling.trace import Trace, curve_of, paths_of
 
 
 class SamplingStep:
-    """Sampling, teacher forcing, beam search and the page's inspector all go through this."""
+    """The sampler chain's result at one position, for sampling, teacher forcing, beams and the page alike."""
 
     def __init__(self, chain: Chain, logits: Floats, position: Position, candidates: int) -> None:
         raw = raw_distribution(logits)

@@ -1,22 +1,21 @@
-"""Continuous batching: each tick gathers all jobs' open questions into one forward pass per model."""
+"""Continuous batching: each tick gathers all jobs' open requests into one forward pass per model."""
 
 import atexit
 import os
+import sys
 import threading
 from collections.abc import Callable
-from itertools import islice
+from functools import cached_property
 from time import monotonic, sleep
 from typing import NamedTuple
 
-from playground.engine.admission import Admission, Group, by_visitor, in_turns
-from playground.engine.fork import renew_property_locks
-from playground.engine.job import Job, as_playground_error, is_ctrl_c
-from playground.engine.runner import MOST_GUESSES, Haste, Runner
+from playground.engine.job import Job
+from playground.engine.job_handle import as_playground_error, is_ctrl_c
+from playground.engine.policy import FairPolicy, Group, Schedule
+from playground.engine.runner import MOST_GUESSES, Runner
 from playground.errors import PlaygroundError
 from playground.hooks.loading import TURNS
 
-_SAMPLING_SECONDS = 0.1  # that a visitor may take between two passes
-_FIRST_QUESTIONS = 2  # of a job: those of its first sample, if it has guidance
 _BLOCKED_SECONDS = 0.05  # when a hook takes longer, another thread ticks, as it may even be waiting for a job
 _POLL_SECONDS = 0.002
 _PAUSED_SECONDS = 0.02
@@ -30,6 +29,8 @@ class _JobCall(NamedTuple):
 
 
 class Scheduler:
+    """Runs the engine's loop for all of a process's models, in the order that its policy gives."""
+
     def __init__(self, threaded: bool = True) -> None:
         """With `threaded`, an engine thread calls `tick`. Without it, whoever waits for a result does."""
         self._reset(threaded)
@@ -38,7 +39,8 @@ class Scheduler:
         self.threaded = threaded
         self.jobs: list[Job] = []
         self.jobs_changed = threading.Condition()
-        self._admission = Admission()
+        self._policy = FairPolicy()
+        self._thread_in_pass: int | None = None
         self._lock = threading.Lock()  # held through a tick, except inside `_call`
         self._calls: dict[Job, _JobCall] = {}
         self._thread: threading.Thread | None = None
@@ -64,7 +66,7 @@ class Scheduler:
             for job in jobs:
                 if job.must_stop:
                     self._call(job, job.stop)
-            groups = self._admission.admitted(ready := list(filter(self._is_ready, jobs)))
+            groups = self._policy.admit(ready := list(filter(self._is_ready, jobs)))
             self._advance(groups)
             self._draft(groups)
             for runner in dict.fromkeys(job.runner for group in groups for job in group):
@@ -80,6 +82,8 @@ class Scheduler:
 
     def wait(self, job: Job, until: Callable[[], object] = lambda: False, timeout: float | None = None) -> None:
         """Return when the job is done, `until()` holds, or `timeout` seconds have passed."""
+        if self._thread_in_pass == threading.get_ident():
+            raise PlaygroundError("An edit runs inside a forward pass, so it cannot call a model; do that before.")
         callers = [caller for caller, call in self._calls.copy().items() if call.thread == threading.get_ident()]
         if self.threaded and not callers:
             return job.wait(until, timeout)
@@ -104,10 +108,10 @@ class Scheduler:
             )
 
     def reset_in_child(self) -> None:
-        """After a fork, which leaves the child no threads, and the parent's locks as they were."""
+        """Start afresh after a fork, which leaves the child no threads, and the parent's locks as they were."""
         inherited = self.jobs
         self._reset(threaded=False)
-        renew_property_locks()
+        _renew_property_locks()
         for job in inherited:
             job.changed = threading.Condition()
             job.abandon(PlaygroundError("This run began before a fork and goes on in the parent; start a new one."))
@@ -137,7 +141,7 @@ class Scheduler:
                 self._stand_ins.append(_start_thread(self._stand_in))
 
     def _stand_in(self) -> None:
-        """It stays while a job has hooks, so that a hook that is slow at every token holds up the others only once."""
+        """Tick while any job has hooks, so that a hook that is slow at every token holds up the others only once."""
         with self.jobs_changed:
             self._standing_in += 1
         while any(job.hooks for job in self.jobs):
@@ -147,11 +151,11 @@ class Scheduler:
             self.jobs_changed.notify_all()
 
     def _is_ready(self, job: Job) -> bool:
-        """One that is in a hook, or would wait for one, gives up its place, perhaps to a job that the hook needs."""
+        """Whether a job is neither in a hook nor waiting for one. Others run meanwhile, as the hook may need them."""
         return not job.hooks or not (job in self._calls or any(map(TURNS.must_wait, job.hooks)))
 
     def _tick_or_fail(self, only: list[Job] | None = None) -> None:
-        """An error that no single job caused fails all of the tick's jobs, so that nobody waits for ever."""
+        """Tick. An error that no single job caused fails all of the tick's jobs, so that nobody waits for ever."""
         try:
             self.tick() if only is None else self.tick(only)
         except BaseException as error:
@@ -177,19 +181,14 @@ class Scheduler:
             del self._calls[job]
 
     def _advance(self, groups: list[Group]) -> None:
-        """Each visitor gets the same time, for those of its requests first that have waited longest."""
-        for requests in sorted(by_visitor(groups), key=lambda requests: sum(map(len, requests))):
-            until = monotonic() + _SAMPLING_SECONDS
-            requests.sort(key=lambda group: (not group[0].is_newcomer, max(job.advanced_at for job in group)))
-            for job in (job for group in requests for job in group if job.can_advance and self._is_ready(job)):
+        for job, until in self._policy.sampling_turns(groups):
+            if self._is_ready(job):
                 self._call(job, job.advance, until)
-                if monotonic() > until:
-                    break
 
     def _draft(self, groups: list[Group]) -> None:
         """Let draft models make all their guesses first, so that every sequence's are checked in one pass."""
         for _ in range(MOST_GUESSES + 1):
-            drafts = dict.fromkeys(draft for group in groups for job in group for draft in job.awaited_drafts())
+            drafts = dict.fromkeys(job.draft for group in groups for job in group if job.draft and job.awaits_draft)
             for draft in drafts:
                 self._answer(draft, groups, as_draft=True)
             if not drafts:
@@ -197,25 +196,14 @@ class Scheduler:
             self._advance(groups)
 
     def _answer(self, runner: Runner, groups: list[Group], as_draft: bool = False) -> None:
-        draft = runner if as_draft else None
         groups = [
             [job for job in group if (as_draft or job.runner is runner) and job not in self._calls] for group in groups
         ]
-        # Visitors take turns, and so do each one's requests, so a huge one cannot starve a small one.
-        asked = list(
-            in_turns(
-                in_turns([entry for job in group for entry in job.open_questions(draft)] for group in requests)
-                for requests in by_visitor(groups)
-            )
-        )
-        newcomers = [group[0] for group in groups if group and group[0].is_newcomer]
-        urgent = [entry for job in newcomers for entry in islice(job.open_questions(draft), _FIRST_QUESTIONS)]
-        asked = list(dict.fromkeys([*urgent, *asked])) if urgent else asked
-        if not asked:
+        schedule = self._policy.schedule(runner, groups, self.jobs, as_draft)
+        if not schedule.batch:
             return
-        is_served = urgent or any(group[0].limits for group in groups if group)
         try:
-            answers = runner.answer(asked, Haste(len(urgent), self._awaited(runner)) if is_served else None)
+            answers = self._run_pass(runner, schedule)
         except Exception as error:
             jobs = [job for group in groups for job in group]
             if len(jobs) == 1:
@@ -223,17 +211,29 @@ class Scheduler:
             for job in jobs:  # one at a time, so that only the job at fault fails
                 self._answer(runner, [[job]], as_draft)
             return
-        for (state, question), answer in zip(asked, answers, strict=True):
-            state.answers[question] = answer
+        for (state, request), answer in zip(schedule.batch, answers, strict=True):
+            state.answers[request] = answer
 
-    def _awaited(self, runner: Runner) -> list[tuple[int, ...]]:
-        jobs = [job for job in self.jobs if job.runner is runner and not job.is_paused]
-        return [question.key for job in jobs for _, question in islice(job.open_questions(), _FIRST_QUESTIONS)]
+    def _run_pass(self, runner: Runner, schedule: Schedule) -> list[object]:
+        self._thread_in_pass = threading.get_ident()
+        try:
+            return runner.answer(*schedule)
+        finally:
+            self._thread_in_pass = None
 
     def _drop_finished(self) -> None:
         with self.jobs_changed:
             self.jobs = [job for job in self.jobs if not job.done]
             self.jobs_changed.notify_all()
+
+
+def _renew_property_locks() -> None:
+    """Replace the one lock that Python 3.11 gives each `cached_property`, which the engine thread may have held."""
+    modules = [module for name, module in sys.modules.copy().items() if name.startswith("playground.")]
+    classes = {value for module in modules for value in vars(module).values() if isinstance(value, type)}
+    for member in (member for owner in classes for member in vars(owner).values()):
+        if isinstance(member, cached_property) and hasattr(member, "lock"):
+            member.lock = threading.RLock()
 
 
 def _start_thread(target: Callable[[], None]) -> threading.Thread:

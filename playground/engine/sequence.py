@@ -1,4 +1,4 @@
-"""One output sequence: incremental detokenization, stop conditions and per-token hooks."""
+"""One output sequence: its tokens, its stop conditions and the hooks that follow it."""
 
 from array import array
 from collections.abc import Callable
@@ -6,8 +6,8 @@ from dataclasses import replace
 from functools import reduce
 
 from playground.engine.hook_calls import call_hook
+from playground.engine.output_text import OutputText
 from playground.engine.plan import Plan
-from playground.engine.stop_strings import StopScanner
 from playground.engine.userscripts import next_plan, own_session, restarted_plan
 from playground.hooks import Rebuild, Stop
 from playground.hooks.lua import Session
@@ -15,6 +15,8 @@ from playground.request import FinishReason, Hypothesis, Sample, Step
 
 
 class SequenceState:
+    """Builds one `Sample` from the tokens that a decoder chooses, and publishes a `Step` for each."""
+
     def __init__(self, plan: Plan, index: int, publish: Callable[[Step], None]) -> None:
         self._index, self._publish = index, publish
         self.sample = Sample(noise_index=plan.request.first_sample + index)
@@ -22,19 +24,13 @@ class SequenceState:
         self._begin(plan)
 
     def _begin(self, plan: Plan) -> None:
-        """A sample is one generation, unless a userscript restarts it."""
+        """Begin a generation. A sample has one, unless a userscript restarts it."""
         self.plan = plan  # a hook may replace it
         self._earlier_tokens = len(self.sample.token_ids)
         self.generated = plan.written[:]  # since the original prompt
         self._token_hooks = [hook for hook in plan.request.hooks if hook.has("on_token")]
         self._text_hooks = [hook for hook in plan.request.hooks if hook.has("edit_text")]
-        self._begin_text()
-
-    def _begin_text(self) -> None:
-        self._detokenizer = self.plan.context.text_decoder()
-        self._written_pieces = list(map(self._detokenizer.push, self.plan.written))
-        self._scanner = StopScanner(self.plan.settings.stop, "".join(self._written_pieces))
-        self._unedited = ""
+        self._text, self._unedited = OutputText(plan), ""
 
     @property
     def finished(self) -> bool:
@@ -46,7 +42,7 @@ class SequenceState:
 
     def publish_teacher_forced(self, index: int, record: Step) -> None:
         """Report the token at this index of `Request.written`. It is not part of the sample."""
-        self._publish(replace(record, sample=self._index, piece=self._written_pieces[index], retold=True))
+        self._publish(replace(record, sample=self._index, piece=self._text.written_pieces[index], echoed=True))
 
     def publish_beams(self, hypotheses: tuple[Hypothesis, ...]) -> None:
         self._publish(Step(self._index, "", beams=hypotheses))
@@ -56,15 +52,13 @@ class SequenceState:
         sample, token, logprob = self.sample, record.token_id, record.logprob
         assert token is not None
         assert logprob is not None
-        rewritten = self._rewritten_text()
+        self._follow_rewriting()
         self.generated.append(token)
         sample.token_ids.append(token)
         sample.logprobs.append(logprob)
         is_end = self.plan.is_end(token)
-        # Half a character is given up only at the end of text: after any other finish, Continue completes it.
-        piece = self._detokenizer.flush() if is_end else self._detokenizer.push(token)
-        text = self._scanner.push(rewritten + piece)
-        sample.stop_string, sample.retracted = self._scanner.found, self._scanner.retracted
+        piece, text = self._text.push(token, is_end)
+        sample.stop_string, sample.retracted = self._text.stops.found, self._text.stops.retracted
         if is_end or sample.stop_string or self._hooks_stop_it():
             sample.finish_reason = "stop"
         elif self.tokens_left <= 0:
@@ -80,21 +74,19 @@ class SequenceState:
             self._publish(Step(self._index, held))
 
     def finish_if_halted(self) -> None:
-        """A userscript's `inmod` may skip the model, and go straight to `outmod`."""
+        """Finish at once if a userscript's `inmod` has skipped the model, to go straight to `outmod`."""
         if self._session and self._session.halted_by:
             self.sample.finish_reason, self.sample.stopped_by = "stop", self._session.halted_by
-            if text := self._shown("", may_restart=not self.plan.request.retell):
+            if text := self._shown("", may_restart=not self.plan.request.echo):
                 self._publish(Step(self._index, text))
 
-    def _rewritten_text(self) -> str:
-        """If a userscript has replaced tokens, the text is begun again, and this is all of it so far."""
-        ids = self._session.take_rewritten() if self._session else None
-        if ids is None:
-            return ""
-        own = ids[len(self.plan.written) :]
-        self.generated[:], self.sample.token_ids[self._earlier_tokens :] = array("q", ids), own
-        self._begin_text()
-        return "".join(map(self._detokenizer.push, own))
+    def _follow_rewriting(self) -> None:
+        """Begin the text again if a userscript has replaced tokens."""
+        if (ids := self._session.take_rewritten() if self._session else None) is not None:
+            own = ids[len(self.plan.written) :]
+            self.generated[:], self.sample.token_ids[self._earlier_tokens :] = array("q", ids), own
+            self._text, self._unedited = OutputText(self.plan), ""
+            self._text.replay(own)
 
     def _hooks_stop_it(self) -> bool:
         for hook in self._token_hooks:
@@ -110,7 +102,7 @@ class SequenceState:
 
     def _shown(self, text: str, may_restart: bool = False) -> str:
         """The text to publish now. With an `edit_text` hook it is all held to the end, as that may change it."""
-        text += self._scanner.release() if self.finished else ""
+        text += self._text.stops.release() if self.finished else ""
         if self._text_hooks:
             self._unedited, text = self._unedited + text, ""
             if self.finished:
@@ -126,8 +118,8 @@ class SequenceState:
         return reduce(lambda whole, hook: call_hook(hook, "edit_text", str, whole), self._text_hooks, self._unedited)
 
     def _restart_or_end(self, session: Session, output: str, may_restart: bool) -> str:
-        """Returns any further text to publish: that of a generation which its `inmod` halted."""
-        sample, written = self.sample, "".join(self._written_pieces)
+        """Restart if a userscript asks. Returns any further text: that of a generation which its `inmod` halted."""
+        sample, written = self.sample, "".join(self._text.written_pieces)
         output = written[: len(written) - sample.retracted] + output
         plan = restarted_plan(self.plan, session, output) if may_restart else None
         if plan is None:

@@ -1,24 +1,27 @@
 """`Score`: a given text's per-token log-probabilities under a model, with its perplexity and bits per byte."""
 
 import math
-from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
+from playground.engine.context import prompt_ids
+from playground.engine.run import Run
 from playground.errors import brief
-from playground.request import Prompt, Step
-from playground.tokenizer import Tokenizer
-from playground.ui.drawing.frames import frame
-from playground.ui.drawing.markup import figure, knob_title, note
-from playground.ui.drawing.text import Token, count_tokens, legend, shaded_text
+from playground.request import Prompt, Request, Step, count_tokens
+from playground.results import Drawable, frame
+from playground.tokenizer import TextDecoder, Tokenizer
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
+_PAUSE_SECONDS = 0.5
+
 
 @dataclass
-class Score:
+class Score(Drawable):
+    """The log-probability of each token of a given text, and the perplexity of the whole."""
+
     token_ids: list[int] = field(default_factory=list)
     logprobs: list[float | None] = field(default_factory=list)  # None for a first token that no prompt precedes
     removed_by: list[str | None] = field(default_factory=list)  # the knob that would have forbidden the token
@@ -29,8 +32,23 @@ class Score:
     prompt: str = ""
     prompt_ids: Sequence[int] = ()
 
+    @classmethod
+    def of(cls, first: Sequence[Step], run: Run, prompt: Prompt | None, tokenizer: Tokenizer) -> "Score":
+        """The score from what `LanguageModel.start_scoring` returns. Waits for the run's end."""
+        score = cls()
+        if prompt is not None:
+            score.prompt = prompt if isinstance(prompt, str) else tokenizer.decode(prompt)
+            score.prompt_ids = _ids_before(prompt, tokenizer)
+        with run:
+            while first or not run.exhausted:
+                for step in first:
+                    score.add(step, tokenizer)
+                first = run.take(_PAUSE_SECONDS)  # iterating would keep every trace of a long text
+            run.wait()
+        return score
+
     def __repr__(self) -> str:
-        return f"<Score {brief(''.join(self.pieces[:200]), 40)}: {', '.join(self._summary())}>"
+        return f"<Score {brief(''.join(self.pieces[:200]), 40)}: {', '.join(self.summary())}>"
 
     @property
     def perplexity(self) -> float | None:
@@ -62,20 +80,30 @@ class Score:
             zip(*columns, strict=True), ("position", "token_id", "token", "text", "logprob", "bits", "removed_by")
         )
 
-    def _repr_html_(self) -> str:
-        tokens = list(map(Token, self.pieces, self.logprobs, self.removed_by))
-        counts = Counter(filter(None, self.removed_by)).most_common()
-        forbidden = [f"{count:,} forbidden by {knob_title(knob)} (underlined)" for knob, count in counts]
-        return figure(shaded_text(self.prompt, tokens), note(" · ".join(self._summary() + forbidden)), legend())
-
-    def _summary(self) -> list[str]:
+    def summary(self) -> list[str]:
+        """Its length, perplexity and bits per byte, in words."""
         parts = [count_tokens(len(self.token_ids))]
         parts += [] if self.perplexity is None else [f"perplexity {self.perplexity:.2f}"]
         return parts + ([] if self.bits_per_byte is None else [f"{self.bits_per_byte:.3f} bits per byte"])
 
 
-def continuation_ids(text: Prompt, before: Sequence[int], tokenizer: Tokenizer) -> list[int]:
-    """The ids of a text that follows `before`: no start token, and no space added unless it opens the whole text."""
-    if not isinstance(text, str):
-        return tokenizer.checked(text)
-    return tokenizer.encode(text, prefix=False) if before[-1] in tokenizer.prefix_ids else tokenizer.encode_inside(text)
+def scoring_request(request: Request, prompt: Prompt | None, tokenizer: Tokenizer) -> tuple[list[Step], Request]:
+    """A step for a first token that nothing precedes, and the request that teacher-forces the rest of a prompt."""
+    text, first = request.prompt, []
+    if prompt is None:
+        ids = prompt_ids(text, tokenizer)
+        before, ids = ids[:1], ids[1:]
+        first = [Step(0, "", token, TextDecoder(tokenizer).push(token), echoed=True) for token in before]
+    else:
+        before = _ids_before(prompt, tokenizer)
+        if not isinstance(text, str):
+            ids = tokenizer.checked(text)
+        elif before[-1] in tokenizer.prefix_ids:  # it opens the whole text, so a space may be added
+            ids = tokenizer.encode(text, prefix=False)
+        else:
+            ids = tokenizer.encode_inside(text)
+    return first, replace(request, prompt=before, written=ids, echo=True, scoring=True, messages=(), most_tokens=0)
+
+
+def _ids_before(prompt: Prompt, tokenizer: Tokenizer) -> list[int]:
+    return prompt_ids(prompt, tokenizer) or [tokenizer.start_id]

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 from tqdm.auto import tqdm
 
 from playground.engine.run import Run
-from playground.engine.runner import DECODES_PER_TICK
+from playground.engine.token_budget import DECODES_PER_TICK
 from playground.errors import PlaygroundError, brief
 from playground.evaluate.study import Cell, Design, Study, Written, append_to_journal, resume_journal, write_results
 from playground.request import Request, Step
@@ -26,6 +26,7 @@ class Writer(Protocol):
     tokenizer: Tokenizer
 
     def generate(self, prompt: Request) -> Run: ...
+    def start_scoring(self, request: Request, prompt: str) -> tuple[list[Step], Run]: ...
 
 
 def settings_by_name(settings: object, common: Mapping[str, Any]) -> dict[str, Settings]:
@@ -83,7 +84,7 @@ def write_cells(
 
 def _advance(running: dict[Run, tuple[Task, list[Step]]]) -> Iterator[Written]:
     for place, (run, (task, steps)) in enumerate(list(running.items())):
-        steps += (step for step in run.take(0 if place else _POLL_SECONDS) if step.retold)
+        steps += (step for step in run.take(0 if place else _POLL_SECONDS) if step.echoed)
         if run.exhausted:
             del running[run]
             run.wait()  # raises its error
@@ -120,5 +121,5 @@ def _human(model: Writer, judge: Writer | None, design: Design, cell: Cell, leng
 
 
 def _scores(model: Writer, prompt: str, ids: list[int]) -> Generator[Run, list[Step], list[float]]:
-    steps = yield model.generate(Request(prompt, written=ids, retell=True, most_tokens=0, candidates=0))
+    steps = yield model.start_scoring(Request(ids, candidates=0), prompt)[1]
     return [step.logprob for step in steps if step.logprob is not None]

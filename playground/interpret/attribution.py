@@ -1,10 +1,11 @@
-"""Direct logit attribution and the logit lens for a sequence's last position. `docs/inside.md` has the definitions.
+"""Direct logit attribution and the logit lens for a text's last position. `docs/inside.md` has the definitions.
 
-The last token goes through the network once more, alone, and reads the earlier keys and values from the cache.
+The last token passes through the network once more, with recorders at its sites, and attends to the cached keys.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,26 +13,28 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from playground.model.attention import KVCache
-from playground.model.interventions import EditedRows, Edits
-from playground.model.rotary import Rotary
-from playground.model.transformer import Block, Norm, Transformer
+from playground.model.executor import Executor, NativeExecutor, Work
+from playground.model.interventions import Intervention
+from playground.model.parallel.executor import ShardedExecutor
+from playground.model.sites import Site, SiteEdit
+from playground.model.switches import full_float32
+from playground.model.transformer import Norm
 
 Array = NDArray[np.float32]
 
 
 @dataclass(frozen=True)
 class Split:
-    """A logit difference in parts."""
+    """A logit difference as a sum of direct contributions."""
 
-    reads: Array  # [layer, head, position]
-    mlps: Array
-    others: dict[str, float]  # the embedding, the biases, and any steering
+    reads: Array  # each head's, by layer, head and the position that it read
+    mlps: Array  # by layer
+    others: dict[str, float]  # the embedding, the biases, and any steering or edits
 
 
 @dataclass(frozen=True)
 class Readout:
-    """What an executor can tell of a position. It says in `lacking` why anything is missing."""
+    """The attention, logit lens and attribution at one position. `lacking` says why any of them is missing."""
 
     attention: Array | None = None  # [layer, head, position]
     lens: Array | None = None  # logits after each layer
@@ -39,91 +42,100 @@ class Readout:
     lacking: list[str] = field(default_factory=list)
 
 
-class _Recorder(Edits):
-    """The taps and the attention of the one-token pass. It writes nothing to the cache."""
+class _LastToken:
+    """The last token's activations. The residual stream is recorded before its edits, and all else after them."""
 
-    def __init__(self, cache: KVCache, slots: Tensor, edits: Sequence[EditedRows]) -> None:
-        super().__init__(edits, cache.config.head_size)
-        self._cache, self._slots = cache, slots
-        self.position = slots.new_tensor([len(slots) - 1])
-        self.weights: list[Tensor] = []
-        self.mixed: list[Tensor] = []
-        self.mlps: list[Tensor] = []
-        self.outputs: list[Tensor] = []
+    def __init__(self, executor: Executor, part: Work, sites: Iterable[Site], inputs: Iterable[Site] = ()) -> None:
+        self.after: dict[Site, Tensor] = {}
+        self.before: dict[Site, Tensor] = {}
+        self.added: dict[str, Tensor] = {}  # to the residual stream, by each source of edits
+        own = executor.edits_of(part)
+        self.edited = {edit.site for edit in own}
+        heads = [site for site in self.edited if site.kind == "head"]
+        edits = [
+            *(SiteEdit(site, partial(_record, self.before, site)) for site in inputs),
+            *(one._replace(edit=partial(self._note_sum, one)) if one.site.kind == "resid" else one for one in own),
+            *(SiteEdit(site, partial(_record, self.after, site)) for site in (*sites, *heads)),
+        ]
+        executor.rerun_last_token(replace(part, intervention=Intervention(edits=tuple(edits))))
 
-    def attend(self, layer: int, qkv: Tensor) -> Tensor:
-        config, window = self._cache.config, self._cache.config.window_of(layer)
-        queries = Rotary(config, self.position, window > 0).split(qkv)[0].float()
-        keys = self._cache.keys[layer].index_select(1, self._slots).float()
-        scores = queries.view(config.kv_heads, -1, config.head_size) @ keys.mT * config.score_scale
-        if window:
-            scores[..., :-window] = -torch.inf
-        self.weights.append(scores.softmax(-1))  # [key head, its queries, position]
-        return (self.weights[-1] @ self.values(layer)).view(1, -1).to(qkv.dtype)
-
-    def values(self, layer: int) -> Tensor:
-        return self._cache.values[layer].index_select(1, self._slots).float()
-
-    def heads(self, layer: int, mixed: Tensor) -> Tensor:
-        self.mixed.append(super().heads(layer, mixed))
-        return mixed
-
-    def mlp_output(self, layer: int, update: Tensor) -> Tensor:
-        self.mlps.append(super().mlp_output(layer, update))
-        return update
-
-    def block_output(self, layer: int, x: Tensor) -> None:
-        self.outputs.append(x.clone())  # steering changes it in place
+    def _note_sum(self, edit: SiteEdit, x: Tensor, positions: Tensor) -> Tensor:
+        edited = edit.edit(x.clone(), positions)
+        self.added[edit.source] = self.added.get(edit.source, 0) + (edited - x)[-1]
+        return edited
 
 
-def read_out(
-    network: Transformer, cache: KVCache, slots: Tensor, x: Tensor, edits: Sequence[EditedRows], pair: tuple[int, int]
-) -> Readout:
-    """`x` is the last token's embedding, and `pair` the two ids whose logits are compared."""
-    recorder = _Recorder(cache, slots, edits)
-    embedding = network.placed(x, recorder.position)
-    network.through_blocks(embedding.clone(), recorder.attend, recorder)
-    attention = _array(torch.stack(recorder.weights).flatten(1, 2))
-    lens = _array(network.head(network.final_states(torch.cat(recorder.outputs))))
-    if network.config.block == "post_norm":
+def _record(found: dict[Site, Tensor], site: Site, x: Tensor, _: Tensor) -> Tensor:
+    found[site] = x[:, -1] if site.kind == "attention" else x[-1]
+    return x
+
+
+@full_float32()
+def read_out(executor: Executor, part: Work, pair: tuple[int, int]) -> Readout:
+    """What lies behind the difference of these two ids' logits after a cached text."""
+    if isinstance(executor, ShardedExecutor):
+        return _joined(executor.on_each_rank(read_out, replace(part, new=1), pair))
+    if not isinstance(executor, NativeExecutor):
+        return _attention_alone(executor, part)
+    network, layers = executor.network, range(executor.config.layers)
+    stream = [Site("resid", layer) for layer in range(len(layers) + 1)]
+    sites = [Site(kind, layer) for kind in ("attention", "z", "mlp") for layer in layers]
+    last = _LastToken(executor, part, [*sites, stream[-1]], stream)
+    attention = _array(torch.stack([last.after[Site("attention", layer)] for layer in layers]))
+    outputs = torch.stack([last.before[site] for site in stream[1:]]).to(network.final_norm.weight.dtype)
+    lens = _array(network.head(network.final_states(outputs))) if part.count else None  # one rank's is enough
+    if executor.config.block == "post_norm":
         reason = "This model normalises its state after every sum, so its logits cannot be split among its parts."
         return Readout(attention, lens, lacking=[reason])
-    return Readout(attention, lens, _split(network, recorder, embedding[0], edits, pair))
+    return Readout(attention, lens, _split(executor, part, last, pair))
 
 
-def _split(
-    network: Transformer, recorder: _Recorder, embedding: Tensor, edits: Sequence[EditedRows], pair: tuple[int, int]
-) -> Split:
-    config, head, norm = network.config, _untyped(network.head), network.final_norm
-    ids = torch.tensor(pair, device=embedding.device)
+def _joined(readouts: list[Any]) -> Readout:
+    """The ranks' readouts as one. Each has its own heads, and all the rest is the same in each."""
+    first: Readout = readouts[0]
+    split = first.split and replace(first.split, reads=np.concatenate([one.split.reads for one in readouts], 1))
+    return replace(first, attention=np.concatenate([one.attention for one in readouts], 1), split=split)
+
+
+def _attention_alone(executor: Executor, part: Work) -> Readout:
+    sites = sorted(Site(*site) for site in executor.sites or () if site[0] == "attention")
+    last = _LastToken(executor, part, sites).after if sites else {}
+    rows = [last[site] for site in sites]
+    attention = _array(torch.stack(rows)) if len({row.shape for row in rows}) == 1 else None
+    missing = "split among its parts or read through the lens" + ", and it shows no attention" * (attention is None)
+    return Readout(attention, lacking=[f"This model runs through transformers, where its logits cannot be {missing}."])
+
+
+def _split(executor: NativeExecutor, part: Work, last: _LastToken, pair: tuple[int, int]) -> Split:
+    network: Any = executor.network  # its layers are those of `linear`
+    config, head, norm = executor.config, network.head, network.final_norm
+    ids, slots = torch.tensor(pair, device=executor.device), torch.from_numpy(part.slots).to(executor.device)
     between = torch.sub(*head.rows(ids).float())
-    direction = _through(norm, network, recorder.outputs[-1][0], between)
+    direction = _before(norm, last.after[Site("resid", config.layers)], between)
     bias = _dot(norm.bias, between) + (0 if head.bias is None else float(torch.sub(*head.bias[ids].float())))
     reads = []
     for layer, block in enumerate(network.blocks):
-        assert isinstance(block, Block)
-        out, own = _untyped(block.attention_out), direction
+        out, own, z = block.attention_out, direction, last.after[Site("z", layer)]
         if config.block == "sandwich":
             bias += _dot(block.attention_out_norm.bias, direction)
-            own = _through(block.attention_out_norm, network, out(recorder.mixed[layer])[0], direction)
+            own = _before(block.attention_out_norm, out(z.view(1, -1).to(norm.weight.dtype))[0], direction)
         bias += _dot(out.bias, own)
-        per_head = out.pulled_back(own).view(config.kv_heads, -1, config.head_size)
-        reads.append((recorder.weights[layer] * (per_head @ recorder.values(layer).mT)).flatten(0, 1))
-    others = {"embedding": _dot(embedding, direction), "bias": bias}
-    for part in edits:
-        for layer, number in part.variant.heads:
-            reads[layer][number] = 0
-        if part.vector is not None:
-            others["steering"] = 0 if part.is_from_start else _dot(part.vector, direction)
-    return Split(_array(torch.stack(reads)), _array(torch.cat(recorder.mlps).float() @ direction), others)
+        by_head = out.transposed_product(own).view(config.kv_heads, -1, config.head_size)
+        values = executor.cache.values[layer].index_select(1, slots).float()
+        reads.append(last.after[Site("attention", layer)] * (by_head @ values.mT).flatten(0, 1))
+        for number, direct in enumerate((z * by_head.view(z.shape)).sum(-1)):
+            if last.edited & {Site("z", layer), Site("z", layer, number), site := Site("head", layer, number)}:
+                reads[layer][number] = 0  # an edit replaces what the head has read, so it counts at this position
+                reads[layer][number, -1] = last.after[site] @ direction if site in last.edited else direct
+    others = {"embedding": _dot(last.before[Site("resid", 0)], direction), "bias": bias}
+    others |= {source: _dot(vector, direction) for source, vector in last.added.items()}
+    mlps = torch.stack([last.after[Site("mlp", layer)] for layer in range(config.layers)])
+    return Split(_array(torch.stack(reads)), _array(mlps @ direction), others)
 
 
-def _through(norm: Norm, network: Transformer, true_input: Tensor, direction: Tensor) -> Tensor:
+def _before(norm: Norm, true_input: Tensor, direction: Tensor) -> Tensor:
     """The direction before a norm that has the effect of this one after it, with the norm's scale held."""
-    x, weighted = true_input.float(), norm.weight.float() * direction
-    if not network.config.rms_norm:
-        x, weighted = x - x.mean(), weighted - weighted.mean()
-    return weighted / (x.square().mean() + network.config.norm_eps).sqrt()
+    return norm.centred(norm.weight.float() * direction) * norm.scale(true_input)
 
 
 def _dot(vector: Tensor | None, direction: Tensor) -> float:
@@ -133,8 +145,3 @@ def _dot(vector: Tensor | None, direction: Tensor) -> float:
 def _array(tensor: Tensor) -> Array:
     array: Array = tensor.float().cpu().numpy()
     return array
-
-
-def _untyped(layer: torch.nn.Module) -> Any:
-    """Any of the classes in `linear`."""
-    return layer

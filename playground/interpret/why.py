@@ -9,11 +9,13 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from playground.engine.model_requests import CachedRequest, ModelAccess, finite, of_real_ids
 from playground.errors import PlaygroundError, brief
-from playground.interpret.attribution import Readout, Split
+from playground.interpret.attribution import Split, read_out
+from playground.model.executor import Work
+from playground.results import Drawable, frame
+from playground.sampling.distribution import Floats
 from playground.tokenizer import TextDecoder, Tokenizer
-from playground.ui.drawing.frames import frame
-from playground.ui.drawing.why import draw_why
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -36,13 +38,14 @@ class Pair(NamedTuple):
         return pair
 
     def settled(self, logits: NDArray[np.floating]) -> tuple[int, int]:
+        """Both ids, given the logits at their position."""
         best = (token for token in _best(logits, 3) if token not in self)
         return next(best) if self.token is None else self.token, next(best) if self.versus is None else self.versus
 
 
 @dataclass(frozen=True)
 class LensLayer:
-    """What the model would say if it stopped after this layer."""
+    """The logit lens at one layer: what the model would say if it stopped there."""
 
     rank: int  # of the token, from 1
     logprob: float
@@ -52,7 +55,7 @@ class LensLayer:
 
 @dataclass(frozen=True)
 class Findings:
-    """The engine's answer. It is plain data, so it can come from another process."""
+    """The answer to a `WhyRequest`, as plain data that can come from another process."""
 
     token: int
     versus: int
@@ -62,16 +65,28 @@ class Findings:
     lens: list[LensLayer]
     lacking: list[str]
 
-    @classmethod
-    def of(cls, pair: tuple[int, int], logits: NDArray[np.floating], readout: Readout, lens: Any) -> "Findings":
-        """`lens` has the readout's logits for real tokens only."""
-        layers = [] if lens is None else [_lens_layer(row, pair[0]) for row in (*lens[:-1], logits)]
-        difference = float(logits[pair[0]]) - float(logits[pair[1]])
-        return cls(*pair, difference, readout.attention, readout.split, layers, readout.lacking)
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class WhyRequest(CachedRequest):
+    """A request for the attribution of a pair's logit difference after a text."""
+
+    pair: Pair
+
+    @property
+    def extra_cost(self) -> int:
+        return 16  # it takes a pass of its own
+
+    def answer(self, model: ModelAccess, part: Work, logits: Floats) -> Findings:
+        (logits,) = finite(of_real_ids(logits, model.tokenizer))
+        token, versus = self.pair.settled(logits)
+        readout = read_out(model.executor, part, (token, versus))
+        rows = [] if readout.lens is None else [*of_real_ids(readout.lens, model.tokenizer)[:-1], logits]
+        difference, lens = float(logits[token]) - float(logits[versus]), [_lens_layer(row, token) for row in rows]
+        return Findings(token, versus, difference, readout.attention, readout.split, lens, readout.lacking)
 
 
-class Why:
-    """What cannot be had for a model is empty, and `notices` says why."""
+class Why(Drawable):
+    """One token's lead over another, by component, position and layer. What a model lacks is empty; see `notices`."""
 
     def __init__(self, found: Findings, token_ids: Sequence[int], tokenizer: Tokenizer, notices: list[str]) -> None:
         self._tokenizer, split = tokenizer, found.split
@@ -94,9 +109,6 @@ class Why:
         token, versus = map(self._tokenizer.label, (self.token_id, self.versus_id))
         largest = ", ".join(f"{name} {part:+.3f}" for name, part in self.largest(3))
         return f"<Why {token!r}, not {versus!r}: {self.logit_difference:+.3f}{largest and f' ({largest})'}>"
-
-    def _repr_html_(self) -> str:
-        return draw_why(self.to_dict(), self.reads.shape[0], self.reads.shape[1])
 
     def to_frame(self, by: str = "token") -> "DataFrame":
         """A row per "token" of the prompt, per "component" of `contributions`, or per "layer" of the lens."""
@@ -122,7 +134,7 @@ class Why:
         return ["▪" if token < 0 else decoder.push(token) for token in self.token_ids]
 
     def to_dict(self) -> dict[str, Any]:
-        """For JSON, without the attention."""
+        """Its fields as JSON values, without the attention."""
         label = self._tokenizer.label
         return {
             "token": {"id": self.token_id, "text": label(self.token_id)},
@@ -134,7 +146,7 @@ class Why:
         }
 
     def packed_maps(self) -> dict[str, Any]:
-        """Both maps as 16-bit levels in Base64, which is a tenth of their size in JSON."""
+        """`attention` and `reads` as 16-bit levels in Base64, which is a tenth of their size in JSON."""
         maps: dict[str, Any] = {"layers": self.attention.shape[0], "heads": self.attention.shape[1]}
         for name, values in (("attention", self.attention.numpy()), ("reads", self.reads.numpy())):
             step = float(np.abs(values).max(initial=1e-9)) / _LARGEST_LEVEL

@@ -1,7 +1,8 @@
-"""Attention over the KV cache, for several sequences packed into one pass."""
+"""The KV cache, and the reference attention over it for several sequences packed into one pass."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Protocol
 
 import numpy as np
@@ -12,6 +13,7 @@ from torch import Tensor
 
 from playground.model.config import ModelConfig
 from playground.model.rotary import Rotary
+from playground.model.sites import PassEdits
 
 
 class KVCache:
@@ -47,7 +49,15 @@ def token_places(spans: Sequence[Span]) -> tuple[NDArray[np.int64], NDArray[np.i
     return np.concatenate(positions), np.concatenate([span.slots[-span.new :] for span in spans])
 
 
+def packed_rows(spans: Sequence[Span]) -> list[slice]:
+    """The rows of a pass that each span's new tokens take."""
+    ends = accumulate(span.new for span in spans)
+    return [slice(end - span.new, end) for span, end in zip(spans, ends, strict=True)]
+
+
 class PassAttention(Protocol):
+    """A backend's attention for one pass. It stores the new keys and values, and returns the heads' mixed values."""
+
     positions: Tensor
     new_slots: Tensor
 
@@ -58,7 +68,7 @@ MakeAttention = Callable[[KVCache, Sequence[Span]], PassAttention]
 
 
 class PackedAttention:
-    """One forward pass on a CPU. Every span's new keys are stored before any is read, so spans may share them."""
+    """A pass's attention in plain PyTorch. All new keys are stored before any is read, so spans may share them."""
 
     def __init__(self, cache: KVCache, spans: Sequence[Span]) -> None:
         device = cache.keys.device
@@ -70,13 +80,56 @@ class PackedAttention:
         self._reads = [_selector(span.slots, device) for span in spans]
 
     def __call__(self, layer: int, qkv: Tensor) -> Tensor:
-        window, scale = self._cache.config.window_of(layer), self._cache.config.attention_scale
-        queries, new_keys, new_values = (part.transpose(0, 1) for part in self._rotaries[window > 0].split(qkv))
+        config = self._cache.config
+        turned = self._rotaries[config.window_of(layer) > 0].split(qkv)
+        queries, new_keys, new_values = (part.transpose(0, 1) for part in turned)
         keys, values = self._cache.keys[layer], self._cache.values[layer]
         keys[:, self.new_slots], values[:, self.new_slots] = new_keys.to(keys.dtype), new_values
         parts = zip(queries.split([span.new for span in self._spans], dim=1), self._reads, strict=True)
-        mixed = [_attend(part, keys[:, slots], values[:, slots], window, scale) for part, slots in parts]
+        mixed = [attend(config, layer, part, keys[:, slots], values[:, slots]) for part, slots in parts]
         return torch.cat(mixed).to(qkv.dtype)
+
+
+class EditedAttention:
+    """A pass's attention with the `attention` sites.
+
+    A backend never forms the pattern, so the sequences that edit theirs are attended again, by the reference. Without
+    a backend all are, to the keys in `cache`, or without that to the pass's own.
+    """
+
+    def __init__(
+        self,
+        config: ModelConfig,
+        spans: Sequence[Span],
+        positions: Tensor,
+        edits: PassEdits,
+        cache: KVCache | None,
+        backend: PassAttention | None,
+    ) -> None:
+        self._config, self._positions, self._edits = config, positions, edits
+        self._cache, self._backend = cache, backend
+        self._sequences = list(zip(spans, packed_rows(spans), strict=True))
+
+    def __call__(self, layer: int, qkv: Tensor) -> Tensor:
+        if self._backend and not self._edits.has(layer, "attention"):
+            return self._backend(layer, qkv)
+        config = self._config
+        turned = Rotary(config, self._positions, config.window_of(layer) > 0).split(qkv)
+        mixed = self._backend(layer, qkv.clone()) if self._backend else None  # a kernel overwrites its input
+        parts = []
+        for span, rows in self._sequences:
+            edit = self._edits.of_pattern(layer, rows)
+            if mixed is not None and not edit:
+                parts.append(mixed[rows])
+                continue
+            queries, keys, values = (part[rows].transpose(0, 1) for part in turned)
+            if self._cache:
+                slots = _selector(span.slots, qkv.device)
+                keys, values = self._cache.keys[layer][:, slots], self._cache.values[layer][:, slots]
+            # A softmax ignores what all keys share, and in Pythia that part is so large that it would swamp the rest.
+            keys = keys.float() - keys[:, :1].detach()
+            parts.append(attend(config, layer, queries, keys, values, edit).to(qkv.dtype))
+        return torch.cat(parts)
 
 
 def _selector(slots: NDArray[np.int64], device: torch.device) -> slice | Tensor:
@@ -86,15 +139,31 @@ def _selector(slots: NDArray[np.int64], device: torch.device) -> slice | Tensor:
     return torch.from_numpy(slots).to(device)
 
 
-def _attend(queries: Tensor, keys: Tensor, values: Tensor, window: int, scale: float | None) -> Tensor:
-    new = queries.shape[1]
-    if window:
+def attend(
+    config: ModelConfig,
+    layer: int,
+    queries: Tensor,
+    keys: Tensor,
+    values: Tensor,
+    edit: Callable[[Tensor], Tensor] | None = None,
+) -> Tensor:
+    """Causal attention of one sequence's last tokens, from [head, position, size] to [position, heads * size].
+
+    `edit` may replace the pattern. Small Pythias' scores overflow float16, so this is float32 in every precision.
+    """
+    new, window = queries.shape[1], config.window_of(layer)
+    if window and not edit:
         keys, values = keys[:, 1 - window - new :], values[:, 1 - window - new :]
-    total, visible = keys.shape[1], None
-    if new > 1:
-        visible = torch.ones(new, total, dtype=torch.bool, device=keys.device).tril(total - new)
-        visible = visible.triu(total - new - window + 1) if window else visible
-    # Small Pythias' scores overflow float16, so this is float32 in every precision.
-    q, k, v = (part.float()[None] for part in (queries, keys, values))
-    mixed = F.scaled_dot_product_attention(q, k, v, attn_mask=visible, scale=scale, enable_gqa=q.shape[1] != k.shape[1])
-    return mixed[0].transpose(0, 1).flatten(1)
+    (kv_heads, total, size), q, k, v = keys.shape, queries.float(), keys.float(), values.float()
+    visible = torch.ones(new, total, dtype=torch.bool, device=keys.device).tril(total - new)
+    visible = visible.triu(total - new - window + 1) if window else visible
+    if edit:
+        scores = (q.reshape(kv_heads, -1, size) @ k.mT).view(-1, new, total) * config.score_scale
+        pattern = edit(scores.masked_fill(~visible, -torch.inf).softmax(-1))
+        mixed = (pattern.reshape(kv_heads, -1, total) @ v).view(q.shape)
+    else:
+        mask, is_grouped = visible if new > 1 else None, len(q) != kv_heads
+        mixed = F.scaled_dot_product_attention(
+            q[None], k[None], v[None], mask, scale=config.attention_scale, enable_gqa=is_grouped
+        )[0]
+    return mixed.transpose(0, 1).flatten(1)

@@ -21,6 +21,8 @@ class RotaryScaling:
 
 @dataclass(frozen=True, kw_only=True)
 class ModelConfig:
+    """A model's sizes and architecture."""
+
     vocab_size: int
     context: int
     width: int
@@ -33,6 +35,7 @@ class ModelConfig:
     activation: Activation = "gelu"
     gated_mlp: bool = False
     rotary_dims: int = 0  # 0 means learnt positions
+    interleaved_rotary: bool = False  # the checkpoint turns neighbouring dimensions together, and is reordered at load
     rotary_base: float = 10000.0
     rotary_scaling: RotaryScaling = RotaryScaling()
     rms_norm: bool = False
@@ -64,7 +67,7 @@ class ModelConfig:
         return self.block == "sandwich"
 
     def window_of(self, layer: int) -> int:
-        """0 if the layer sees the whole context."""
+        """The layer's sliding window in tokens, or 0 if it sees the whole context."""
         return self.window if layer in self.local_layers else 0
 
     @property

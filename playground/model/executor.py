@@ -1,29 +1,30 @@
-"""The tensors' half of a model runner. The runner plans a pass, and an executor computes it."""
+"""Executors: they hold a model's weights and KV cache, and compute the passes that the runner plans."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Protocol
+from functools import cached_property, partial
 
 import numpy as np
 import torch
 import torch.nn.functional as F
+from cachetools import LRUCache
 from numpy.typing import NDArray
 from torch import Tensor
 
-from playground.interpret.attribution import Readout, read_out
-from playground.model.attention import KVCache, Span
+from playground.model.attention import EditedAttention, KVCache, Span, packed_rows, token_places
 from playground.model.backend import Backend
 from playground.model.backends.gpu.graphs import Graphs
 from playground.model.backends.gpu.host_logits import host_logits
 from playground.model.config import ModelConfig
-from playground.model.interventions import Contrast, EditedRows, Edits, MeanInput, Variant
+from playground.model.interventions import Intervention, MeanOf
 from playground.model.short_head import ShortHead
+from playground.model.sites import PassEdits, Site, SiteEdit
 from playground.model.switches import full_float32, without_cudnn_attention
 from playground.model.transformer import Transformer
 
-NO_VARIANTS = "This model runs through transformers, where ablate and steer_strength do not work; switch them off."
-_KEPT_VECTORS = 256  # more than the sequences of one pass
+_KEPT_MEANS = 512  # more than the sequences of one pass need
 
 
 @dataclass(frozen=True)
@@ -33,46 +34,108 @@ class Work(Span):
     tokens: tuple[int, ...]  # one for each slot, and perhaps more that must wait
     count: int  # logits are wanted after this many last slots
     soft_rows: NDArray[np.float32] | None = None  # the embeddings of the first tokens
-    variant: Variant | None = None
+    intervention: Intervention | None = None
     is_draft: bool = False  # only likely ids need a logit; a pass has such parts alone, or none
 
+    @classmethod
+    def whole(
+        cls,
+        tokens: tuple[int, ...],
+        soft_rows: NDArray[np.float32] | None = None,
+        intervention: Intervention | None = None,
+    ) -> "Work":
+        """A text for `Executor.run_uncached`."""
+        return cls(np.arange(len(tokens)), len(tokens), tokens, 1, soft_rows, intervention)
+
+    def with_edits(self, edits: Sequence[SiteEdit]) -> "Work":
+        """The same work with further edits, which act after its own."""
+        own = self.intervention or Intervention()
+        return replace(self, intervention=replace(own, edits=(*own.edits, *edits)))
+
     def inputs(self, start: int, device: torch.device) -> tuple[Tensor | None, Tensor]:
-        """From this position on: the soft prompt's rows, if any, and the ids that follow them."""
+        """The soft prompt's rows from this position on, if any, and the ids that follow them."""
         soft = () if self.soft_rows is None else self.soft_rows[start : len(self.slots)]
         ids = torch.tensor(self.tokens[start + len(soft) : len(self.slots)], dtype=torch.int64, device=device)
         return torch.tensor(soft, device=device) if len(soft) else None, ids
 
 
-class Executor(Protocol):
+class _AllRecorded(BaseException):
+    """Ends a pass once it has reached the last site that is wanted."""
+
+
+class Executor(ABC):
+    """Computes forward passes on one kind of model."""
+
     config: ModelConfig
     device: torch.device
     slots: int  # of its KV cache
     slot_bytes: int
-    runs_variants: bool
+    sites: frozenset[tuple[str, int]] | None = None  # the kinds and layers that it can reach, if not all
 
-    @property
-    def draft_ids(self) -> NDArray[np.int64] | None:
-        """After `run` as a draft: the id of each column of the logits, unless that is its index."""
-
+    @abstractmethod
     def run(self, work: Sequence[Work]) -> Tensor | None:
         """Fill the new slots, in order. Returns the wanted logits, one sequence's after another's."""
 
-    def similarity(self, part: Work) -> float:
-        """After `run`: the greatest cosine between the last token's final state and an earlier token's."""
+    @abstractmethod
+    def run_uncached(self, texts: Sequence[Work]) -> Tensor:
+        """Each whole text's last logits, from a pass that leaves the KV cache alone. It is differentiable."""
 
-    def read_out(self, part: Work, pair: tuple[int, int]) -> Readout:
-        """After `run`: what lies behind the difference of these two ids' logits after the last token."""
+    @abstractmethod
+    def rerun_last_token(self, part: Work) -> None:
+        """Pass a cached text's last token through the network again, for the sake of edits that record."""
+
+    @abstractmethod
+    def similarity(self, part: Work) -> float:
+        """The greatest cosine between the last token's final hidden state and an earlier token's. Call `run` first."""
+
+    @property
+    def has_stopped(self) -> bool:
+        """Whether it has lost the processes that held its weights."""
+        return False
+
+    @property
+    def draft_ids(self) -> NDArray[np.int64] | None:
+        """The id of each column of the logits of a pass as a draft model, or None if that is its index."""
+        return None
+
+    def activations(self, texts: Sequence[Work], sites: Sequence[Site]) -> list[dict[Site, Tensor]]:
+        """The activations of each whole text at these sites, after its own edits."""
+        found: list[dict[Site, Tensor]] = [{} for _ in texts]
+
+        def record(own: dict[Site, Tensor], site: Site, x: Tensor, _: Tensor) -> Tensor:
+            own[site] = x
+            if len(found[-1]) == len(wanted):
+                raise _AllRecorded
+            return x
+
+        wanted = dict.fromkeys(sites)
+        recorders = [[SiteEdit(site, partial(record, own, site)) for site in wanted] for own in found]
+        with suppress(_AllRecorded):
+            self.run_uncached(list(map(Work.with_edits, texts, recorders)))
+        return found
+
+    def edits_of(self, part: Work) -> list[SiteEdit]:
+        return part.intervention.site_edits(self._mean) if part.intervention else []
+
+    @cached_property
+    def _means(self) -> LRUCache[MeanOf, Tensor]:
+        return LRUCache(_KEPT_MEANS)
+
+    def _mean(self, of: MeanOf) -> Tensor:
+        if of not in self._means:
+            with torch.no_grad():
+                self._means[of] = self.activations([Work.whole(of.tokens)], [of.site])[0][of.site][1:].mean(0)
+        return self._means[of]
 
 
 def greatest_cosine(states: Tensor) -> float:
+    """The greatest cosine between the last row and an earlier one."""
     unit = F.normalize(states.float(), dim=-1)
     return float((unit[:-1] @ unit[-1]).max()) if len(unit) > 1 else 0.0
 
 
-class NativeExecutor:
+class NativeExecutor(Executor):
     """Runs our own network, with all sequences packed into one forward pass."""
-
-    runs_variants = True
 
     def __init__(self, network: Transformer, backend: Backend, slots: int) -> None:
         self.network, self._attention, self.forward = network, backend.attention, backend.forward(network)
@@ -80,17 +143,20 @@ class NativeExecutor:
         self.device, self._dtype = network.final_norm.weight.device, network.final_norm.weight.dtype
         self.slot_bytes = KVCache.slot_bytes(self.config, self._dtype)
         self._short_head = ShortHead(network, backend)
-        self._steering_vectors: dict[Contrast, Tensor] = {}
         self._capture = backend.capture
 
     @cached_property
-    def _cache(self) -> KVCache:
-        # Not made earlier, as ZeroGPU would copy all of it to each worker.
+    def cache(self) -> KVCache:
+        """The KV cache. It is not made earlier, as ZeroGPU would copy all of it to each worker."""
         return KVCache(self.config, self.slots + bool(self._capture), self._dtype, self.device)
 
     @cached_property
     def _graphs(self) -> Graphs | None:
-        return Graphs(self.network, self._cache, self._capture(self.device)) if self._capture else None
+        return Graphs(self.network, self.cache, self._capture(self.device)) if self._capture else None
+
+    @property
+    def draft_ids(self) -> NDArray[np.int64] | None:
+        return self._short_head.ids if self._short_head.is_short else None
 
     @full_float32()
     def run(self, work: Sequence[Work]) -> Tensor | None:
@@ -99,69 +165,65 @@ class NativeExecutor:
                 self._fill(spans)
         if not (wanted := [part.slots[-part.count :] for part in work if part.count]):
             return None
-        states = self._cache.states.index_select(0, torch.from_numpy(np.concatenate(wanted)).to(self.device))
+        states = self.cache.states.index_select(0, self._on_device(np.concatenate(wanted)))
         if work[0].is_draft and self._short_head.is_short:
             return self._short_head(states, [part.tokens for part in work])
         return host_logits(self.network.head, states)
 
-    @property
-    def draft_ids(self) -> NDArray[np.int64] | None:
-        return self._short_head.ids if self._short_head.is_short else None
+    @full_float32()
+    def run_uncached(self, texts: Sequence[Work]) -> Tensor:
+        rows = packed_rows(texts)
+        spans = [replace(text, slots=text.slots + own.start) for text, own in zip(texts, rows, strict=True)]
+        # A write to a cache has no gradient. Without one, the backend's attention gives generation's very numbers.
+        cache = None if torch.is_grad_enabled() else KVCache(self.config, rows[-1].stop, self._dtype, self.device)
+        with without_cudnn_attention(self.device):
+            states = self._edited_pass(spans, self._pass_edits(spans), cache, writes=cache is not None)
+        logits: Tensor = self.network.head(states[[own.stop - 1 for own in rows]])
+        return logits
 
-    def _fill(self, spans: Sequence[Work]) -> None:
-        x, edits = self._all_embedded(spans), self._edited_rows(spans)
-        if self._graphs and not edits and self._graphs.try_pass(x, spans):
-            return
-        attention = self._attention(self._cache, spans)
-        if edits:
-            taps = Edits(edits, self.config.head_size)
-            states = self.network.through_blocks(self.network.placed(x, attention.positions), attention, taps)
-        else:
-            states = self.forward(x, attention.positions, attention)
-        self._cache.states.index_copy_(0, attention.new_slots, states)
+    def rerun_last_token(self, part: Work) -> None:
+        last = [replace(part, new=1)]
+        self._edited_pass(last, self._pass_edits(last), self.cache, writes=False)
 
     @full_float32()
     def similarity(self, part: Work) -> float:
-        return greatest_cosine(self._cache.states.index_select(0, torch.from_numpy(part.slots).to(self.device)))
+        return greatest_cosine(self.cache.states.index_select(0, self._on_device(part.slots)))
 
-    @full_float32()
-    def read_out(self, part: Work, pair: tuple[int, int]) -> Readout:
-        last, slots = replace(part, new=1), torch.from_numpy(part.slots).to(self.device)
-        return read_out(self.network, self._cache, slots, self._embedded(last), self._edited_rows([last]), pair)
+    def _edited_pass(self, spans: Sequence[Work], edits: PassEdits, cache: KVCache | None, writes: bool) -> Tensor:
+        """The new tokens' final hidden states under these edits. Their keys and values go to `cache` if it `writes`."""
+        backend = self._attention(cache, spans) if cache and writes else None
+        positions = self._on_device(token_places(spans)[0])
+        attention = EditedAttention(self.config, spans, positions, edits, cache, backend)
+        return self.network.through_blocks(
+            self.network.with_positions(self._embedded(spans), positions), attention, edits
+        )
 
-    def _edited_rows(self, spans: Sequence[Work]) -> list[EditedRows]:
-        edited, start = [], 0
-        for part in spans:
-            if variant := part.variant:
-                vector = variant.strength * self._steering_vector(variant.contrast) if variant.contrast else None
-                edited.append(EditedRows(slice(start, start + part.new), len(part.slots) == part.new, variant, vector))
-            start += part.new
-        return edited
+    def _fill(self, spans: Sequence[Work]) -> None:
+        if edits := self._pass_edits(spans):
+            states = self._edited_pass(spans, edits, self.cache, writes=True)
+            self.cache.states.index_copy_(0, self._on_device(token_places(spans)[1]), states)
+            return
+        x = self._embedded(spans)
+        if not (self._graphs and self._graphs.try_pass(x, spans)):
+            attention = self._attention(self.cache, spans)
+            self.cache.states.index_copy_(0, attention.new_slots, self.forward(x, attention.positions, attention))
 
-    def _steering_vector(self, contrast: Contrast) -> Tensor:
-        vector = self._steering_vectors.pop(contrast, None)
-        if vector is None:
-            vector = self._mean_input(contrast.toward, contrast.layer) - self._mean_input(contrast.away, contrast.layer)
-        self._steering_vectors[contrast] = vector
-        if len(self._steering_vectors) > _KEPT_VECTORS:
-            del self._steering_vectors[next(iter(self._steering_vectors))]
-        return vector
+    def _pass_edits(self, spans: Sequence[Work]) -> PassEdits:
+        edits = PassEdits()
+        for part, rows in zip(spans, packed_rows(spans), strict=True):
+            if part.intervention:
+                positions = torch.arange(len(part.slots) - part.new, len(part.slots), device=self.device)
+                edits.add(self.edits_of(part), rows, positions)
+        return edits
 
-    def _mean_input(self, tokens: tuple[int, ...], layer: int) -> Tensor:
-        """From a pass of the intact network, with a cache of its own."""
-        size, taps = len(tokens), MeanInput(layer)
-        part, cache = Work(np.arange(size), size, tokens, 0), KVCache(self.config, size, self._dtype, self.device)
-        attention = self._attention(cache, [part])
-        self.network.through_blocks(self.network.placed(self._embedded(part), attention.positions), attention, taps)
-        return taps.mean
-
-    def _all_embedded(self, spans: Sequence[Work]) -> Tensor:
+    def _embedded(self, spans: Sequence[Work]) -> Tensor:
+        """The embeddings of the new tokens, soft prompts included."""
         if any(part.soft_rows is not None and len(part.slots) - part.new < len(part.soft_rows) for part in spans):
-            return torch.cat([self._embedded(part) for part in spans])
+            inputs = [part.inputs(len(part.slots) - part.new, self.device) for part in spans]
+            parts = [rows for soft, ids in inputs for rows in (soft, self.network.embed(ids)) if rows is not None]
+            return torch.cat(parts).to(self._dtype)
         ids = [token for part in spans for token in part.tokens[len(part.slots) - part.new : len(part.slots)]]
-        return self.network.embed(torch.from_numpy(np.array(ids, np.int64)).to(self.device))
+        return self.network.embed(self._on_device(np.array(ids, np.int64)))
 
-    def _embedded(self, part: Work) -> Tensor:
-        soft, ids = part.inputs(len(part.slots) - part.new, self.device)
-        real = self.network.embed(ids)
-        return real if soft is None else torch.cat([soft.to(real), real])
+    def _on_device(self, indices: NDArray[np.int64]) -> Tensor:
+        return torch.from_numpy(indices).to(self.device)

@@ -1,77 +1,74 @@
-"""Changes to the network that hold for one sequence: components switched off, and a steering vector."""
+"""Changes to the forward pass that hold for one sequence: ablation, a steering vector, and the caller's own edits."""
 
 import hashlib
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property, partial
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
-from playground.model.transformer import Taps
+from playground.errors import PlaygroundError, brief
+from playground.model.sites import Edit, Site, SiteEdit
 
 
-class Contrast(NamedTuple):
-    """Two texts, each behind a start token, whose difference at a layer's input is a steering vector."""
+class MeanOf(NamedTuple):
+    """Names a site's mean activation over a text's tokens, without the start token that the text begins with."""
 
-    toward: tuple[int, ...]
-    away: tuple[int, ...]
-    layer: int
-    cache_salt: int = 0  # the vector is cached, and visitors must not share it
+    tokens: tuple[int, ...]
+    site: Site
+    cache_salt: int  # the mean is cached, and visitors must not share it
+
+
+class Steering(NamedTuple):
+    """Activation addition: the difference of two means, scaled, is added at every position but the first."""
+
+    toward: MeanOf
+    away: MeanOf
+    strength: float
 
 
 @dataclass(frozen=True)
-class Variant:
-    heads: tuple[tuple[int, int], ...] = ()  # switched off, by layer and number
-    mlps: tuple[int, ...] = ()
-    contrast: Contrast | None = None
-    strength: float = 0
+class Intervention:
+    """One sequence's changes. Without `edits` it is plain data, which can be sent to another process."""
+
+    ablated: tuple[Site, ...] = ()  # set to zero
+    steering: Steering | None = None
+    edits: tuple[SiteEdit, ...] = field(default=(), repr=False)
+    run_id: int = 0  # stands for `edits`, as nobody can tell whether two functions do the same
 
     @cached_property
     def tag(self) -> int:
-        """Added to a sequence's first id, it gives the variant a root of its own in the prefix cache."""
+        """Added to a sequence's first id, it gives the intervention a root of its own in the prefix cache."""
         return int.from_bytes(hashlib.sha256(repr(self).encode()).digest()) << 160
 
-
-class EditedRows(NamedTuple):
-    rows: slice  # of the pass
-    is_from_start: bool  # whether the first of them is its sequence's first position
-    variant: Variant
-    vector: Tensor | None  # for steering, at its strength
-
-
-class Edits(Taps):
-    """Applies each sequence's variant to its own rows, so that variants share a pass."""
-
-    def __init__(self, parts: Sequence[EditedRows], head_size: int) -> None:
-        self._parts, self._head_size = parts, head_size
-
-    def block_input(self, layer: int, x: Tensor) -> Tensor:
-        for rows, is_from_start, variant, vector in self._parts:
-            if vector is not None and variant.contrast and variant.contrast.layer == layer:
-                x[rows.start + is_from_start : rows.stop] += vector
-        return x
-
-    def heads(self, layer: int, mixed: Tensor) -> Tensor:
-        for part in self._parts:
-            for head in (head for own, head in part.variant.heads if own == layer):
-                mixed[part.rows, head * self._head_size : (head + 1) * self._head_size] = 0
-        return mixed
-
-    def mlp_output(self, layer: int, update: Tensor) -> Tensor:
-        for part in self._parts:
-            if layer in part.variant.mlps:
-                update[part.rows] = 0
-        return update
+    def site_edits(self, mean: Callable[[MeanOf], Tensor]) -> list[SiteEdit]:
+        """All its changes as edits, in the order in which they act."""
+        edits = [SiteEdit(site, lambda x, _: torch.zeros_like(x)) for site in self.ablated]
+        if self.steering:
+            toward, away, strength = self.steering
+            edits.append(SiteEdit(toward.site, partial(_steered, strength * (mean(toward) - mean(away))), "steering"))
+        return [*edits, *self.edits]
 
 
-class MeanInput(Taps):
-    """Notes a layer's mean input over all positions but the first."""
+def _steered(vector: Tensor, x: Tensor, positions: Tensor) -> Tensor:
+    return x + vector * (positions > 0)[:, None]
 
-    def __init__(self, layer: int) -> None:
-        self._layer = layer
 
-    def block_input(self, layer: int, x: Tensor) -> Tensor:
-        if layer == self._layer:
-            self.mean = x[1:].float().mean(0)
-        return x
+def checked_edit(site: Site, edit: object) -> SiteEdit:
+    """A user's function as an edit whose failures and wrong results name the site."""
+    if not callable(edit):
+        raise PlaygroundError(f"The edit of {site} must be a function of (x, positions), not {brief(edit)}.")
+    return SiteEdit(site, partial(_call_checked, site, edit))
+
+
+def _call_checked(site: Site, edit: Edit, x: Tensor, positions: Tensor) -> Tensor:
+    try:
+        result: object = edit(x, positions.clone())
+    except Exception as error:
+        raise PlaygroundError(f"The edit of {site} failed ({brief(error, 200)}); repair it.") from error
+    if getattr(result, "shape", None) != x.shape:
+        found = f"the shape {list(result.shape)}" if hasattr(result, "shape") else brief(result)
+        raise PlaygroundError(f"The edit of {site} returned {found}; it must return a tensor of shape {list(x.shape)}.")
+    return torch.as_tensor(result).to(x)

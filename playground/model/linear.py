@@ -1,6 +1,7 @@
-"""Linear layers for inference. Quantisation is a swap of these, and nothing else changes."""
+"""Linear layers with frozen weights, as stored or quantised. All pass gradients to their input."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -18,29 +19,61 @@ def _frozen(tensor: Tensor | None) -> nn.Parameter | None:
     return None if tensor is None else nn.Parameter(tensor, requires_grad=False)
 
 
-class StoredLinear(nn.Module):
-    """Keeps the weights in the checkpoint's type and computes in the input's."""
+class FrozenLinear(nn.Module):
+    """A linear layer whose backward pass converts the weights again, so that autograd keeps no float copy of them."""
+
+    bias: nn.Parameter | None
+
+    def forward(self, x: Tensor) -> Tensor:
+        y: Tensor = _Product.apply(x, self) if x.requires_grad else self.product(x)  # type: ignore[no-untyped-call]
+        return y
+
+    def product(self, x: Tensor) -> Tensor:
+        """`x @ weight.T + bias`."""
+        raise NotImplementedError
+
+    def transposed_product(self, y: Tensor) -> Tensor:
+        """`y @ weight`, in float32."""
+        raise NotImplementedError
+
+
+class _Product(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, x: Tensor, layer: FrozenLinear) -> Tensor:
+        context.layer = layer
+        return layer.product(x)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        return context.layer.transposed_product(gradient.float()).to(gradient.dtype), None
+
+
+class StoredLinear(FrozenLinear):
+    """A linear layer that keeps the weights in the checkpoint's type and computes in the input's."""
 
     def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
         super().__init__()
         self.weight, self.bias = nn.Parameter(weight, requires_grad=False), _frozen(bias)
 
-    def forward(self, x: Tensor) -> Tensor:
+    def _blocks(self, x: Tensor) -> Sequence[Tensor]:
+        return torch.split(self.weight, max(1, _widened_at_once(x) // self.weight.shape[1]))
+
+    def product(self, x: Tensor) -> Tensor:
         if self.weight.dtype == x.dtype:
             return F.linear(x, self.weight, self.bias)
-        rows = max(1, _widened_at_once(x) // self.weight.shape[1])
-        out = torch.cat([F.linear(x, block.to(x.dtype)) for block in self.weight.split(rows)], dim=-1)
+        out = torch.cat([F.linear(x, block.to(x.dtype)) for block in self._blocks(x)], dim=-1)
         return out if self.bias is None else out + self.bias
 
     def rows(self, outputs: Tensor) -> Tensor:
         return self.weight[outputs]
 
-    def pulled_back(self, direction: Tensor) -> Tensor:
-        """A float32 direction among the outputs, times the weights."""
-        return direction @ self.weight.float()
+    def transposed_product(self, y: Tensor) -> Tensor:
+        blocks = self._blocks(y)
+        parts = zip(y.split(len(blocks[0]), dim=-1), blocks, strict=True)
+        return torch.as_tensor(sum(part @ block.float() for part, block in parts))
 
 
-class PanelLinear(nn.Module):
+class PanelLinear(FrozenLinear):
     """A linear layer on packed panels, in plain PyTorch.
 
     Only the weights are quantised. Rounding the activations too wrecks a Pythia's probabilities.
@@ -61,23 +94,26 @@ class PanelLinear(nn.Module):
         """Some rows of the weights, which lets the layer serve as an embedding table."""
         return self.panels.rows(outputs)
 
-    def pulled_back(self, direction: Tensor) -> Tensor:
-        panels, (count, inputs, _) = self.panels, self.values.shape
-        lines = F.pad(direction, (0, count * PANEL - self.outputs)).view(count, PANEL, 1)
-        step = max(1, _widened_at_once(direction) // (PANEL * inputs))
-        parts = [slice(start, start + step) for start in range(0, count, step)]
-        return torch.cat([panels.weights(part) @ lines[part] for part in parts]).sum(0)[:, 0]
-
-    def forward(self, x: Tensor) -> Tensor:
+    def _blocks(self, x: Tensor) -> Iterator[Tensor]:
+        """The weights in float32, a few panels at a time."""
         panels, (count, inputs, _) = self.panels, self.values.shape
         step = max(1, _widened_at_once(x) // (PANEL * inputs))
-        blocks = [x @ panels.weights(slice(start, start + step)) for start in range(0, count, step)]
-        out = torch.cat(blocks).transpose(0, 1).flatten(1)[:, : self.outputs]
+        return (panels.weights(slice(start, start + step)) for start in range(0, count, step))
+
+    def product(self, x: Tensor) -> Tensor:
+        out = torch.cat([x @ block for block in self._blocks(x)]).transpose(0, 1).flatten(1)[:, : self.outputs]
         return out if self.bias is None else out + self.bias
+
+    def transposed_product(self, y: Tensor) -> Tensor:
+        rest, total = F.pad(y, (0, -self.outputs % PANEL)), y.new_zeros(())
+        for block in self._blocks(y):
+            size = len(block) * PANEL
+            total, rest = total + rest[..., :size] @ block.mT.flatten(0, 1), rest[..., size:]
+        return total
 
 
 class StackedLinear(nn.Module):
-    """Layers that read one input, with their outputs side by side. Each may be quantised in its own way."""
+    """Several layers that read one input, with their outputs side by side. Each may be quantised in its own way."""
 
     def __init__(self, parts: Sequence[PanelLinear]) -> None:
         super().__init__()
@@ -104,7 +140,7 @@ class CentredLinear(nn.Module):
         return self.rest.bias
 
     def rows(self, outputs: Tensor) -> Tensor:
-        """Without the mean row, which no difference of two logits holds."""
+        """Some rows of the weights, less the mean row, which cancels in a difference of two logits."""
         return self.rest.rows(outputs)
 
     def forward(self, x: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""The network's small steps between its linear layers, in plain PyTorch. `kernels/` has faster ones for a CPU."""
+"""The network's small steps between its linear layers, in plain PyTorch. `backends/cpu` has faster ones."""
 
 from collections.abc import Callable
 from functools import partial
@@ -21,6 +21,8 @@ _ACTIVATIONS: dict[str, Rowwise] = {
 
 
 class Operations:
+    """Makes a model's norms and activation functions."""
+
     def __init__(self, config: ModelConfig) -> None:
         self.config = config
 
@@ -33,7 +35,7 @@ class Operations:
         return partial(F.rms_norm, **common) if self.config.rms_norm else partial(F.layer_norm, bias=bias, **common)
 
     def qk_norm(self, query_weight: Tensor, key_weight: Tensor) -> Rowwise:
-        """Takes queries, keys and values side by side, and leaves the values as they are."""
+        """The norm of each head's query and key. It takes queries, keys and values side by side."""
         config = self.config
         norm = partial(F.rms_norm, normalized_shape=(config.head_size,), eps=config.norm_eps)
 
@@ -47,7 +49,7 @@ class Operations:
         return normed
 
     def activation(self, width: int, gated: bool) -> Rowwise:
-        """If `gated`, its input has `width` gates and then as many values."""
+        """The MLP's activation function. If `gated`, its input has `width` gates and then as many values."""
         function = _ACTIVATIONS[self.config.activation]
         return (lambda x: function(x[..., :width]) * x[..., width:]) if gated else function
 

@@ -1,36 +1,21 @@
-"""The only network. It holds weights and nothing else: positions and the cache belong to `Attention`."""
+"""The decoder-only Transformer of every native family, with its named sites.
+
+It holds weights and nothing else: positions and the KV cache belong to the `Attention` that each pass is given.
+"""
 
 from collections.abc import Callable
 from typing import Any, Protocol
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from playground.model.linear import PanelLinear
 from playground.model.operations import Operations
+from playground.model.sites import NO_EDITS, PassEdits
 
 # Takes a layer's index and its queries, keys and values, side by side in one row per token.
 Attention = Callable[[int, Tensor], Tensor]
-
-
-class Taps:
-    """The places where a pass can be watched or changed. These leave it as it is."""
-
-    def block_input(self, layer: int, x: Tensor) -> Tensor:
-        return x
-
-    def heads(self, layer: int, mixed: Tensor) -> Tensor:
-        """The heads' outputs side by side, before the output matrix."""
-        return mixed
-
-    def mlp_output(self, layer: int, update: Tensor) -> Tensor:
-        return update
-
-    def block_output(self, layer: int, x: Tensor) -> None:
-        pass
-
-
-_NO_TAPS = Taps()
 
 
 class Weights(Protocol):
@@ -42,7 +27,7 @@ class Weights(Protocol):
 
 
 class _Part(nn.Module):
-    """Submodules are also plain attributes, as a module's own look-up would cost a tenth of a small model's step."""
+    """A module whose submodules are also plain attributes, as PyTorch's look-up slows a small model by a tenth."""
 
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, value)
@@ -51,14 +36,26 @@ class _Part(nn.Module):
 
 
 class Norm(nn.Module):
+    """LayerNorm or RMSNorm; `of` applies it."""
+
     def __init__(self, operations: Operations, weights: Weights, name: str) -> None:
         super().__init__()
         self.weight = weights.vector(f"{name}.weight", operations.config.width)
         self.bias = weights.vector(f"{name}.bias", operations.config.width) if operations.config.norm_bias else None
-        self.of = operations.norm(self.weight, self.bias)
+        self.of, self._config = operations.norm(self.weight, self.bias), operations.config
+
+    def centred(self, x: Tensor) -> Tensor:
+        """`x` in float32, and for a LayerNorm without its mean."""
+        return x.float() if self._config.rms_norm else x.float() - x.float().mean(-1, keepdim=True)
+
+    def scale(self, x: Tensor) -> Tensor:
+        """The factor by which it scales this input. With that held, a norm is linear."""
+        return (self.centred(x).square().mean(-1, keepdim=True) + self._config.norm_eps).rsqrt()
 
 
 class QueryKeyNorm(nn.Module):
+    """The RMSNorm on each head's query and key, as in Qwen 3 and Gemma 3."""
+
     def __init__(self, operations: Operations, weights: Weights, block: str) -> None:
         super().__init__()
         self.query_weight = weights.vector(f"{block}.query_norm.weight", operations.config.head_size)
@@ -67,9 +64,11 @@ class QueryKeyNorm(nn.Module):
 
 
 class Block(_Part):
+    """One layer: attention and an MLP, each added to the residual stream."""
+
     def __init__(self, operations: Operations, weights: Weights, layer: int) -> None:
         super().__init__()
-        config = operations.config
+        self._config = config = operations.config
         self.style, self.layer, self.add = config.block, layer, operations.add
         name, width = f"blocks.{layer}", config.width
         self.attention_norm = Norm(operations, weights, f"{name}.attention_norm")
@@ -89,27 +88,56 @@ class Block(_Part):
             self.attention_out_norm = Norm(operations, weights, f"{name}.attention_out_norm")
             self.mlp_out_norm = Norm(operations, weights, f"{name}.mlp_out_norm")
 
-    def forward(self, x: Tensor, attention: Attention, taps: Taps = _NO_TAPS) -> Tensor:
+    def forward(self, x: Tensor, attention: Attention, edits: PassEdits = NO_EDITS) -> Tensor:
         normed = x if self.style == "post_norm" else self.attention_norm.of(x)
-        attended = self.add(x, self._attention_update(normed, attention, taps))
+        attended = self.add(x, self._attention_update(normed, attention, edits))
         if self.style == "post_norm":
             normed = attended = self.attention_norm.of(attended)
         elif self.style != "shared_norm":
             normed = self.mlp_norm.of(x if self.style == "parallel" else attended)
-        output = self.add(attended, taps.mlp_output(self.layer, self._mlp_update(normed)))
+        output = self.add(attended, self._mlp_update(normed, edits))
         return self.mlp_norm.of(output) if self.style == "post_norm" else output
 
-    def _attention_update(self, normed: Tensor, attention: Attention, taps: Taps) -> Tensor:
+    def _attention_update(self, normed: Tensor, attention: Attention, edits: PassEdits) -> Tensor:
+        layer, by_head = self.layer, (-1, self._config.head_size)
         qkv = self.qk_norm.of(self.qkv(normed)) if self.qk_norm else self.qkv(normed)
-        update: Tensor = self.attention_out(taps.heads(self.layer, attention(self.layer, qkv)))
-        return self.attention_out_norm.of(update) if self.style == "sandwich" else update
+        z = attention(layer, self._edited_qkv(qkv, edits) if edits.has(layer, "q", "k", "v") else qkv)
+        if edits.has(layer, "z"):
+            z = edits.apply(z.unflatten(-1, by_head), "z", layer).flatten(-2)
+        projected: Tensor = self.attention_out(z)
+        update = self.attention_out_norm.of(projected) if self.style == "sandwich" else projected
+        for head in edits.heads(layer):
+            output = self._head_output(z, head, projected)
+            update = update + (edits.apply(output, "head", layer, head) - output).to(update.dtype)
+        return update
 
-    def _mlp_update(self, normed: Tensor) -> Tensor:
-        update: Tensor = self.mlp_out(self.activation(self.mlp_in(normed)))
-        return self.mlp_out_norm.of(update) if self.style == "sandwich" else update
+    def _edited_qkv(self, qkv: Tensor, edits: PassEdits) -> Tensor:
+        config, parts = self._config, []
+        split = qkv.unflatten(-1, (-1, config.head_size)).split([config.heads, config.kv_heads, config.kv_heads], -2)
+        for kind, part in zip("qkv", split, strict=True):
+            order = torch.arange(config.head_size, device=qkv.device)
+            if config.interleaved_rotary and kind != "v":  # a site has the checkpoint's order of dimensions
+                order[: config.rotary_dims] = order[: config.rotary_dims].view(2, -1).T.flatten()
+            parts.append(edits.apply(part[..., order], kind, self.layer)[..., order.argsort()])
+        return torch.cat(parts, -2).flatten(-2)
+
+    def _head_output(self, z: Tensor, head: int, projected: Tensor) -> Tensor:
+        """What one head adds to the residual stream. `projected` is the output of all heads together."""
+        is_own = torch.arange(z.shape[-1], device=z.device) // self._config.head_size == head
+        output: Tensor = self.attention_out(z * is_own).float() - self.attention_out(z.new_zeros(1, len(is_own)))
+        if self.style != "sandwich":
+            return output
+        norm = self.attention_out_norm
+        return norm.weight * norm.centred(output) * norm.scale(projected)
+
+    def _mlp_update(self, normed: Tensor, edits: PassEdits) -> Tensor:
+        update = self.mlp_out(edits.apply(self.activation(self.mlp_in(normed)), "neurons", self.layer))
+        return edits.apply(self.mlp_out_norm.of(update) if self.style == "sandwich" else update, "mlp", self.layer)
 
 
 class Transformer(_Part):
+    """The network. With PyTorch's operations it is the reference that the backends are tested against."""
+
     def __init__(self, operations: Operations, weights: Weights) -> None:
         super().__init__()
         self.config = config = operations.config
@@ -132,18 +160,19 @@ class Transformer(_Part):
 
     def forward(self, x: Tensor, positions: Tensor, attention: Attention) -> Tensor:
         """From embedded tokens to the states that `head` turns into logits."""
-        return self.through_blocks(self.placed(x, positions), attention)
+        return self.through_blocks(self.with_positions(x, positions), attention)
 
-    def placed(self, x: Tensor, positions: Tensor) -> Tensor:
+    def with_positions(self, x: Tensor, positions: Tensor) -> Tensor:
+        """Token embeddings plus the learnt position embeddings, if the model has such."""
         return x if self.positions is None else x + _rows(self.positions, positions).to(x.dtype)
 
-    def through_blocks(self, x: Tensor, attention: Attention, taps: Taps = _NO_TAPS) -> Tensor:
+    def through_blocks(self, x: Tensor, attention: Attention, edits: PassEdits = NO_EDITS) -> Tensor:
+        """The final hidden states for embeddings that have their positions."""
         if self.config.block == "post_norm":
             x = self.embedding_norm.of(x)
         for layer, block in enumerate(self.blocks):
-            x = block(taps.block_input(layer, x), attention, taps)
-            taps.block_output(layer, x)
-        return self.final_states(x)
+            x = block(edits.apply(x, "resid", layer), attention, edits)
+        return self.final_states(edits.apply(x, "resid", self.config.layers))
 
     def final_states(self, x: Tensor) -> Tensor:
         if self.config.block == "post_norm":

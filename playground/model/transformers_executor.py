@@ -4,6 +4,7 @@ import copy
 import inspect
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -13,22 +14,20 @@ from torch import Tensor
 from transformers import DynamicCache
 
 from playground.errors import PlaygroundError
-from playground.interpret.attribution import Readout
 from playground.model.config import ModelConfig
-from playground.model.executor import NO_VARIANTS, Work, greatest_cosine
+from playground.model.executor import Executor, Work, greatest_cosine
 from playground.model.switches import full_float32
+from playground.model.transformers_sites import ModuleSites
 
 _CACHE_NAMES = ("cache", "past_key_values", "cache_params", "state")  # what families call the argument and the output
 _PROBE = (11, 7, 3, 12, 5, 9)  # token ids
 
 
-class TransformersExecutor:
-    """Reads a whole sequence for each answer, which is right for any causal model."""
+class TransformersExecutor(Executor):
+    """An executor that reads the whole sequence in each pass, which is right for any causal model."""
 
     note = "slower, through transformers and without a cache"
     slot_bytes = 1
-    runs_variants = False
-    draft_ids = None
 
     def __init__(self, model: Any, config: ModelConfig, slots: int) -> None:
         self.model, self.config, self.slots = model, config, slots
@@ -36,39 +35,32 @@ class TransformersExecutor:
         unwrapped = model.get_base_model() if hasattr(model, "peft_config") else model
         self._takes = inspect.signature(unwrapped.forward).parameters
         self._cache_name = next((name for name in _CACHE_NAMES if name in self._takes), _CACHE_NAMES[0])
+        self._module_sites = ModuleSites(model, config)
 
     def run(self, work: Sequence[Work]) -> Tensor | None:
-        if any(part.variant for part in work):  # a hook has switched it on
-            raise PlaygroundError(NO_VARIANTS)
-        with _without_dropout(self.model):
-            logits = [self._logits(part) for part in work]
+        logits = [self._logits(part) for part in work]
         wanted = [
             rows[-part.count :] for part, rows in zip(work, logits, strict=True) if rows is not None and part.count
         ]
         return torch.cat(wanted) if wanted else None
 
+    def run_uncached(self, texts: Sequence[Work]) -> Tensor:
+        return torch.stack([self._forward(text, 0, use_cache=False).logits[0, -1] for text in texts])
+
     def similarity(self, part: Work) -> float:
-        with _without_dropout(self.model):
-            return greatest_cosine(
-                self._forward(part, 0, use_cache=False, output_hidden_states=True).hidden_states[-1][0]
-            )
+        return greatest_cosine(self._forward(part, 0, use_cache=False, output_hidden_states=True).hidden_states[-1][0])
 
-    def read_out(self, part: Work, pair: tuple[int, int]) -> Readout:
-        attention = self._last_attention(part)
-        missing = "split among its parts or read through the lens" + (
-            "" if attention else ", and it shows no attention"
-        )
-        return Readout(
-            np.stack(attention) if attention else None,
-            lacking=[f"This model runs through transformers, where its logits cannot be {missing}."],
-        )
+    def rerun_last_token(self, part: Work) -> None:
+        self._logits(replace(part, new=0, count=1))
 
-    def _last_attention(self, part: Work) -> list[Any]:
-        """Each layer's, by head and position. Without a cache, it would take whole maps."""
-        return []
+    def find_sites(self) -> None:
+        """Set `sites` to those that a trial pass shows to be what their names say."""
+        text = Work.whole(_PROBE)
+        self.sites, mlp_width = self._module_sites.verified(lambda edits: self.run_uncached([text.with_edits(edits)]))
+        self.config = replace(self.config, mlp_width=mlp_width or self.config.mlp_width)
 
     def _logits(self, part: Work) -> Tensor | None:
-        """At least the wanted rows."""
+        """The logits of at least the wanted positions."""
         return self._forward(part, 0, use_cache=False).logits[0] if part.count else None
 
     def _with_cache(self, part: Work, start: int, cache: Any) -> tuple[Tensor, Any]:
@@ -85,17 +77,19 @@ class TransformersExecutor:
             options["inputs_embeds"] = torch.cat([soft.to(real), real])[None]
         if "logits_to_keep" in self._takes:
             options["logits_to_keep"] = max(1, part.count)
-        return self.model(**options, return_dict=True)
+        positions = torch.arange(start, len(part.slots), device=self.device)
+        with _without_dropout(self.model), self._module_sites.hooked(self.edits_of(part), positions):
+            return self.model(**options, return_dict=True)
 
 
 class SlotExecutor(TransformersExecutor):
-    """Keeps the keys and values in our slots, so that sequences share their prefixes as they do on our own network."""
+    """An executor that keeps the keys and values in our slots, so that sequences share their cached prefixes."""
 
     note = "slower, through transformers"
 
     def __init__(self, model: Any, config: ModelConfig, slots: int) -> None:
         super().__init__(model, config, slots)
-        with _without_dropout(model), torch.inference_mode():
+        with torch.inference_mode():
             _, cache = self._with_cache(_probe(1, 1), 0, DynamicCache())
         self._like = [(layer.keys[0, :, 0], layer.values[0, :, 0]) for layer in cache.layers]
         self.slot_bytes = sum(tensor.nbytes for pair in self._like for tensor in pair)
@@ -113,14 +107,6 @@ class SlotExecutor(TransformersExecutor):
             values[:, :, slots[-part.new :]] = filled.values[:, :, -part.new :]
         return logits
 
-    def _last_attention(self, part: Work) -> list[Any]:
-        start = len(part.slots) - 1
-        cache = {self._cache_name: self._gathered(torch.from_numpy(part.slots[:start]).to(self.device))}
-        with _without_dropout(self.model):
-            maps = self._forward(part, start, use_cache=True, output_attentions=True, **cache).attentions or ()
-        rows = [layer[0, :, -1].float().cpu().numpy() for layer in maps if layer is not None]
-        return rows if len({row.shape for row in rows}) == 1 else []
-
     def _gathered(self, slots: Tensor) -> DynamicCache:
         cache = DynamicCache()
         for layer, (keys, values) in enumerate(self._tables if len(slots) else ()):
@@ -129,7 +115,7 @@ class SlotExecutor(TransformersExecutor):
 
 
 class StateExecutor(TransformersExecutor):
-    """For recurrent and hybrid models, whose state cannot be cut by tokens. It is kept from one pass to the next."""
+    """An executor for recurrent and hybrid models. Their state cannot be cut by tokens, so only the last is kept."""
 
     note = "slower, through transformers"
 
@@ -141,6 +127,9 @@ class StateExecutor(TransformersExecutor):
     def run(self, work: Sequence[Work]) -> Tensor | None:
         self._before, self._now = self._now, {}
         return super().run(work)
+
+    def rerun_last_token(self, part: Work) -> None:
+        self.run_uncached([part])
 
     def _logits(self, part: Work) -> Tensor | None:
         if part.count != 1:
@@ -157,7 +146,7 @@ class StateExecutor(TransformersExecutor):
 
 @torch.inference_mode()
 def fastest_executor(model: Any, config: ModelConfig, name: str) -> TransformersExecutor:
-    """The first kind that gives the model's own logits on a short text. It has only a few slots."""
+    """The fastest kind of executor that gives the model's own logits on a short text. It has only a few slots."""
     size = len(_PROBE)
     plain = TransformersExecutor(model, config, size)
     expected = _logprobs(plain, _probe(size, size, count=size))
@@ -172,11 +161,14 @@ def fastest_executor(model: Any, config: ModelConfig, name: str) -> Transformers
         raise PlaygroundError(
             f"{name} looks at later tokens, or gives no finite logits; choose a causal language model."
         )
+    fastest = plain
     for kind in (SlotExecutor, StateExecutor):
         with suppress(Exception):  # a family that cannot use such a cache fails in a way of its own
             if agrees(kind(model, config, size), steps):
-                return kind(model, config, size)
-    return plain
+                fastest = kind(model, config, size)
+                break
+    fastest.find_sites()
+    return fastest
 
 
 def _probe(length: int, new: int, count: int = 1) -> Work:
@@ -191,7 +183,7 @@ def _logprobs(executor: TransformersExecutor, part: Work) -> Tensor:
 
 @contextmanager
 def _without_dropout(model: torch.nn.Module) -> Iterator[None]:
-    """A caller's own model may be in the middle of training, and is left as it was."""
+    """Evaluation mode, after which a caller's own model that is being trained is left as it was."""
     training = [module for module in model.modules() if module.training]
     for module in training:
         module.training = False

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from itertools import takewhile
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from playground.results import Drawable, frame
 from playground.sampling.distribution import Distribution, Floats, Ids
 from playground.sampling.registry import Stage
 from playground.sampling.token_sets import as_ids
@@ -67,7 +68,7 @@ class TokenPath:
     demoted_by: str | None  # the stage that pushed it below a later cut, or that cost it its lead
 
 
-class _Described:
+class _Described(Drawable):
     """A trace's token labels and chosen token, for display. They are no field, so not compared, pickled or sent."""
 
     __slots__ = ("_description",)
@@ -92,16 +93,12 @@ class Trace(_Described):
         return f"<Trace of {len(self.candidates)} candidates ({likeliest}){left}>"
 
     def to_frame(self) -> "DataFrame":
-        """A pandas DataFrame with a row per candidate."""
-        from pandas import DataFrame  # here, as it takes half a second
+        """A row per candidate."""
+        return frame(self._rows(), _CANDIDATE_COLUMNS)
 
-        return DataFrame(self._rows(), columns=_CANDIDATE_COLUMNS)
-
-    def _repr_html_(self) -> str:
-        from playground.ui.drawing.trace import draw_trace
-
-        rows = [dict(zip(_CANDIDATE_COLUMNS, row, strict=True)) for row in self._rows()]
-        return draw_trace(rows, list(map(asdict, self.stages)), self.entropy)
+    def rows(self) -> list[dict[str, Any]]:
+        """The rows of `to_frame`, each by column."""
+        return [dict(zip(_CANDIDATE_COLUMNS, row, strict=True)) for row in self._rows()]
 
     def _rows(self) -> list[tuple[Any, ...]]:
         label, chosen = getattr(self, "_description", ("#{}".format, None))

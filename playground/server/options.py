@@ -1,13 +1,11 @@
 """The server's options that are checked before anything loads: credentials, origins, and the page's own words."""
 
-from dataclasses import dataclass
-
-from playground.errors import PlaygroundError, brief
 import os
 import re
 from collections.abc import Iterable
+from dataclasses import dataclass
 
-from playground.errors import PlaygroundError
+from playground.errors import PlaygroundError, brief
 
 TITLE = "LM Playground"
 _USUAL_EXAMPLES = {

@@ -18,8 +18,9 @@ import torch
 from playground.checkpoints.aliases import step_of
 from playground.checkpoints.history import kept_steps, published_steps, weights_stamp
 from playground.checkpoints.hub import HubUnreachableError
-from playground.checkpoints.loader import NO_DRAFT, load_model
+from playground.checkpoints.loader import NO_DRAFT, have_one_vocabulary, is_small_enough, load_model
 from playground.checkpoints.spec import LoadHost, ModelSpec, by_offered_name
+from playground.engine.engine_client import EngineClient, LocalClient
 from playground.engine.runner import Runner
 from playground.engine.scheduler import SHARED
 from playground.errors import PlaygroundError, brief, is_out_of_memory
@@ -28,11 +29,13 @@ from playground.model.machine import free_memory, gigabytes, release_freed_memor
 from playground.model.precision import check_precision
 from playground.server.addons import Addons
 from playground.server.exposure import GUEST
+from playground.server.guard import ServerGuard
 from playground.server.limits import Limits
 from playground.server.options import Welcome
-from playground.server.served_model import ServedModel
-from playground.server.workers.remote import RemoteCall, RemoteExecutor, RemoteModel
-from playground.server.workers.replicated import ReplicaExecutor, Replicas
+from playground.server.workers.gpu_calls import GpuDispatcher
+from playground.server.workers.remote import RemoteCall
+from playground.server.workers.replicated import ReplicaDispatcher, Replicas
+from playground.tokenizer import Tokenizer
 
 LARGE_DOWNLOAD = 2 * 10**9
 _RELEASE_SECONDS = 3  # for a request to let go of a model after its runs have ended
@@ -46,7 +49,7 @@ class NotOfferedError(PlaygroundError):
 
 
 class LargeDownloadError(PlaygroundError):
-    """Ask the user, then load again with `large_download=True`."""
+    """A download needs the user's consent. Ask, then load again with `large_download=True`."""
 
 
 class Loading(LoadHost):
@@ -56,13 +59,18 @@ class Loading(LoadHost):
         super().__init__()
         self.name, self.spec = name, spec
         self.stamp = weights_stamp(spec)
-        self._library, self._large_download = pool, large_download
+        self._pool, self._large_download = pool, large_download
         self.status = f"Loading {name}…"
         self.fraction: float | None = None
         self.checked = threading.Event()  # it has been refused, or only the slow part is left
         self.finished = threading.Event()
         self.outcome: LanguageModel | PlaygroundError | None = None
         self.held = ExitStack()  # closed once the outcome is set
+
+    @property
+    def engine(self) -> LocalClient | None:
+        """The model's weights in this process, once it is loaded."""
+        return self.outcome.client.local if isinstance(self.outcome, LanguageModel) else None
 
     def result(self) -> LanguageModel:
         self.finished.wait()
@@ -81,19 +89,21 @@ class Loading(LoadHost):
         self.fraction = done / total if total else None
 
     def available(self, device: torch.device) -> int:
-        return self._library.available(device)
+        return self._pool.available(device)
 
     @contextmanager
     def room_for(self, needed: int, device: torch.device) -> Iterator[None]:
         self.status, self.fraction = f"Loading {self.name}…", None
         self.checked.set()
         # The lock is held until this model counts as loaded, or the next one would be given the same memory.
-        self.held.enter_context(self._library.weights_lock)
-        self._library.make_room(self, needed, device)
+        self.held.enter_context(self._pool.weights_lock)
+        self._pool.make_room(self, needed, device)
         yield
 
 
 class ModelPool:
+    """A server's models by name. The least recently used are unloaded when memory runs short."""
+
     def __init__(
         self,
         offered: Sequence[ModelSpec],
@@ -102,10 +112,10 @@ class ModelPool:
         max_memory: int | None = None,
         limits: Limits | None = None,
         addons: Addons | None = None,
-        lend_gpu: Callable[[RemoteCall], RemoteCall] | None = None,
+        on_gpu: Callable[[RemoteCall], RemoteCall] | None = None,
         replicas: Replicas | None = None,
     ) -> None:
-        """Only on a private server may the page name a model that is not offered. `replicas` hold the weights."""
+        # Only on a private server may the page name a model that is not offered.
         self.offered = by_offered_name(offered)
         self.default = next(iter(self.offered))
         self.default_note = ""  # why the default is not the usual one
@@ -113,8 +123,8 @@ class ModelPool:
         self.addons = addons or Addons()
         self.welcome = Welcome()
         self.hides_paths = False  # set once visitors can read its errors
-        self._remote = RemoteExecutor(lend_gpu, self.addons.hooks, self.limits) if lend_gpu else None
-        self._replicated = ReplicaExecutor(replicas, self.addons.hooks, self.limits) if replicas else None
+        self._remote = GpuDispatcher(on_gpu, self.addons.hooks, self.limits) if on_gpu else None
+        self._replicated = ReplicaDispatcher(replicas, self.addons.hooks, self.limits) if replicas else None
         self._budget = max_memory
         self._precisions: dict[str, str] = {}  # chosen on the page, by model
         self._entries: OrderedDict[str, Loading] = OrderedDict()  # least recently used first
@@ -126,7 +136,8 @@ class ModelPool:
     def hold(self, name: str, model: LanguageModel) -> None:
         """Serve a model that is already in memory under one of the offered names. It is outside the budget."""
         entry = self._held[name] = Loading(self, name, self.offered[name], large_download=False)
-        entry.outcome = self._for_visitors(ServedModel.sharing(model, self.limits))
+        # A copy of its client, as the draft that it may borrow is the server's.
+        entry.outcome = self._served(copy.copy(model.client), model.tokenizer)
         self._choose_drafts()
         entry.finished.set()
 
@@ -159,7 +170,7 @@ class ModelPool:
             raise PlaygroundError("On ZeroGPU all models stay loaded, and these do not fit in memory; offer fewer.")
 
     def stop_replicas(self) -> None:
-        """Fail their runs and end them, if there are any."""
+        """Fail the replicas' runs and end them, if there are any."""
         if self._replicated:
             self._replicated.close()
 
@@ -205,15 +216,17 @@ class ModelPool:
             self.unload(name)
 
     def _choose_drafts(self) -> None:
+        """Let each model borrow the smallest fitting one of those in memory as its draft model."""
         with self._lock:
             entries = [*self._held.values(), *self._entries.values()]
-            models = [entry.outcome for entry in entries if isinstance(entry.outcome, ServedModel)]
-            for model in models:
-                model.choose_draft(models)
+            engines = [engine for entry in entries if (engine := entry.engine) and engine.runner.speculates]
+            for engine in engines:
+                fitting = [other for other in engines if _can_draft(other, engine)]
+                engine.borrowed_draft = min(fitting, key=lambda other: other.info.weight_bytes, default=None)
 
     def _note_unloaded(self, entry: Loading | None) -> None:
-        if entry and isinstance(entry.outcome, LanguageModel):
-            self._unloaded[entry.outcome.runner] = (entry.name, entry.outcome.memory_bytes)
+        if entry and entry.engine:
+            self._unloaded[entry.engine.runner] = (entry.name, entry.engine.info.memory_bytes)
 
     def _wait_for_unloaded(self, loading: Loading, allowed: int) -> None:
         """Return once the unloaded models that are still in use take at most `allowed` bytes."""
@@ -263,7 +276,7 @@ class ModelPool:
         return self.serves_owner and not self._replicated
 
     def set_precision(self, name: str, precision: str) -> None:
-        """For a model that is not loaded, as it did not fit."""
+        """Choose the precision of a model that is not loaded, as it did not fit."""
         if not self.takes_precisions:
             raise PlaygroundError("Only this server's operator can choose a precision, with --precision.")
         check_precision(precision)
@@ -301,7 +314,7 @@ class ModelPool:
             return self._held[name], False
         spec = self.spec(name)
         with self._lock:
-            if (old := self._entries.get(name)) and isinstance(old.outcome, ServedModel) and old.outcome.has_stopped:
+            if (old := self._entries.get(name)) and old.engine and old.engine.runner.executor.has_stopped:
                 del self._entries[name]
             is_new = name not in self._entries
             if is_new:
@@ -310,26 +323,25 @@ class ModelPool:
             self._entries.move_to_end(name)
             return self._entries[name], is_new
 
-    def _model_for(self, loading: Loading) -> ServedModel:
+    def _model_for(self, loading: Loading) -> LanguageModel:
         if self._replicated:
             tokenizer = self._replicated.fetch(loading.spec, loading)
             loading.status, loading.fraction = f"Loading {loading.name} on the replicas…", None
             loading.checked.set()
-            return self._replicated.load(loading.name, tokenizer)
+            return self._served(self._replicated.client_for(loading.name), tokenizer)
         loaded = load_model(loading.spec, loading)
         if self._remote and loaded.executor.device.type == "cuda":
-            return RemoteModel(loaded, self._remote, self.limits)
-        return ServedModel(loaded, self.limits)
+            return self._served(self._remote.client_for(loaded), loaded.tokenizer)
+        return self._served(LocalClient.of(loaded), loaded.tokenizer)
 
-    def _for_visitors(self, model: ServedModel) -> ServedModel:
-        """On a public server, visitors share cached prefixes only of the examples."""
-        if not self.private:
-            model.public_texts = lambda: [text for _, text in self.welcome.starters]
-        return model
+    def _served(self, client: EngineClient, tokenizer: Tokenizer) -> LanguageModel:
+        """The model under this server's limits. On a public one, visitors share only the examples' prefixes."""
+        public_texts = None if self.private else lambda: [text for _, text in self.welcome.starters]
+        return LanguageModel(client, tokenizer, ServerGuard(self.limits, tokenizer, public_texts))
 
     def _load(self, loading: Loading) -> None:
         try:
-            loading.outcome = self._for_visitors(self._model_for(loading))
+            loading.outcome = self._model_for(loading)
             self._choose_drafts()
         except PlaygroundError as error:
             # Anew, as the traceback would keep a half-built network in memory.
@@ -349,3 +361,12 @@ class ModelPool:
             loading.held.close()
             loading.finished.set()
             loading.checked.set()
+
+
+def _can_draft(small: LocalClient, large: LocalClient) -> bool:
+    return (
+        small.info.device == large.info.device
+        and "@" not in small.info.name  # an early checkpoint would guess badly
+        and is_small_enough(small.info.config, large.info.config)
+        and have_one_vocabulary(small.runner.tokenizer, large.runner.tokenizer)
+    )

@@ -14,7 +14,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
 from playground.engine.client import hold
-from playground.engine.job import REQUEST_GROUP
+from playground.engine.job_handle import REQUEST_GROUP
 from playground.errors import PlaygroundError
 from playground.server.access import ForbiddenError, UnauthorisedError
 from playground.server.bodies import as_json_request, long_json, off_the_loop

@@ -233,9 +233,9 @@ def test_every_weight_is_registered_and_placed(tmp_path, precision, device):
     for seed in (0, 1):
         random_reference("gptj", seed=seed).save_pretrained(tmp_path / str(seed))
     first, second = (playground.load(tmp_path / name, precision=precision, device=device) for name in "01")
-    weights = second._runner.executor.network.state_dict()
+    weights = second.runner.executor.network.state_dict()
     count = sum(tensor.numel() * (2 if tensor.dtype == torch.uint8 else 1) for tensor in weights.values())
     assert count >= second.config.parameters
     assert {tensor.device.type for tensor in weights.values()} == {device}
-    first._runner.executor.network.load_state_dict(weights)
+    first.runner.executor.network.load_state_dict(weights)
     assert first.next_logits("abc").equal(second.next_logits("abc")), "nothing that counts is held elsewhere"

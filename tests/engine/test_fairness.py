@@ -9,11 +9,13 @@ import pytest
 from playground.checkpoints.loader import load_model
 from playground.checkpoints.spec import LoadHost, ModelSpec
 from playground.engine.client import CLIENT, Client
-from playground.engine.job import REQUEST_GROUP
+from playground.engine.engine_client import LocalClient
+from playground.engine.job_handle import REQUEST_GROUP
 from playground.engine.scheduler import Scheduler
+from playground.language_model import LanguageModel
 from playground.request import Request
+from playground.server.guard import ServerGuard
 from playground.server.limits import BusyError, Limits
-from playground.server.served_model import ServedModel
 
 ENDLESS = {"max_new_tokens": 30_000, "ignore_eos": True}
 
@@ -26,17 +28,19 @@ def loaded(byte_folder):
 @pytest.fixture(autouse=True)
 def no_time_slices(monkeypatch):
     """These tests count ticks, and a pause of the machine would put a sample off to the next."""
-    monkeypatch.setattr("playground.engine.scheduler._SAMPLING_SECONDS", 60)
+    monkeypatch.setattr("playground.engine.policy._SAMPLING_SECONDS", 60)
 
 
 def served(loaded, **limits):
     scheduler = Scheduler(threaded=False)
 
+    guard = ServerGuard(Limits(**limits), loaded.tokenizer)
+
     def tick(count):
         for _ in range(count):
             scheduler.tick()
 
-    return ServedModel(loaded, Limits(**limits), scheduler), tick
+    return LanguageModel(LocalClient.of(loaded, scheduler), loaded.tokenizer, guard), tick
 
 
 @contextmanager
@@ -63,10 +67,10 @@ def test_a_visitor_with_every_place_yields_one_to_the_next(loaded):
     model, tick = served(loaded, running=3)
     many = [start(model, "greedy") for _ in range(4)]
     tick(2)
-    assert [run.place for run in many] == [0, 0, 0, 1]
+    assert [run.queue_position for run in many] == [0, 0, 0, 1]
     other = start(model, "other")
     tick(5)
-    assert [run.place for run in (other, *many)] == [0, 0, 0, 1, 2]
+    assert [run.queue_position for run in (other, *many)] == [0, 0, 0, 1, 2]
     assert written(other) == 5
 
 
@@ -83,7 +87,7 @@ def test_everybody_gets_a_first_token_before_waiting_in_line(loaded, visitors):
     runs = [start(model, visitor, f"{number}") for number, visitor in enumerate(visitors)]
     tick(17)
     assert [written(run) for run in runs] == [17] * 8 + [1] * 32
-    assert [run.place for run in runs[8:]] == list(range(1, 33))
+    assert [run.queue_position for run in runs[8:]] == list(range(1, 33))
 
 
 def test_requests_from_one_address_do_not_starve_beside_many_visitors(loaded):

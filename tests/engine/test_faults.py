@@ -77,7 +77,7 @@ def in_a_child(action):
 def test_a_child_that_is_forked_mid_run_gives_right_texts(byte_folder, byte_model, monkeypatch, moment):
     model, parent = playground.load(byte_folder, device="cpu"), os.getpid()
     expected, reached, go_on = byte_model.generate(CORPUS[0], **KNOBS).text, threading.Event(), threading.Event()
-    owner, name = (model._runner.executor, "run") if moment == "in a pass" else (vars(Distribution)["sums"], "func")
+    owner, name = (model.runner.executor, "run") if moment == "in a pass" else (vars(Distribution)["sums"], "func")
     original = getattr(owner, name)
 
     def paused(*arguments):
@@ -115,7 +115,7 @@ def test_two_guided_runs_take_turns_in_a_cache_that_holds_one(byte_folder, byte_
     model, _ = driven(byte_folder, slots=160)
     runs = [guided(model, letter) for letter in "ab"]
     assert [run.text for run in runs] == [guided(byte_model, letter).text for letter in "ab"]
-    assert model._runner.tokens_processed <= 4 * (60 + 20)
+    assert model.runner.tokens_processed <= 4 * (60 + 20)
     assert not any(run.notices for run in runs)
 
 
@@ -129,7 +129,7 @@ def test_beams_that_share_a_prompt_are_not_counted_twice(byte_folder):
     model, _ = driven(byte_folder, slots=160)
     run = model.generate("a" * 100, num_beams=6, max_new_tokens=8)
     assert run.text
-    assert (run.notices, model._runner.tokens_processed <= 100 + 6 * 8) == ([], True)
+    assert (run.notices, model.runner.tokens_processed <= 100 + 6 * 8) == ([], True)
 
 
 _SEQUENCES = st.lists(st.lists(st.integers(0, 2), min_size=1, max_size=6).map(tuple), min_size=1, max_size=6)

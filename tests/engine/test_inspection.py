@@ -17,10 +17,10 @@ def test_inspecting_and_teacher_forcing_give_the_traces_of_the_run(byte_model, k
     settings = Settings.of(knobs | {"seed": 1, "ignore_eos": True, "max_new_tokens": 150})
     steps = list(byte_model.generate(Request("the king", settings)))
     ids = [step.token_id for step in steps]
-    retold = list(byte_model.generate(Request("the king", settings, ids, retell=True, most_tokens=0)))
-    assert [step.piece for step in retold] == [step.piece for step in steps]
+    echoed = list(byte_model.generate(Request("the king", settings, ids, echo=True, most_tokens=0)))
+    assert [step.piece for step in echoed] == [step.piece for step in steps]
     expected = [step.chosen.final_probability for step in steps]
-    assert [step.chosen.final_probability for step in retold] == pytest.approx(expected, abs=1e-3)
+    assert [step.chosen.final_probability for step in echoed] == pytest.approx(expected, abs=1e-3)
     for place in (1, 60, 149):
         trace, drawn = byte_model.inspect(Request("the king", settings, ids[:place]), (), steps[place - 1].state)
         assert drawn == ids[place]
@@ -32,7 +32,7 @@ def test_inspecting_and_teacher_forcing_give_the_traces_of_the_run(byte_model, k
 def test_other_settings_do_not_ask_the_model_again(byte_folder, monkeypatch):
     model, _ = driven(byte_folder)
     model.inspect(Request("the king"))
-    monkeypatch.setattr(model._runner, "answer", lambda *_: pytest.fail("the model was asked"))
+    monkeypatch.setattr(model.runner, "answer", lambda *_: pytest.fail("the model was asked"))
     for k in (1, 5, 9):
         assert model.inspect(Request("the king", Settings(top_k=k)))[0].stages[0].tokens_left == k
 

@@ -73,18 +73,18 @@ def test_users_share_forward_passes_and_a_common_prompt(byte_folder):
     model, _ = driven(byte_folder)
     runs = [model.generate("0123456789", max_new_tokens=20, seed=seed, ignore_eos=True) for seed in range(6)]
     assert all(len(run.samples[0].token_ids) == 20 for run in runs)
-    assert model._runner.forward_passes == 20
-    assert model._runner.tokens_processed <= 10 + 6 * 19
+    assert model.runner.forward_passes == 20
+    assert model.runner.tokens_processed <= 10 + 6 * 19
 
 
 def test_retry_and_continue_do_not_read_the_prompt_again(byte_folder):
     model, _ = driven(byte_folder)
     first = model.generate(CORPUS[0], max_new_tokens=5, seed=1).samples[0]
-    read = model._runner.tokens_processed
+    read = model.runner.tokens_processed
     assert model.generate(CORPUS[0], max_new_tokens=1, seed=2).samples[0].token_ids
-    assert model._runner.tokens_processed == read
+    assert model.runner.tokens_processed == read
     assert model.generate(Request(CORPUS[0], written=first.token_ids), max_new_tokens=1).samples[0].token_ids
-    assert model._runner.tokens_processed == read + 1
+    assert model.runner.tokens_processed == read + 1
 
 
 def test_a_seed_gives_one_text_cold_cached_and_in_company(pythia):

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from playground import PlaygroundError
-from playground.engine.stop_strings import StopScanner
+from playground.engine.output_text import StopScanner
 from playground.request import Request
 from tests.support.models import CORPUS, driven
 
@@ -137,9 +137,9 @@ def test_stopping_ends_one_users_work_at_once(byte_folder, way):
             pass
     else:
         del run
-    read = model._runner.tokens_processed
+    read = model.runner.tokens_processed
     scheduler.tick()
-    assert (len(scheduler.jobs), model._runner.tokens_processed) == (1, read + 1)
+    assert (len(scheduler.jobs), model.runner.tokens_processed) == (1, read + 1)
     assert len(other.samples[0].token_ids) == 20
 
 
@@ -158,14 +158,14 @@ def test_a_short_request_does_not_wait_for_a_huge_one(byte_folder):
 def test_a_failure_ends_that_job_alone(byte_folder, monkeypatch):
     model, _ = driven(byte_folder)
     expected = driven(byte_folder)[0].generate("abc", seed=1, max_new_tokens=9).text
-    embed = model._runner.executor.network.embed
+    embed = model.runner.executor.network.embed
 
     def embed_or_fail(tokens):
         if len(tokens) > 50:
             raise torch.OutOfMemoryError("CUDA out of memory")
         return embed(tokens)
 
-    monkeypatch.setattr(model._runner.executor.network, "embed", embed_or_fail)
+    monkeypatch.setattr(model.runner.executor.network, "embed", embed_or_fail)
     unlucky, lucky = model.generate("abc" * 30), model.generate("abc", seed=1, max_new_tokens=9)
     with pytest.raises(PlaygroundError, match="out of memory"):
         list(unlucky)

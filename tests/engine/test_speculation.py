@@ -12,10 +12,11 @@ import playground
 from playground import PlaygroundError
 from playground.checkpoints.spec import ModelSpec
 from playground.cli import main
-from playground.engine.runner import Question, QuestionSet
+from playground.engine.model_requests import DraftRequest, LogitsRequest, ModelInput, PendingRequests
+from playground.engine.pass_costs import PassCosts
 from playground.engine.speculation.draft import Drafter
 from playground.engine.speculation.lookup import MATCH_LENGTHS, Lookup
-from playground.engine.speculation.pass_costs import PassCosts
+from playground.engine.token_budget import TokenBudget
 from playground.hooks import Rebuild
 from playground.model.short_head import COMMON_IDS
 from playground.sampling.settings import Settings
@@ -128,11 +129,19 @@ def test_a_draft_that_is_always_wrong_is_dropped(bpe_folder, monkeypatch):
     assert 0 < len([step for step in asked if step > 40]) < 10
 
 
+def answer(runner, request):
+    return runner.answer([(PendingRequests([request]), request)], TokenBudget(runner.chunk, 0, 1))[0]
+
+
+def logits_request(*tokens):
+    return LogitsRequest(ModelInput(tokens))
+
+
 def test_wrong_guesses_leave_the_cache(bpe_folder):
-    runner, start = driven(bpe_folder)[0].runner, Question((5, 6, 7))
-    guessing = Question((5, 6, 7, 8)).with_guesses([9, 10, 11], [(14,), (9, 12)])
-    for question in (start, guessing, Question((5, 6, 7, 8, 9, 12, 13)), start):
-        runner.answer([(QuestionSet([question]), question)])
+    runner, start = driven(bpe_folder)[0].runner, logits_request(5, 6, 7)
+    guessing = logits_request(5, 6, 7, 8).with_guesses([9, 10, 11], [(14,), (9, 12)])
+    for request in (start, guessing, logits_request(5, 6, 7, 8, 9, 12, 13), start):
+        answer(runner, request)
     assert len(runner._prefixes) == 7
     assert len(runner._prefixes.longest_prefix((5, 6, 7, 8, 9, 10))) == 5
 
@@ -161,8 +170,7 @@ def test_a_rows_cost_is_found_although_the_machine_slows_down(monkeypatch):
 
 def test_a_short_head_gives_the_common_ids_and_those_in_the_text(pythia):
     ids = pythia.tokenizer.encode("a grey walrus, a grey elephant, a grey elephant, a grey elephant, a grey")
-    question = Question(tuple(ids), draft=pythia.runner)
-    (short,) = pythia.runner.answer([(QuestionSet([question]), question)])
+    short = answer(pythia.runner, DraftRequest(ModelInput(tuple(ids)), draft=pythia.runner))
     whole, listed = pythia.next_logits(ids).numpy(), pythia.runner.executor.draft_ids
     assert set(listed) >= {*range(COMMON_IDS), *ids}
     assert len(listed) < 9000
@@ -193,7 +201,7 @@ def test_a_draft_with_broken_weights_changes_nothing(models, bpe_folder, tmp_pat
     save_bpe(tmp_path)
     model = playground.load(bpe_folder, device="cpu", draft=tmp_path)
     assert outcome(model, seed=1, max_new_tokens=9) == outcome(models[0], seed=1, max_new_tokens=9)
-    assert model._draft.runner.forward_passes
+    assert model.client.draft.runner.forward_passes
 
 
 def test_half_precision_speculates_only_when_asked(bpe_folder):

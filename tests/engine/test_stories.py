@@ -43,7 +43,7 @@ def test_an_entry_that_fires_midway_equals_rebuilding_from_scratch(byte_folder):
     model, _ = driven(byte_folder)
     run = model.generate(" TWO", story=story, **letters)
     assert run.text == naive(key) != naive("never")
-    assert model._runner.tokens_processed <= (22 + 29) + (6 + 7 + 12), "the memory was not read again"
+    assert model.runner.tokens_processed <= (22 + 29) + (6 + 7 + 12), "the memory was not read again"
     rest = model.generate(
         Request(" TWO", written=run.samples[0].token_ids[:20], most_tokens=10), story=story, **letters
     )

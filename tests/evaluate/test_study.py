@@ -11,7 +11,7 @@ import pytest
 
 from playground import PlaygroundError
 from playground.cli import main
-from playground.engine.runner import DECODES_PER_TICK
+from playground.engine.token_budget import DECODES_PER_TICK
 from playground.evaluate import study_runs
 from playground.evaluate.study import Study
 from tests.support.models import driven
@@ -55,7 +55,7 @@ def test_texts_share_passes_and_only_a_batch_is_open(byte_folder, monkeypatch):
     tick, open_jobs = scheduler.tick, []
     monkeypatch.setattr(scheduler, "tick", lambda: open_jobs.append(len(scheduler.jobs)) or tick())
     model.study([f"{number}" for number in range(200)], {"plain": {}}, max_new_tokens=5, ban_eos=True)
-    assert (max(open_jobs), model._runner.forward_passes < 200) == (DECODES_PER_TICK, True)
+    assert (max(open_jobs), model.runner.forward_passes < 200) == (DECODES_PER_TICK, True)
 
 
 def test_a_stopped_study_keeps_what_is_done_and_resumes(bpe_model, tmp_path, monkeypatch):

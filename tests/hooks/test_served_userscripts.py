@@ -6,9 +6,10 @@ from playwright.sync_api import expect
 from playground.checkpoints.loader import load_model
 from playground.checkpoints.spec import LoadHost, ModelSpec
 from playground.cli import main
+from playground.language_model import LanguageModel
 from playground.server.addons import Addons
 from playground.server.limits import Limits
-from playground.server.workers.remote import RemoteExecutor, RemoteModel
+from playground.server.workers.gpu_calls import GpuDispatcher
 from tests.support.browser import PROMPT, running
 
 SHOUT = {"inmod": "print('got ' .. kobold.submission)", "outmod": "kobold.outputs[1] = kobold.outputs[1]:upper()"}
@@ -33,12 +34,12 @@ def test_a_visitor_leaves_nothing_behind(tales, script, capsys):
 
 
 def test_a_remote_worker_starts_the_scripts_again(tales, script):
-    def lend(work):
+    def on_gpu(work):
         return lambda tasks, seconds: work(pickle.loads(pickle.dumps(tasks)), seconds)
 
     addons = Addons([script(**SHOUT, genmod="kobold.logits[1][102] = -math.huge")])
-    executor = RemoteExecutor(lend, addons.hooks, Limits())
-    model = RemoteModel(load_model(ModelSpec("tales-byte", device="cpu"), LoadHost()), executor, Limits())
+    loaded = load_model(ModelSpec("tales-byte", device="cpu"), LoadHost())
+    model = LanguageModel(GpuDispatcher(on_gpu, addons.hooks, Limits()).client_for(loaded), loaded.tokenizer)
     options = {"seed": 1, "n": 2, "max_new_tokens": 20}
     run = model.generate(PROMPT, hooks=addons.chosen_hooks(["script"]), **options)
     expected = tales.generate(PROMPT, hooks=["no_letter_e"], **options).samples

@@ -62,7 +62,7 @@ def test_each_sample_and_each_run_has_its_own_state(tales, script):
     assert [sample.text for run in runs for sample in run.samples] == ["abcd"] * 4
 
 
-@pytest.mark.parametrize("options", [{}, {"retell": True}])
+@pytest.mark.parametrize("options", [{}, {"echo": True}])
 @pytest.mark.parametrize("n", [1, 2])
 def test_continue_and_the_inspector_catch_up(tales, script, options, n):
     request = Request(PROMPT, written=list(b"abc"), hooks=(install(script(**ALPHABET)),), **options)

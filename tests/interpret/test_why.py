@@ -68,7 +68,7 @@ def test_it_prefills_once_and_leaves_the_cache_as_it_was(byte_folder):
     model.why(IDS)
     before = model.next_logits([*IDS, 5])
     model.why(IDS, 3, 8)
-    assert model._runner.tokens_processed == len(IDS) + 1
+    assert model.runner.tokens_processed == len(IDS) + 1
     assert model.next_logits([*IDS, 5]).equal(before)
 
 
@@ -84,8 +84,6 @@ def test_through_transformers_it_shows_what_holds_and_says_what_does_not(kind):
     assert (why.contributions, why.context, why.lens) == ({}, [], [])
     rows = [layer[0, :, -1] for layer in output.attentions] if kind == "gemma2" else []
     torch.testing.assert_close(list(why.attention), rows, atol=1e-4, rtol=0)
-    with pytest.raises(PlaygroundError, match="ablate and steer_strength do not work"):
-        model.generate(IDS, ablate="mlp 0")
 
 
 @pytest.mark.parametrize(
@@ -125,7 +123,7 @@ def test_the_command_and_the_route(tales, tales_server, capsys):
 
 
 def test_on_a_server_it_waits_its_turn(tales, monkeypatch):
-    monkeypatch.setattr(tales, "_limits", replace(tales._limits, running=1))
+    monkeypatch.setattr(tales.guard, "limits", replace(tales.guard.limits, running=1))
     with tales.generate("a", max_new_tokens=300, ban_eos=True) as ahead:
         tales.why("b")
         assert len(ahead.take()) == 300

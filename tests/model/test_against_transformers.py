@@ -54,11 +54,11 @@ def our_ids(model, ids, **knobs):
 
 @torch.no_grad()
 def check_agreement(model, reference, ids, record_property):
-    passes = model._runner.tokens_processed
+    passes = model.runner.tokens_processed
     kl = divergence(reference(torch.tensor([ids])).logits[0], logits_token_by_token(model, ids))
     record_property("kl", kl)
     assert kl <= 1e-5
-    assert model._runner.tokens_processed - passes <= len(ids), "each token went through the network once"
+    assert model.runner.tokens_processed - passes <= len(ids), "each token went through the network once"
     (end,), start = model.tokenizer.eos_ids, ids[:6]
     assert our_ids(model, start, temperature=0, max_new_tokens=16) == their_ids(
         reference, start, end, max_new_tokens=16

@@ -53,7 +53,7 @@ def load(monkeypatch, device):
             patch.setattr(loader, "choose_backend", lambda precision, _: Backend(precision, **backend))
             patch.setattr(loader, "cache_slots", lambda *_: 1500)
             model = playground.load(folder, device=device, **options)
-        poisoned(model._runner.executor._cache)
+        poisoned(model.runner.executor.cache)
         return model
 
     return loaded
@@ -122,7 +122,7 @@ def test_shapes_are_few_and_calls_are_bounded():
 def test_passes_of_every_kind_against_transformers(load, tmp_path, architecture, graphed):
     reference = random_reference(architecture, max_position_embeddings=256)
     reference.save_pretrained(tmp_path)
-    executor, chance = load(tmp_path, graphed)._runner.executor, np.random.default_rng(0)
+    executor, chance = load(tmp_path, graphed).runner.executor, np.random.default_rng(0)
     texts, slots = chance.integers(256, size=(3, 160)), chance.permutation(1500)[:480].reshape(3, 160)
     expected, ends = reference(torch.from_numpy(texts)).logits, np.zeros(3, int)
     # Shapes come again with other numbers of real rows, and the first text outgrows a length.
@@ -134,7 +134,7 @@ def test_passes_of_every_kind_against_transformers(load, tmp_path, architecture,
         assert logits.device == CPU
         assert logits.isfinite().all()
         assert divergence(torch.cat([expected[text, end - new : end] for text, end, new in parts]), logits) < 1e-8
-    assert executor._cache.states[:1500, 0].isfinite().sum() == ends.sum(), "padding wrote to no sequence's slot"
+    assert executor.cache.states[:1500, 0].isfinite().sum() == ends.sum(), "padding wrote to no sequence's slot"
     assert not graphed or len(executor._graphs._graphs) == 8
 
 
@@ -145,12 +145,12 @@ def test_graphs_leave_texts_as_they_are(load, byte_folder, monkeypatch, precisio
     for knobs in ({"n": 3}, {"num_beams": 2}, {"steer_toward": "a", "steer_away": "b", "steer_strength": 2}, {}):
         eager, graphed = (model.generate("Once", max_new_tokens=6, seed=1, **knobs).samples for model in models)
         assert [sample.token_ids for sample in graphed] == [sample.token_ids for sample in eager]
-    assert len(models[1]._runner.executor._graphs._graphs) == 2
+    assert len(models[1].runner.executor._graphs._graphs) == 2
 
 
 @pytest.mark.filterwarnings("error::UserWarning")
 def test_all_weights_reach_the_device_without_a_warning(load, byte_folder, device):
-    network = load(byte_folder, False)._runner.executor.network
+    network = load(byte_folder, False).runner.executor.network
     assert {weights.device.type for weights in network.parameters()} == {device}
 
 
@@ -188,7 +188,7 @@ def tf32_switches():
 )
 def test_tf32_stays_out_of_a_pass_and_on_for_the_program(load, byte_folder, switch_on):
     expected, model, seen = load(byte_folder, False).next_logits("Once upon"), load(byte_folder, False), set()
-    network = model._runner.executor.network
+    network = model.runner.executor.network
     for part in (network.blocks[0], network.head):
         part.register_forward_hook(lambda *_: seen.add(tf32_switches()))
     try:

@@ -79,9 +79,9 @@ def test_replayed_passes_equal_ordinary_ones_to_the_bit(tmp_path, family):
     random_reference(family).save_pretrained(tmp_path)
     stepping, prefilling = (driven(tmp_path)[0] for _ in range(2))
     samples = stepping.generate("a", n=3, seed=1, temperature=9, max_new_tokens=30, ignore_eos=True).samples
-    assert stepping._runner.executor.forward._recordings.keys() == {1, 2}
+    assert stepping.runner.executor.forward._recordings.keys() == {1, 2}
     if stepping.config.mlp_width % 64 == 0:  # else a copy that drops the padding stands between two kernels
-        assert all(recording.is_replayable for recording in stepping._runner.executor.forward._recordings.values())
+        assert all(recording.is_replayable for recording in stepping.runner.executor.forward._recordings.values())
     for sample in samples:
         assert prefilling.score([ord("a"), *sample.token_ids]).logprobs[1:] == sample.logprobs
 
@@ -92,7 +92,7 @@ def test_passes_share_one_recording_whatever_their_size(byte_folder, monkeypatch
     for first, length in enumerate((3, 40, 2, 33, 50, 17, 50)):
         ids = [first, *CORPUS[0].encode()][:length]
         assert replaying.next_logits(ids).equal(stepping.next_logits(ids))
-    (recording,) = replaying._runner.executor.forward._recordings.values()
+    (recording,) = replaying.runner.executor.forward._recordings.values()
     assert (recording.rows, recording.is_replayable) == (50, True)
 
 
@@ -151,8 +151,8 @@ def test_pytorch_between_two_kernels_is_never_dropped(byte_folder, monkeypatch, 
     forward, build = Block.forward, KernelAttention.__init__
     monkeypatch.setattr(KernelAttention, "__init__", with_extra)
     monkeypatch.setattr(
-        Block, "forward", lambda block, x, at, taps: _EXTRA_STEPS[step](block, forward(block, x, at, taps), at)
+        Block, "forward", lambda block, x, at, edits: _EXTRA_STEPS[step](block, forward(block, x, at, edits), at)
     )
     replaying, plain = (driven(byte_folder)[0] for _ in range(2))
-    plain._runner.executor.forward = plain._runner.executor.network
+    plain.runner.executor.forward = plain.runner.executor.network
     assert logits_token_by_token(replaying, IDS[:12]).equal(logits_token_by_token(plain, IDS[:12]))

@@ -16,15 +16,13 @@ import httpx
 import psutil
 import pytest
 import torch
+from playground.engine.speculation.pass_costs import PassCosts
 
 import playground
 from playground import PlaygroundError
 from playground.checkpoints.soft_prompts import read_soft_prompt
-from playground.engine.speculation.pass_costs import PassCosts
 from playground.model.parallel import messages as rank_messages
 from playground.model.parallel import ranks
-from playground.server.limits import Limits
-from playground.server.served_model import ServedModel
 from tests.support.browser import eventually
 from tests.support.checkpoints import soft_prompt_zip
 from tests.support.models import CORPUS, divergence, logits_token_by_token, random_reference
@@ -137,7 +135,7 @@ def test_a_drafts_guesses_are_checked_on_the_shards(singles, sharded, monkeypatc
     monkeypatch.setattr(PassCosts, "record", lambda costs, *_: setattr(costs, "row", 0.03))  # whatever the clock says
     monkeypatch.setattr("playground.engine.decoders.sample._SECONDS_AT_ONCE", 100)
     model, knobs = sharded["gptj"], {"temperature": 0, "max_new_tokens": 40, "ban_eos": True}
-    for runner in (model.runner, model._draft.runner):
+    for runner in (model.runner, model.client.draft.runner):
         runner.costs, runner.draft_costs = PassCosts(), PassCosts()
     (found,), (expected,) = (each.generate("The wolf", **knobs).samples for each in (model, singles["gptj"]))
     assert found.token_ids == expected.token_ids
@@ -171,7 +169,7 @@ def test_a_rank_that_dies_ends_the_runs_and_the_other_rank(sharded):
             run.wait()
     assert not any(process.is_running() for process in processes)
     assert not folder.exists()
-    assert [ServedModel.sharing(each, Limits()).has_stopped for each in (model, sharded["gptj"])] == [True, False]
+    assert [each.runner.executor.has_stopped for each in (model, sharded["gptj"])] == [True, False]
     assert sharded["gptj"].generate("Once", max_new_tokens=2, ban_eos=True).samples[0].token_ids
 
 

@@ -45,8 +45,8 @@ def test_a_client_that_hangs_up_stops_its_own_run(tales_server, tales, path):
             )
             eventually(lambda: len(SHARED.jobs) > 1)
         eventually(lambda: SHARED.jobs == [other._job], seconds=3)
-        passes = tales._runner.forward_passes
-        eventually(lambda: tales._runner.forward_passes > passes + 50)
+        passes = tales.runner.forward_passes
+        eventually(lambda: tales.runner.forward_passes > passes + 50)
         assert SHARED.jobs == [other._job]
     eventually(lambda: not SHARED.jobs)
 

@@ -24,14 +24,14 @@ def complete(server, **fields):
 def test_one_job_runs_out_of_memory(byte_folder, monkeypatch):
     with running(byte_folder) as server:
         model, expected = server.pool.get("tiny-bytes"), complete(server)
-        forward = model._runner.executor.run
+        forward = model.runner.executor.run
 
         def greedy_for_memory(spans):
             if any(span.new > 50 for span in spans):
                 torch.empty(2**60, dtype=torch.uint8)
             return forward(spans)
 
-        monkeypatch.setattr(model._runner.executor, "run", greedy_for_memory)
+        monkeypatch.setattr(model.runner.executor, "run", greedy_for_memory)
         knobs = {"max_new_tokens": 600, "seed": 1, "ignore_eos": True}
         monkeypatch.setattr(model, "context", 40)  # so that this run never reads more than that at once
         beside = model.generate("b", **knobs)

@@ -7,7 +7,7 @@ import pytest
 import torch
 from playwright.sync_api import expect
 
-from playground.engine.job import REQUEST_GROUP
+from playground.engine.job_handle import REQUEST_GROUP
 from playground.engine.scheduler import SHARED
 from playground.server.limits import Limits
 from tests.support.browser import eventually, running

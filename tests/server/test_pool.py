@@ -11,6 +11,7 @@ from playground.checkpoints import loader
 from playground.checkpoints.spec import ModelSpec
 from playground.language_model import LanguageModel
 from playground.model import precision
+from playground.model.executor import Executor
 from playground.server.pool import LargeDownloadError, ModelPool
 from tests.support.browser import eventually
 
@@ -24,7 +25,7 @@ def test_the_least_recently_used_model_makes_room(byte_folder, byte_model, tmp_p
     folders = [shutil.copytree(byte_folder, tmp_path / name) for name in "abc"]
     pool = library_of(*folders, max_memory=int(2.5 * byte_model.memory_bytes))
     pool.get("a")
-    network = weakref.ref(pool.get("b")._runner.executor.network)
+    network = weakref.ref(pool.get("b").runner.executor.network)
     run = pool.get("b").generate("x", max_new_tokens=300, ignore_eos=True)
     pool.get("a")
     pool.get("c")
@@ -43,7 +44,7 @@ def test_callers_share_one_load(byte_folder):
 def test_a_model_that_has_lost_its_ranks_is_loaded_again(byte_folder, monkeypatch):
     pool = library_of(byte_folder)
     first = pool.get("tiny-bytes")
-    monkeypatch.setattr(type(first), "has_stopped", property(lambda model: model is first))
+    monkeypatch.setattr(Executor, "has_stopped", property(lambda executor: executor is first.runner.executor))
     assert first is not pool.get("tiny-bytes") is pool.get("tiny-bytes")
 
 

@@ -8,15 +8,16 @@ import pytest
 
 from playground.checkpoints.loader import load_model
 from playground.checkpoints.spec import LoadHost, ModelSpec
+from playground.language_model import LanguageModel
 from playground.server.limits import Limits
-from playground.server.workers.remote import RemoteExecutor, RemoteModel
+from playground.server.workers.gpu_calls import GpuDispatcher
 
 
 @pytest.mark.parametrize("delivered", [0, 6])
 def test_a_cancelled_run_goes_on_with_its_own_noise(byte_folder, byte_model, delivered):
     paused, cancelled = threading.Event(), threading.Event()
 
-    def lend(work):
+    def on_gpu(work):
         def call(tasks, seconds):
             with closing(work(tasks, seconds)) as batches:
                 updates = [batch[0] for batch in batches]
@@ -28,8 +29,8 @@ def test_a_cancelled_run_goes_on_with_its_own_noise(byte_folder, byte_model, del
 
         return call
 
-    executor = RemoteExecutor(lend, {}, Limits())
-    model = RemoteModel(load_model(ModelSpec(str(byte_folder), device="cpu"), LoadHost()), executor, Limits())
+    loaded = load_model(ModelSpec(str(byte_folder), device="cpu"), LoadHost())
+    model = LanguageModel(GpuDispatcher(on_gpu, {}, Limits()).client_for(loaded), loaded.tokenizer)
     knobs = {"seed": 1, "max_new_tokens": 12, "ignore_eos": True}
     run = model.generate("a", first_sample=3, n=2, **knobs)
     run.wait_for_news(0)

@@ -14,7 +14,7 @@ import pytest
 
 import playground
 from playground.cli import main
-from playground.server.workers.ray_cluster import even_share
+from playground.server.replicas.cluster import even_share
 from tests.support.browser import eventually
 from tests.support.process import assert_every_dialect_writes, serving
 

@@ -14,7 +14,7 @@ from playground.hooks import install
 from playground.request import Request
 from playground.sampling.settings import Settings
 from playground.server.limits import Limits
-from playground.server.workers.remote import RemoteTask, RemoteUpdate, WorkerModel, take_update
+from playground.server.workers.remote import RemoteTask, RemoteUpdate
 from playground.server.workers.resuming import WorkerLostError, resuming
 
 TOKENS = 14
@@ -29,15 +29,15 @@ class Workers:
     """Each is lost once it has sent its allowance of each task's steps."""
 
     def __init__(self, model, allowances):
-        self.model, self.allowances, self.requests = WorkerModel.sharing(model, Limits()), list(allowances), []
+        self.model, self.allowances, self.requests = model, list(allowances), []
 
     def __call__(self, tasks, seconds):
         updates = {}
         for number, task in enumerate(tasks):
             self.requests.append(task.work)
-            generation = self.model.generate_here(replace(task.work, hooks=task.hooks), Limits())
+            generation = task.start(self.model.client, {}, Limits())
             generation.wait()
-            updates[number] = take_update(generation)
+            updates[number] = RemoteUpdate.taken_from(generation)
         if not self.allowances:
             yield updates
             return
@@ -75,7 +75,7 @@ CASES = {
     "a stateful sampler": {"mirostat_tau": 3},
     "a least length": {"logit_bias": {4: 50}, "min_new_tokens": 6},
     "written and forced ids": {"request": {"written": [97, 97], "forced": [98, 32, 97, 98]}, "stop": ["aab a!"]},
-    "teacher forcing": {"request": {"written": [97, 98, 99], "retell": True}},
+    "teacher forcing": {"request": {"written": [97, 98, 99], "echo": True}},
     "samples": {"n": 3, "regex": "[ab ]+", "stop": ["aab"]},
     "best of": {"n": 2, "best_of": 3},
     "beams": {"num_beams": 2, "request": {"watch_beams": True}},

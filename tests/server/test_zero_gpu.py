@@ -117,13 +117,13 @@ def test_the_page_says_that_it_waits_and_is_not_taken_for_a_program(space, sched
 def test_the_seconds_reserved_are_those_that_we_mean_on_any_hardware(factor, monkeypatch):
     from spaces.zero import client, config
 
-    from playground.server.workers.zero_gpu import lend_gpu
+    from playground.server.workers.zero_gpu import on_gpu
 
     asked = {}
     monkeypatch.setattr(config, "get_config", lambda: {"duration_factor": factor})
     monkeypatch.setattr(client, "default_gpu_size", lambda: "large")
     monkeypatch.setattr("spaces.GPU", lambda work, **options: asked.update(options))
-    lend_gpu(print)
+    on_gpu(print)
     assert client.get_duration_seconds(timedelta(seconds=asked["duration"]([], 60)), None) == 60
 
 

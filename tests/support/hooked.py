@@ -49,6 +49,56 @@ class Hooked:
             output = self.model(torch.tensor([ids]), output_attentions=True, past_key_values=DynamicCache())
         return output, given, gave
 
+    def sites(self, ids, token, versus):
+        """Every site's activation, and the gradient of the logit difference there."""
+        given, gave, config = {}, {}, self.model.config
+
+        def keep(module, arguments, output):
+            given[module], gave[module] = arguments[0], output[0] if isinstance(output, tuple) else output
+
+        downs = self._all(r"mlp\.(down_proj|dense_4h_to_h|c_proj|fc_out)")
+        fused = self._all(r"\.(c_attn|query_key_value)")
+        apart = [self._all(rf"\.{kind}_norm") or self._all(rf"\.{kind}_proj") for kind in "qkv"]
+        with ExitStack() as hooks:
+            for modules in (self.blocks, self.outs, self.out_norms, self.mlps, downs, fused, *apart):
+                for module in modules:
+                    hooks.enter_context(module.register_forward_hook(keep))
+            output = self.model(torch.tensor([ids]), output_attentions=True)
+        size, count = given[self.outs[0]].shape[-1] // self.heads, len(ids)
+        found = {f"resid {len(self.blocks)}": (gave[self.blocks[-1]], lambda x: x[0])}  # a tensor, and its site's view
+        for layer, (block, out, down) in enumerate(zip(self.blocks, self.outs, downs, strict=True)):
+            plain = {"resid": given[block], "mlp": gave[self.mlps[layer]], "neurons": given[down]}
+            plain["attention"] = output.attentions[layer]
+            found |= {f"{kind} {layer}": (tensor, lambda x: x[0]) for kind, tensor in plain.items()}
+            found[f"neuron {layer}.5"] = given[down], lambda x: x[0, :, 5]
+            found[f"z {layer}"] = given[out], lambda x: x.reshape(count, -1, size)
+            for index, kind in enumerate("qkv"):
+                if config.model_type == "gpt_neox":
+                    site = gave[fused[layer]], lambda x, index=index: x.view(count, -1, 3, size)[:, :, index]
+                elif fused:
+                    site = gave[fused[layer]], lambda x, index=index: x.view(count, 3, -1, size)[:, index]
+                elif config.model_type == "gemma3_text" and kind != "v":
+                    site = gave[apart[index][layer]], lambda x: x[0].transpose(0, 1)
+                else:
+                    site = gave[apart[index][layer]], lambda x: x.reshape(count, -1, size)
+                found[f"{kind} {layer}"] = site
+        lead = output.logits[0, -1, token] - output.logits[0, -1, versus]
+        updates = [gave[module] for module in self.out_norms or self.outs]  # what each layer's attention adds
+        slopes = torch.autograd.grad(lead, [*updates, *(tensor for tensor, _ in found.values())])
+        values = {name: view(tensor.detach()) for name, (tensor, view) in found.items()}
+        gradients = {
+            name: view(slope) for (name, (_, view)), slope in zip(found.items(), slopes[len(updates) :], strict=True)
+        }
+        for layer, out in enumerate(self.outs):
+            for head in range(self.heads):
+                alone = values[f"z {layer}"] * (torch.arange(self.heads) == head)[:, None]
+                written = (out(alone.flatten(1)) - out(0 * alone.flatten(1))).detach()
+                if self.out_norms:
+                    rows = zip(gave[out][0], written, strict=True)
+                    written = torch.stack([_held(self.out_norms[layer], *row) for row in rows]).detach()
+                values[f"head {layer}.{head}"], gradients[f"head {layer}.{head}"] = written, slopes[layer][0]
+        return values, gradients
+
     def steering_vector(self, toward, away, layer):
         return torch.sub(*(self.run(ids)[1][self.blocks[layer]][1:].mean(0) for ids in (toward, away)))
 

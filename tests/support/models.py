@@ -130,8 +130,8 @@ def driven(folder, slots=None, chunk=None, device="cpu", threaded=False, draft="
     loaded = load_model(ModelSpec(str(folder), device=device, draft=draft), LoadHost())
     scheduler = Scheduler(threaded)
     loaded.executor.slots = slots or loaded.executor.slots
-    model = LanguageModel(loaded, scheduler)
-    model._runner.chunk = chunk or model._runner.chunk
+    model = LanguageModel.of(loaded, scheduler)
+    model.runner.chunk = chunk or model.runner.chunk
     return model, scheduler
 
 

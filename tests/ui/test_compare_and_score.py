@@ -35,10 +35,10 @@ def test_a_sweep_of_two_knobs_over_two_seeds(visitor, tales, monkeypatch):
     page.get_by_label("Second knob", exact=True).select_option("top_k")
     page.get_by_label("Second knob's values").fill("2, 0")
     monkeypatch.setattr(tales.runner, "speculates", False)  # wrong guesses would count as read
-    read, passes = tales._runner.tokens_processed, tales._runner.forward_passes
+    read, passes = tales.runner.tokens_processed, tales.runner.forward_passes
     visitor.run("Compare", "#compare")
-    assert tales._runner.tokens_processed - read <= len(prompt) + 8 * 29, "the prompt is read once"
-    assert tales._runner.forward_passes - passes < 4 * 30, "the cells share their passes"
+    assert tales.runner.tokens_processed - read <= len(prompt) + 8 * 29, "the prompt is read once"
+    assert tales.runner.forward_passes - passes < 4 * 30, "the cells share their passes"
     settings = [
         {"seed": seed, "top_k": k, "temperature": level} for seed in (1, 2) for k in (2, 0) for level in (0.2, 1.5)
     ]

@@ -37,14 +37,14 @@ def test_pointing_and_sampling_sliders_run_no_model_and_any_candidate_is_a_rival
     expect_gap(visitor, why)
 
     page.on("request", lambda request: asked.append(request.url.rpartition("/")[2]))
-    passes = tales._runner.forward_passes
+    passes = tales.runner.forward_passes
     cell(visitor, "head 2.1").hover()
     expect(page.locator("#write .attention h3")).to_have_text("Where head 2.1 looked")
     titles = page.locator("#write .reads .words span").evaluate_all("spans => spans.map(span => span.title)")
     assert [float(title.replace("−", "-")) for title in titles] == pytest.approx(why.reads[2, 1].tolist(), abs=0.006)
     visitor.set(top_k=1)
     expect(page.locator("#write .candidate.removed").first).to_contain_text("Top-k")
-    assert ("why" in asked, tales._runner.forward_passes) == (False, passes)
+    assert ("why" in asked, tales.runner.forward_passes) == (False, passes)
 
     (rival,) = page.get_by_label("Rival").locator("visible=true").select_option(index=5)
     expect_gap(visitor, tales.why(before, token, int(rival)))

@@ -25,13 +25,13 @@ def test_the_next_token_of_a_prompt_follows_the_sliders_without_a_forward_pass(v
     probs = tales.next_logits("The old k").softmax(0)
     assert float(chart(visitor)[0][1].strip(">%")) == pytest.approx(100 * probs.max().item(), abs=0.51)
 
-    passes = tales._runner.forward_passes
+    passes = tales.runner.forward_passes
     visitor.set(top_p=1, top_k=2)
     expect(visitor.page.locator("#write .funnel li").last).to_contain_text("Top-k2 tokens")
     visitor.page.locator("#knob-top_k input[type=range]").press("ArrowRight")
     expect(visitor.page.locator("#write .funnel li").last).to_contain_text("Top-k3 tokens")
     assert ["✕\xa0Top-k" in row[3] for row in chart(visitor)] == [False] * 3 + [True] * 5
-    assert tales._runner.forward_passes == passes
+    assert tales.runner.forward_passes == passes
 
 
 def test_shading_hovering_and_the_arrow_keys(visitor, tales):
@@ -72,9 +72,9 @@ def test_branching_and_walking_the_tree(visitor, tales_server, pythia, name, mon
     visitor.select(5)
     visitor.set(max_new_tokens=7)
     monkeypatch.setattr(model.runner, "speculates", False)  # wrong guesses would count as read
-    read = model._runner.tokens_processed
+    read = model.runner.tokens_processed
     assert visitor.run(visitor.page.locator("#write .candidate.chosen button").click) == original
-    assert model._runner.tokens_processed == read, "the same token replays the text, all from the cache"
+    assert model.runner.tokens_processed == read, "the same token replays the text, all from the cache"
 
     visitor.select(5)
     removed = visitor.page.locator("#write .candidate.removed").first

@@ -17,6 +17,7 @@ def _read_config(file: ConfigFile) -> ModelConfig:
         mlp_width=file.size("n_inner", 4 * sizes["width"]),
         block="shared_norm",
         activation=file.activation("activation_function", "gelu_new"),
+        interleaved_rotary=True,
         rotary_dims=file.size("rotary_dim", 64),
         norm_eps=file.number("layer_norm_epsilon", 1e-5),
         qkv_bias=False,

@@ -31,7 +31,9 @@ def _read_config(file: ConfigFile) -> ModelConfig:
     for key in _SIZES:
         network.size(key)
     try:
-        return TypeAdapter(ModelConfig).validate_python(network.values)
+        return TypeAdapter(ModelConfig).validate_python(
+            {"interleaved_rotary": file.get("family") == "GPT-J", **network.values}
+        )
     except ValidationError as error:
         problem = error.errors()[0]
         raise PlaygroundError(f"{file.origin} has a bad {problem['loc'][0]} ({problem['msg']}); repair it.") from None

@@ -1,1 +1,1 @@
-"""Decoding strategies. Each is a generator that yields `Question`s and is sent their logits."""
+"""Decoding strategies. Each is a generator that yields model requests and is sent their answers."""

@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from playground.engine.decoders.teacher_forcing import teacher_force
-from playground.engine.job import Decoder, Interrupted
+from playground.engine.job import Interrupted
+from playground.engine.model_requests import Decoder
 from playground.engine.plan import Plan
 from playground.engine.sampling_step import SamplingStep
 from playground.engine.sequence import SequenceState
@@ -16,7 +17,7 @@ class _Beam:
     score: float = 0.0  # the sum of log-probabilities, after penalties
     tokens: tuple[int, ...] = ()
     records: tuple[Step, ...] = ()
-    place: int = 0  # among the hypotheses of its last step
+    index: int = 0  # among the hypotheses of its last step
 
 
 def beam_search(plan: Plan, sequences: Sequence[SequenceState]) -> Decoder:
@@ -31,14 +32,14 @@ def beam_search(plan: Plan, sequences: Sequence[SequenceState]) -> Decoder:
 
     reason: FinishReason = "banned" if plan.most_tokens else "length"
     try:
-        for sequence in sequences if plan.request.retell else ():
+        for sequence in sequences if plan.request.echo else ():
             yield from teacher_force(plan, sequence)
         while live and plan.most_tokens:
-            asked = [plan.questions([*plan.written, *beam.tokens]) for beam in live]
-            received = iter((yield [question for questions in asked for question in questions]))
+            asked = [plan.logits_requests([*plan.written, *beam.tokens]) for beam in live]
+            received = iter((yield [request for requests in asked for request in requests]))
             grown: list[tuple[_Beam, SamplingStep]] = []
-            for beam, questions in zip(live, asked, strict=True):
-                logits = [next(received) for _ in questions]
+            for beam, requests in zip(live, asked, strict=True):
+                logits = [next(received) for _ in requests]
                 step = yield from plan.sampling_step([*plan.written, *beam.tokens], logits, 0)
                 grown += (extensions := list(_extensions(plan, beam, step)))
                 if not extensions and plan.dead_end([*plan.written, *beam.tokens], 0) == "stop":
@@ -49,9 +50,9 @@ def beam_search(plan: Plan, sequences: Sequence[SequenceState]) -> Decoder:
                 if not ended or rank < width:
                     piece = plan.context.last_piece([*plan.written, *beam.tokens])
                     record = replace(step.record(beam.tokens[-1]), piece=piece)
-                    longer = replace(beam, records=(*beam.records, record), place=len(kept))
+                    longer = replace(beam, records=(*beam.records, record), index=len(kept))
                     (finished if ended else live).append(longer)
-                    kept.append(Hypothesis(beam.place, record, beam.score, ended))
+                    kept.append(Hypothesis(beam.index, record, beam.score, ended))
                 if len(live) == width:
                     break
             if plan.request.watch_beams and kept:

@@ -5,9 +5,9 @@ from time import monotonic
 import numpy as np
 
 from playground.engine.decoders.teacher_forcing import teacher_force
-from playground.engine.job import Decoder, Interrupted
+from playground.engine.job import Interrupted
+from playground.engine.model_requests import Decoder, LogitsRequest
 from playground.engine.plan import Plan
-from playground.engine.runner import Question
 from playground.engine.sequence import SequenceState
 from playground.engine.speculation.guesser import Guesser
 from playground.sampling.distribution import Floats
@@ -16,24 +16,25 @@ _SECONDS_AT_ONCE = 0.05  # with a slow hook, other jobs run before the remaining
 
 
 def sample(plan: Plan, sequence: SequenceState, guesser: Guesser | None = None) -> Decoder:
+    """The decoder that draws one sequence's tokens until it finishes."""
     try:
         state = yield from teacher_force(plan, sequence)
         if not plan.most_tokens:
             return sequence.finish("length")
         noise_index, forced = sequence.sample.noise_index, iter(plan.forced)
         unguessed = max(1, len(plan.forced))  # the first token should not wait for a draft
-        asked: list[Question] = []
+        asked: list[LogitsRequest] = []
         logits: list[Floats] = []
         until = 0.0
         while not sequence.finished:
             plan = sequence.plan
-            questions = plan.questions(sequence.generated)
-            if monotonic() > until or not (answers := _guessed_answers(questions, asked, logits)):
-                asked = questions
+            requests = plan.logits_requests(sequence.generated)
+            if monotonic() > until or not (answers := _guessed_answers(requests, asked, logits)):
+                asked = requests
                 if guesser and len(sequence.sample.token_ids) >= unguessed:
-                    most = min(sequence.tokens_left - 1, plan.room_after(questions))
-                    guesses = yield from guesser.guesses(sequence.generated, state, most, len(questions))
-                    asked = [question.with_guesses(*guesses) for question in questions]
+                    most = min(sequence.tokens_left - 1, plan.context_left(requests))
+                    guesses = yield from guesser.guesses(sequence.generated, state, most, len(requests))
+                    asked = [request.with_guesses(*guesses) for request in requests]
                 answers = logits = yield asked
                 until = monotonic() + _SECONDS_AT_ONCE
                 sequence.sample.passes += 1
@@ -49,10 +50,10 @@ def sample(plan: Plan, sequence: SequenceState, guesser: Guesser | None = None) 
         sequence.finish(interruption.reason)
 
 
-def _guessed_answers(questions: list[Question], asked: list[Question], logits: list[Floats]) -> list[Floats]:
-    """Nothing, unless the last pass guessed these very questions. A hook or world info may have changed the text."""
+def _guessed_answers(requests: list[LogitsRequest], asked: list[LogitsRequest], logits: list[Floats]) -> list[Floats]:
+    """The requests' logits if the last pass guessed their texts, else nothing. A hook may have changed the text."""
     answers = []
-    for new, old, rows in zip(questions, asked, logits, strict=False):
+    for new, old, rows in zip(requests, asked, logits, strict=False):
         if (row := old.row_for(new)) is not None and np.isfinite(rows[row].max()):
             answers.append(rows[row:])
-    return answers if len(answers) == len(questions) else []
+    return answers if len(answers) == len(requests) else []

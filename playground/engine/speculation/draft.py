@@ -5,8 +5,9 @@ from collections.abc import Generator, Sequence
 from time import perf_counter
 from typing import Any
 
+from playground.engine.model_requests import DraftRequest, ModelInput
 from playground.engine.plan import Plan
-from playground.engine.runner import Question, Runner
+from playground.engine.runner import Runner
 from playground.errors import PlaygroundError
 from playground.sampling.chain import Chain
 from playground.sampling.position import ChainState
@@ -20,7 +21,7 @@ _MOST_TOKENS = 1024
 
 
 class Drafter:
-    """Drafts for one sequence. Hooks and guidance are left out, and so are soft prompts and steering."""
+    """Proposes one sequence's next tokens with a draft model, without its hooks, guidance, soft prompt or steering."""
 
     def __init__(self, runner: Runner, plan: Plan, sample: int) -> None:
         self._runner, self._plan, self._sample = runner, plan, sample
@@ -31,14 +32,16 @@ class Drafter:
 
     @property
     def seconds(self) -> float:
-        """What a guess takes; 0 until that is known."""
+        """The seconds that one guess takes; 0 until that is known."""
         return self._runner.draft_costs.seconds and self._runner.draft_costs.seconds + self._sampling_seconds
 
     def guess(
         self, generated: Sequence[int], state: ChainState
-    ) -> Generator[list[Question], list[Any], dict[int, float]]:
+    ) -> Generator[list[DraftRequest], list[Any], dict[int, float]]:
         """Tokens that may follow these, each with its share of the draft's belief."""
-        (likeliest,) = yield [Question(self._view(generated), draft=self._runner, scope=self._plan.scope)]
+        (likeliest,) = yield [
+            DraftRequest(ModelInput(self._view(generated), scope=self._plan.scope), draft=self._runner)
+        ]
         began = perf_counter()
         try:
             # The grammar's state is kept apart from the sample's, as it may fail on a text that is never written.

@@ -1,12 +1,12 @@
 """Which guesses to put into a pass: each whose chance of saving a token's time outweighs what it costs."""
 
 from bisect import bisect
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from playground.engine.model_requests import DraftRequest
 from playground.engine.plan import Plan
-from playground.engine.runner import MOST_GUESSES, Question, Runner
-from playground.engine.speculation.acceptance import Acceptance
+from playground.engine.runner import MOST_GUESSES, Runner
 from playground.engine.speculation.draft import Drafter
 from playground.engine.speculation.lookup import MATCH_LENGTHS, Lookup
 from playground.sampling.position import ChainState
@@ -19,27 +19,46 @@ _ANY_DRAFT = -1.0  # the kind that counts a draft's first two tokens together
 _USUAL_AGREEMENT = 0.8
 _WARINESS = 1.25  # a wrong guess costs a little beyond its row, and the estimates are rough
 _DECAY = 0.9  # per pass
+_PRIOR_WEIGHT = 6  # in guesses
+_RATE_DECAY = 0.95  # per guess, as a text may pass from copying to inventing
 _FIRST_RETRY = 16  # passes after which a draft that did not pay is tried again; it doubles each time
 
 
 def can_speculate(plan: Plan, runner: Runner) -> bool:
     settings = plan.settings
     samples = max(settings.n, settings.best_of)
-    if samples > MOST_SEQUENCES or (samples > 1 and plan.request.hooks):  # a hook would see them in another order
+    # A hook would see the samples in another order, and an edit would see tokens that are never written.
+    if samples > MOST_SEQUENCES or (samples > 1 and plan.request.hooks) or plan.request.edits:
         return False
     return runner.speculates and settings.num_beams == 1 and not (settings.penalty_alpha and settings.top_k)
 
 
-class _Place(NamedTuple):
-    """What was said about one position."""
+class Acceptance:
+    """The acceptance rate of each kind of guess in one text, starting from a prior."""
+
+    def __init__(self, priors: Mapping[float, float]) -> None:
+        self._priors = priors
+        self._counts = dict.fromkeys(priors, (0.0, 0.0))
+
+    def chance(self, kind: float) -> float:
+        right, tried = self._counts[kind]
+        return (right + _PRIOR_WEIGHT * self._priors[kind]) / (tried + _PRIOR_WEIGHT)
+
+    def record(self, kind: float, was_right: bool) -> None:
+        right, tried = self._counts[kind]
+        self._counts[kind] = _RATE_DECAY * right + was_right, _RATE_DECAY * tried + 1
+
+
+class _Proposal(NamedTuple):
+    """What the lookup and the draft model proposed for one position."""
 
     match: tuple[int, int] | None  # the lookup's token and length
     kinds: dict[int, float]  # of the draft's tokens
-    guesses: list[int]  # those that got a row; the next place follows the first
+    guesses: list[int]  # those that got a row; the next position follows the first
 
 
 class Guesser:
-    """For one sequence. Times are in passes of one row."""
+    """Chooses one sequence's speculative tokens for each pass. Times are in passes of one row."""
 
     def __init__(self, plan: Plan, runner: Runner, draft: Runner | None, sample: int) -> None:
         self._runner, self._lookup = (
@@ -49,21 +68,21 @@ class Guesser:
         self._drafter = Drafter(draft, plan, sample) if draft else None
         self._lookups = Acceptance(_LOOKUP_PRIORS)
         self._drafts = Acceptance(_DRAFT_PRIORS | {_ANY_DRAFT: _USUAL_AGREEMENT})
-        self._pending: list[_Place] = []  # a last one without guesses is judged all the same
+        self._pending: list[_Proposal] = []  # a last one without guesses is judged all the same
         self._time = self._tokens = 1.0
         self._passes_without_draft, self._retry_after = 0, _FIRST_RETRY
 
     def guesses(
-        self, generated: Sequence[int], state: ChainState, most: int, questions: int
-    ) -> Generator[list[Question], list[Any], tuple[list[int], list[tuple[int, ...]]]]:
-        """Tokens to follow `generated`, and branches off them: `most` in all. Each takes a row in all `questions`."""
-        self._pending, costs, batch = [], self._runner.costs, max(questions, self._runner.batch_size)
+        self, generated: Sequence[int], state: ChainState, most: int, requests: int
+    ) -> Generator[list[DraftRequest], list[Any], tuple[list[int], list[tuple[int, ...]]]]:
+        """Tokens to follow `generated`, and branches off them: `most` in all. Each takes a row in all `requests`."""
+        self._pending, costs, batch = [], self._runner.costs, max(requests, self._runner.batch_size)
         tokens: list[int] = []
         branches: list[tuple[int, ...]] = []
         if batch > MOST_SEQUENCES:
             return tokens, branches
-        share, row = costs.relative(batch) * questions / batch, costs.row * questions
-        worth = share * self._time / self._tokens  # of a right guess at the next place: the time that it saves
+        share, row = costs.relative(batch) * requests / batch, costs.row * requests
+        worth = share * self._time / self._tokens  # of a right guess at the next position: the time that it saves
         draft_time = self._drafter.seconds / costs.seconds if self._drafter and costs.seconds else 0.0
         must_draft, drafted, most = self._is_retry_due(), 0, min(most, (MOST_GUESSES + 1) // batch - 1)
         while (room := most - len(tokens) - len(branches)) > 0:
@@ -75,8 +94,8 @@ class Guesser:
             kinds = {token: _SHARES[bisect(_SHARES, share) - 1] for token, share in shares.items()}
             chances = self._chances(match, kinds)
             worthy = [token for token in chances if worth * chances[token] > row * (1 if shares else _WARINESS)]
-            worthy = sorted(worthy, key=lambda token: -chances[token])[: room if questions == 1 else 1]
-            self._pending.append(_Place(match, kinds, worthy))
+            worthy = sorted(worthy, key=lambda token: -chances[token])[: room if requests == 1 else 1]
+            self._pending.append(_Proposal(match, kinds, worthy))
             if not worthy:
                 break
             branches += [(*tokens, token) for token in worthy[1:]]
@@ -92,15 +111,15 @@ class Guesser:
         self._lookup.append(token)
         if not self._pending:
             return
-        place = self._pending.pop(0)
-        self._tokens += token in place.guesses
-        if place.match:
-            self._lookups.record(place.match[1], place.match[0] == token)
-        if place.kinds:
-            self._drafts.record(_ANY_DRAFT, token in list(place.kinds)[:2])
-        for candidate, kind in place.kinds.items():
+        proposal = self._pending.pop(0)
+        self._tokens += token in proposal.guesses
+        if proposal.match:
+            self._lookups.record(proposal.match[1], proposal.match[0] == token)
+        if proposal.kinds:
+            self._drafts.record(_ANY_DRAFT, token in list(proposal.kinds)[:2])
+        for candidate, kind in proposal.kinds.items():
             self._drafts.record(kind, candidate == token)
-        if place.guesses[:1] != [token]:
+        if proposal.guesses[:1] != [token]:
             self._pending = []
 
     def _chances(self, match: tuple[int, int] | None, kinds: dict[int, float]) -> dict[int, float]:

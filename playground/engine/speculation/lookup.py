@@ -7,7 +7,7 @@ _KEPT_TOKENS = 8192
 
 
 class Lookup:
-    """The ids are held as the characters of a string, which has a fast search."""
+    """An n-gram search in a text's latest ids. They are held as the characters of a string, which has a fast search."""
 
     def __init__(self, ids: Sequence[int]) -> None:
         self._text = "".join(map(chr, ids[-_KEPT_TOKENS:]))

@@ -1,4 +1,4 @@
-"""Samples gain tokens at different rates when they speculate, but their steps still come out in turns."""
+"""Round-robin order for the steps of samples that speculate, and so gain tokens at different rates."""
 
 from collections import deque
 from collections.abc import Callable
@@ -7,6 +7,8 @@ from playground.request import Step
 
 
 class InTurns:
+    """Holds each sample's steps back until it is that sample's turn."""
+
     def __init__(self, publish: Callable[[Step], None], samples: int) -> None:
         """With fewer than two `samples`, steps pass straight through."""
         self._publish = publish
@@ -14,7 +16,7 @@ class InTurns:
         self._order = deque(range(samples if samples > 1 else 0))
 
     def add(self, step: Step, is_finished: Callable[[int], bool]) -> None:
-        if step.retold or not self._order:
+        if step.echoed or not self._order:
             return self._publish(step)
         self._held[step.sample].append(step)
         self.release(is_finished)

@@ -72,7 +72,7 @@ class Session:
             self._inmods()
         for number in self._states:
             self._call(number, "seed", self._seed, 1 + request.first_sample + self._sample)
-        if is_copy or not (request.retell or Chain(request.settings).has_state):  # else teacher forcing calls it
+        if is_copy or not (request.echo or Chain(request.settings).has_state):  # else teacher forcing calls it
             for number in self._states:
                 self._catch_up(number, tokenizer.checked(request.written, "The text so far"))
 

@@ -5,10 +5,11 @@ import socket
 from typing import Any, NamedTuple
 
 _ALLOWED = {
-    "playground.interpret.attribution": {"Readout", "Split"},
+    "playground.interpret.attribution": {"Readout", "Split", "read_out"},
     "playground.model.executor": {"Work"},
     "playground.model.parallel.messages": {"Failure"},
-    "playground.model.interventions": {"Contrast", "Variant"},
+    "playground.model.interventions": {"Intervention", "MeanOf", "Steering"},
+    "playground.model.sites": {"Site"},
     "numpy": {"dtype", "ndarray"},
     **{f"numpy.{core}.numeric": {"_frombuffer"} for core in ("core", "_core")},
     **{f"numpy.{core}.multiarray": {"_reconstruct", "scalar"} for core in ("core", "_core")},

@@ -2,18 +2,21 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from playground.errors import PlaygroundError
 from playground.model.config import ModelConfig
+from playground.model.linear import FrozenLinear
 
 AllReduce = Callable[[Tensor], Tensor]  # the sum over all ranks
 
 
 class Share(NamedTuple):
+    """A process's rank, and the number of ranks."""
+
     rank: int
     ranks: int
 
@@ -39,16 +42,14 @@ def shard_config(name: str, config: ModelConfig, ranks: int) -> ModelConfig:
 class SummedLinear(nn.Module):
     """A layer whose inputs are spread over the ranks. Its bias is added after the sum, so that it counts once."""
 
-    def __init__(self, part: nn.Module, bias: nn.Parameter | None, all_reduce: AllReduce) -> None:
+    def __init__(self, part: FrozenLinear, bias: nn.Parameter | None, all_reduce: AllReduce) -> None:
         super().__init__()
-        self.part: Any = part  # any of the classes in `linear`
-        self.bias, self._all_reduce = bias, all_reduce
+        self.part, self.bias, self._all_reduce = part, bias, all_reduce
 
     def forward(self, x: Tensor) -> Tensor:
         total = self._all_reduce(self.part(x).to(torch.float32).contiguous())
         return (total if self.bias is None else total.add_(self.bias)).to(x.dtype)
 
-    def pulled_back(self, direction: Tensor) -> Tensor:
-        """To this rank's inputs."""
-        pulled: Tensor = self.part.pulled_back(direction)
-        return pulled
+    def transposed_product(self, y: Tensor) -> Tensor:
+        """`y @ weight`, for this rank's inputs."""
+        return self.part.transposed_product(y)

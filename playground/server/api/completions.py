@@ -64,7 +64,7 @@ class Completion:
         steps: list[list[Step]] = [[] for _ in prompts]
         if self.logprobs is not None:
             readings = await run_in_threadpool(
-                lambda: [self.model.teacher_force(replace(plain, prompt=prompt)) for prompt in prompts]
+                lambda: [self.model.start_scoring(replace(plain, prompt=prompt)) for prompt in prompts]
             )
             steps = [first for first, _ in readings]
             async with aclosing(follow(http, [run for _, run in readings])) as deltas:
@@ -141,7 +141,7 @@ class Completion:
     def _aligned(self, delta: Delta) -> Delta:
         if self.logprobs is None:
             return delta
-        if delta.steps and delta.steps[0].retold:
+        if delta.steps and delta.steps[0].echoed:
             return replace(delta, aligned=align_prompt(delta.steps, delta.text))
         aligner = self._aligners[delta.index]
         aligned = aligner.push(delta.steps, delta.text, bool(delta.end))
@@ -159,7 +159,7 @@ class Completion:
         return {"prompt_tokens": self.prompt_tokens, "completion_tokens": self._new_tokens, "total_tokens": total}
 
     def _choice(self, delta: Delta) -> dict[str, Any]:
-        new = [step for step in delta.steps if step.token_id is not None and not step.retold]
+        new = [step for step in delta.steps if step.token_id is not None and not step.echoed]
         self._new_tokens += len(new)
         reason = delta.end and ("stop" if delta.end.finish_reason in ("stop", "banned") else "length")
         logprobs = None if self.logprobs is None else self._logprobs(delta, self.logprobs)
@@ -177,9 +177,9 @@ class Completion:
 
     def _logprobs(self, delta: Delta, count: int) -> dict[str, Any]:
         table: dict[str, list[Any]] = {"tokens": [], "token_logprobs": [], "top_logprobs": [], "text_offset": []}
-        is_respelt = any(step.retold and text != step.piece for step, text in delta.aligned)
+        is_respelt = any(step.echoed and text != step.piece for step, text in delta.aligned)
         for step, text in delta.aligned:
-            name = text if is_respelt and step.retold else self._name(step, text)
+            name = text if is_respelt and step.echoed else self._name(step, text)
             top: dict[str, float] = {}
             if step.trace and step.chosen:
                 # The chosen token comes first, so that it has its plain name here as in `tokens`.
@@ -199,7 +199,7 @@ class Completion:
         tokenizer = self.model.tokenizer
         name = token_name(step.token_id, tokenizer)
         is_partial = name.encode() != tokenizer.pieces[step.token_id]
-        return name if is_partial or (step.token_id in tokenizer.eos_ids and not step.retold and not text) else text
+        return name if is_partial or (step.token_id in tokenizer.eos_ids and not step.echoed and not text) else text
 
 
 class ChatCompletion(Completion):

@@ -1,15 +1,11 @@
 """Read requests' structured-output fields, and refuse or report unknown ones, so that no constraint is dropped."""
 
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Container, Iterator, Mapping
 from typing import Any
 
 from playground.errors import PlaygroundError, brief
 from playground.sampling.grammar import GRAMMARS
-import re
-from collections.abc import Container, Mapping
-from typing import Any
-
-from playground.errors import PlaygroundError, brief
 from playground.sampling.settings import DEFAULTS
 
 # vLLM's names inside `structured_outputs`.

@@ -32,7 +32,9 @@ def prompt_budget(context: int, length: int) -> int:
     return max(1, context - min(length, context // 2))
 
 
-def truncate(start: Sequence[int], memory: Sequence[int], story: Sequence[int], context: int, length: int) -> Truncation:
+def truncate(
+    start: Sequence[int], memory: Sequence[int], story: Sequence[int], context: int, length: int
+) -> Truncation:
     """Truncate a prompt from the left to fit the context: `story` first, then `memory`, and never `start`."""
     budget = max(1, prompt_budget(context, length) - len(start))
     kept_memory = memory[max(0, len(memory) - budget + min(len(story), _FEWEST_STORY_TOKENS, budget)) :]

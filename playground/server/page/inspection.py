@@ -78,7 +78,7 @@ def score_text(pool: ModelPool, payload: RunPayload) -> Updates:
     settings, notices = without_run_knobs(request.settings)
     model = yield from loaded_model(pool, payload.model)
     tokenizer, score = model.tokenizer, Score()
-    steps, run = model.teacher_force(replace(request, settings=settings, candidates=1, story=None))
+    steps, run = model.start_scoring(replace(request, settings=settings, candidates=1, story=None))
     with run:
         position = QueuePosition(run)
         yield [{"type": "start"}]

@@ -59,7 +59,7 @@ class RunPayload(Payload):
     forced: ItemList[int] = []
     sample: int = Field(default=0, ge=0, lt=2**32)
     started: int = Field(default=0, ge=0)
-    retell: bool = False
+    echo: bool = False
     most_tokens: int | None = Field(default=None, ge=0)
     story: dict[str, Any] | None = None
     watch_beams: bool = False
@@ -73,7 +73,7 @@ class RunPayload(Payload):
             self.written,
             self.forced,
             self.sample,
-            self.retell,
+            self.echo,
             self.most_tokens,
             story=None if self.story is None else Story.of(self.story),
             soft_prompt=pool.addons.soft_prompt(choice.soft_prompt),

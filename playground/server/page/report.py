@@ -62,7 +62,7 @@ class QueuePosition:
         self._run, self._place = run, 0
 
     def news(self) -> list[Message]:
-        before, self._place = self._place, self._run.place
+        before, self._place = self._place, self._run.queue_position
         return [] if self._place == before else [{"type": "waiting", "place": self._place}]
 
 
@@ -106,9 +106,9 @@ class RunReport:
             if step.beams:
                 self._beam_steps.append(list(map(self._hypothesis, step.beams)))
             self._unshown[step.sample] += (
-                0 if step.retold or self.run.text_is_edited else len(step.piece) - len(step.text)
+                0 if step.echoed or self.run.text_is_edited else len(step.piece) - len(step.text)
             )
-            self._unedited[step.sample] += "" if step.retold else step.piece
+            self._unedited[step.sample] += "" if step.echoed else step.piece
             if step.token_id is not None:
                 self._held[step.sample].append(step)
                 self._tally(step)
@@ -146,7 +146,7 @@ class RunReport:
         return [*messages, {"type": "end", "samples": ends, **speed}]
 
     def _token(self, step: Step) -> Message:
-        is_end = step.token_id is not None and not step.retold and self.run.is_end(step.token_id)
+        is_end = step.token_id is not None and not step.echoed and self.run.is_end(step.token_id)
         return token_message(step, self._tokenizer) | ({"end": True} if is_end else {})
 
     def _hypothesis(self, beam: Hypothesis) -> Message:
@@ -154,7 +154,7 @@ class RunReport:
         return {"parent": beam.parent, "token": self._token(step), "score": round(beam.score, 3), "ended": beam.ended}
 
     def _tally(self, step: Step) -> None:
-        if step.trace is None or step.retold:
+        if step.trace is None or step.echoed:
             return
         self._steps, mass = self._steps + 1, 1.0
         for stage in step.trace.stages:

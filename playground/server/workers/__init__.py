@@ -1,1 +1,1 @@
-"""Runs in other processes: ZeroGPU's workers and Ray's replicas."""
+"""The server's side of jobs that run in other processes: ZeroGPU workers and Ray replicas."""

@@ -44,6 +44,7 @@ class _Progress:
         self._task = task
         self._delivered: list[_Delivered] = []
         self._first_step_at = 0.0
+        self._results = self._repeated_results = 0  # of a program, which starts over
         self._head = Sample()  # what the current attempt takes as written
         self._repeats: defaultdict[int, deque[_Delivered]] = defaultdict(deque)  # that it must give again, by sample
 
@@ -63,12 +64,18 @@ class _Progress:
         logprobs = [step.logprob for step in head if step.logprob is not None]
         self._head = Sample("".join(step.text for step in head), _ids(head), logprobs)
         self._repeats.clear()
+        self._repeated_results = self._results
         for step in self._delivered[kept:]:
             self._repeats[step.sample].append(step)
         return task
 
     def news(self, update: RemoteUpdate) -> RemoteUpdate:
         """The update as an unbroken run would have sent it."""
+        if not isinstance(self._task.work, Request):
+            results = update.steps[self._repeated_results :]
+            self._repeated_results -= len(update.steps) - len(results)
+            self._results += len(results)
+            return replace(update, steps=results)
         steps = []
         for step in update.steps:
             if not (repeats := self._repeats[step.sample]):
@@ -122,7 +129,7 @@ def _ids(steps: list[_Delivered]) -> list[int]:
 
 def _is_one_sequence(request: Request) -> bool:
     settings = request.settings
-    return max(settings.n, settings.best_of, settings.num_beams) == 1 and not request.retell
+    return max(settings.n, settings.best_of, settings.num_beams) == 1 and not request.echo
 
 
 def _diverged() -> RemoteUpdate:

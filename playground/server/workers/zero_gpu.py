@@ -13,17 +13,18 @@ from playground.server.workers.remote import RemoteCall, RemoteTask, RemoteUpdat
 
 
 def _duration_factor() -> float:
-    """On some hardware `spaces` reserves, and grants, more seconds than it is asked for."""
+    """The seconds that `spaces` reserves and grants for each one asked for, which on some hardware is more than 1."""
     reserved = getattr(spaces.zero.client, "get_duration_seconds", None)  # it is no public name
     return reserved(timedelta(seconds=100), None) / 100 if reserved else 1
 
 
-def lend_gpu(work: RemoteCall) -> RemoteCall:
-    on_gpu = spaces.GPU(work, duration=lambda tasks, seconds: round(seconds / _duration_factor()))
+def on_gpu(work: RemoteCall) -> RemoteCall:
+    """The same call in a ZeroGPU worker."""
+    wrapped = spaces.GPU(work, duration=lambda tasks, seconds: round(seconds / _duration_factor()))
 
     def call(tasks: list[RemoteTask], seconds: int) -> Generator[dict[int, RemoteUpdate], None, None]:
         try:
-            with closing(on_gpu(tasks, seconds)) as updates:
+            with closing(wrapped(tasks, seconds)) as updates:
                 yield from updates
         except gr.Error as error:  # a spent quota, no free GPU, or a worker that died
             raise PlaygroundError(f"ZeroGPU could not run this: {str(error.message).strip()}") from None

@@ -25,10 +25,6 @@ def shaded_text(prompt: str, tokens: Sequence[Token]) -> Html:
     return element("div", text, note(f"The first {_MOST_TOKENS:,} of {len(tokens):,} tokens; to_frame() has all."))
 
 
-def count_tokens(count: int) -> str:
-    return "1 token" if count == 1 else f"{count:,} tokens"
-
-
 def legend() -> Html:
     steps = (element("span", "\u2003", style=_shade(bits)) for bits in range(0, _DARKEST_BITS + 1, 3))
     return note("Surprise: 0 ", *steps, f" {_DARKEST_BITS}+ bits. Point at a token for its figures.")

@@ -121,12 +121,12 @@ def test_kobold_keeps_the_memory_and_the_end_of_a_long_prompt(post, tales, monke
     memory, story = "The king is a frog. ", "And they walked on and on. " * 40
     body = {"memory": memory, "prompt": story, "max_length": 12, "max_context_length": 100, "temperature": 0}
     monkeypatch.setattr(tales.runner, "speculates", False)  # wrong guesses would count as read
-    read = tales._runner.tokens_processed
+    read = tales.runner.tokens_processed
     assert (
         post("/api/v1/generate", body)["results"][0]["text"]
         == tales.generate(memory + story[-68:], max_new_tokens=12, temperature=0).text
     )
-    assert tales._runner.tokens_processed - read <= 99, "both runs read the very same tokens"
+    assert tales.runner.tokens_processed - read <= 99, "both runs read the very same tokens"
 
 
 def test_kobold_abort_and_polling_need_the_runs_genkey(post, monkeypatch):

@@ -1,4 +1,7 @@
-"""The kernels behind the network's layers. They take bare addresses, so inputs are made contiguous first."""
+"""The network's layers on our CPU kernels.
+
+A kernel takes bare addresses, which autograd cannot follow, so an input that needs a gradient goes to the reference.
+"""
 
 from collections.abc import Sequence
 from itertools import accumulate
@@ -30,6 +33,8 @@ def _padded(used: int, *arguments: int) -> tuple[int, ...]:
 
 
 class KernelLinear(PanelLinear):
+    """A linear layer on the matmul kernel."""
+
     def __init__(self, panels: Panels, outputs: int, bias: Tensor | None) -> None:
         count, inputs, _ = panels.values.shape
         width = count * PANEL
@@ -45,22 +50,22 @@ class KernelLinear(PanelLinear):
         )
 
     def launch_for(self, x: Tensor, out: int, out_width: int) -> tuple[int, ...]:
-        """It writes `self.width` columns, padding included, to rows of `out_width` at the address `out`."""
+        """The launch that writes `self.width` columns, padding included, to rows of `out_width` at address `out`."""
         rows, inputs = x.shape
         assert (inputs, x.dtype) == (self._inputs, torch.float32)
         return (self._kernel, self._tasks, x.data_ptr(), rows, out, 4 * out_width, *self._arguments)
 
-    def forward(self, x: Tensor) -> Tensor:
+    def product(self, x: Tensor) -> Tensor:
         launcher = CURRENT.launcher
         x, out = launcher.contiguous(x), launcher.buffer(x, x.shape[0], self.width, self.outputs)
         launcher.run(self.launch_for(x, out.data_ptr(), self.width))
         return out
 
-    __call__ = forward  # a module's own takes longer than a small matmul
+    __call__ = PanelLinear.forward  # a module's own takes longer than a small matmul
 
 
 class KernelStackedLinear(StackedLinear):
-    """The parts write side by side into one buffer, each over the padding of the one before."""
+    """Stacked layers whose kernels write side by side into one buffer, each over the padding of the one before."""
 
     def __init__(self, parts: Sequence[KernelLinear]) -> None:
         super().__init__(parts)
@@ -69,6 +74,8 @@ class KernelStackedLinear(StackedLinear):
         self._width = max(start + part.width for part, start in self._placed)
 
     def forward(self, x: Tensor) -> Tensor:
+        if x.requires_grad:
+            return super().forward(x)
         launcher = CURRENT.launcher
         x, out = launcher.contiguous(x), launcher.buffer(x, x.shape[0], self._width, self._outputs)
         for part, start in self._placed:
@@ -79,12 +86,19 @@ class KernelStackedLinear(StackedLinear):
 
 
 class _RowKernel:
-    def __init__(self, kernel: int, width: int, *arguments: int, keeps: object = None, is_heavy: bool = False) -> None:
+    """A kernel that works on each row alone, such as a norm, in place of its `reference`."""
+
+    def __init__(
+        self, reference: Rowwise, kernel: int, width: int, *arguments: int, keeps: object = None, is_heavy: bool = False
+    ) -> None:
+        self._reference = reference
         self._few_tasks = 2 if is_heavy else 1  # worth sharing even for the few rows of speculation
         self._kernel, self._width, self._keeps = kernel, width, keeps  # what the addresses point into
         self._arguments = _padded(3, width, *arguments)
 
     def __call__(self, x: Tensor) -> Tensor:
+        if x.requires_grad:
+            return self._reference(x)
         rows, launcher = x.shape[0], CURRENT.launcher
         x, out = launcher.contiguous(x), launcher.buffer(x, rows, self._width)
         launcher.run_by_rows(self._kernel, self._few_tasks, x, out.data_ptr(), *self._arguments)
@@ -92,11 +106,11 @@ class _RowKernel:
 
 
 class KernelOperations(Operations):
+    """Norms, activations and sums as kernels."""
+
     def __init__(self, config: ModelConfig) -> None:
         super().__init__(config)
-        attention_kernel(
-            config.head_size, config.score_scale
-        )  # compiled now, so that the first token does not wait for it
+        attention_kernel(config.head_size, config.score_scale)  # compiled now, and not at the first token
         self._sum, self._sum_padding = sum_kernel.address, _padded(5)
 
     def norm(self, weight: Tensor, bias: Tensor | None) -> Rowwise:
@@ -107,20 +121,23 @@ class KernelOperations(Operations):
             torch.tensor([config.norm_eps], dtype=torch.float32),
         )
         weight_at, bias_at, eps_at = (array.data_ptr() for array in arrays)
-        return _RowKernel(
-            norm_kernel.address, config.width, weight_at, bias_at, int(not config.rms_norm), eps_at, keeps=arrays
-        )
+        arguments = (config.width, weight_at, bias_at, int(not config.rms_norm), eps_at)
+        return _RowKernel(super().norm(weight, bias), norm_kernel.address, *arguments, keeps=arrays)
 
     def qk_norm(self, query_weight: Tensor, key_weight: Tensor) -> Rowwise:
         config = self.config
         arrays = (query_weight, key_weight, torch.tensor([config.norm_eps], dtype=torch.float32))
         sizes = (config.qkv_width, config.head_size, config.heads, config.kv_heads)
-        return _RowKernel(qk_norm_kernel.address, *sizes, *(array.data_ptr() for array in arrays), keeps=arrays)
+        reference, addresses = super().qk_norm(query_weight, key_weight), (array.data_ptr() for array in arrays)
+        return _RowKernel(reference, qk_norm_kernel.address, *sizes, *addresses, keeps=arrays)
 
     def activation(self, width: int, gated: bool) -> Rowwise:
-        return _RowKernel(activation_kernel(self.config.activation, gated).address, width, is_heavy=True)
+        kernel = activation_kernel(self.config.activation, gated).address
+        return _RowKernel(super().activation(width, gated), kernel, width, is_heavy=True)
 
     def add(self, x: Tensor, y: Tensor) -> Tensor:
+        if x.requires_grad or y.requires_grad:
+            return x + y
         (rows, width), launcher = x.shape, CURRENT.launcher
         x, y, out = launcher.contiguous(x), launcher.contiguous(y), launcher.buffer(x, rows, width)
         launcher.run_by_rows(self._sum, 1, x, out.data_ptr(), width, y.data_ptr(), *self._sum_padding)

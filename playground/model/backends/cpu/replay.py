@@ -23,7 +23,7 @@ _ROWS_PER_TASK = 16
 _TASKS_COLUMN, _ROWS_COLUMN = 1, 3  # the second is of every launch but attention's
 # These read no element, and give the same answer in every pass of one batch size.
 _METADATA = {
-    *(getattr(Tensor, name).__get__ for name in ("shape", "dtype", "device", "ndim")),
+    *(getattr(Tensor, name).__get__ for name in ("shape", "dtype", "device", "ndim", "requires_grad")),
     *(Tensor.data_ptr, Tensor.size, Tensor.dim, Tensor.__len__),
 }
 
@@ -154,7 +154,7 @@ class Replayer:
         self._recordings: dict[int, _Recording] = {}
 
     def __call__(self, x: Tensor, positions: Tensor, attention: Any) -> Tensor:
-        x, rows = self._network.placed(x, positions), x.shape[0]
+        x, rows = self._network.with_positions(x, positions), x.shape[0]
         size = min(rows, 2)  # one row is apart, as it is contiguous even with padding
         recording = self._recordings.get(size)
         if recording and not recording.is_replayable:

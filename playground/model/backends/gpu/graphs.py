@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import torch
+from cachetools import LRUCache
 from torch import Tensor
 
 from playground.errors import PlaygroundError, brief
@@ -29,7 +30,7 @@ def are_wanted() -> bool:
 
 
 class CudaCapture:
-    """Its graphs share their working memory, so they must take turns, and leave their results elsewhere."""
+    """Captures CUDA graphs. They share their working memory, so they must take turns and leave results elsewhere."""
 
     def __init__(self, device: torch.device) -> None:
         self._device, self._stream, self._pool = device, torch.cuda.Stream(device), torch.cuda.graph_pool_handle()
@@ -55,11 +56,11 @@ class _Graph(NamedTuple):
 
 
 class Graphs:
-    """The cache's last slot must belong to no sequence: the rows that pad a pass write to it."""
+    """A model's CUDA graphs by shape. The cache's last slot must be spare, as rows that pad a pass write to it."""
 
     def __init__(self, network: Transformer, cache: KVCache, capture: Capture) -> None:
         self._network, self._cache, self._capture = network, cache, capture
-        self._graphs: dict[Shape, _Graph] = {}
+        self._graphs: LRUCache[Shape, _Graph] = LRUCache(_KEPT_GRAPHS)
 
     def try_pass(self, x: Tensor, spans: Sequence[Span]) -> bool:
         """Fill the spans' new slots from their embedded tokens. False if this is no pass for a graph."""
@@ -69,10 +70,7 @@ class Graphs:
         if len(shape.calls) > 1:
             return False
         table = torch.from_numpy(indices)
-        graph = self._graphs.pop(shape) if shape in self._graphs else self._captured(shape, x, table)
-        self._graphs[shape] = graph
-        if len(self._graphs) > _KEPT_GRAPHS:
-            del self._graphs[next(iter(self._graphs))]
+        graph = self._graphs[shape] = self._graphs.get(shape) or self._captured(shape, x, table)
         graph.table.copy_(table)
         graph.x[: len(x)] = x
         graph.replay()

@@ -130,7 +130,7 @@ export async function stream(tree, request, listener, signal) {
 
   const payload = {
     ...{ model, ...tree.context(from), started, story: request.story, knobs, sample, written, forced },
-    ...{ retell: given.length > 0, most_tokens: request.mostTokens, watch_beams: true },
+    ...{ echo: given.length > 0, most_tokens: request.mostTokens, watch_beams: true },
   };
   const leave = () => finish("the page was closed");
   addEventListener("pagehide", leave);

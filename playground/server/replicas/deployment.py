@@ -18,12 +18,12 @@ from ray.exceptions import RayError, RayTaskError
 from ray.serve._private import replica as serve_replica
 from ray.serve.config import RequestRouterConfig
 
+from playground.engine.model_info import ModelInfo
 from playground.errors import PlaygroundError
-from playground.server.workers.ray_cluster import RayCluster
-from playground.server.workers.ray_router import BoundedHashRouter
+from playground.server.replicas.cluster import RayCluster
+from playground.server.replicas.replica import Replica, ReplicaSetup
+from playground.server.replicas.router import BoundedHashRouter
 from playground.server.workers.remote import RemoteTask, RemoteUpdate
-from playground.server.workers.replica import Replica, ReplicaSetup
-from playground.server.workers.replicated import Outline
 from playground.server.workers.resuming import WorkerLostError
 
 _POLL_SECONDS = 0.4  # how soon a Stop is noticed while the replica is silent
@@ -59,14 +59,14 @@ class RayReplicas:
         logging.getLogger("ray.serve").setLevel(logging.ERROR)
         threading.Thread(target=self._loop.run_forever, name="playground-replicas", daemon=True).start()
 
-    def outline(self, name: str) -> Outline:
+    def model_info(self, name: str) -> ModelInfo:
         with self._deploying:
             if self._handle is None:
                 self._handle = self._deploy(name)
-        outline: Outline | PlaygroundError = self._handle.outline.remote(name).result()
-        if isinstance(outline, PlaygroundError):
-            raise outline
-        return outline
+        info: ModelInfo | PlaygroundError = self._handle.model_info.remote(name).result()
+        if isinstance(info, PlaygroundError):
+            raise info
+        return info
 
     def call(self, tasks: list[RemoteTask], seconds: int) -> Generator[dict[int, RemoteUpdate], None, None]:
         arrived: queue.SimpleQueue[dict[int, RemoteUpdate] | Future[None]] = queue.SimpleQueue()

@@ -11,24 +11,25 @@ from dataclasses import dataclass, replace
 
 from playground.checkpoints.spec import ModelSpec
 from playground.engine.client import CLIENT, Client
-from playground.engine.generation import Generation
-from playground.engine.job import REQUEST_GROUP, as_playground_error
+from playground.engine.generation import JobOutput
+from playground.engine.job_handle import REQUEST_GROUP, as_playground_error
+from playground.engine.model_info import ModelInfo
 from playground.errors import PlaygroundError
-from playground.request import Request
 from playground.server.addons import Addons
 from playground.server.limits import Limits
 from playground.server.pool import ModelPool
-from playground.server.workers.remote import RemoteTask, RemoteUpdate, WorkerModel, take_update, with_hooks
-from playground.server.workers.replicated import Outline, loaded_as
+from playground.server.workers.remote import RemoteTask, RemoteUpdate, loaded_as
 
 _SECONDS_PER_UPDATE = 0.05  # each costs both processes time, so the calls share this rate
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.005, 1.0
 
-Started = Generation | RemoteUpdate  # an update, if the task is over already
+Started = JobOutput | RemoteUpdate  # an update, if the task is over already
 
 
 @dataclass(frozen=True)
 class ReplicaSetup:
+    """What a replica needs in order to build its model pool."""
+
     offered: Sequence[ModelSpec]
     hooks: Sequence[str]  # names and paths, as on the command line
     limits: Limits
@@ -37,42 +38,44 @@ class ReplicaSetup:
 
 
 class Replica:
+    """One engine behind Ray Serve."""
+
     def __init__(self, setup: ReplicaSetup, first_model: str) -> None:
-        """It loads `first_model` before it takes calls, and other models when a task names them."""
+        """Load `first_model` now. Other models are loaded when a task names them."""
         # Private, because the server has decided who may name which model.
-        self._library = ModelPool(
+        self._pool = ModelPool(
             setup.offered, private=True, max_memory=setup.max_memory, limits=setup.limits, addons=Addons(setup.hooks)
         )
-        self._library.hides_paths = setup.hides_paths
+        self._pool.hides_paths = setup.hides_paths
         self._threads = ThreadPoolExecutor(setup.limits.queue)  # a call that waits for a model holds up no other
         self._calls = 0
         sys.setswitchinterval(0.0005)  # the engine lets go of the interpreter at every kernel call
-        with suppress(PlaygroundError):  # `outline` reports it
-            self._library.get(first_model, large_download=True)
+        with suppress(PlaygroundError):  # `model_info` reports it
+            self._pool.get(first_model, large_download=True)
 
-    async def outline(self, name: str) -> Outline | PlaygroundError:
-        loading = self._threads.submit(self._library.get, name, large_download=True)
+    async def model_info(self, name: str) -> ModelInfo | PlaygroundError:
+        loading = self._threads.submit(self._pool.get, name, large_download=True)
         try:
-            return Outline.of(await asyncio.wrap_future(loading))
+            return (await asyncio.wrap_future(loading)).client.info
         except PlaygroundError as error:
             return error
 
     async def work(self, tasks: list[RemoteTask], seconds: int) -> AsyncIterator[dict[int, RemoteUpdate]]:
         """Yield the tasks' updates by their indices. Closing this cancels them."""
-        context, limits = copy_context(), replace(self._library.limits, seconds=seconds)
+        context, limits = copy_context(), replace(self._pool.limits, seconds=seconds)
         context.run(REQUEST_GROUP.set, object())
         context.run(CLIENT.set, Client(tasks[0].visitor))
         starting = self._threads.submit(context.run, lambda: [self._start(task, limits) for task in tasks])
         self._calls += 1
         try:
             running = dict(enumerate(await asyncio.wrap_future(starting)))
-            began, has_written, places = time.monotonic(), False, dict.fromkeys(running, 0)
+            began, has_written, positions = time.monotonic(), False, dict.fromkeys(running, 0)
             while True:
                 news = {}
                 for number, started in list(running.items()):
-                    update = started if isinstance(started, RemoteUpdate) else take_update(started)
-                    if update.steps or update.done or update.place != places[number]:
-                        news[number], places[number] = update, update.place
+                    update = started if isinstance(started, RemoteUpdate) else RemoteUpdate.taken_from(started)
+                    if update.steps or update.done or update.queue_position != positions[number]:
+                        news[number], positions[number] = update, update.queue_position
                         has_written |= bool(update.steps)
                     if update.done:
                         del running[number]
@@ -94,16 +97,14 @@ class Replica:
 
     def _start(self, task: RemoteTask, limits: Limits) -> Started:
         try:
-            model = WorkerModel.sharing(self._library.get(task.model, large_download=True), limits)
-            if loaded_as(model) != task.loaded_as:
+            engine = self._pool.get(task.model, large_download=True).client.local
+            assert engine
+            if loaded_as(engine.info) != task.loaded_as:
                 raise PlaygroundError(
-                    f"One replica has {model.name} as {task.loaded_as}, and another as {loaded_as(model)}; "
+                    f"One replica has {engine.info.name} as {task.loaded_as}, and another as {loaded_as(engine.info)}; "
                     "give them the same --precision and enough memory."
                 )
-            if isinstance(task.work, Request):
-                request = with_hooks(task.work, task.hooks, self._library.addons.hooks)
-                return model.generate_here(request, limits, task.scope)
-            return model.answer_here(task.work, limits if any(question.why for question in task.work) else None)
+            return task.start(engine, self._pool.addons.hooks, limits)
         except Exception as error:
             return RemoteUpdate(done=True, error=as_playground_error(error))
 

@@ -1,9 +1,13 @@
-"""Find stop strings in a stream without ever showing a part of one."""
+"""A sample's text as its tokens arrive: incremental detokenization and stop strings."""
 
 from collections.abc import Sequence
 
+from playground.engine.plan import Plan
+
 
 class StopScanner:
+    """Finds stop strings in a stream without ever showing a part of one."""
+
     def __init__(self, stops: Sequence[str], shown: str = "") -> None:
         """`shown` is the text from before a pause, in which a stop string may have begun."""
         self._stops = stops
@@ -43,3 +47,24 @@ class StopScanner:
             if text.endswith(stop[:size])
         )
         return max(lengths, default=0)
+
+
+class OutputText:
+    """Turns a sample's tokens into text that is safe to show, behind the text of `Request.written`."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._detokenizer = plan.context.text_decoder()
+        self.written_pieces = list(map(self._detokenizer.push, plan.written))
+        self.stops = StopScanner(plan.settings.stop, "".join(self.written_pieces))
+        self._unscanned = ""
+
+    def replay(self, tokens: Sequence[int]) -> None:
+        """Take earlier tokens, whose text then comes out with that of the next."""
+        self._unscanned += "".join(map(self._detokenizer.push, tokens))
+
+    def push(self, token: int, is_end: bool) -> tuple[str, str]:
+        """The characters that this token completes, and the text that is now safe to show."""
+        # Half a character is given up only at the end of text: after any other finish, Continue completes it.
+        piece = self._detokenizer.flush() if is_end else self._detokenizer.push(token)
+        unscanned, self._unscanned = self._unscanned, ""
+        return piece, self.stops.push(unscanned + piece)

@@ -22,24 +22,24 @@ def ask(cache, *sequences, awaited=()):
 
 
 def test_prompts_that_never_return_stay_within_the_first_room():
-    cache = PrefixCache(1000, room=100)
+    cache = PrefixCache(1000, size=100)
     assert max(ask(cache, [0, first, *range(40)])[0][0].max() for first in range(50)) < 100
 
 
 def test_open_sequences_may_take_the_whole_capacity():
-    cache, sequences = PrefixCache(1000, room=100), [[first] * 250 for first in range(4)]
+    cache, sequences = PrefixCache(1000, size=100), [[first] * 250 for first in range(4)]
     assert [ask(cache, *sequences)[1] for _ in range(2)] == [1000, 0]
 
 
 @pytest.mark.parametrize(("burst", "kept"), [(400, 400), (600, 1000)])
 def test_after_a_burst_of_over_half_the_capacity_the_cache_fills_up(burst, kept):
-    cache = PrefixCache(1000, room=100)
+    cache = PrefixCache(1000, size=100)
     ask(cache, [0] * burst)
     assert max(ask(cache, [first] * 50)[0][0].max() for first in range(1, 50)) == kept - 1
 
 
 def test_prompts_that_take_turns_are_soon_all_cached():
-    cache = PrefixCache(1000, room=100)
+    cache = PrefixCache(1000, size=100)
     rounds = [sum(ask(cache, [first] * 80)[1] for first in range(5)) for _ in range(3)]
     assert rounds[0] == 400
     assert rounds[1] > 0
@@ -48,7 +48,7 @@ def test_prompts_that_take_turns_are_soon_all_cached():
 
 @pytest.mark.parametrize("is_awaited", [False, True])
 def test_the_text_of_a_run_that_waits_its_turn_stays_cached(is_awaited):
-    cache, waiting = PrefixCache(1000, room=100), (7,) * 60
+    cache, waiting = PrefixCache(1000, size=100), (7,) * 60
     ask(cache, waiting)
     for first in range(10, 20):
         ask(cache, [first] * 30, awaited=[waiting] * is_awaited)
@@ -57,7 +57,7 @@ def test_the_text_of_a_run_that_waits_its_turn_stays_cached(is_awaited):
 
 @given(st.lists(st.lists(st.lists(st.integers(0, 2), min_size=1, max_size=8), max_size=3), max_size=30))
 def test_a_slot_holds_the_prefix_that_it_is_found_under_while_the_room_grows(ticks):
-    cache, content = PrefixCache(32, room=4), {}
+    cache, content = PrefixCache(32, size=4), {}
     for sequences in ticks:
         cache.next_tick()
         in_use = []

@@ -31,7 +31,7 @@ def test_token_by_token_through_the_cache_and_beside_the_intact_model(architectu
         monkeypatch.setattr(kernels, "why_unavailable", lambda reason=reason: reason)
         model = playground.load(tmp_path, device=device)
         found = [[model.next_logits(IDS[: end + 1], **knobs) for knobs, _ in cases] for end in range(len(IDS))]
-        assert model._runner.tokens_processed == len(cases) * len(IDS)
+        assert model.runner.tokens_processed == len(cases) * len(IDS)
         for rows, (_, (output, *_)) in zip(zip(*found, strict=True), cases, strict=True):
             assert divergence(output.logits[0], torch.stack(rows)) <= 1e-5
 
@@ -45,7 +45,7 @@ def test_variants_share_a_pass_and_each_writes_what_it_would_alone(byte_folder, 
     runs = [model.generate(IDS, **usual, **own) for own in knobs]
     assert [run.text for run in runs] == alone
     assert len(set(alone)) == len(knobs)
-    assert model._runner.forward_passes < 2 * 12
+    assert model.runner.forward_passes < 2 * 12
 
 
 def test_scores_and_the_inspector_see_the_variant(byte_model):

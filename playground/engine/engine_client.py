@@ -1,0 +1,140 @@
+"""The interface between a `LanguageModel` and its engine, and its implementation in this process."""
+
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Protocol, Self
+
+from playground.checkpoints.loader import LoadedModel
+from playground.engine.generation import JobOutput, LocalGeneration
+from playground.engine.job import Job
+from playground.engine.job_handle import JobHandle, JobLimits
+from playground.engine.model_info import ModelInfo
+from playground.engine.model_requests import CachedRequest, Decoder, ModelInput, ModelRequest
+from playground.engine.plan import Plan
+from playground.engine.runner import Runner
+from playground.engine.scheduler import SHARED, Scheduler
+from playground.errors import PlaygroundError
+from playground.request import FinishReason, Sample
+
+Publish = Callable[[Any], None]
+
+
+@dataclass(frozen=True)
+class Program:
+    """A job other than generation: a decoder that publishes results. It must pickle, as it may run in a worker."""
+
+    decoder: Callable[[Publish], Decoder]
+    text: ModelInput | None = None  # the first that it needs cached, by which it is queued and routed
+    waits_in_line: bool = True  # on a busy server
+
+    @classmethod
+    def asking(cls, requests: Sequence[ModelRequest], waits_in_line: bool = True) -> Self:
+        """The program that makes these requests together, and publishes the list of their answers."""
+        first = requests[0]
+        return cls(partial(_ask, requests), first.text if isinstance(first, CachedRequest) else None, waits_in_line)
+
+
+def _ask(requests: Sequence[ModelRequest], publish: Publish) -> Decoder:
+    publish((yield requests))
+
+
+class EngineClient(Protocol):
+    """Starts jobs on one model's engine: in this process, in a ZeroGPU worker, or on a Ray replica."""
+
+    @property
+    def info(self) -> ModelInfo: ...
+
+    @property
+    def local(self) -> "LocalClient | None":
+        """The client of the weights that this process holds, if it holds any."""
+
+    @property
+    def metered(self) -> bool:
+        """Whether each job spends a visitor's quota."""
+
+    @property
+    def open_jobs(self) -> Sequence[JobHandle]:
+        """The jobs that are running or queued on this engine, for all its models."""
+
+    def start(self, work: Plan | Program, limits: JobLimits | None) -> JobOutput: ...
+
+
+@dataclass(eq=False)
+class LocalClient:
+    """The `EngineClient` of a model whose passes run in this process."""
+
+    own_info: ModelInfo
+    runner: Runner  # unfinished runs keep it alive after the model is dropped
+    scheduler: Scheduler
+    own_draft: "LocalClient | None"
+    borrowed_draft: "LocalClient | None" = None  # another of a server's models
+    metered = False
+
+    @classmethod
+    def of(cls, loaded: LoadedModel, scheduler: Scheduler = SHARED) -> Self:
+        executor, draft = loaded.executor, cls.of(loaded.draft, scheduler) if loaded.draft else None
+        runner = Runner(executor, loaded.tokenizer, loaded.speculates)
+        info = ModelInfo(
+            name=loaded.name,
+            family=loaded.family,
+            parameters=loaded.parameters,
+            config=executor.config,
+            context=runner.context,
+            precision=loaded.precision,
+            device=executor.device,
+            note=loaded.note,
+            weight_bytes=loaded.weight_bytes + (draft.info.weight_bytes if draft else 0),
+            memory_bytes=loaded.weight_bytes + runner.cache_bytes + (draft.info.memory_bytes if draft else 0),
+            sites=executor.sites,
+            is_live=loaded.is_live,
+        )
+        return cls(info, runner, scheduler, draft)
+
+    @property
+    def info(self) -> ModelInfo:
+        return self.own_info.with_note(f"draft {self.draft.own_info.name}") if self.draft else self.own_info
+
+    @property
+    def local(self) -> Self:
+        return self
+
+    @property
+    def draft(self) -> "LocalClient | None":
+        return self.own_draft or self.borrowed_draft
+
+    @property
+    def open_jobs(self) -> Sequence[JobHandle]:
+        return self.scheduler.jobs
+
+    def start(self, work: Plan | Program, limits: JobLimits | None) -> JobOutput:
+        if isinstance(work, Program):
+            return _LocalProgram(work, self.runner, self.scheduler, limits)
+        return LocalGeneration(work, self.runner, self.scheduler, limits, self.draft.runner if self.draft else None)
+
+
+class _LocalProgram:
+    """A program's `JobOutput`, whose steps are its results."""
+
+    def __init__(self, program: Program, runner: Runner, scheduler: Scheduler, limits: JobLimits | None) -> None:
+        self.steps: deque[Any] = deque()
+        self.samples: list[Sample] = []
+        self.notices: list[str] = []
+        self.job = Job(
+            runner,
+            [program.decoder(lambda result: self.job.publish(self.steps, result))],
+            on_end=_refuse_if_late,
+            limits=limits if program.waits_in_line else None,
+            prompt=program.text.key if program.text else (),
+        )
+        self._scheduler = scheduler
+        scheduler.submit(self.job)
+
+    def wait(self, until: Callable[[], object] = lambda: False, timeout: float | None = None) -> None:
+        self._scheduler.wait(self.job, until, timeout)
+
+
+def _refuse_if_late(reason: FinishReason) -> None:
+    if reason == "time":
+        raise PlaygroundError("The model did not answer in time; try again, or with a shorter text.")

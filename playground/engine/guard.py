@@ -1,0 +1,27 @@
+"""The checks that a server puts between a `LanguageModel` and its engine."""
+
+from collections.abc import Sequence
+
+from playground.engine.cache_scope import UNSCOPED, CacheScope
+from playground.engine.job_handle import JobHandle, JobLimits
+from playground.engine.plan import Plan
+from playground.request import Request
+
+
+class Guard:
+    """The guard of a model in Python, which allows everything."""
+
+    limits: JobLimits | None = None
+
+    def check(self, request: Request) -> None:
+        """Refuse a request that is past a limit, before it is tokenized."""
+
+    def admit(self, open_jobs: Sequence[JobHandle]) -> None:
+        """Refuse one more job if the queue is full."""
+
+    def hold_memory(self, plan: Plan) -> None:
+        """Count a run against the memory budget, or refuse it."""
+
+    def cache_scope(self, request: Request) -> CacheScope:
+        """The part of the caches that the request may use."""
+        return UNSCOPED

@@ -1,0 +1,157 @@
+"""What a decoder can ask of the model runner: one small type for each kind of answer."""
+
+from collections.abc import Generator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Protocol
+
+import numpy as np
+
+from playground.engine.cache_scope import UNSCOPED, CacheScope
+from playground.errors import PlaygroundError
+from playground.model.executor import Executor, Work
+from playground.model.interventions import Intervention
+from playground.request import SoftPrompt
+from playground.sampling.distribution import Distribution, Floats
+from playground.tokenizer import Tokenizer
+
+_DRAFT_IDS = 256
+
+
+@dataclass(frozen=True, eq=False)
+class ModelInput:
+    """A token sequence, with all else that decides its keys and values."""
+
+    tokens: tuple[int, ...]
+    soft_prompt: SoftPrompt | None = None  # its ids stand first in `tokens`
+    intervention: Intervention | None = None
+    scope: CacheScope = UNSCOPED
+
+    @cached_property
+    def key(self) -> tuple[int, ...]:
+        """Its path in the prefix cache."""
+        tokens = self.tokens
+        return self.scope.key((tokens[0] + self.intervention.tag, *tokens[1:]) if self.intervention else tokens)
+
+    @property
+    def soft_rows(self) -> Any:
+        return self.soft_prompt.rows if self.soft_prompt else None
+
+    def with_tokens(self, tokens: tuple[int, ...]) -> "ModelInput":
+        return ModelInput(tokens, self.soft_prompt, self.intervention, self.scope)
+
+
+class ModelAccess(Protocol):
+    """What a request may use of the runner that answers it."""
+
+    executor: Executor
+    tokenizer: Tokenizer
+
+
+def of_real_ids(logits: Floats, tokenizer: Tokenizer) -> Floats:
+    """Rows of logits without the ids that only pad the output matrix: those are cut off, or -inf."""
+    logits = logits[:, : len(tokenizer)]
+    if tokenizer.padding_ids:
+        logits[:, tokenizer.padding_ids] = -np.inf
+    return logits
+
+
+def finite(logits: Floats) -> Floats:
+    """These rows of logits, or a refusal if one of them is unusable."""
+    if not np.isfinite(logits.max(axis=1)).all():
+        raise PlaygroundError("The model gave NaN or infinite logits; use precision exact, or check its weights.")
+    return logits
+
+
+@dataclass(frozen=True, eq=False)
+class CachedRequest:
+    """A request that is answered once its text is in the KV cache. The runner prefills whatever is missing."""
+
+    text: ModelInput
+    count: int = 1  # the answer needs the logits after so many last tokens
+
+    @property
+    def extra_cost(self) -> int:
+        """What answering takes beyond the text's own tokens, in decode steps."""
+        return 0
+
+    def answer(self, model: ModelAccess, part: Work, logits: Floats) -> Any:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True, eq=False)
+class LogitsRequest(CachedRequest):
+    """A request for the logits after each of a text's last `count` tokens."""
+
+    guesses: int = 0  # so many last tokens are speculative, and may never be written
+    branches: tuple[tuple[int, ...], ...] = ()  # second guesses, each behind some of the first ones
+
+    @property
+    def extra_cost(self) -> int:
+        return len(self.branches)
+
+    def answer(self, model: ModelAccess, part: Work, logits: Floats) -> Floats:
+        logits = of_real_ids(logits, model.tokenizer)
+        finite(logits[: self.count - self.guesses])  # the text need not go the way of a guess
+        return logits
+
+    def with_guesses(self, guesses: Sequence[int], branches: Sequence[tuple[int, ...]] = ()) -> "LogitsRequest":
+        """The request whose answer has a further row after each guess, and then one after each branch."""
+        if not (count := len(guesses)):
+            return self
+        text = self.text.with_tokens((*self.text.tokens, *guesses))
+        return replace(self, text=text, count=1 + count, guesses=count, branches=tuple(branches))
+
+    def row_for(self, other: "LogitsRequest") -> int | None:
+        """The row of its answer that is the other's answer, if any is."""
+        sure = len(self.text.tokens) - self.guesses
+        if not self.guesses or other.text.key[:sure] != self.text.key[:sure]:
+            return None
+        if (tail := other.text.tokens[sure:]) == self.text.tokens[sure : sure + len(tail)]:
+            return len(tail)
+        return self.count + self.branches.index(tail) if tail in self.branches else None
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class DraftRequest(CachedRequest):
+    """A request to a draft model for its likeliest next tokens."""
+
+    draft: ModelAccess
+
+    def answer(self, model: ModelAccess, part: Work, logits: Floats) -> Distribution:
+        row, listed, padding = logits[0], model.executor.draft_ids, model.tokenizer.padding_ids
+        columns = row.argpartition(-min(_DRAFT_IDS, len(row)))[-_DRAFT_IDS:]
+        ids = columns if listed is None else listed[columns]
+        order = ids.argsort()
+        ids, row = ids[order], row[columns[order]].astype(np.float64)
+        likeliest = Distribution(ids, row).keep(np.isfinite(row) & (ids < len(model.tokenizer)))
+        return likeliest.without(np.array(padding)) if padding else likeliest
+
+
+class SimilarityRequest(CachedRequest):
+    """A request for contrastive search's degeneration penalty: the last token's greatest cosine with an earlier one."""
+
+    def answer(self, model: ModelAccess, part: Work, logits: Floats) -> Floats:
+        return finite(np.array([[model.executor.similarity(part)]]))
+
+
+class UncachedRequest:
+    """A request for work outside the batch and the KV cache, such as a backward pass. A tick runs one per model."""
+
+    def run(self, model: ModelAccess) -> Any:
+        raise NotImplementedError
+
+
+ModelRequest = CachedRequest | UncachedRequest
+# A coroutine that yields requests and is sent their answers. It never sees the cache or another job.
+Decoder = Generator[Sequence[ModelRequest], list[Any], None]
+
+
+class PendingRequests:
+    """The requests that one decoder needs answered before it can go on; several with guidance or beams."""
+
+    def __init__(self, requests: Sequence[ModelRequest]) -> None:
+        self.answers: dict[ModelRequest, Any] = dict.fromkeys(requests)  # a refusal is an answer too
+        self.exceeds_cache = False  # set by the runner if they cannot all be cached at once
+        self.prefilled = 0  # tokens, counted by the runner
+        self.last_uncached_tick = 0  # in which the runner ran an uncached request of this decoder

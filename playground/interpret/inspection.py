@@ -1,0 +1,54 @@
+"""The sampler chain's trace at one position, redrawn for any knobs from cached logits."""
+
+import threading
+from collections.abc import Callable, Sequence
+
+from cachetools import LRUCache
+
+from playground.engine.model_requests import CachedRequest
+from playground.engine.plan import Plan
+from playground.engine.sampling_step import SamplingStep
+from playground.sampling.distribution import Floats
+from playground.sampling.position import ChainState
+from playground.sampling.trace import Trace
+
+Ask = Callable[[Sequence[CachedRequest]], list[Floats]]
+
+
+class Inspector:
+    """Keeps the logits of the latest positions, at 200 kB each, so that moving a slider never waits for the engine."""
+
+    def __init__(self, positions: int) -> None:
+        self._answers: LRUCache[object, list[Floats]] = LRUCache(positions)
+        self._lock = threading.Lock()
+
+    def step(self, plan: Plan, state: ChainState, ask: Ask | None) -> SamplingStep | None:
+        """The sampling step at the end of a plan's text. Without `ask`, a position that is not cached gives None."""
+        if (logits := self._answer(plan.logits_requests(plan.written), ask)) is None:
+            return None
+        decoder = plan.sampling_step(plan.written, logits, plan.request.first_sample, state)
+        try:
+            requests = next(decoder)
+            while (answers := self._answer(requests, ask)) is not None:
+                requests = decoder.send(answers)
+        except StopIteration as end:
+            step: SamplingStep = end.value
+            return step
+        return None
+
+    def _answer(self, requests: Sequence[CachedRequest], ask: Ask | None) -> list[Floats] | None:
+        key = tuple((type(request), request.text.key) for request in requests)  # contrastive search makes many
+        with self._lock:
+            answers = self._answers.get(key)
+        if answers is None and ask:
+            answers = [answer.copy() for answer in ask(requests)]  # a view would keep a whole batch
+            with self._lock:
+                self._answers[key] = answers
+        return answers
+
+
+def trace_of(step: SamplingStep, also: Sequence[int], is_seeded: bool, with_curve: bool) -> tuple[Trace, int | None]:
+    """A step's trace, which lists the tokens in `also` too, and the token that its seed draws, if it has a seed."""
+    drawn = step.draw() if is_seeded else None
+    trace = step.trace([*also, *([] if drawn is None else [drawn])])
+    return step.in_detail(trace, also) if with_curve else trace, drawn

@@ -1,0 +1,60 @@
+"""A server's `Guard`: it holds each request to the limits, and keeps visitors' caches apart."""
+
+import secrets
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from functools import cached_property
+
+from playground.engine.cache_scope import UNSCOPED, CacheScope
+from playground.engine.client import CLIENT, hold
+from playground.engine.guard import Guard
+from playground.engine.job_handle import JobHandle
+from playground.engine.plan import Plan
+from playground.errors import PlaygroundError
+from playground.request import Request
+from playground.server.limits import Limits
+from playground.tokenizer import Tokenizer
+from playground.tokenizer.chat import chat_format
+
+_RUN_BYTES, _SEQUENCE_BYTES, _ID_BYTES = 20_000, 4000, 16
+
+
+class ServerGuard(Guard):
+    """The guard of one served model. `public_texts` is set on a public server: all that visitors may share."""
+
+    limits: Limits
+
+    def __init__(
+        self, limits: Limits, tokenizer: Tokenizer, public_texts: Callable[[], Iterable[str]] | None = None
+    ) -> None:
+        self.limits, self._tokenizer, self._public_texts = limits, tokenizer, public_texts
+
+    def check(self, request: Request) -> None:
+        self.limits.check_request(request)
+
+    def admit(self, open_jobs: Sequence[JobHandle]) -> None:
+        if len(open_jobs) >= self.limits.queue:
+            client = CLIENT.get()
+            visitors = sum(job.visitor == client.visitor for job in open_jobs) if client else len(open_jobs)
+            self.limits.check_queue(len(open_jobs), visitors, sum(job.client is client for job in open_jobs))
+
+    def hold_memory(self, plan: Plan) -> None:
+        sequences = max(plan.settings.n, plan.settings.best_of, plan.settings.num_beams)
+        ids = len(plan.context.ids) + sequences * len(plan.written)
+        hold(_RUN_BYTES + sequences * _SEQUENCE_BYTES + ids * _ID_BYTES)
+
+    def cache_scope(self, request: Request) -> CacheScope:
+        if self._public_texts is None:
+            return UNSCOPED
+        client = CLIENT.get()
+        opening = (chat_format(self._tokenizer).opening_ids,) if request.messages else ()
+        return CacheScope(client.cache_salt if client else secrets.randbits(128), opening or self._public_ids)
+
+    @cached_property
+    def _public_ids(self) -> tuple[tuple[int, ...], ...]:
+        assert self._public_texts
+        texts: list[tuple[int, ...]] = [(self._tokenizer.start_id,)]
+        for text in self._public_texts():
+            with suppress(PlaygroundError):  # a small alphabet may lack its letters
+                texts.append(tuple(self._tokenizer.encode(text)))
+        return tuple(texts)

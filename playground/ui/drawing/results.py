@@ -1,0 +1,65 @@
+"""Each kind of result as HTML."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import asdict
+from functools import singledispatch
+
+from playground.engine.run import Run
+from playground.evaluate.score import Score
+from playground.interpret.why import Why
+from playground.request import Sample, Step, count_tokens, describe_finish
+from playground.sampling.trace import Trace
+from playground.ui.drawing.markup import figure, knob_title, note
+from playground.ui.drawing.text import Token, legend, shaded_text
+from playground.ui.drawing.trace import draw_trace
+from playground.ui.drawing.why import draw_why
+
+
+@singledispatch
+def draw(result: object) -> str:
+    """The HTML of a `Drawable`."""
+    raise TypeError(f"{type(result).__name__} has no drawing")
+
+
+@draw.register
+def _trace(trace: Trace) -> str:
+    return draw_trace(trace.rows(), list(map(asdict, trace.stages)), trace.entropy)
+
+
+@draw.register
+def _why(why: Why) -> str:
+    return draw_why(why.to_dict(), why.reads.shape[0], why.reads.shape[1])
+
+
+@draw.register
+def _score(score: Score) -> str:
+    tokens = list(map(Token, score.pieces, score.logprobs, score.removed_by))
+    counts = Counter(filter(None, score.removed_by)).most_common()
+    forbidden = [f"{count:,} forbidden by {knob_title(knob)} (underlined)" for knob, count in counts]
+    return figure(shaded_text(score.prompt, tokens), note(" · ".join(score.summary() + forbidden)), legend())
+
+
+@draw.register
+def _run(run: Run) -> str:
+    record, parts = run.record(), list[str]()
+    for index, sample in enumerate(record.samples):
+        before = record.prompt + record.written[: len(record.written) - sample.retracted]
+        tokens = _as_shown([step for step in record.steps if step.sample == index], sample)
+        status = f"{count_tokens(len(sample.token_ids))} · seed {run.seed} · stopped: {describe_finish(sample)}"
+        parts += [shaded_text(before, tokens), note(status)]
+    failure = [f"The run failed: {record.error}"] if record.error else []
+    return figure(*parts, legend(), *map(note, [*run.notices, *failure]))
+
+
+def _as_shown(steps: Sequence[Step], sample: Sample) -> list[Token]:
+    """The tokens without a stop string. A text that a hook has rewritten no longer fits them, and stays unshaded."""
+    if not "".join(step.piece for step in steps).startswith(sample.text):
+        return [Token(sample.text, None)]
+    shown, left = [], len(sample.text)
+    for step in steps:
+        if left <= 0:
+            break
+        shown.append(Token(step.piece[:left], step.logprob))
+        left -= len(step.piece)
+    return shown
