@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from playground.server.page import code, generation, inspection, loading, panel, sharing, story, studies
+from playground.server.page import generation, inspection, loading, panel, sharing, story, studies
 from playground.server.page.payloads import Updates
 from playground.server.pool import ModelPool
 
@@ -22,7 +22,7 @@ HANDLERS: dict[str, Callable[[ModelPool, Any], Updates]] = {
     "score": inspection.score_text,
     "make-link": sharing.make_link,
     "open-link": sharing.open_link,
-    "code": code.show_code,
+    "code": sharing.show_code,
     "may-upload": sharing.may_upload,
     "export-preset": sharing.export_preset,
     "import-presets": sharing.import_presets,
