@@ -20,14 +20,19 @@ _RUN_BYTES, _SEQUENCE_BYTES, _ID_BYTES = 20_000, 4000, 16
 
 
 class ServerGuard(Guard):
-    """The guard of one served model. `public_texts` is set on a public server: all that visitors may share."""
+    """The guard of one served model. Anybody but the server's owner shares cached prefixes only of `public_texts`."""
 
     limits: Limits
 
     def __init__(
-        self, limits: Limits, tokenizer: Tokenizer, public_texts: Callable[[], Iterable[str]] | None = None
+        self,
+        limits: Limits,
+        tokenizer: Tokenizer,
+        serves_owner: Callable[[], bool] = lambda: True,
+        public_texts: Callable[[], Iterable[str]] = tuple,
     ) -> None:
-        self.limits, self._tokenizer, self._public_texts = limits, tokenizer, public_texts
+        self.limits, self._tokenizer = limits, tokenizer
+        self._serves_owner, self._public_texts = serves_owner, public_texts
 
     def check(self, request: Request) -> None:
         self.limits.check_request(request)
@@ -44,7 +49,7 @@ class ServerGuard(Guard):
         hold(_RUN_BYTES + sequences * _SEQUENCE_BYTES + ids * _ID_BYTES)
 
     def cache_scope(self, request: Request) -> CacheScope:
-        if self._public_texts is None:
+        if self._serves_owner():
             return UNSCOPED
         client = CLIENT.get()
         opening = (chat_format(self._tokenizer).opening_ids,) if request.messages else ()
@@ -52,7 +57,6 @@ class ServerGuard(Guard):
 
     @cached_property
     def _public_ids(self) -> tuple[tuple[int, ...], ...]:
-        assert self._public_texts
         texts: list[tuple[int, ...]] = [(self._tokenizer.start_id,)]
         for text in self._public_texts():
             with suppress(PlaygroundError):  # a small alphabet may lack its letters

@@ -335,9 +335,11 @@ class ModelPool:
         return self._served(LocalClient.of(loaded), loaded.tokenizer)
 
     def _served(self, client: EngineClient, tokenizer: Tokenizer) -> LanguageModel:
-        """The model under this server's limits. On a public one, visitors share only the examples' prefixes."""
-        public_texts = None if self.private else lambda: [text for _, text in self.welcome.starters]
-        return LanguageModel(client, tokenizer, ServerGuard(self.limits, tokenizer, public_texts))
+        """The model under this server's limits."""
+        guard = ServerGuard(
+            self.limits, tokenizer, lambda: self.serves_owner, lambda: [text for _, text in self.welcome.starters]
+        )
+        return LanguageModel(client, tokenizer, guard)
 
     def _load(self, loading: Loading) -> None:
         try:

@@ -16,11 +16,11 @@ import httpx
 import psutil
 import pytest
 import torch
-from playground.engine.speculation.pass_costs import PassCosts
 
 import playground
 from playground import PlaygroundError
 from playground.checkpoints.soft_prompts import read_soft_prompt
+from playground.engine.pass_costs import PassCosts
 from playground.model.parallel import messages as rank_messages
 from playground.model.parallel import ranks
 from tests.support.browser import eventually

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from playground.request import Step
-from playground.server.api.token_texts import prompt_shares
+from playground.server.api.token_texts import align_prompt
 from playground.server.api.truncation import fitted
 from tests.server.api.test_dialects import KOBOLD_LITE, kobold_events
 from tests.support.browser import PROMPT, running
@@ -199,7 +199,7 @@ def test_echoed_tokens_add_up_to_the_text(http, fields, stream):
 
 @given(st.lists(st.text(max_size=3), min_size=1, max_size=6), st.text(max_size=12))
 def test_any_prompt_is_dealt_out_whole(pieces, text):
-    assert "".join(share.text for share in prompt_shares([Step(0, "", 1, piece) for piece in pieces], text)) == text
+    assert "".join(share.text for share in align_prompt([Step(0, "", 1, piece) for piece in pieces], text)) == text
 
 
 def test_the_key_may_stand_beside_another_services_bearer_token():
