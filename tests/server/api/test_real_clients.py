@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from playground.request import Step
 from playground.server.api.token_texts import align_prompt
-from playground.server.api.truncation import fitted
+from playground.server.api.truncation import truncate
 from tests.server.api.test_dialects import KOBOLD_LITE, kobold_events
 from tests.support.browser import PROMPT, running
 
@@ -62,7 +62,7 @@ def test_a_long_answer_leaves_the_prompt_alone_and_cuts_are_reported(http, tales
 
 @given(*[st.integers(0, 80)] * 2, st.integers(8, 64), st.integers(1, 100))
 def test_the_context_is_shared_fairly(memory, story, context, length):
-    fit = fitted([0], [1] * memory, range(2, 2 + story), context, length)
+    fit = truncate([0], [1] * memory, range(2, 2 + story), context, length)
     assert len(fit.prompt) + fit.length <= context
     assert len(fit.prompt) >= min(1 + memory + story, context / 2)
     assert fit.length >= min(length, context // 2)
