@@ -1,6 +1,7 @@
-"""Random use of two tabs, with reloads and restarts. `WALK_ACTIONS=500 WALK_SEED=2` walks further or elsewhere.
+"""Random use of two tabs, with reloads, a restart and a new port.
 
 Nothing typed or written is lost, code and links reproduce the text, and typed text lands where that tab's caret was.
+`WALK_ACTIONS=500 WALK_SEED=2` walks further or elsewhere.
 """
 
 import os
@@ -10,7 +11,7 @@ import re
 from playwright.sync_api import expect
 
 from playground.checkpoints.spec import ModelSpec
-from tests.support.browser import printed_by, running
+from tests.support.browser import eventually, printed_by, running
 
 ACTIONS, SEED = int(os.environ.get("WALK_ACTIONS", 45)), int(os.environ.get("WALK_SEED", 1))
 KNOBS = {
@@ -28,6 +29,12 @@ KNOBS = {
     "frequency_penalty": [0, 0.5],
     "min_new_tokens": [0, 0, 4],
 }
+
+IS_ON_DISK = """async () => {
+  const script = (path) => import(new URL(`playground/static/${path}.js`, document.baseURI));
+  const [{ theShell }, { Replica }] = await Promise.all(["shared/views", "store/replica"].map(script));
+  return !(await new Replica((await theShell()).database).unsent()).marks.length;
+}"""
 
 
 def plain(text):
@@ -170,6 +177,15 @@ class Walk:
         tab.reload()
         assert shown() == before
 
+    def change_port(self, _):
+        """The browser has nothing stored for the new address, so all that is found later has come from the disk."""
+        for tab in self.tabs:
+            eventually(lambda tab=tab: tab.page.evaluate(IS_ON_DISK))
+        self.server.move()
+        for tab in self.tabs:
+            tab.page.goto(self.server.address)
+            tab.wait_for_model()
+
     def go(self):
         weights = {
             **{self.type_in_write: 4, self.delete_in_write: 1, self.run_in_write: 7, self.move_in_write: 2},
@@ -183,6 +199,8 @@ class Walk:
                 self.server.stop()
                 self.server.start()
                 action = self.reload
+            if number == ACTIONS * 3 // 4:
+                action = self.change_port
             print(number, action.__name__, self.tabs.index(tab))
             tab.page.bring_to_front()
             action(tab)
@@ -209,10 +227,10 @@ def reachable(visitor, section, view, history, texts_of):
     return plain("\0".join(found))
 
 
-def test_nothing_is_lost_and_code_and_links_reproduce_the_text(visit, bpe_folder):
+def test_nothing_is_lost_and_code_and_links_reproduce_the_text(visit, bpe_folder, tmp_path):
     specs = [ModelSpec(str(name), device="cpu", chat_template="chatml") for name in ("tales-byte", bpe_folder)]
-    with running(*specs) as server:
-        first = visit(server.url)
+    with running(*specs, library=tmp_path) as server:
+        first = visit(server.address)
         first.set(max_new_tokens=9)
         first.run()
         first.tab("Story")
