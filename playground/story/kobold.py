@@ -40,7 +40,7 @@ _KEYS = {"key": "keys", "keysecondary": "secondary_keys", "keyanti": "anti_keys"
 _OURS = "lm_playground"  # what the format has no place for, so that it comes back from a file of our own
 _OUR_ENTRY_FIELDS = {"match_all", "whole_words", "patterns", "case_sensitive", "scan_depth", "scan_characters"}
 _NEVER = 1  # to Lite a probability of 0 is none, and it rolls from 1 to 100 for less than this
-_LITE_FIELDS = ("case_sensitive", "scan_characters", "placeholders")
+LITE_FIELDS = ("case_sensitive", "scan_characters", "placeholders")
 _MARKS = ("savedsettings", "wisearchdepth", "anotestr")
 # A placeholder, its setting, and what Lite sends to a server that has no tags of its own.
 _TAGS = {
@@ -83,7 +83,7 @@ def read(content: dict[str, Any], file_name: str) -> dict[str, Any]:
         listed = enumerate(left.pop("worldinfo", None) or [])
         entries = [checked_entry(_entry(dict(entry)), number, file_name) for number, entry in listed]
         actions, ours = left.pop("actions", None) or [], dict(left.pop(_OURS, None) or {})
-        fields |= _read_lite(left) | {name: ours[name] for name in _LITE_FIELDS if name in ours}
+        fields |= _read_lite(left) | {name: ours[name] for name in LITE_FIELDS if name in ours}
         return {"dynamic": False} | fields | {"actions": actions, "entries": entries, "other": left}
     except (AttributeError, TypeError, ValueError, KeyError):
         raise PlaygroundError(f"{file_name} has damaged actions or world info; save it again from KoboldAI.") from None
@@ -187,7 +187,7 @@ def write(story: Story) -> dict[str, Any]:
     fields = {theirs: getattr(story, ours) for theirs, ours in _FIELDS.items()}
     other = _write_lite(story)
     again = Story.of(_read_lite(other))
-    ours = {name: getattr(story, name) for name in _LITE_FIELDS if getattr(again, name) != getattr(story, name)}
+    ours = {name: getattr(story, name) for name in LITE_FIELDS if getattr(again, name) != getattr(story, name)}
     return {
         **other,
         "gamestarted": bool(story.text),
@@ -263,7 +263,7 @@ def _write_lite(story: Story) -> dict[str, Any]:
     """The story's preserved foreign fields, `other`, with KoboldAI Lite's settings updated for export."""
     content = dict(story.other)
     was = Story.of(_read_lite(content))
-    if all(getattr(was, name) == getattr(story, name) for name in _LITE_FIELDS):
+    if all(getattr(was, name) == getattr(story, name) for name in LITE_FIELDS):
         return content
     settings = _saved(content) | {"case_sensitive_wi": story.case_sensitive}
     changed = {name: text for name, text in story.placeholders.items() if was.placeholders.get(name) != text}

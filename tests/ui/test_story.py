@@ -10,7 +10,7 @@ from playground.checkpoints.soft_prompts import read_soft_prompt
 from playground.engine.scheduler import SHARED
 from playground.server.addons import Addons
 from playground.story import Story
-from playground.story.kobold import FIELDS
+from playground.story.kobold import LITE_FIELDS
 from tests.support.browser import BALANCED, PROMPT, assert_saves, eventually, running
 from tests.support.checkpoints import soft_prompt_zip
 from tests.support.stories import read_story
@@ -301,7 +301,7 @@ def test_a_lorebook_joins_the_open_story_and_its_options_can_be_edited(visitor):
 
 def test_a_lite_save_that_the_first_release_stored_gets_its_settings(visitor):
     entry = {"keys": ["mill"], "secondary_keys": [], "content": "Old.", "constant": False, "disabled": False}
-    story = Story(prompt="The MILL.", other={"savedsettings": {"chatname": "Ann"}}).model_dump(exclude=set(FIELDS))
+    story = Story(prompt="The MILL.", other={"savedsettings": {"chatname": "Ann"}}).model_dump(exclude=set(LITE_FIELDS))
     story["entries"] = [entry | {"other": {"keyanti": "fire"}}]
     item = {"id": "old", "kind": "story", "name": "Old tale", "updated": 1}
     visitor.tab("Story")
