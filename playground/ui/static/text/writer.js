@@ -297,9 +297,9 @@ export class Writer {
    * Ask about a token of the same tree that is not on the surface.
    * @param {RunNode} run
    * @param {number} place
-   * @param {Piece[]} pieces of the text that holds it
+   * @param {Piece[]} pieces of the text that holds it, to step through
    */
-  select(run, place, pieces) {
+  select(run, place, pieces = []) {
     [this.#selection, this.#elsewhere] = [{ run, place }, pieces];
     this.#inspect(true, false);
   }
