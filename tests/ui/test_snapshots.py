@@ -8,7 +8,7 @@ from playground.checkpoints import aliases
 from playground.checkpoints.spec import ModelSpec
 from playground.cli import main
 from playground.server.options import Welcome
-from playground.server.page.loading import list_snapshots, write_at_snapshot
+from playground.server.page.loading import _ModelPayload, _SnapshotPayload, list_snapshots, write_at_snapshot
 from playground.server.pool import ModelPool
 from tests.support.browser import BALANCED, Server, running
 from tests.support.training import LEARNER
@@ -81,10 +81,13 @@ def test_after_training_is_resumed_the_last_step_has_the_new_weights(snapshot_mo
 
     def last_message(step):
         body = {"model": "learner", "prompt": "The king", "knobs": {"max_new_tokens": 1}, "score_prompt": True}
-        return list(write_at_snapshot(pool, body | {"step": step}))[-1][-1]
+        return list(write_at_snapshot(pool, _SnapshotPayload(**body, step=step)))[-1][-1]
 
     before = last_message(50)["bits"]
     main(["train", str(snapshot_model.parent / "book.txt"), "--out", str(folder), *LEARNER, "--steps", "75"])
-    assert next(list_snapshots(pool, {"model": "learner"}))[0]["stops"][-1] == {"step": 75, "model": "learner"}
+    assert next(list_snapshots(pool, _ModelPayload(model="learner")))[0]["stops"][-1] == {
+        "step": 75,
+        "model": "learner",
+    }
     assert last_message(50) == {"type": "moved"}
     assert last_message(75)["bits"] == playground.load(folder, device="cpu").score("The king").bits_per_byte != before
