@@ -4,6 +4,7 @@ import hashlib
 import json
 import re
 from pathlib import Path
+from typing import Any
 
 from playground.errors import PlaygroundError
 from playground.files import write_whole
@@ -16,7 +17,7 @@ _NAME_CHARACTERS = 48  # of up to four bytes each, within the 255 that file syst
 def name_for(item_id: str, item: str | None) -> str | None:
     """The file's path within the library, or None if the item is erased, in the trash, or not prose."""
     try:
-        fields = json.loads(item) if item is not None else {"deleted": True}
+        fields: dict[str, Any] = json.loads(item) if item is not None else {"deleted": True}
         if fields.get("deleted") or fields["kind"] not in FOLDERS:
             return None
         title = _UNSAFE.sub(" ", fields["name"]).strip()[:_NAME_CHARACTERS].strip() or "Untitled"
