@@ -20,8 +20,8 @@ from playground.server.api import PREFIXES, add_api_routes
 from playground.server.clients import Clients, MemoryBudget
 from playground.server.exposure import GUEST
 from playground.server.gradio_fixes import gated, is_gradios
-from playground.server.library.routes import add_library_routes
 from playground.server.options import TITLE
+from playground.server.page.library import add_library_routes
 from playground.server.page.routes import add_page_routes
 from playground.server.pool import ModelPool
 from playground.server.routing import Json
