@@ -31,6 +31,16 @@ BALANCED = {"temperature": 0.8, "top_p": 0.95}
 
 expect.set_options(timeout=20_000)
 _QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+_FEATURES_OFF = [
+    # Even when headless, Chromium loads its own toolbar as web pages for each context, at more cost than our page.
+    "InitialWebUI,PreloadTopChromeWebUI,WebUIOmniboxAimPopup,WebUIOmniboxFullPopup,WebUIOmniboxPopup,WebUIReloadButton",
+    "SpareRendererForSitePerProcess",
+    # Playwright's own choice, which a second --disable-features replaces.
+    "AimEnabled,AvoidCorsURLLoaderRestartOnRedirect,AvoidUnnecessaryBeforeUnloadCheckSync,DestroyProfileOnBrowserClose",
+    "HttpsFirstBalancedModeAutoEnable,HttpsUpgrades,LensOverlay,MediaRouter,NetworkTimeServiceQuerying,OptimizationHints",
+    "PaintHolding,PreconnectToSearch,SuppressFullscreenFromUnfocusedView,ThirdPartyStoragePartitioning",
+]
+_LEAN = ["--disable-gpu", "--disable-software-rasterizer", f"--disable-features={','.join(_FEATURES_OFF)}"]
 
 
 class Server:
@@ -280,7 +290,7 @@ def browser():
     installed = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
     with sync_playwright() as playwright:
         try:
-            chromium = playwright.chromium.launch(executable_path=installed, args=_QUIET)
+            chromium = playwright.chromium.launch(executable_path=installed, args=_QUIET + _LEAN)
         except Error as error:
             pytest.skip(f"no browser: {error}")
         yield chromium
