@@ -16,7 +16,7 @@ run: $(READY)
 
 test: $(READY_TO_TEST) $(SCRIPT_CHECKERS)
 	npm test --silent
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(ARGS)
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: $(READY_TO_TEST) $(SCRIPT_CHECKERS)
 	$(BIN)/ruff check .

@@ -5,12 +5,11 @@ import re
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect
 
-ROOT = Path(__file__).parents[1]
+from tests.support.process import ROOT, lend_kernels
 
 
 @pytest.fixture(scope="module")
@@ -46,6 +45,7 @@ def test_no_file_is_left_out(installed):
 
 def test_without_a_network_the_page_opens_on_the_bundled_model_and_says_why(installed, visit):
     site, options = installed
+    lend_kernels(site)
     launcher = [site / "bin" / "playground.exe"] if os.name == "nt" else [sys.executable, site / "bin" / "playground"]
     with subprocess.Popen([*launcher, "serve"], **options) as server:
         try:

@@ -15,6 +15,7 @@ from playground.cli import main
 from playground.engine.model_requests import DraftRequest, LogitsRequest, ModelInput, PendingRequests
 from playground.engine.pass_costs import PassCosts
 from playground.engine.speculation.draft import Drafter
+from playground.engine.speculation.guesser import MOST_SEQUENCES
 from playground.engine.speculation.lookup import MATCH_LENGTHS, Lookup
 from playground.engine.token_budget import TokenBudget
 from playground.hooks import Rebuild
@@ -49,20 +50,23 @@ def outcome(model, prompt=PROMPT, **knobs):
 
 def test_200_seeded_runs_over_random_knobs_keep_their_ids_and_traces(models):
     chance, cases, runs, gains = random.Random(0), [*CASES.items()], 0, [[], []]
-    while runs < 200:
+    while runs < 200 or min(map(len, gains)) < 80:
         knobs = {"seed": runs, "max_new_tokens": 14, "temperature": chance.choice([0.3, 0.8, 1])}
         for knob, (value, needed) in [cases[runs % len(cases)], *chance.sample(cases, 2)]:
             knobs |= needed | {knob: value}
         try:
-            Settings().but(**knobs)
+            settings = Settings().but(**knobs)
         except PlaygroundError:
             chance.shuffle(cases)
             continue
         found, runs = outcome(models[1 + runs % 2], **knobs), runs + 1
         assert found == outcome(models[0], **knobs), knobs
-        gains[(runs - 1) % 2].append(0 < found[1][0].passes < len(found[1][0].token_ids))
-    assert sum(gains[0]) > 20
-    assert sum(gains[1]) > 70
+        sample, searches = found[1][0], settings.num_beams > 1 or (settings.penalty_alpha and settings.top_k)
+        # The first token is never guessed, so only a third can come without a pass.
+        if not searches and max(settings.n, settings.best_of) <= MOST_SEQUENCES and len(sample.token_ids) > 2:
+            gains[(runs - 1) % 2].append(0 < sample.passes < len(sample.token_ids))
+    assert np.mean(gains[0]) > 0.4
+    assert np.mean(gains[1]) > 0.9
 
 
 def test_a_text_keeps_its_tokens_while_the_window_moves(models):

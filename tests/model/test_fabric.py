@@ -28,7 +28,7 @@ def test_inside_somebody_elses_job(byte_folder, byte_model, monkeypatch, launche
 def test_beside_a_transformers_that_does_not_import(tmp_path):
     (tmp_path / "transformers").mkdir()
     (tmp_path / "transformers" / "__init__.py").write_text("raise RuntimeError('it needs another tokenizers')")
-    with serving("app.py", "--model", "tales-byte", PYTHONPATH=str(tmp_path)) as server:
+    with serving("app.py", "--model", "tales-byte", cold=True, PYTHONPATH=str(tmp_path)) as server:
         assert server.http.post("/v1/completions", json={"prompt": "Once"}).json()["choices"][0]["text"]
 
 

@@ -13,6 +13,7 @@ import torch
 import transformers
 
 import playground
+from playground.checkpoints.aliases import ALIASES
 from playground.checkpoints.export import export_model
 from playground.checkpoints.hub import HubUnreachableError
 from playground.checkpoints.loader import load_model
@@ -163,8 +164,13 @@ def assert_same_in_a_space(model, path, **options):
         assert getattr(converted.tokenizer, part) == getattr(model.tokenizer, part)
 
 
-@functools.lru_cache(maxsize=2)
 def real_model(name):
+    """Loaded once, whether it is named by its alias or by its Hub id."""
+    return _real_model(next((alias for alias, origin in ALIASES.items() if str(origin) == name), name))
+
+
+@functools.lru_cache(maxsize=4)
+def _real_model(name):
     try:
         return playground.load(name, device="cpu")
     except HubUnreachableError as error:

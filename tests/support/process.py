@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -11,8 +12,8 @@ from pathlib import Path
 import httpx
 
 from tests.support.browser import eventually
+from tests.support.forking import ROOT, Forked
 
-ROOT = Path(__file__).parents[2]
 ON_A_SPACE = {
     "SYSTEM": "spaces",
     "SPACE_ID": "someone/playground",
@@ -41,13 +42,27 @@ def assert_every_dialect_writes(http, text):
     assert http.get("/health").json()["ready"]
 
 
+def lend_kernels(folder):
+    """Give the package's copy in `folder` the kernels compiled here. It checks them against its own source."""
+    for file in (ROOT / "playground").rglob("*.nb[ci]"):
+        (copy := folder / file.relative_to(ROOT)).parent.mkdir(exist_ok=True, parents=True)
+        shutil.copy(file, copy)
+
+
 @contextmanager
-def serving(*arguments, folder=ROOT, **environment):
-    """Runs Python with these arguments, and gives the process an `address`, a `url`, `http` and `output()`."""
+def serving(*arguments, folder=ROOT, cold=False, **environment):
+    """Runs Python with these arguments, and gives the process an `address`, a `url`, `http` and `output()`.
+
+    A `cold` one is a new interpreter, and the others are forked with PyTorch imported.
+    """
     environment = os.environ | {"HF_HUB_OFFLINE": "1", "PYTHONPATH": ""} | environment
     with tempfile.TemporaryDirectory() as place, Path(place, "log").open("w") as log:
         environment["PLAYGROUND_LIBRARY"] = str(Path(place, "library"))
-        process = subprocess.Popen([sys.executable, *arguments], cwd=folder, env=environment, stdout=log, stderr=log)
+        process = (
+            subprocess.Popen([sys.executable, *arguments], cwd=folder, env=environment, stdout=log, stderr=log)
+            if cold
+            else Forked(arguments, log.name, folder, environment)
+        )
         process.output = Path(log.name).read_text
         try:
             eventually(lambda: "is running at" in process.output() or process.poll() is not None, seconds=120)

@@ -1,8 +1,7 @@
 import codecs
 import csv
+import os
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -18,6 +17,7 @@ from playground.train.corpus import hold_out, read_corpus
 from playground.train.network import make_muon
 from playground.train.recipe import Budget, Recipe
 from tests.support.browser import eventually
+from tests.support.forking import Forked
 from tests.support.models import CORPUS, divergence, logits_token_by_token
 
 SMALL = ["--width", "32", "--layers", "1", "--heads", "2", "--context", "32", "--batch", "4", "--device", "cpu"]
@@ -62,10 +62,13 @@ def test_it_learns_and_writes_a_model_that_transformers_loads(book, tmp_path, ca
 
 def test_a_killed_run_resumes_to_the_same_weights(book, tmp_path, capsys, device):
     out, flags = tmp_path / "killed", ["--steps", "60", "--device", device]
-    command = [sys.executable, "-m", "playground", "train", book, "--out", out, *SMALL, *flags, "--check-every", "0"]
-    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
+    command = ["-m", "playground", "train", book, "--out", out, *SMALL, *flags, "--check-every", "0"]
+    process = Forked(command, os.devnull)
+    try:
         eventually(lambda: (out / "log.csv").exists() and (out / "log.csv").read_text().count("\n") > 3, seconds=90)
+    finally:
         process.kill()
+        process.wait()
     log = train(book, out, *flags)
     assert "Resuming at step" in capsys.readouterr().err
     assert 3 < len(log) < 60

@@ -21,7 +21,7 @@ from playground.checkpoints import export
 from playground.cli import main
 from playground.server.space import contents
 from tests.support.models import assert_same_in_a_space, edit_config
-from tests.support.process import ON_A_SPACE, ROOT, assert_every_dialect_writes, serving
+from tests.support.process import ON_A_SPACE, ROOT, assert_every_dialect_writes, lend_kernels, serving
 
 
 def write_space(folder, *flags):
@@ -60,7 +60,7 @@ def wake_ups(process):
 
 def test_the_repository_is_a_space(tales):
     assert_valid_space(ROOT)
-    with serving("app.py", **ON_A_SPACE) as server:
+    with serving("app.py", cold=True, **ON_A_SPACE) as server:
         assert "gpt-j-6b" not in server.http.get("/v1/models").text
         assert server.http.post("/v1/completions", json={"model": "tales-byte"}).status_code == 200
         process = psutil.Process(server.pid)
@@ -82,6 +82,7 @@ def test_an_exported_space_serves_the_page_and_every_route(tmp_path, sentencepie
     assert not any(str(tmp_path).encode() in content for content in files_in(folder).values())
     (folder / "playground" / "ui" / "static" / "proof.js").write_text("its own copy")
     text = sentencepiece_model.generate("Once", max_new_tokens=9, temperature=0).text
+    lend_kernels(folder)
     with serving("app.py", folder=folder, **ON_A_SPACE) as server:
         assert server.http.get("/playground/static/proof.js").text == "its own copy"
         assert_every_dialect_writes(server.http, text)
