@@ -99,4 +99,5 @@ def test_a_signal_ends_a_busy_server_cleanly_and_no_prompt_was_logged(number, by
             assert server.wait(timeout=2) == 0
             *_, last, done = response.read().decode().strip().split("\n\n")
             assert ("The server is stopping" in last, done) == (True, "data: [DONE]")
-        assert len(server.output().splitlines()) == 1, "nothing but its address"
+        address, library = server.output().splitlines()  # and nothing else
+        assert (server.address in address, library.startswith("Your work is kept in")) == (True, True)

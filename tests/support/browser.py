@@ -7,7 +7,7 @@ import shutil
 import socket
 import subprocess
 import time
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager, redirect_stdout, suppress
 from dataclasses import replace
 from unittest.mock import patch
 from xml.etree import ElementTree
@@ -101,6 +101,14 @@ def eventually(condition, seconds=20):
         time.sleep(0.01)
 
 
+def promptly(expectation, *arguments):
+    """Wait as long as `expect` does, in short turns. With a long timeout, Playwright looks only twice a second."""
+    for _ in range(9):
+        with suppress(AssertionError):
+            return expectation(*arguments, timeout=2000)
+    return expectation(*arguments, timeout=2000)
+
+
 class Visitor:
     """One browser, with storage of its own."""
 
@@ -123,7 +131,7 @@ class Visitor:
         return tab
 
     def wait_for_model(self):
-        expect(self.page.locator("#picker .facts")).to_contain_text("tokens")
+        promptly(expect(self.page.locator("#picker .facts")).to_contain_text, "tokens")
         self.page.locator(".sheet:visible").first.wait_for()
 
     def button(self, name):
@@ -177,7 +185,7 @@ class Visitor:
         """Press a button, and wait for the run that it starts to end."""
         with self.page.expect_request(re.compile("/api/(write|compare|score)$")):
             self.click(action) if isinstance(action, str) else action()
-        expect(self.page.locator(f"{view} .stop")).to_be_hidden()
+        promptly(expect(self.page.locator(f"{view} .stop")).to_be_hidden)
         return self.text(view)
 
     def start_long_run(self, view="#write", **knobs):
