@@ -14,7 +14,7 @@ class _Cancellable(Protocol):
     def cancel(self) -> None: ...
 
 
-class Client:
+class Connection:
     """One request. All requests of one `visitor` share one part of the engine."""
 
     def __init__(self, visitor: Hashable) -> None:
@@ -53,10 +53,10 @@ class Client:
         self.hang_up()
 
 
-CLIENT: ContextVar[Client | None] = ContextVar("client", default=None)
+CONNECTION: ContextVar[Connection | None] = ContextVar("connection", default=None)
 
 
 def hold(size: int) -> None:
     """For the request that this code serves, if there is one."""
-    if client := CLIENT.get():
-        client.hold(size)
+    if connection := CONNECTION.get():
+        connection.hold(size)

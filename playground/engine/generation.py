@@ -130,8 +130,8 @@ class LocalGeneration:
         self.job.publish(self.steps, step)
 
     def _add(self, index: int, step: Step) -> None:
-        if client := self.job.client:
-            client.hold(step_bytes(step), until_sent=not self._buffers)
+        if connection := self.job.connection:
+            connection.hold(step_bytes(step), until_sent=not self._buffers)
         if self._buffers:
             self._buffers[index].append(step)
         else:

@@ -82,7 +82,7 @@ class Job(JobHandle):
     @property
     def awaits_first_token(self) -> bool:
         """Whether it belongs to an HTTP request that has had no logits yet."""
-        return not self.request_was_answered and bool(self.limits or self.client)
+        return not self.request_was_answered and bool(self.limits or self.connection)
 
     @property
     def prefill(self) -> int:
@@ -95,7 +95,7 @@ class Job(JobHandle):
 
     @property
     def is_paused(self) -> bool:
-        return bool(self.client and self.client.is_stalled)
+        return bool(self.connection and self.connection.is_stalled)
 
     @property
     def unfinished_decoders(self) -> int:

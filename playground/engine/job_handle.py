@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any, Protocol
 
-from playground.engine.client import CLIENT
+from playground.engine.client import CONNECTION
 from playground.errors import PlaygroundError, is_out_of_memory
 
 # A server sets a new value for each HTTP request. The jobs that share one are scheduled as one.
@@ -33,16 +33,16 @@ class JobHandle:
 
     def __init__(self) -> None:
         self.group = REQUEST_GROUP.get() or object()
-        self.client = CLIENT.get()
-        self.visitor = self.client.visitor if self.client else self.group
+        self.connection = CONNECTION.get()
+        self.visitor = self.connection.visitor if self.connection else self.group
         self.cancelled_for: PlaygroundError | None = None
         self.queue_position = 0  # 0 once it runs
         self.cancelled = False
         self.changed = threading.Condition()
         self.error: PlaygroundError | None = None
         self.done = False
-        if self.client:
-            self.client.adopt(self)
+        if self.connection:
+            self.connection.adopt(self)
 
     def cancel(self, error: PlaygroundError | None = None) -> None:
         """Ask the job to stop, and with an `error` to fail. Safe from any thread, and never blocks."""

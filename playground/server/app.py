@@ -17,7 +17,7 @@ from starlette.types import Receive, Scope, Send
 
 from playground.server.access import Access, UnauthorisedError
 from playground.server.api import PREFIXES, add_api_routes
-from playground.server.clients import Clients, MemoryBudget
+from playground.server.clients import ConnectionMiddleware, MemoryBudget
 from playground.server.exposure import GUEST
 from playground.server.gradio_fixes import gated, is_gradios
 from playground.server.options import TITLE
@@ -39,7 +39,7 @@ def build_routes(pool: ModelPool, access: Access) -> FastAPI:
         add_library_routes(routes, access.library, access)
     budget = routes.state.budget = MemoryBudget(pool.limits)
     add_api_routes(routes, pool, access, budget)
-    routes.add_middleware(Clients, pool.limits, budget)
+    routes.add_middleware(ConnectionMiddleware, pool.limits, budget)
     if access.origins:
         routes.add_middleware(
             CORSMiddleware,

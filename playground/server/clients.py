@@ -11,7 +11,7 @@ import torch
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from playground.engine.client import CLIENT, Client
+from playground.engine.client import CONNECTION, Connection
 from playground.model.machine import free_memory, release_freed_memory
 from playground.server.limits import BusyError, Limits, TooLargeError, limit_flag
 
@@ -59,7 +59,7 @@ class MemoryBudget:
             self._usual_thresholds = ()
 
 
-class BudgetedClient(Client):
+class BudgetedConnection(Connection):
     def __init__(self, visitor: Hashable, budget: MemoryBudget) -> None:
         super().__init__(visitor)
         self._budget, self._lock = budget, threading.Lock()
@@ -96,7 +96,7 @@ def visitor_of(request: Request) -> Hashable:
     return request.client and request.client.host, *map(request.headers.get, _VISITOR_HEADERS)
 
 
-class Clients:
+class ConnectionMiddleware:
     def __init__(self, app: ASGIApp, limits: Limits, budget: MemoryBudget) -> None:
         self._app, self._limits, self._budget = app, limits, budget
 
@@ -104,26 +104,26 @@ class Clients:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
         anyio.to_thread.current_default_thread_limiter().total_tokens = _THREADS
-        client = BudgetedClient(visitor_of(Request(scope)), self._budget)
+        connection = BudgetedConnection(visitor_of(Request(scope)), self._budget)
 
         async def watched_send(message: Message) -> None:
-            client.sending_since = time.monotonic()
+            connection.sending_since = time.monotonic()
             with anyio.move_on_after(self._limits.stall_seconds) as patience:
                 await send(message)
             if patience.cancelled_caught:
                 raise ClientDisconnect
-            client.sending_since = None
-            client.note_sent()
+            connection.sending_since = None
+            connection.note_sent()
 
         async def watched_receive() -> Message:
             if (message := await receive())["type"] == "http.disconnect":
-                client.hang_up()
+                connection.hang_up()
             return message
 
-        reset = CLIENT.set(client)
+        reset = CONNECTION.set(connection)
         try:
             with suppress(ClientDisconnect):
                 await self._app(scope, watched_receive, watched_send)
         finally:
-            CLIENT.reset(reset)
-            client.leave()
+            CONNECTION.reset(reset)
+            connection.leave()

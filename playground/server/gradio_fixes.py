@@ -18,11 +18,11 @@ from jinja2 import ChoiceLoader, DictLoader
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from playground.engine.client import CLIENT
+from playground.engine.client import CONNECTION
 from playground.errors import PlaygroundError
 from playground.server.access import Access
 from playground.server.bodies import limited_body, most_values, parse_json
-from playground.server.clients import Clients, MemoryBudget
+from playground.server.clients import ConnectionMiddleware, MemoryBudget
 from playground.server.limits import Limits, TooLargeError
 from playground.server.routing import Json, as_refusal
 from playground.ui.view import STATIC
@@ -67,10 +67,10 @@ def gated(gradio: ASGIApp, access: Access, limits: Limits, budget: MemoryBudget)
         async def replay() -> Message:
             return unread.pop() if unread else await receive()
 
-        CLIENT.set(None)  # a run of Gradio's queue outlives the request that joined it
+        CONNECTION.set(None)  # a run of Gradio's queue outlives the request that joined it
         await gradio(scope, replay, _with_partitioned_cookies(send) if scope["path"].startswith("/login") else send)
 
-    return Clients(app, limits, budget)
+    return ConnectionMiddleware(app, limits, budget)
 
 
 def _with_partitioned_cookies(send: Send) -> Send:

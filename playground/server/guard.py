@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import cached_property
 
 from playground.engine.cache_scope import UNSCOPED, CacheScope
-from playground.engine.client import CLIENT, hold
+from playground.engine.client import CONNECTION, hold
 from playground.engine.guard import Guard
 from playground.engine.job_handle import JobHandle
 from playground.engine.plan import Plan
@@ -39,9 +39,9 @@ class ServerGuard(Guard):
 
     def admit(self, open_jobs: Sequence[JobHandle]) -> None:
         if len(open_jobs) >= self.limits.queue:
-            client = CLIENT.get()
-            visitors = sum(job.visitor == client.visitor for job in open_jobs) if client else len(open_jobs)
-            self.limits.check_queue(len(open_jobs), visitors, sum(job.client is client for job in open_jobs))
+            connection = CONNECTION.get()
+            visitors = sum(job.visitor == connection.visitor for job in open_jobs) if connection else len(open_jobs)
+            self.limits.check_queue(len(open_jobs), visitors, sum(job.connection is connection for job in open_jobs))
 
     def hold_memory(self, plan: Plan) -> None:
         sequences = max(plan.settings.n, plan.settings.best_of, plan.settings.num_beams)
@@ -51,9 +51,9 @@ class ServerGuard(Guard):
     def cache_scope(self, request: Request) -> CacheScope:
         if self._serves_owner():
             return UNSCOPED
-        client = CLIENT.get()
+        connection = CONNECTION.get()
         opening = (chat_format(self._tokenizer).opening_ids,) if request.messages else ()
-        return CacheScope(client.cache_salt if client else secrets.randbits(128), opening or self._public_ids)
+        return CacheScope(connection.cache_salt if connection else secrets.randbits(128), opening or self._public_ids)
 
     @cached_property
     def _public_ids(self) -> tuple[tuple[int, ...], ...]:

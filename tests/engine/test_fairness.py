@@ -8,7 +8,7 @@ import pytest
 
 from playground.checkpoints.loader import load_model
 from playground.checkpoints.spec import LoadHost, ModelSpec
-from playground.engine.client import CLIENT, Client
+from playground.engine.client import CONNECTION, Connection
 from playground.engine.engine_client import LocalClient
 from playground.engine.job_handle import REQUEST_GROUP
 from playground.engine.scheduler import Scheduler
@@ -45,12 +45,12 @@ def served(loaded, **limits):
 
 @contextmanager
 def request_of(visitor):
-    client = Client(visitor)
-    resets = CLIENT.set(client), REQUEST_GROUP.set(object())
+    connection = Connection(visitor)
+    resets = CONNECTION.set(connection), REQUEST_GROUP.set(object())
     try:
-        yield client
+        yield connection
     finally:
-        CLIENT.reset(resets[0])
+        CONNECTION.reset(resets[0])
         REQUEST_GROUP.reset(resets[1])
 
 
@@ -99,22 +99,22 @@ def test_requests_from_one_address_do_not_starve_beside_many_visitors(loaded):
 
 def test_a_stalled_reader_gives_up_its_place_and_keeps_its_text(loaded):
     model, tick = served(loaded, running=1)
-    with request_of("slow") as client:
+    with request_of("slow") as connection:
         slow = model.generate("a", seed=1, max_new_tokens=9, ignore_eos=True)
     other = start(model, "other", max_new_tokens=5)
     tick(2)
-    client.sending_since = float("-inf")
+    connection.sending_since = float("-inf")
     tick(5)
     assert (written(slow), written(other)) == (2, 5)
-    client.sending_since = None
+    connection.sending_since = None
     assert slow.text == start(model, "solo", seed=1, max_new_tokens=9).text
 
 
 def test_runs_end_with_their_request(loaded):
     model, _ = served(loaded)
-    with request_of("gone") as client:
+    with request_of("gone") as connection:
         early = model.generate("a", **ENDLESS)
-        client.leave()
+        connection.leave()
         late = model.generate("a", **ENDLESS)
     assert [run.samples[0].finish_reason for run in (early, late)] == ["cancelled"] * 2
 

@@ -100,7 +100,7 @@ def test_no_route_reaches_another_visitors_run(public, monkeypatch, other):
     def tick_for_the_other():
         """Ada's runs count as unread, so they stand still."""
         for job in own:
-            job.client.sending_since = 0
+            job.connection.sending_since = 0
         tick()
         time.sleep(0.001)
 
@@ -123,7 +123,7 @@ def test_no_route_reaches_another_visitors_run(public, monkeypatch, other):
             paused.setattr(SHARED, "tick", lambda: time.sleep(0.005))
             time.sleep(0.02)
             for job in own:
-                job.client.sending_since = None
+                job.connection.sending_since = None
         assert run.result().json()["results"][0]["text"] == "Q" * 40
         assert '"closed"' in stream.result().text
     counts = [http.get("/api/extra/perf", headers=who).json()["last_token_count"] for who in (ADA, other)]

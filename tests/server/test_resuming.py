@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from playground.engine.client import CLIENT, Client
+from playground.engine.client import CONNECTION, Connection
 from playground.errors import PlaygroundError
 from playground.hooks import install
 from playground.request import Request
@@ -35,7 +35,7 @@ class Workers:
         updates = {}
         for number, task in enumerate(tasks):
             self.requests.append(task.work)
-            generation = task.start(self.model.client, {}, Limits())
+            generation = task.start(self.model.connection, {}, Limits())
             generation.wait()
             updates[number] = RemoteUpdate.taken_from(generation)
         if not self.allowances:
@@ -127,14 +127,14 @@ def test_only_a_run_that_makes_no_progress_is_given_up(byte_model):
 
 
 def test_a_stalled_readers_run_leaves_its_replica_and_comes_back(byte_model, caplog):
-    workers, client, steps = Workers(byte_model, [5]), Client("slow"), []
+    workers, connection, steps = Workers(byte_model, [5]), Connection("slow"), []
     context = copy_context()
-    context.run(CLIENT.set, client)
+    context.run(CONNECTION.set, connection)
     batches = resuming(workers, [task(ignore_eos=True)], 60)
     steps += context.run(next, batches)[0].steps
-    client.sending_since = float("-inf")
+    connection.sending_since = float("-inf")
     assert (next(batches), next(batches), len(workers.requests)) == ({}, {}, 1)
-    client.sending_since = None
+    connection.sending_since = None
     steps += [step for updates in batches for step in updates[0].steps]
     ((unbroken, _),) = outcome(Workers(byte_model, []), task(ignore_eos=True))
     assert [(step.sample, step.token_id, step.text, step.piece) for step in steps] == unbroken

@@ -16,7 +16,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.staticfiles import StaticFiles
 
-from playground.engine.client import CLIENT, Client
+from playground.engine.client import CONNECTION, Connection
 from playground.errors import PlaygroundError
 from playground.server.access import Access
 from playground.server.clients import visitor_of
@@ -49,14 +49,14 @@ def add_page_routes(app: FastAPI, pool: ModelPool, access: Access) -> None:
         include_in_schema=False,
     )
     threads = anyio.CapacityLimiter(_OPEN_STREAMS)
-    clients: dict[tuple[Hashable, str], Client] = {}  # of open streams, by visitor and name
+    connections: dict[tuple[Hashable, str], Connection] = {}  # of open streams, by visitor and name
 
     async def events(updates: Updates, name: str) -> AsyncIterator[bytes]:
-        client = CLIENT.get() or Client(name)
-        clients[client.visitor, name] = client
+        connection = CONNECTION.get() or Connection(name)
+        connections[connection.visitor, name] = connection
         try:
             while (messages := await anyio.to_thread.run_sync(next, updates, None, limiter=threads)) is not None:
-                if client.has_left:
+                if connection.has_left:
                     return
                 yield _event(
                     list(map(reworded, messages))
@@ -65,14 +65,14 @@ def add_page_routes(app: FastAPI, pool: ModelPool, access: Access) -> None:
         except PlaygroundError as error:
             yield _event([{"type": "refusal", "text": with_titles(str(error))}])
         finally:
-            clients.pop((client.visitor, name), None)
+            connections.pop((connection.visitor, name), None)
             updates.close()
 
     @router.post("/api/hang-up", status_code=204)
     async def hang_up(http: Request, name: _StreamName = "") -> None:
         """Cancel a stream by its name, for proxies that do not pass on a browser's disconnect."""
-        if name and (client := clients.get((visitor_of(http), name))):
-            client.hang_up()
+        if name and (connection := connections.get((visitor_of(http), name))):
+            connection.hang_up()
 
     def add(name: str, handler: Callable[..., Updates]) -> None:
         @router.post(f"/api/{name}")

@@ -10,7 +10,7 @@ from contextvars import copy_context
 from dataclasses import dataclass, replace
 
 from playground.checkpoints.spec import ModelSpec
-from playground.engine.client import CLIENT, Client
+from playground.engine.client import CONNECTION, Connection
 from playground.engine.generation import JobOutput
 from playground.engine.job_handle import REQUEST_GROUP, as_playground_error
 from playground.engine.model_info import ModelInfo
@@ -64,7 +64,7 @@ class Replica:
         """Yield the tasks' updates by their indices. Closing this cancels them."""
         context, limits = copy_context(), replace(self._pool.limits, seconds=seconds)
         context.run(REQUEST_GROUP.set, object())
-        context.run(CLIENT.set, Client(tasks[0].visitor))
+        context.run(CONNECTION.set, Connection(tasks[0].visitor))
         starting = self._threads.submit(context.run, lambda: [self._start(task, limits) for task in tasks])
         self._calls += 1
         try:

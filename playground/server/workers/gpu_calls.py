@@ -4,7 +4,7 @@ from collections.abc import Callable, Generator, Mapping
 from dataclasses import replace
 
 from playground.checkpoints.loader import LoadedModel
-from playground.engine.client import CLIENT
+from playground.engine.client import CONNECTION
 from playground.engine.engine_client import LocalClient, Program
 from playground.engine.generation import JobOutput
 from playground.hooks import InstalledHook
@@ -48,7 +48,7 @@ class GpuDispatcher(Dispatcher):
         """The worker's side of a call."""
         limits = replace(self._limits, seconds=seconds - _SPARE_SECONDS, running=len(tasks))
         running: dict[int, JobOutput] = {}
-        CLIENT.set(None)  # a fork's copy of it would never see anything sent
+        CONNECTION.set(None)  # a fork's copy of it would never see anything sent
         try:
             for number, task in enumerate(tasks):
                 own = None if isinstance(task.work, Program) else limits  # a program has nothing to wrap up

@@ -117,8 +117,8 @@ class RemoteJob(JobHandle):
             self.error, self.done = update.error, update.done
             self.changed.notify_all()
         try:
-            if self.client:
-                self.client.hold(sum(map(step_bytes, steps)), until_sent=True)
+            if self.connection:
+                self.connection.hold(sum(map(step_bytes, steps)), until_sent=True)
         except PlaygroundError as error:
             self.cancel(error)
 

@@ -8,7 +8,7 @@ from contextlib import closing
 from dataclasses import replace
 from typing import NamedTuple
 
-from playground.engine.client import CLIENT
+from playground.engine.client import CONNECTION
 from playground.errors import PlaygroundError
 from playground.request import Request, Sample, Step
 from playground.server.workers.remote import RemoteCall, RemoteTask, RemoteUpdate
@@ -144,9 +144,9 @@ def resuming(call: RemoteCall, tasks: list[RemoteTask], seconds: int) -> Generat
     """
     unfinished = {number: _Progress(task) for number, task in enumerate(tasks)}
     deadline, losses = time.monotonic() + seconds, 0
-    client = CLIENT.get()
+    connection = CONNECTION.get()
     while unfinished:
-        while client and client.is_stalled:
+        while connection and connection.is_stalled:
             time.sleep(_STALLED_SECONDS)
             yield {}  # so that a cancellation is noticed
         numbers, left = list(unfinished), max(1, round(deadline - time.monotonic()))
@@ -163,7 +163,11 @@ def resuming(call: RemoteCall, tasks: list[RemoteTask], seconds: int) -> Generat
                     yield updates
                     if not unfinished:
                         return
-                    if client and client.is_stalled and all(each.resumes_from_ids for each in unfinished.values()):
+                    if (
+                        connection
+                        and connection.is_stalled
+                        and all(each.resumes_from_ids for each in unfinished.values())
+                    ):
                         break
                 else:
                     raise WorkerLostError("its answer ended early")
