@@ -21,7 +21,7 @@ from playground.engine.runner import Runner
 from playground.engine.scheduler import Scheduler
 from playground.engine.sequence import SequenceState
 from playground.engine.speculation.guesser import Guesser, can_speculate
-from playground.engine.speculation.turns import InTurns
+from playground.engine.speculation.round_robin import RoundRobin
 from playground.hooks.lua import close_scripts, script_notices
 from playground.request import FinishReason, Sample, Step
 
@@ -68,7 +68,9 @@ class LocalGeneration:
         self._buffers: list[list[Step]] = [[] for _ in range(settings.best_of)] if settings.best_of > settings.n else []
         speculates, weak = can_speculate(plan, runner), weakref.proxy(self)
         # Weak, so that a finished run is freed at once, and not by a long garbage collection.
-        self._turns = InTurns(lambda step: weak._publish(step), settings.n if speculates and not self._buffers else 0)
+        self._round_robin = RoundRobin(
+            lambda step: weak._publish(step), settings.n if speculates and not self._buffers else 0
+        )
         begin = partial(self._begin, runner if speculates else None, draft)
         count = max(settings.n, settings.best_of)
         # Hooks may refuse, and a long written text takes time, so both are for the caller's thread.
@@ -135,7 +137,7 @@ class LocalGeneration:
         if self._buffers:
             self._buffers[index].append(step)
         else:
-            self._turns.add(step, lambda sample: self._sequences[sample].finished)
+            self._round_robin.add(step, lambda sample: self._sequences[sample].finished)
 
     def _finish(self, reason: FinishReason) -> None:
         self._reason = reason
@@ -143,7 +145,7 @@ class LocalGeneration:
             for sequence in self._sequences:
                 sequence.finish(reason)  # those whose decoder never started
         finally:
-            self._turns.release(lambda _: True)
+            self._round_robin.release(lambda _: True)
             close_scripts(self._plan.request)
         if not (self._buffers and self._sequences):
             return

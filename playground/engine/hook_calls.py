@@ -10,7 +10,7 @@ import numpy as np
 
 from playground.errors import PlaygroundError, brief
 from playground.hooks import Draft, InstalledHook, Stop
-from playground.hooks.loading import TURNS
+from playground.hooks.loading import HOOK_LOCKS
 from playground.hooks.lua import UserscriptError, start_scripts
 from playground.request import Request
 from playground.sampling.chain import StageFunction
@@ -25,7 +25,7 @@ logger = logging.getLogger(__name__)
 
 def call_hook(hook: InstalledHook, function: str, expected: Any, *arguments: object) -> Any:
     """Returns the function's result, which must be of the `expected` type. Any failure names the hook."""
-    with TURNS.turn(hook):
+    with HOOK_LOCKS.held(hook):
         try:
             result = getattr(hook.code, function)(*arguments)
         except UserscriptError:

@@ -39,7 +39,7 @@ class _Prefill(NamedTuple):
         return self.arrival + self.weight * self.tokens
 
 
-def _in_turns(queues: Iterable[Iterable[Item]]) -> Iterator[Item]:
+def _round_robin(queues: Iterable[Iterable[Item]]) -> Iterator[Item]:
     """Each queue's first item, then each one's second, and so on."""
     return (item for turn in zip_longest(*queues) for item in turn if item is not None)
 
@@ -69,7 +69,7 @@ class FairPolicy:
         goes by age, or a class behind one address would starve. A quarter as many again are for first tokens.
         """
         groups = _grouped(jobs)
-        line = _in_turns([_in_turns(_by_visitor(groups)), groups])
+        line = _round_robin([_round_robin(_by_visitor(groups)), groups])
         for number, group in enumerate({id(group): group for group in line}.values(), 1):
             limits = group[0].limits
             _set_position(group, max(0, number - limits.running) if limits else 0)
@@ -83,7 +83,7 @@ class FairPolicy:
             decoding = decoding[first:] + decoding[:first]
         return [_first_jobs(group) for group in starting + decoding if not group[0].queue_position]
 
-    def sampling_turns(self, groups: list[Group]) -> Iterator[tuple[Job, float]]:
+    def sampling_order(self, groups: list[Group]) -> Iterator[tuple[Job, float]]:
         """The jobs to resume, each with its deadline. Visitors get equal time, for their longest waiting jobs first."""
         for own in sorted(_by_visitor(groups), key=lambda own: sum(map(len, own))):
             until = monotonic() + _SAMPLING_SECONDS
@@ -96,8 +96,8 @@ class FairPolicy:
     def schedule(self, runner: Runner, groups: list[Group], all_jobs: list[Job], as_draft: bool) -> Schedule:
         """The next pass for these groups. Visitors take turns, and so do each one's groups."""
         draft = runner if as_draft else None
-        batch = _in_turns(
-            _in_turns([entry for job in group for entry in job.open_requests(draft)] for group in own)
+        batch = _round_robin(
+            _round_robin([entry for job in group for entry in job.open_requests(draft)] for group in own)
             for own in _by_visitor(groups)
         )
         starting = [group[0] for group in groups if group and group[0].awaits_first_token]

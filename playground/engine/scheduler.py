@@ -14,7 +14,7 @@ from playground.engine.job_handle import as_playground_error, is_ctrl_c
 from playground.engine.policy import FairPolicy, Group, Schedule
 from playground.engine.runner import MOST_GUESSES, Runner
 from playground.errors import PlaygroundError
-from playground.hooks.loading import TURNS
+from playground.hooks.loading import HOOK_LOCKS
 
 _BLOCKED_SECONDS = 0.05  # when a hook takes longer, another thread ticks, as it may even be waiting for a job
 _POLL_SECONDS = 0.002
@@ -152,7 +152,7 @@ class Scheduler:
 
     def _is_ready(self, job: Job) -> bool:
         """Whether a job is neither in a hook nor waiting for one. Others run meanwhile, as the hook may need them."""
-        return not job.hooks or not (job in self._calls or any(map(TURNS.must_wait, job.hooks)))
+        return not job.hooks or not (job in self._calls or any(map(HOOK_LOCKS.must_wait, job.hooks)))
 
     def _tick_or_fail(self, only: list[Job] | None = None) -> None:
         """Tick. An error that no single job caused fails all of the tick's jobs, so that nobody waits for ever."""
@@ -181,7 +181,7 @@ class Scheduler:
             del self._calls[job]
 
     def _advance(self, groups: list[Group]) -> None:
-        for job, until in self._policy.sampling_turns(groups):
+        for job, until in self._policy.sampling_order(groups):
             if self._is_ready(job):
                 self._call(job, job.advance, until)
 

@@ -65,7 +65,7 @@ class _Call(NamedTuple):
     deadline: float
 
 
-class Turns:
+class HookLocks:
     def __init__(self) -> None:
         self.reset()
 
@@ -79,7 +79,7 @@ class Turns:
         return call is not None and call.thread != threading.get_ident() and monotonic() < call.deadline
 
     @contextmanager
-    def turn(self, hook: InstalledHook) -> Iterator[None]:
+    def held(self, hook: InstalledHook) -> Iterator[None]:
         """Hold a hook's lock for one call. It is re-entrant, and refuses once another call has taken too long."""
         key, thread = id(hook.code), threading.get_ident()
         with self._changed:
@@ -100,6 +100,6 @@ class Turns:
                     self._changed.notify_all()
 
 
-TURNS = Turns()
+HOOK_LOCKS = HookLocks()
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=TURNS.reset)
+    os.register_at_fork(after_in_child=HOOK_LOCKS.reset)

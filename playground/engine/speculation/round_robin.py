@@ -6,7 +6,7 @@ from collections.abc import Callable
 from playground.request import Step
 
 
-class InTurns:
+class RoundRobin:
     """Holds each sample's steps back until it is that sample's turn."""
 
     def __init__(self, publish: Callable[[Step], None], samples: int) -> None:
