@@ -21,7 +21,7 @@ from playground.model.executor import Executor, NativeExecutor
 from playground.model.fabric import join_ranks, make_fabric
 from playground.model.machine import release_freed_memory
 from playground.model.parallel.executor import Shard
-from playground.model.parallel.shards import Share, shard_config
+from playground.model.parallel.shards import RankInfo, shard_config
 from playground.model.precision import cache_slots, compute_dtype
 from playground.model.transformer import Transformer
 
@@ -38,16 +38,16 @@ def build_network(checkpoint: Checkpoint, backend: Backend, device: torch.device
 
 
 def load_shard(
-    checkpoint: Checkpoint, precision: str, first: torch.device, share: Share, slots: int, rendezvous: Path
+    checkpoint: Checkpoint, precision: str, first: torch.device, rank_info: RankInfo, slots: int, rendezvous: Path
 ) -> tuple[Shard, str]:
     """Load one tensor-parallel rank's weights and KV cache. Returns the shard, and its backend's status note."""
-    fabric = join_ranks(first, FABRIC_PRECISIONS.get(precision, "32-true"), share, rendezvous)
+    fabric = join_ranks(first, FABRIC_PRECISIONS.get(precision, "32-true"), rank_info, rendezvous)
     backend = replace(choose_backend(precision, fabric.device), forward=plain_forward)  # a replay has no all-reduce
     all_reduce = partial(fabric.strategy.all_reduce, reduce_op="sum")
-    weights = ShardWeights(checkpoint, backend, fabric.to_device, share, all_reduce)
-    network = _built(shard_config(checkpoint.title, checkpoint.config, share.ranks), weights, backend, fabric)
+    weights = ShardWeights(checkpoint, backend, fabric.to_device, rank_info, all_reduce)
+    network = _built(shard_config(checkpoint.title, checkpoint.config, rank_info.ranks), weights, backend, fabric)
     release_freed_memory()
-    return Shard(NativeExecutor(network, backend, slots), share), backend.note
+    return Shard(NativeExecutor(network, backend, slots), rank_info), backend.note
 
 
 def _built(config: ModelConfig, weights: CheckpointWeights, backend: Backend, fabric: "Fabric") -> Transformer:

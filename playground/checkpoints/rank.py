@@ -37,15 +37,15 @@ def _serve(connection: socket.socket, folder: Path) -> None:
     from playground.checkpoints.opening import open_model
     from playground.checkpoints.spec import LoadHost, ModelSpec
     from playground.model.machine import choose_device
-    from playground.model.parallel.shards import Share
+    from playground.model.parallel.shards import RankInfo
 
     options, expected, slots = receive(connection)
     spec = ModelSpec(**options)
-    device, share = choose_device(spec.device), Share(int(os.environ["LOCAL_RANK"]), spec.devices)
+    device, rank_info = choose_device(spec.device), RankInfo(int(os.environ["LOCAL_RANK"]), spec.devices)
     checkpoint = open_model(spec, LoadHost(), device)[0]
     if fingerprint(checkpoint) != expected:
         raise PlaygroundError(f"{spec.name} changed while it was loading; load it again.")
-    shard, note = load_shard(checkpoint, spec.precision, device, share, slots, folder / "rendezvous")
+    shard, note = load_shard(checkpoint, spec.precision, device, rank_info, slots, folder / "rendezvous")
     send(connection, note)
     while True:
         send(connection, shard.answer(receive(connection)))

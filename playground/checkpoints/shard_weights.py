@@ -8,7 +8,7 @@ from playground.checkpoints.checkpoint import Checkpoint, StoredTensor
 from playground.checkpoints.weights import CheckpointWeights, Place
 from playground.model.backend import Backend
 from playground.model.linear import FrozenLinear
-from playground.model.parallel.shards import AllReduce, Share, SummedLinear
+from playground.model.parallel.shards import AllReduce, RankInfo, SummedLinear
 
 _CUT_BY_OUTPUTS = ("qkv", "mlp_in")
 _CUT_BY_INPUTS = ("attention_out", "mlp_out")
@@ -18,13 +18,13 @@ class ShardWeights(CheckpointWeights):
     """A weight source that gives one tensor-parallel rank its slice of each matrix, and checks the full shapes."""
 
     def __init__(
-        self, checkpoint: Checkpoint, backend: Backend, place: Place, share: Share, all_reduce: AllReduce
+        self, checkpoint: Checkpoint, backend: Backend, place: Place, rank_info: RankInfo, all_reduce: AllReduce
     ) -> None:
         super().__init__(checkpoint, backend, place)
-        self._share, self._all_reduce = share, all_reduce
+        self._rank_info, self._all_reduce = rank_info, all_reduce
 
     def linear(self, name: str, inputs: int, outputs: int, bias: bool) -> nn.Module:
-        kind, ranks = name.rpartition(".")[2], self._share.ranks
+        kind, ranks = name.rpartition(".")[2], self._rank_info.ranks
         if kind in _CUT_BY_INPUTS:
             part = super().linear(name, inputs * ranks, outputs, bias=False)
             assert isinstance(part, FrozenLinear)
@@ -36,7 +36,7 @@ class ShardWeights(CheckpointWeights):
         if kind in _CUT_BY_OUTPUTS:
             return _rows(self._parts(name, *shape), self._stored_rows(kind), is_flipped)
         if kind in _CUT_BY_INPUTS and len(shape) == 2:
-            (stored,), own = self._parts(name, *shape), self._share.of(shape[1])
+            (stored,), own = self._parts(name, *shape), self._rank_info.of(shape[1])
             columns = stored.take(int(not is_flipped), [slice(own.start, own.stop)])
             return columns.T.contiguous() if is_flipped else columns
         return super().tensor(name, *shape)
@@ -50,7 +50,9 @@ class ShardWeights(CheckpointWeights):
             sections = [config.mlp_width] * (1 + config.gated_mlp)
         reorder = self._family.qkv_rows if kind == "qkv" else None
         rows = reorder(config) if reorder else torch.arange(sum(sections))
-        return torch.cat([section.chunk(self._share.ranks)[self._share.rank] for section in rows.split(sections)])
+        return torch.cat(
+            [section.chunk(self._rank_info.ranks)[self._rank_info.rank] for section in rows.split(sections)]
+        )
 
 
 def _rows(parts: list[StoredTensor], wanted: Tensor, is_flipped: bool) -> Tensor:

@@ -18,7 +18,7 @@ import torch
 
 from playground.model.environment import is_zero_gpu
 from playground.model.machine import usable_cores
-from playground.model.parallel.shards import Share
+from playground.model.parallel.shards import RankInfo
 
 if TYPE_CHECKING:
     from lightning_fabric import Fabric
@@ -42,7 +42,7 @@ def make_fabric(device: torch.device, precision: Any) -> "Fabric":
         return Fabric(accelerator=accelerator, devices=devices, precision=precision, plugins=[LightningEnvironment()])
 
 
-def join_ranks(first: torch.device, precision: Any, share: Share, rendezvous: Path) -> "Fabric":
+def join_ranks(first: torch.device, precision: Any, rank_info: RankInfo, rendezvous: Path) -> "Fabric":
     """A launched Fabric in a process that `Ranks` started. GPUs are taken in a row from `first`."""
     _import_fabric()
     from lightning_fabric import Fabric
@@ -64,16 +64,16 @@ def join_ranks(first: torch.device, precision: Any, share: Share, rendezvous: Pa
     is_cuda, start = first.type == "cuda", first.index or 0
     fabric = Fabric(
         accelerator=first.type,
-        devices=list(range(start, start + share.ranks)) if is_cuda else share.ranks,
+        devices=list(range(start, start + rank_info.ranks)) if is_cuda else rank_info.ranks,
         strategy=ShardStrategy(cluster_environment=LightningEnvironment()),
         precision=precision,
     )
     # Fabric takes a group that exists. Its own would meet at a TCP store, which listens on every interface.
     torch.distributed.init_process_group(
         "nccl" if is_cuda else "gloo",
-        store=torch.distributed.FileStore(str(rendezvous), share.ranks),  # type: ignore[attr-defined]
-        rank=share.rank,
-        world_size=share.ranks,
+        store=torch.distributed.FileStore(str(rendezvous), rank_info.ranks),  # type: ignore[attr-defined]
+        rank=rank_info.rank,
+        world_size=rank_info.ranks,
         timeout=_RANK_PATIENCE,
         device_id=fabric.device if is_cuda else None,
     )

@@ -14,7 +14,7 @@ from playground.checkpoints.readers import tensor_files
 from playground.cli import main
 from playground.model.backends import cpu as kernels
 from playground.model.fabric import make_fabric
-from playground.model.parallel.shards import Share
+from playground.model.parallel.shards import RankInfo
 from tests.checkpoints.test_adapters import IDS, tuned
 from tests.support.gguf_files import save_gguf
 from tests.support.models import ARCHITECTURES, divergence, logits_token_by_token, random_reference
@@ -38,7 +38,7 @@ class ThreadRanks:
             return fabric
 
         monkeypatch.setattr(build, "join_ranks", joined)
-        shares = [Share(rank, count) for rank in range(count)]
+        shares = [RankInfo(rank, count) for rank in range(count)]
         self.shards = [build.load_shard(checkpoint, precision, device, share, slots, None)[0] for share in shares]
 
     def ask(self, message):

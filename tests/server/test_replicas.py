@@ -14,7 +14,7 @@ import pytest
 
 import playground
 from playground.cli import main
-from playground.server.replicas.cluster import even_share
+from playground.server.replicas.cluster import even_resources
 from tests.support.browser import eventually
 from tests.support.process import assert_every_dialect_writes, serving
 
@@ -229,4 +229,4 @@ def test_without_the_flag_ray_is_not_imported(monkeypatch):
     ],
 )
 def test_replicas_share_the_machines_evenly(machines, replicas, device, cores, gpus):
-    assert even_share(machines, replicas, device) == {"num_cpus": cores, "num_gpus": gpus}
+    assert even_resources(machines, replicas, device) == {"num_cpus": cores, "num_gpus": gpus}

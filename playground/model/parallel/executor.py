@@ -11,7 +11,7 @@ from playground.errors import PlaygroundError
 from playground.model.config import ModelConfig
 from playground.model.executor import Executor, NativeExecutor, Work
 from playground.model.parallel.ranks import Ranks
-from playground.model.parallel.shards import Share
+from playground.model.parallel.shards import RankInfo
 
 _NO_SITES = "A model on several devices has no activations, gradients or edits in this process; leave devices out."
 
@@ -63,11 +63,11 @@ def _for_sending(part: Work) -> Work:
 class Shard:
     """One rank's side of a `ShardedExecutor`. All ranks end with the same states, so rank 0 gives the logits."""
 
-    def __init__(self, executor: NativeExecutor, share: Share) -> None:
-        self._executor, self._is_first = executor, share.rank == 0
+    def __init__(self, executor: NativeExecutor, rank_info: RankInfo) -> None:
+        self._executor, self._is_first = executor, rank_info.rank == 0
         self._units = {
-            "z": share.of(executor.config.heads * share.ranks),
-            "neurons": share.of(executor.config.mlp_width * share.ranks),
+            "z": rank_info.of(executor.config.heads * rank_info.ranks),
+            "neurons": rank_info.of(executor.config.mlp_width * rank_info.ranks),
         }
 
     @torch.inference_mode()

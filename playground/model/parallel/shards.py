@@ -14,7 +14,7 @@ from playground.model.linear import FrozenLinear
 AllReduce = Callable[[Tensor], Tensor]  # the sum over all ranks
 
 
-class Share(NamedTuple):
+class RankInfo(NamedTuple):
     """A process's rank, and the number of ranks."""
 
     rank: int

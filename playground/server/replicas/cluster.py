@@ -76,12 +76,12 @@ class RayCluster:
             )
         self._processes = [child for child in server.children() if child not in others]
 
-    def share(self, replicas: int, device: str | None) -> dict[str, float]:
+    def replica_resources(self, replicas: int, device: str | None) -> dict[str, float]:
         """The cores and GPUs of each replica, if they are spread evenly over the machines."""
         import ray
 
         machines = [node["Resources"] for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
-        return even_share(machines, replicas, device)
+        return even_resources(machines, replicas, device)
 
     def close(self) -> None:
         """Leave the cluster. A local one has no process left when this returns."""
@@ -98,7 +98,7 @@ class RayCluster:
         psutil.wait_procs(processes, timeout=1)
 
 
-def even_share(machines: list[dict[str, float]], replicas: int, device: str | None) -> dict[str, float]:
+def even_resources(machines: list[dict[str, float]], replicas: int, device: str | None) -> dict[str, float]:
     """Ray's options for one replica. With a GPU in the cluster, only machines that have one count."""
     with_gpus = [machine for machine in machines if machine.get("GPU")] if device in (None, "auto", "cuda") else []
     if not (machines := with_gpus or machines):

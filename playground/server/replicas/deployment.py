@@ -118,7 +118,7 @@ class RayReplicas:
             _RayReplica,
             name="engine",
             num_replicas=self.count,
-            ray_actor_options=self._cluster.share(self.count, self._setup.offered[0].device),
+            ray_actor_options=self._cluster.replica_resources(self.count, self._setup.offered[0].device),
             max_ongoing_requests=self._setup.limits.queue,  # the engine has a queue of its own, which is fair
             request_router_config=RequestRouterConfig(
                 request_router_class=BoundedHashRouter, request_router_kwargs={"num_fallback_replicas": self.count - 1}
