@@ -17,7 +17,7 @@ from playground.checkpoints.build import (
     transformers_executor,
 )
 from playground.checkpoints.checkpoint import Checkpoint
-from playground.checkpoints.families.through_transformers import outline
+from playground.checkpoints.families.through_transformers import config_from_transformers
 from playground.checkpoints.opening import find_template, find_tokenizer, fitted, open_model
 from playground.checkpoints.readers.hugging_face import with_generation_config
 from playground.checkpoints.spec import LoadHost, ModelSpec
@@ -183,7 +183,7 @@ def adopt_model(model: Any, tokenizer: str | Path | None, chat_template: str | P
         raise PlaygroundError(f"A model is an alias, a Hub id, a path or a model of transformers, not {brief(model)}.")
     origin = model.config.name_or_path
     name = offered_name(origin) if origin else type(model).__name__
-    config = outline(model.config, name)
+    config = config_from_transformers(model.config, name)
     if generation := getattr(model, "generation_config", None):
         config = with_generation_config(config, {"eos_token_id": generation.eos_token_id})
     found = find_tokenizer(name, config, tokenizer, locate(origin) if origin and tokenizer is None else None)

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor, nn
 
 from playground.checkpoints.checkpoint import Checkpoint, StoredTensor
-from playground.checkpoints.weights import CheckpointWeights, Place
+from playground.checkpoints.weights import CheckpointWeights, ToDevice
 from playground.model.backend import Backend
 from playground.model.linear import FrozenLinear
 from playground.model.parallel.shards import AllReduce, RankInfo, SummedLinear
@@ -18,9 +18,9 @@ class ShardWeights(CheckpointWeights):
     """A weight source that gives one tensor-parallel rank its slice of each matrix, and checks the full shapes."""
 
     def __init__(
-        self, checkpoint: Checkpoint, backend: Backend, place: Place, rank_info: RankInfo, all_reduce: AllReduce
+        self, checkpoint: Checkpoint, backend: Backend, to_device: ToDevice, rank_info: RankInfo, all_reduce: AllReduce
     ) -> None:
-        super().__init__(checkpoint, backend, place)
+        super().__init__(checkpoint, backend, to_device)
         self._rank_info, self._all_reduce = rank_info, all_reduce
 
     def linear(self, name: str, inputs: int, outputs: int, bias: bool) -> nn.Module:

@@ -19,7 +19,7 @@ from playground.model.machine import release_freed_memory
 from playground.model.panels import pack
 from playground.model.precision import QUANTISED_BITS, compute_dtype
 
-Place = Callable[[nn.Module], nn.Module]
+ToDevice = Callable[[nn.Module], nn.Module]
 _LARGE_TABLE = 2**23  # weights; a smaller one is not worth a slower look-up or a file
 # Linux may cache a larger write as one huge page, and would map all of it for one row.
 _BYTES_PER_WRITE = 2**16
@@ -30,9 +30,9 @@ logger = logging.getLogger(__name__)
 class CheckpointWeights:
     """The weight source from which `Transformer` builds its layers. Each goes to the device once it is read."""
 
-    def __init__(self, checkpoint: Checkpoint, backend: Backend, place: Place) -> None:
+    def __init__(self, checkpoint: Checkpoint, backend: Backend, to_device: ToDevice) -> None:
         self._checkpoint, self._family, self._config = checkpoint, checkpoint.family, checkpoint.config
-        self._backend, self._place, self._dtype = backend, place, compute_dtype(backend.precision)
+        self._backend, self._to_device, self._dtype = backend, to_device, compute_dtype(backend.precision)
         self._stored_names = {self._family.plain_name(unwrapped(name)): name for name in checkpoint.tensors}
         self._unread = {plain for plain, name in self._stored_names.items() if not checkpoint.tensors[name].spare}
         self._shared_head: nn.Parameter | PanelLinear | None = None
@@ -63,9 +63,9 @@ class CheckpointWeights:
         stays_quantised = self._backend.precision == "exact" and any(part.read_panels for part in parts)
         if stays_quantised:
             panels = [part.read_panels() if part.read_panels else pack(part.read()) for part in parts]
-            layer = self._place(self._backend.quantised_linear(panels, [part.shape[0] for part in parts], biases))
+            layer = self._to_device(self._backend.quantised_linear(panels, [part.shape[0] for part in parts], biases))
         else:
-            layer = self._place(self._backend.linear(name, self.tensor(f"{name}.weight", outputs, inputs), biases))
+            layer = self._to_device(self._backend.linear(name, self.tensor(f"{name}.weight", outputs, inputs), biases))
         if name == "head":
             self._is_on_cpu = next(layer.parameters()).device.type == "cpu"
             # A head that we have rounded cannot stand in for the table, which no precision quantises.

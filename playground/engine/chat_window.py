@@ -29,9 +29,9 @@ class ChatWindow:
     ) -> None:
         """`render` gives the prompt's ids for some of the messages, and `whole` is that for all."""
         self._messages, self._render, self._window, self._tokenizer = messages, render, window, tokenizer
-        spoken = [place for place, message in enumerate(messages) if message.role != "system"]
+        spoken = [index for index, message in enumerate(messages) if message.role != "system"]
         # A cut is the place of the first message that stays. A turn begins where the user speaks.
-        self._cuts = [0, *(place for place in spoken[1:] if may_cut and messages[place].role == "user")]
+        self._cuts = [0, *(index for index in spoken[1:] if may_cut and messages[index].role == "user")]
         self._rendered = {0: whole}
         if len(whole) > window.length and (least := len(self._from(self._cuts[-1]))) > window.length:
             raise ContextLengthError(

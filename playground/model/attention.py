@@ -43,7 +43,7 @@ class Span:
     new: int
 
 
-def token_places(spans: Sequence[Span]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+def positions_and_slots(spans: Sequence[Span]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
     """Each new token's position in its sequence, and its slot."""
     positions = [np.arange(len(span.slots) - span.new, len(span.slots)) for span in spans]
     return np.concatenate(positions), np.concatenate([span.slots[-span.new :] for span in spans])
@@ -73,7 +73,7 @@ class PackedAttention:
     def __init__(self, cache: KVCache, spans: Sequence[Span]) -> None:
         device = cache.keys.device
         self._cache, self._spans = cache, spans
-        self.positions, self.new_slots = (torch.from_numpy(array).to(device) for array in token_places(spans))
+        self.positions, self.new_slots = (torch.from_numpy(array).to(device) for array in positions_and_slots(spans))
         self._rotaries = {
             local: Rotary(cache.config, self.positions, local) for local in {False, bool(cache.config.local_layers)}
         }

@@ -13,7 +13,7 @@ from cachetools import LRUCache
 from numpy.typing import NDArray
 from torch import Tensor
 
-from playground.model.attention import EditedAttention, KVCache, Span, packed_rows, token_places
+from playground.model.attention import EditedAttention, KVCache, Span, packed_rows, positions_and_slots
 from playground.model.backend import Backend
 from playground.model.backends.gpu.graphs import Graphs
 from playground.model.backends.gpu.host_logits import host_logits
@@ -192,7 +192,7 @@ class NativeExecutor(Executor):
     def _edited_pass(self, spans: Sequence[Work], edits: PassEdits, cache: KVCache | None, writes: bool) -> Tensor:
         """The new tokens' final hidden states under these edits. Their keys and values go to `cache` if it `writes`."""
         backend = self._attention(cache, spans) if cache and writes else None
-        positions = self._on_device(token_places(spans)[0])
+        positions = self._on_device(positions_and_slots(spans)[0])
         attention = EditedAttention(self.config, spans, positions, edits, cache, backend)
         return self.network.through_blocks(
             self.network.with_positions(self._embedded(spans), positions), attention, edits
@@ -201,7 +201,7 @@ class NativeExecutor(Executor):
     def _fill(self, spans: Sequence[Work]) -> None:
         if edits := self._pass_edits(spans):
             states = self._edited_pass(spans, edits, self.cache, writes=True)
-            self.cache.states.index_copy_(0, self._on_device(token_places(spans)[1]), states)
+            self.cache.states.index_copy_(0, self._on_device(positions_and_slots(spans)[1]), states)
             return
         x = self._embedded(spans)
         if not (self._graphs and self._graphs.try_pass(x, spans)):

@@ -47,8 +47,8 @@ class Panels(NamedTuple):
     def weights(self, chosen: slice) -> Tensor:
         """Some panels in float32, as panels x inputs x 64."""
 
-        def take(table: Tensor, places: Tensor) -> Tensor:
-            return table[chosen] if table.shape[-1] == PANEL else table[chosen].index_select(2, places)
+        def take(table: Tensor, indices: Tensor) -> Tensor:
+            return table[chosen] if table.shape[-1] == PANEL else table[chosen].index_select(2, indices)
 
         return self._widened(take, torch.arange(PANEL))
 
@@ -56,7 +56,7 @@ class Panels(NamedTuple):
         """Some rows of the matrix in float32, as outputs x inputs."""
         panels = outputs[:, None] // PANEL
         return self._widened(
-            lambda table, places: table[panels, :, places[:, :, 0]].mT, outputs[:, None, None] % PANEL
+            lambda table, indices: table[panels, :, indices[:, :, 0]].mT, outputs[:, None, None] % PANEL
         )[..., 0]
 
     def _widened(self, take: Callable[[Tensor, Tensor], Tensor], columns: Tensor) -> Tensor:
@@ -102,7 +102,7 @@ def _in_planes(levels: Tensor, bits: int) -> Tensor:
     stored = []
     for low, size in planes(bits):
         fields = (levels >> low & 2**size - 1).unflatten(-1, (4, 8 // size, 2 * size)).unbind(-2)
-        merged = reduce(torch.bitwise_or, (field << place * size for place, field in enumerate(fields)))
+        merged = reduce(torch.bitwise_or, (field << index * size for index, field in enumerate(fields)))
         stored.append(merged.mT.flatten(-2))  # from bytes x words
     return torch.cat(stored, dim=-1)
 

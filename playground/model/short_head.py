@@ -44,16 +44,16 @@ class _ShortMatrix:
     def admit(self, text: Sequence[int]) -> None:
         if not (fresh := list(set(text[-RECENT_IDS // 2 :]) - self._known)):
             return
-        places = COMMON_IDS + (self._next + np.arange(len(fresh))) % RECENT_IDS
-        self._known.difference_update(self.ids[places].tolist())
+        indices = COMMON_IDS + (self._next + np.arange(len(fresh))) % RECENT_IDS
+        self._known.difference_update(self.ids[indices].tolist())
         self._known.update(fresh)
-        self.ids[places], self._next = fresh, self._next + len(fresh)
+        self.ids[indices], self._next = fresh, self._next + len(fresh)
         ids, order = torch.tensor(fresh), np.arange(len(fresh))
         for table, new in zip(self._layer.panels, pack(self._rows(ids), 8, self._centre), strict=True):
             if table is not None and new is not None:
-                table.numpy()[places // PANEL, :, places % PANEL] = new.numpy()[order // PANEL, :, order % PANEL]
+                table.numpy()[indices // PANEL, :, indices % PANEL] = new.numpy()[order // PANEL, :, order % PANEL]
         if self._layer.bias is not None:
-            self._layer.bias[places] = self._head.bias[ids]
+            self._layer.bias[indices] = self._head.bias[ids]
 
     def logits(self, states: Tensor) -> Tensor:
         logits: Tensor = self._layer(states)

@@ -124,5 +124,5 @@ def _at_input(change: Callable[..., Tensor], _: nn.Module, given: Any, named: An
 def _at_output(change: Callable[..., Tensor], is_pattern: bool, _: nn.Module, given: Any, output: Any) -> Any:
     if isinstance(output, Tensor) and not is_pattern:
         return change(output, *given[:1])
-    place = int(is_pattern)  # an attention module returns its output, then its pattern
-    return (*output[:place], change(output[place]), *output[place + 1 :])
+    index = int(is_pattern)  # an attention module returns its output, then its pattern
+    return (*output[:index], change(output[index]), *output[index + 1 :])

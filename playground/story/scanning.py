@@ -137,15 +137,15 @@ class Scanner:
             # As in SillyTavern, only ASCII continues a word, so that it works in scripts without spaces.
             return bool(re.compile(rf"(?<!\w){re.escape(key)}(?!\w)", re.ASCII).search(text, start))
 
-        question, reach = (key, scope, is_regex, entry.whole_words), _PATTERN_REACH if is_regex else len(key)
-        if question not in self._in_story:
+        lookup, reach = (key, scope, is_regex, entry.whole_words), _PATTERN_REACH if is_regex else len(key)
+        if lookup not in self._in_story:
             if self._last_window[0] != scope:
                 text = self._window(*scope[:2])
                 self._last_window = scope, text if keeps_case else _folded(text)
             text = self._last_window[1]
             # One character more, so that the cut does not look like the start of a word or of the text.
-            self._in_story[question] = search(text, 0), text[-reach - 1 :]
-        (is_there, end), output = self._in_story[question], outputs[keeps_case]
+            self._in_story[lookup] = search(text, 0), text[-reach - 1 :]
+        (is_there, end), output = self._in_story[lookup], outputs[keeps_case]
         return is_there or (bool(output) and search(end + output, int(len(end) > reach)))
 
     def _scope(self, entry: Entry) -> tuple[int, int | None]:

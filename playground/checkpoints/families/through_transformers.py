@@ -46,10 +46,10 @@ def transformers_family(file: ConfigFile, lacking: UnsupportedError) -> Family:
         raise PlaygroundError(
             f"{file.origin} has the model_type {kind}, which is no causal language model; choose one that is."
         )
-    return Family(kind, lambda _: outline(config, file.origin), {}, transformers_config=config)
+    return Family(kind, lambda _: config_from_transformers(config, file.origin), {}, transformers_config=config)
 
 
-def outline(config: Any, origin: object) -> ModelConfig:
+def config_from_transformers(config: Any, origin: object) -> ModelConfig:
     """A `ModelConfig` for a transformers model. Its inner sizes are estimates, used only to budget batches."""
     text = config.get_text_config()
 

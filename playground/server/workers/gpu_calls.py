@@ -22,7 +22,7 @@ class GpuDispatcher(Dispatcher):
 
     metered = True
     # ZeroGPU tells only Gradio's queue that a call must wait, and the page does not use that.
-    waiting_notice = "Waiting for ZeroGPU to lend a GPU, which can take a minute."
+    waiting_notice = "Waiting for ZeroGPU to assign a GPU, which can take a minute."
 
     def __init__(
         self, on_gpu: Callable[[RemoteCall], RemoteCall], hooks: Mapping[str, InstalledHook], limits: Limits

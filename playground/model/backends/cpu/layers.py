@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from playground.model.attention import KVCache, Span, token_places
+from playground.model.attention import KVCache, Span, positions_and_slots
 from playground.model.backends.cpu.attention import SLOTS_AHEAD, attention_kernel
 from playground.model.backends.cpu.elementwise import activation_kernel, norm_kernel, qk_norm_kernel, sum_kernel
 from playground.model.backends.cpu.matmul import matmul_kernel
@@ -149,7 +149,7 @@ class KernelAttention:
 
     def __init__(self, cache: KVCache, spans: Sequence[Span]) -> None:
         self._config = config = cache.config
-        positions, new_slots = token_places(spans)
+        positions, new_slots = positions_and_slots(spans)
         THREAD_POOL.begin_pass(len(positions))
         self.positions, self.new_slots = torch.from_numpy(positions), torch.from_numpy(new_slots)
         slots = np.concatenate([*(span.slots for span in spans), np.zeros(SLOTS_AHEAD, np.int64)])

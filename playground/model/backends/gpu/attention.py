@@ -35,7 +35,7 @@ class BatchedAttention:
             for window in kinds:
                 sizes += [tiles * seen_length(length, shape.height, window), tiles * shape.height]
         parts = iter(table.split(sizes))
-        self.positions, self.new_slots, self._places = next(parts), next(parts), next(parts)
+        self.positions, self.new_slots, self._query_of_row = next(parts), next(parts), next(parts)
         self._calls: dict[int, list[_Call]] = {window: [] for window in kinds}
         for tiles, _ in shape.calls:
             rows = next(parts)
@@ -54,7 +54,7 @@ class BatchedAttention:
         keys.index_copy_(1, self.new_slots, new_keys.to(keys.dtype).transpose(0, 1))
         values.index_copy_(1, self.new_slots, new_values.transpose(0, 1))
         mixed = [self._attend(call, queries.to(self._dtype), keys, values, window) for call in self._calls[window]]
-        return (torch.cat(mixed) if len(mixed) > 1 else mixed[0]).index_select(0, self._places).to(qkv.dtype)
+        return (torch.cat(mixed) if len(mixed) > 1 else mixed[0]).index_select(0, self._query_of_row).to(qkv.dtype)
 
     def _attend(self, call: _Call, queries: Tensor, keys: Tensor, values: Tensor, window: int) -> Tensor:
         config = self._cache.config

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from playground.model.attention import Span, token_places
+from playground.model.attention import Span, positions_and_slots
 from playground.model.config import ModelConfig
 
 CALL_BYTES = 2**29  # for the keys, values and mask of one call; a pass that needs more takes several
@@ -73,18 +73,18 @@ def lay_out(config: ModelConfig, spans: Sequence[Span], spare_slot: int | None =
 
     rows = real_rows if spare_slot is None else 1 << (real_rows - 1).bit_length()
     by_row = np.zeros((3, rows), np.int64)
-    by_row[:2, :real_rows], by_row[1, real_rows:] = token_places(spans), spare_slot or 0
-    calls, parts, place = [], [by_row], 0
+    by_row[:2, :real_rows], by_row[1, real_rows:] = positions_and_slots(spans), spare_slot or 0
+    calls, parts, index = [], [by_row], 0
     while tiles:
         length = _padded_length(len(tiles[0].slots))
         room = max(1, CALL_BYTES // (length * slot_bytes(config, height)))
         count = min(bucket(len(tiles)), room)
         taken, tiles = tiles[:count], tiles[count:]
         for number, tile in enumerate(taken):
-            by_row[2, tile.first_row : tile.first_row + tile.new] = place + number * height + np.arange(tile.new)
+            by_row[2, tile.first_row : tile.first_row + tile.new] = index + number * height + np.arange(tile.new)
         parts += _call_indices(config, taken + taken[-1:] * (count - len(taken)), height, length)
         calls.append((count, length))
-        place += count * height
+        index += count * height
     return Shape(rows, height, tuple(calls)), np.concatenate([part.ravel() for part in parts])
 
 
