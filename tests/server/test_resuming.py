@@ -35,7 +35,7 @@ class Workers:
         updates = {}
         for number, task in enumerate(tasks):
             self.requests.append(task.work)
-            generation = task.start(self.model.connection, {}, Limits())
+            generation = task.start(self.model.client, {}, Limits())
             generation.wait()
             updates[number] = RemoteUpdate.taken_from(generation)
         if not self.allowances:
