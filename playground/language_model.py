@@ -1,10 +1,12 @@
 """The public facade: what `playground.load` returns."""
 
 import secrets
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
@@ -13,6 +15,7 @@ from playground.checkpoints.loader import LoadedModel, load_model
 from playground.checkpoints.spec import LoadHost, ModelSpec
 from playground.engine.arguments import AnyPrompt, Edits, Messages, SoftPromptChoice, is_several, request_of, warn
 from playground.engine.cache_scope import CacheScope
+from playground.engine.client import hold
 from playground.engine.context import with_end_of_turn
 from playground.engine.engine_client import EngineClient, LocalClient, Program
 from playground.engine.generation import take_steps
@@ -29,9 +32,15 @@ from playground.evaluate.study import PAPER_SETTINGS, Design, Study
 from playground.evaluate.study_runs import run_study, settings_by_name
 from playground.hooks.lua import close_scripts, session_of
 from playground.interpret.activations import sites_program
+from playground.interpret.analysis import finish, prompt_pairs
+from playground.interpret.circuits import Circuit, find_circuit
+from playground.interpret.heads import head_scores_program, scores_frame
 from playground.interpret.inspection import Inspector, trace_of
+from playground.interpret.neurons import Example, top_activations_program
+from playground.interpret.patching import Effects, patch
 from playground.interpret.why import Pair, Why, WhyRequest
 from playground.request import Prompt, Request, Step
+from playground.results import frame
 from playground.sampling.noise import fresh_seed
 from playground.sampling.notices import network_knob_notices, score_notices, without_run_knobs
 from playground.sampling.position import ChainState
@@ -39,6 +48,9 @@ from playground.sampling.presets.choosing import PresetChoice
 from playground.sampling.trace import Trace
 from playground.story import Story
 from playground.tokenizer import Tokenizer
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 Token = str | int | None
 BySite = dict[str, Tensor]
@@ -177,6 +189,25 @@ class LanguageModel:
         warn(findings.lacking)
         return Why(findings, text.tokens, self.tokenizer, notices)
 
+    def patch(self, prompts: Any, contrasts: Any, token: Any = None, versus: Any = None, **knobs: Any) -> Effects:
+        """Activation patching of each head and MLP, from prompts into contrasts. `docs/causes.md` explains it.
+
+        Each of the first four is one value, or a list with one per pair. Of the knobs, ablation and steering count.
+        """
+        return patch(self, prompt_pairs(self, prompts, contrasts, token, versus, **knobs))
+
+    def circuit(self, prompts: Any, contrasts: Any, token: Any = None, versus: Any = None, edges: int = 300) -> Circuit:
+        """The circuit of so many edges that best carries the gap between pairs, which are given as for `patch`."""
+        return find_circuit(self, prompt_pairs(self, prompts, contrasts, token, versus), edges)
+
+    def head_scores(self) -> "DataFrame":
+        """Each head's induction, previous-token and duplicate-token score, from 0 to 1."""
+        return scores_frame(finish(self, head_scores_program(self.client.info)))
+
+    def top_activations(self, texts: Iterable[AnyPrompt], site: str, k: int = 10) -> "DataFrame":
+        """The `k` tokens of these texts on which a neuron fires most."""
+        return frame(finish(self, top_activations_program(self, texts, [site], k))[0], Example._fields)
+
     def score(
         self,
         text: Prompt,
@@ -270,12 +301,19 @@ class LanguageModel:
 
     def results(self, program: Program) -> Iterator[Any]:
         """Run a program, and yield its results as they come. Leaving the loop stops it."""
+        with closing(self.updates(program)) as updates:
+            for results in updates:
+                yield from results
+
+    def updates(self, program: Program, seconds: float | None = None) -> Generator[list[Any], None, None]:
+        """As `results`, in lists: an empty one when `seconds` have passed without a result."""
         self.guard.admit(self.client.open_jobs)
+        hold(program.memory)
         output = self.client.start(program, self.guard.limits)
         try:
-            while output.steps or not output.job.done:
-                output.wait(lambda: output.steps)
-                yield from take_steps(output)
+            while not output.job.done or output.steps:
+                output.wait(lambda: output.steps, seconds)
+                yield take_steps(output)
             if output.job.error or output.job.cancelled:
                 raise output.job.error or PlaygroundError("The request was stopped before the model had answered.")
         finally:
@@ -300,8 +338,8 @@ class LanguageModel:
             raise PlaygroundError('sites is empty; name at least one, as in ["resid 0"].')
         checked, prompts = list(map(self.client.info.site, names)), prompt if is_several(prompt) else [prompt]
         texts = [self.model_input(request_of(one, preset, knobs, soft_prompt, edits))[0] for one in prompts]
-        program = sites_program(texts, checked, [pair] * len(texts) if pair else ())
-        found = [dict(zip(names, tensors, strict=True)) for tensors in self.results(program)]
+        arrays = chain.from_iterable(self.results(sites_program(texts, checked, pair)))
+        found = [dict(zip(names, map(torch.from_numpy, own), strict=True)) for own in arrays]
         return found if is_several(prompt) else found[0]
 
     def _plan(self, request: Request) -> Plan:

@@ -1,9 +1,10 @@
 """The interface between a `LanguageModel` and its engine, and its implementation in this process."""
 
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 from typing import Any, Protocol, Self
 
 from playground.checkpoints.loader import LoadedModel
@@ -11,7 +12,14 @@ from playground.engine.generation import JobOutput, LocalGeneration
 from playground.engine.job import Job
 from playground.engine.job_handle import JobHandle, JobLimits
 from playground.engine.model_info import ModelInfo
-from playground.engine.model_requests import CachedRequest, Decoder, ModelInput, ModelRequest
+from playground.engine.model_requests import (
+    CachedRequest,
+    Decoder,
+    ModelAccess,
+    ModelInput,
+    ModelRequest,
+    UncachedRequest,
+)
 from playground.engine.plan import Plan
 from playground.engine.runner import Runner
 from playground.engine.scheduler import SHARED, Scheduler
@@ -28,6 +36,13 @@ class Program:
     decoder: Callable[[Publish], Decoder]
     text: ModelInput | None = None  # the first that it needs cached, by which it is queued and routed
     waits_in_line: bool = True  # on a busy server
+    passes: int = 0  # about how many forward passes it takes, for ZeroGPU's reservation
+    memory: int = 0  # about how many bytes it holds, for a server's budget
+
+    @classmethod
+    def stepping(cls, steps: Callable[[ModelAccess], Iterator[Any]], passes: int, memory: int = 0) -> Self:
+        """The program that publishes what a generator yields. Other jobs get their turn at each `yield`."""
+        return cls(partial(_step_through, steps), passes=passes, memory=memory)
 
     @classmethod
     def asking(cls, requests: Sequence[ModelRequest], waits_in_line: bool = True) -> Self:
@@ -38,6 +53,24 @@ class Program:
 
 def _ask(requests: Sequence[ModelRequest], publish: Publish) -> Decoder:
     publish((yield requests))
+
+
+class _NextStep(UncachedRequest):
+    """A request for a generator's next item, in a list that is empty at its end."""
+
+    def __init__(self, steps: Callable[[ModelAccess], Iterator[Any]]) -> None:
+        self._steps = steps
+        self._running: Iterator[Any] | None = None
+
+    def run(self, model: ModelAccess) -> list[Any]:
+        self._running = self._running or self._steps(model)
+        return list(islice(self._running, 1))
+
+
+def _step_through(steps: Callable[[ModelAccess], Iterator[Any]], publish: Publish) -> Decoder:
+    request = _NextStep(steps)
+    while item := (yield [request])[0]:
+        publish(*item)
 
 
 class EngineClient(Protocol):

@@ -16,6 +16,9 @@ class Guard:
     def check(self, request: Request) -> None:
         """Refuse a request that is past a limit, before it is tokenized."""
 
+    def check_batch(self, size: int) -> None:
+        """Refuse an analysis of too many texts."""
+
     def admit(self, open_jobs: Sequence[JobHandle]) -> None:
         """Refuse one more job if the queue is full."""
 

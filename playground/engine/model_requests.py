@@ -46,6 +46,7 @@ class ModelAccess(Protocol):
 
     executor: Executor
     tokenizer: Tokenizer
+    chunk: int  # how many tokens a pass may have, so that other jobs do not wait long
 
 
 def of_real_ids(logits: Floats, tokenizer: Tokenizer) -> Floats:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from playground.engine.job_handle import as_playground_error
 from playground.engine.model_requests import (
     CachedRequest,
     DraftRequest,
@@ -19,7 +20,6 @@ from playground.engine.model_requests import (
 from playground.engine.pass_costs import PassCosts
 from playground.engine.prefix_cache import PrefixCache, footprint
 from playground.engine.token_budget import TokenBudget
-from playground.errors import PlaygroundError
 from playground.model.executor import Executor, Work
 from playground.sampling.distribution import Floats, Ids
 from playground.tokenizer import Tokenizer
@@ -50,6 +50,7 @@ class Runner:
         self.cost_per_position = attending / config.matrix_parameters if on_cpu else 0
         self._process, self._is_mid_pass = os.getpid(), False
         self.forward_passes = self.tokens_processed = self._uncached_ticks = 0
+        self._next_uncached_at = 0.0
 
     def uncached(self, key: Sequence[int]) -> int:
         """How many of a text's tokens would have to be prefilled now. Safe from any thread."""
@@ -64,12 +65,15 @@ class Runner:
             self._recover_from_fork()
         answers = self._answer_cached(batch, budget, keep_cached)
         uncached = [(number, *entry) for number, entry in enumerate(batch) if isinstance(entry[1], UncachedRequest)]
-        if uncached:
+        # Such work gets at most half of the time while there are sequences to advance.
+        if uncached and (len(uncached) == len(batch) or perf_counter() > self._next_uncached_at):
             number, owner, request = min(uncached, key=lambda entry: entry[1].last_uncached_tick)
             assert isinstance(request, UncachedRequest)
             owner.last_uncached_tick = self._uncached_ticks = self._uncached_ticks + 1
+            began = perf_counter()
             with torch.inference_mode(False), torch.no_grad():
                 answers[number] = _or_refusal(request.run, self)
+            self._next_uncached_at = 2 * perf_counter() - began
         return answers
 
     @torch.inference_mode()
@@ -186,5 +190,5 @@ def _or_refusal(answer: Callable[..., Any], *arguments: object) -> Any:
     """The answer or its refusal, which then fails that request's job alone."""
     try:
         return answer(*arguments)
-    except PlaygroundError as error:
-        return error
+    except Exception as error:
+        return as_playground_error(error)

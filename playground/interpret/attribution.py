@@ -3,7 +3,7 @@
 The last token passes through the network once more, with recorders at its sites, and attends to the cached keys.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -108,17 +108,17 @@ def _attention_alone(executor: Executor, part: Work) -> Readout:
 
 def _split(executor: NativeExecutor, part: Work, last: _LastToken, pair: tuple[int, int]) -> Split:
     network: Any = executor.network  # its layers are those of `linear`
-    config, head, norm = executor.config, network.head, network.final_norm
-    ids, slots = torch.tensor(pair, device=executor.device), torch.from_numpy(part.slots).to(executor.device)
-    between = torch.sub(*head.rows(ids).float())
-    direction = _before(norm, last.after[Site("resid", config.layers)], between)
-    bias = _dot(norm.bias, between) + (0 if head.bias is None else float(torch.sub(*head.bias[ids].float())))
+    config, norm = executor.config, network.final_norm
+    (between,), head_bias = lead_direction(executor, [pair])
+    slots = torch.from_numpy(part.slots).to(executor.device)
+    direction = direction_before(norm, last.after[Site("resid", config.layers)], between)
+    bias = _dot(norm.bias, between) + float(head_bias)
     reads = []
     for layer, block in enumerate(network.blocks):
         out, own, z = block.attention_out, direction, last.after[Site("z", layer)]
         if config.block == "sandwich":
             bias += _dot(block.attention_out_norm.bias, direction)
-            own = _before(block.attention_out_norm, out(z.view(1, -1).to(norm.weight.dtype))[0], direction)
+            own = direction_before(block.attention_out_norm, out(z.view(1, -1).to(norm.weight.dtype))[0], direction)
         bias += _dot(out.bias, own)
         by_head = out.transposed_product(own).view(config.kv_heads, -1, config.head_size)
         values = executor.cache.values[layer].index_select(1, slots).float()
@@ -133,7 +133,15 @@ def _split(executor: NativeExecutor, part: Work, last: _LastToken, pair: tuple[i
     return Split(_array(torch.stack(reads)), _array(mlps @ direction), others)
 
 
-def _before(norm: Norm, true_input: Tensor, direction: Tensor) -> Tensor:
+def lead_direction(executor: NativeExecutor, pairs: Sequence[tuple[int, int]]) -> tuple[Tensor, Tensor]:
+    """For each pair of ids, the weights and the bias that give their logit difference from a final hidden state."""
+    head: Any = executor.network.head
+    first, second = torch.tensor(pairs, device=executor.device).T
+    bias = torch.zeros_like(first) if head.bias is None else head.bias[first].float() - head.bias[second].float()
+    return head.rows(first).float() - head.rows(second).float(), bias
+
+
+def direction_before(norm: Norm, true_input: Tensor, direction: Tensor) -> Tensor:
     """The direction before a norm that has the effect of this one after it, with the norm's scale held."""
     return norm.centred(norm.weight.float() * direction) * norm.scale(true_input)
 

@@ -118,13 +118,14 @@ class Executor(ABC):
         return part.intervention.site_edits(self._mean) if part.intervention else []
 
     @cached_property
-    def _means(self) -> LRUCache[MeanOf, Tensor]:
+    def _means(self) -> LRUCache[MeanOf, dict[Site, Tensor]]:
         return LRUCache(_KEPT_MEANS)
 
-    def _mean(self, of: MeanOf) -> Tensor:
+    def _mean(self, of: MeanOf) -> dict[Site, Tensor]:
         if of not in self._means:
             with torch.no_grad():
-                self._means[of] = self.activations([Work.whole(of.tokens)], [of.site])[0][of.site][1:].mean(0)
+                (found,) = self.activations([Work.whole(of.tokens)], of.sites)
+            self._means[of] = {site: x[1:].mean(0) for site, x in found.items()}
         return self._means[of]
 
 
@@ -148,7 +149,7 @@ class NativeExecutor(Executor):
     @cached_property
     def cache(self) -> KVCache:
         """The KV cache. It is not made earlier, as ZeroGPU would copy all of it to each worker."""
-        return KVCache(self.config, self.slots + bool(self._capture), self._dtype, self.device)
+        return self.new_cache(self.slots + bool(self._capture))
 
     @cached_property
     def _graphs(self) -> Graphs | None:
@@ -175,32 +176,44 @@ class NativeExecutor(Executor):
         rows = packed_rows(texts)
         spans = [replace(text, slots=text.slots + own.start) for text, own in zip(texts, rows, strict=True)]
         # A write to a cache has no gradient. Without one, the backend's attention gives generation's very numbers.
-        cache = None if torch.is_grad_enabled() else KVCache(self.config, rows[-1].stop, self._dtype, self.device)
-        with without_cudnn_attention(self.device):
-            states = self._edited_pass(spans, self._pass_edits(spans), cache, writes=cache is not None)
+        states = self.final_states(spans, None if torch.is_grad_enabled() else self.new_cache(rows[-1].stop))
         logits: Tensor = self.network.head(states[[own.stop - 1 for own in rows]])
         return logits
 
     def rerun_last_token(self, part: Work) -> None:
-        last = [replace(part, new=1)]
-        self._edited_pass(last, self._pass_edits(last), self.cache, writes=False)
+        self.final_states([replace(part, new=1)], self.cache, writes=False)
 
     @full_float32()
     def similarity(self, part: Work) -> float:
         return greatest_cosine(self.cache.states.index_select(0, self._on_device(part.slots)))
 
-    def _edited_pass(self, spans: Sequence[Work], edits: PassEdits, cache: KVCache | None, writes: bool) -> Tensor:
-        """The new tokens' final hidden states under these edits. Their keys and values go to `cache` if it `writes`."""
-        backend = self._attention(cache, spans) if cache and writes else None
+    def new_cache(self, slots: int) -> KVCache:
+        return KVCache(self.config, slots, self._dtype, self.device)
+
+    @full_float32()
+    def final_states(
+        self,
+        spans: Sequence[Work],
+        cache: KVCache | None,
+        writes: bool = True,
+        resume: tuple[int, Tensor] | None = None,
+    ) -> Tensor:
+        """The new tokens' final hidden states under their edits. Their keys and values go to `cache` if it `writes`.
+
+        `resume` is a layer and its input, to start from in place of the embeddings.
+        """
+        edits, backend = self._pass_edits(spans), self._attention(cache, spans) if cache and writes else None
         positions = self._on_device(positions_and_slots(spans)[0])
         attention = EditedAttention(self.config, spans, positions, edits, cache, backend)
-        return self.network.through_blocks(
-            self.network.with_positions(self._embedded(spans), positions), attention, edits
-        )
+        with without_cudnn_attention(self.device):
+            if resume:
+                return self.network.from_layer(resume[0], resume[1].to(self._dtype), attention, edits)
+            x = self.network.with_positions(self._embedded(spans), positions)
+            return self.network.through_blocks(x, attention, edits)
 
     def _fill(self, spans: Sequence[Work]) -> None:
-        if edits := self._pass_edits(spans):
-            states = self._edited_pass(spans, edits, self.cache, writes=True)
+        if any(part.intervention for part in spans):
+            states = self.final_states(spans, self.cache)
             self.cache.states.index_copy_(0, self._on_device(positions_and_slots(spans)[1]), states)
             return
         x = self._embedded(spans)

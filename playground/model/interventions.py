@@ -14,10 +14,10 @@ from playground.model.sites import Edit, Site, SiteEdit
 
 
 class MeanOf(NamedTuple):
-    """Names a site's mean activation over a text's tokens, without the start token that the text begins with."""
+    """Names some sites' mean activations over a text's tokens, without the start token that the text begins with."""
 
     tokens: tuple[int, ...]
-    site: Site
+    sites: tuple[Site, ...]
     cache_salt: int  # the mean is cached, and visitors must not share it
 
 
@@ -33,7 +33,8 @@ class Steering(NamedTuple):
 class Intervention:
     """One sequence's changes. Without `edits` it is plain data, which can be sent to another process."""
 
-    ablated: tuple[Site, ...] = ()  # set to zero
+    ablated: tuple[Site, ...] = ()  # set to zero, or with a `reference` to their means
+    reference: MeanOf | None = None  # it names their whole layers
     steering: Steering | None = None
     edits: tuple[SiteEdit, ...] = field(default=(), repr=False)
     run_id: int = 0  # stands for `edits`, as nobody can tell whether two functions do the same
@@ -43,13 +44,23 @@ class Intervention:
         """Added to a sequence's first id, it gives the intervention a root of its own in the prefix cache."""
         return int.from_bytes(hashlib.sha256(repr(self).encode()).digest()) << 160
 
-    def site_edits(self, mean: Callable[[MeanOf], Tensor]) -> list[SiteEdit]:
+    def site_edits(self, mean: Callable[[MeanOf], dict[Site, Tensor]]) -> list[SiteEdit]:
         """All its changes as edits, in the order in which they act."""
-        edits = [SiteEdit(site, lambda x, _: torch.zeros_like(x)) for site in self.ablated]
+        means = mean(self.reference) if self.reference else None
+        edits = [SiteEdit(site, partial(_ablated, site, means)) for site in self.ablated]
         if self.steering:
             toward, away, strength = self.steering
-            edits.append(SiteEdit(toward.site, partial(_steered, strength * (mean(toward) - mean(away))), "steering"))
+            (site,) = toward.sites
+            vector = strength * (mean(toward)[site] - mean(away)[site])
+            edits.append(SiteEdit(site, partial(_steered, vector), "steering"))
         return [*edits, *self.edits]
+
+
+def _ablated(site: Site, means: dict[Site, Tensor] | None, x: Tensor, _: Tensor) -> Tensor:
+    if means is None:
+        return torch.zeros_like(x)
+    mean = means[site._replace(unit=None)]
+    return (mean if site.unit is None else mean[site.unit]).expand_as(x)
 
 
 def _steered(vector: Tensor, x: Tensor, positions: Tensor) -> Tensor:

@@ -36,6 +36,14 @@ class FrozenLinear(nn.Module):
         """`y @ weight`, in float32."""
         raise NotImplementedError
 
+    def dense(self) -> tuple[Tensor, Tensor]:
+        """The weight and the bias in float32."""
+        weight = self._dense_weight()
+        return weight, weight.new_zeros(len(weight)) if self.bias is None else self.bias.float()
+
+    def _dense_weight(self) -> Tensor:
+        raise NotImplementedError
+
 
 class _Product(torch.autograd.Function):
     @staticmethod
@@ -66,6 +74,9 @@ class StoredLinear(FrozenLinear):
 
     def rows(self, outputs: Tensor) -> Tensor:
         return self.weight[outputs]
+
+    def _dense_weight(self) -> Tensor:
+        return self.weight.float()
 
     def transposed_product(self, y: Tensor) -> Tensor:
         blocks = self._blocks(y)
@@ -100,6 +111,9 @@ class PanelLinear(FrozenLinear):
         step = max(1, _widened_at_once(x) // (PANEL * inputs))
         return (panels.weights(slice(start, start + step)) for start in range(0, count, step))
 
+    def _dense_weight(self) -> Tensor:
+        return torch.cat([block.mT for block in self._blocks(self.values)]).flatten(0, 1)[: self.outputs]
+
     def product(self, x: Tensor) -> Tensor:
         out = torch.cat([x @ block for block in self._blocks(x)]).transpose(0, 1).flatten(1)[:, : self.outputs]
         return out if self.bias is None else out + self.bias
@@ -121,6 +135,11 @@ class StackedLinear(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return torch.cat([part(x) for part in self.parts], dim=-1)
+
+    def dense(self) -> tuple[Tensor, Tensor]:
+        """The weight and the bias in float32."""
+        weights, biases = zip(*(part.dense() for part in self.parts if isinstance(part, FrozenLinear)), strict=True)
+        return torch.cat(weights), torch.cat(biases)
 
 
 class CentredLinear(nn.Module):

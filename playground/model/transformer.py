@@ -4,6 +4,7 @@ It holds weights and nothing else: positions and the KV cache belong to the `Att
 """
 
 from collections.abc import Callable
+from itertools import islice
 from typing import Any, Protocol
 
 import torch
@@ -168,9 +169,13 @@ class Transformer(_Part):
 
     def through_blocks(self, x: Tensor, attention: Attention, edits: PassEdits = NO_EDITS) -> Tensor:
         """The final hidden states for embeddings that have their positions."""
-        if self.config.block == "post_norm":
-            x = self.embedding_norm.of(x)
-        for layer, block in enumerate(self.blocks):
+        return self.from_layer(
+            0, self.embedding_norm.of(x) if self.config.block == "post_norm" else x, attention, edits
+        )
+
+    def from_layer(self, first: int, x: Tensor, attention: Attention, edits: PassEdits) -> Tensor:
+        """The final hidden states for the residual stream at this layer's input."""
+        for layer, block in islice(enumerate(self.blocks), first, None):
             x = block(edits.apply(x, "resid", layer), attention, edits)
         return self.final_states(edits.apply(x, "resid", self.config.layers))
 

@@ -33,15 +33,17 @@ def _digits_are_ids(biases: Any) -> Any:
 
 
 def _component_names(entries: tuple[str, ...]) -> tuple[str, ...]:
-    """Heads and MLPs under their canonical names, "head 9.6" and "mlp 3". It also reads 9.6 and L9H6."""
+    """Heads, MLPs and neurons under their canonical names, such as "head 9.6". It also reads 9.6 and L9H6."""
     names = []
     for entry in filter(str.strip, re.split("[,;]", ",".join(entries))):
         if mlp := re.fullmatch(r"(?ai)\s*mlp\s*(\d{1,4})\s*", entry):
             names.append(f"mlp {int(mlp[1])}")
+        elif neuron := re.fullmatch(r"(?ai)\s*neuron\s*(\d{1,4})\.(\d{1,6})\s*", entry):
+            names.append(f"neuron {int(neuron[1])}.{int(neuron[2])}")
         elif head := re.fullmatch(r"(?ai)\s*(?:head\s*|L)?(\d{1,4})[.H](\d{1,4})\s*", entry):
             names.append(f"head {int(head[1])}.{int(head[2])}")
         else:
-            raise ValueError(f"takes names such as head 9.6 or mlp 3, not {brief(entry)}")
+            raise ValueError(f"takes names such as head 9.6, mlp 3 or neuron 3.100, not {brief(entry)}")
     return tuple(dict.fromkeys(names))
 
 

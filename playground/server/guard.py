@@ -37,6 +37,9 @@ class ServerGuard(Guard):
     def check(self, request: Request) -> None:
         self.limits.check_request(request)
 
+    def check_batch(self, size: int) -> None:
+        self.limits.check("batch", size)
+
     def admit(self, open_jobs: Sequence[JobHandle]) -> None:
         if len(open_jobs) >= self.limits.queue:
             connection = CONNECTION.get()

@@ -72,7 +72,7 @@ class Limits:
             "prompt",
             max(len(request.prompt) + len(request.written) + len(request.forced), len(settings.negative_prompt)),
         )
-        self.check("prompt", len(settings.steer_toward) + len(settings.steer_away))
+        self.check("prompt", len(settings.steer_toward) + len(settings.steer_away) + len(settings.ablation_reference))
         self.check("entries", len(request.messages))
         self.check("prompt", sum(len(each.content) + len(each.reasoning_content) for each in request.messages))
         if story := request.story:

@@ -9,6 +9,7 @@ from gradio.events import api
 from playground.errors import PlaygroundError
 from playground.request import Request
 from playground.sampling.settings import DEFAULTS, Settings
+from playground.server.exposure import GUEST
 from playground.server.page.report import UPDATE_SECONDS
 from playground.server.pool import ModelPool
 
@@ -52,6 +53,7 @@ def add_generate_endpoint(pool: ModelPool) -> None:
             settings = Settings.of(named | (knobs or {}))
             if settings.n > 1:
                 raise PlaygroundError("n must be 1 here, as one text is returned; /v1/completions gives several.")
+            GUEST.set(True)  # this route never sees the owner's token
             pool.check_offered(model or pool.default)
             with pool.get(model or pool.default, large_download=True).generate(
                 Request(prompt, settings, candidates=0)

@@ -51,7 +51,7 @@ class GpuDispatcher(Dispatcher):
         CONNECTION.set(None)  # a fork's copy of it would never see anything sent
         try:
             for number, task in enumerate(tasks):
-                own = None if isinstance(task.work, Program) else limits  # a program has nothing to wrap up
+                own = None if isinstance(task.work, Program) and not task.tokens else limits  # one pass cannot wrap up
                 running[number] = task.start(self._engines[task.model], self._hooks, own)
             while running:
                 next(iter(running.values())).wait(timeout=_UPDATE_SECONDS)

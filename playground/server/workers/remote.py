@@ -235,7 +235,7 @@ class RemoteClient:
     def start(self, work: Plan | Program, limits: JobLimits | None) -> JobOutput:
         task = RemoteTask(self.key, Request(), opening=_opening_of(work), loaded_as=loaded_as(self.info))
         if isinstance(work, Program):
-            return RemoteJob(self.dispatcher, replace(task, work=work))
+            return RemoteJob(self.dispatcher, replace(task, work=work, tokens=work.passes))
         settings, request = work.settings, work.request
         close_scripts(request)  # the worker starts them again
         task = replace(

@@ -10,6 +10,7 @@ from playground.evaluate.score import Score
 from playground.interpret.why import Why
 from playground.request import Sample, Step, count_tokens, describe_finish
 from playground.sampling.trace import Trace
+from playground.ui.drawing.causes import draw_circuit, draw_effects
 from playground.ui.drawing.markup import figure, knob_title, note
 from playground.ui.drawing.text import Token, legend, shaded_text
 from playground.ui.drawing.trace import draw_trace
@@ -20,6 +21,10 @@ from playground.ui.drawing.why import draw_why
 def draw(result: object) -> str:
     """The HTML of a `Drawable`."""
     raise TypeError(f"{type(result).__name__} has no drawing")
+
+
+draw.register(draw_effects)
+draw.register(draw_circuit)
 
 
 @draw.register

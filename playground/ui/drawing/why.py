@@ -36,8 +36,8 @@ def draw_why(why: Mapping[str, Any], layers: int, heads: int) -> str:
     if parts:
         sections += [
             side_by_side(
-                [heading("Heads and MLPs"), _grid(parts, layers, heads)],
-                [heading("The largest contributions"), _largest(parts)],
+                [heading("Heads and MLPs"), component_grid(parts, layers, heads)],
+                [heading("The largest contributions"), largest_components(parts)],
             ),
             note("+ is for ", token, " and − for ", versus, ". Direct effects only; MLPs have their own scale."),
             heading("What the heads read"),
@@ -52,7 +52,8 @@ def _signed_fill(part: float, largest: float) -> str:
     return fill(FOR if part > 0 else AGAINST, 0.75 * abs(part) / (largest or 1))
 
 
-def _grid(parts: Mapping[str, float], layers: int, heads: int) -> Html:
+def component_grid(parts: Mapping[str, float], layers: int, heads: int) -> Html:
+    """A cell for each head and MLP, shaded by its part."""
     shape = f"padding:0 3px;text-align:center;min-width:20px;font-size:0.9em;border:1px solid rgba({GREY},0.15)"
     label = "padding:0 5px;text-align:right;font-size:0.9em;font-weight:normal;border:none;white-space:nowrap"
     names = {f"Head {head}": [f"head {layer}.{head}" for layer in range(layers)] for head in range(heads)}
@@ -73,11 +74,12 @@ def _grid(parts: Mapping[str, float], layers: int, heads: int) -> Html:
     return element("table", *lines, style="border-collapse:collapse;margin:0;width:auto;color:inherit")
 
 
-def _largest(parts: Mapping[str, float]) -> Html:
+def largest_components(parts: Mapping[str, float], unit: str = "Logits") -> Html:
+    """The parts of largest size, as a table with bars."""
     ranked = sorted(parts.items(), key=lambda entry: -abs(entry[1]))[:_LISTED]
     largest = abs(ranked[0][1]) or 1
     rows = ((name, f"{part:+.3f}", bar(abs(part) / largest, FOR if part > 0 else AGAINST, 8)) for name, part in ranked)
-    return table(["Part", "Logits", ""], rows)
+    return table(["Part", unit, ""], rows)
 
 
 def _words(words: Sequence[str], context: Sequence[float]) -> Html:

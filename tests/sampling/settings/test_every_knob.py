@@ -72,6 +72,7 @@ CASES = {
     "negative_prompt": ("The wolf\nsaid", {"guidance_scale": 3}),
     "token_healing": (True, {}),
     "ablate": (["head 1.2", "mlp 0"], {}),
+    "ablation_reference": ("The wolf ran.", {"ablate": ["mlp 0"]}),
     "steer_toward": (" wood", STEERED),
     "steer_away": (" wood", STEERED),
     "steer_layer": (1, STEERED),

@@ -1,0 +1,58 @@
+"""What kind of head each one is, from its attention on random tokens that repeat (Olsson et al., 2022)."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+
+from playground.engine.engine_client import Program
+from playground.engine.model_info import ModelInfo
+from playground.engine.model_requests import ModelAccess
+from playground.errors import PlaygroundError
+from playground.interpret.analysis import Progress
+from playground.model.executor import Work
+from playground.model.sites import Site
+from playground.results import frame
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+KINDS = ("induction", "previous_token", "duplicate_token")
+HeadScores = dict[str, tuple[float, float, float]]  # by head, in the order of `KINDS`
+
+_LENGTH, _SEQUENCES = 25, 6
+
+
+def head_scores_program(info: ModelInfo) -> Program:
+    """The program whose result is `HeadScores`. It draws the same tokens each time."""
+    sites = [info.site(f"attention {layer}") for layer in range(info.config.layers)]
+    return Program.stepping(partial(_scores, sites), passes=_SEQUENCES)
+
+
+def scores_frame(scores: HeadScores) -> "DataFrame":
+    """The scores as a frame, indexed by head."""
+    return frame(((head, *own) for head, own in scores.items()), ("head", *KINDS)).set_index("head")
+
+
+def _scores(sites: Sequence[Site], model: ModelAccess) -> Iterator[Any]:
+    tokenizer, random = model.tokenizer, np.random.default_rng(0)
+    # A byte-level model has never met most bytes, so only letters and digits count.
+    ids = [token for token, piece in enumerate(tokenizer.pieces) if piece and piece.lstrip(b" ").isalnum()]
+    if (length := min(_LENGTH, len(ids), (model.executor.config.context - 1) // 2)) < 3:
+        raise PlaygroundError("Head scores need three tokens of letters or digits, and a context of seven.")
+    total = torch.zeros(())
+    for done in range(_SEQUENCES):
+        tokens = random.choice(ids, length, replace=False).tolist()
+        (found,) = model.executor.activations([Work.whole((tokenizer.start_id, *tokens, *tokens))], sites)
+        pattern = torch.stack([found[site] for site in sites])[..., 1:, 1:]
+        diagonals = [pattern.diagonal(offset, -2, -1) for offset in (1 - length, -1, -length)]
+        diagonals[0] = diagonals[0][..., 1:]  # the second copy's queries alone
+        total = total + torch.stack([diagonal.mean(-1) for diagonal in diagonals], -1).cpu() / _SEQUENCES
+        yield Progress(done + 1, _SEQUENCES)
+    yield {
+        f"head {layer}.{head}": tuple(own)
+        for layer, heads in enumerate(total.tolist())
+        for head, own in enumerate(heads)
+    }

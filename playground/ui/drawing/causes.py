@@ -1,0 +1,31 @@
+"""Patching effects and circuits as HTML."""
+
+from playground.interpret.circuits import Circuit
+from playground.interpret.patching import Effects
+from playground.ui.drawing.markup import figure, heading, note, side_by_side, table
+from playground.ui.drawing.why import component_grid, largest_components
+
+_LISTED_EDGES = 15
+
+
+def draw_effects(effects: Effects) -> str:
+    """The grid of heads and MLPs, and the largest effects."""
+    layers = sum(name.startswith("mlp") for name in effects.effects)
+    grid = component_grid(effects.effects, layers, len(effects.effects) // layers - 1)
+    return figure(
+        heading(f"The lead is {effects.clean:.2f} after the prompts, and {effects.contrast:.2f} after the contrasts."),
+        side_by_side([grid], [largest_components(effects.effects, "Share of the gap")]),
+        note("Each figure is what patching that part alone restores; MLPs have their own scale."),
+        *map(note, effects.notices),
+    )
+
+
+def draw_circuit(circuit: Circuit) -> str:
+    """A circuit's faithfulness and its largest edges."""
+    rows = ((source, target, f"{score:+.3f}") for source, target, score in circuit.edges[:_LISTED_EDGES])
+    size = f"{len(circuit.edges):,} of {circuit.possible_edges:,} edges"
+    return figure(
+        heading(f"{size} restore {circuit.faithfulness:.0%} of the gap, measured on the pairs that chose them."),
+        table(["From", "To", "Estimated share"], rows),
+        *map(note, circuit.notices),
+    )
