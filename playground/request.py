@@ -1,4 +1,4 @@
-"""What goes into the engine and what comes out, as plain data."""
+"""The engine's input and output types, as plain data: `Request`, `Step` and `Sample`."""
 
 import hashlib
 from collections.abc import Mapping, Sequence
@@ -106,7 +106,7 @@ class Step:
 
     @property
     def chosen(self) -> Candidate | None:
-        """This token's line of the trace."""
+        """The trace's `Candidate` for this step's token."""
         return (
             next((line for line in self.trace.candidates if line.token_id == self.token_id), None)
             if self.trace
@@ -118,7 +118,7 @@ class Step:
 class Hypothesis:
     """A beam that one step of the search kept."""
 
-    parent: int  # its place among the previous step's hypotheses
+    parent: int  # its index among the previous step's hypotheses
     step: Step  # for its newest token
     score: float  # the sum of log-probabilities, after penalties
     ended: bool

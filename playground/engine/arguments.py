@@ -1,4 +1,4 @@
-"""From the arguments of `LanguageModel`'s methods to a `Request`."""
+"""Convert the arguments of `LanguageModel`'s methods to a `Request`."""
 
 import warnings
 from collections.abc import Iterable, Mapping, Sequence

@@ -10,7 +10,7 @@ from operator import eq
 
 @dataclass(frozen=True)
 class CacheScope:
-    """One visitor's part of the caches. The default is the part that is open to all."""
+    """The part of the prefix cache that one visitor may hit. The default is the part that all share."""
 
     salt: int = 0
     public: tuple[tuple[int, ...], ...] = ()  # the operator's own texts, whose prefixes all visitors share

@@ -1,4 +1,4 @@
-"""Which turns of a conversation the model sees once it outgrows the context length."""
+"""Truncation of a conversation that outgrows the context length, by dropping its oldest turns."""
 
 from array import array
 from bisect import bisect_left
@@ -27,10 +27,10 @@ class ChatWindow:
         tokenizer: Tokenizer,
         may_cut: bool,
     ) -> None:
-        """`render` gives the prompt's ids for some of the messages, and `whole` is that for all."""
+        """Refuse a chat that cannot fit. `render` tokenizes some of the messages, and `whole` is that for all."""
         self._messages, self._render, self._window, self._tokenizer = messages, render, window, tokenizer
         spoken = [index for index, message in enumerate(messages) if message.role != "system"]
-        # A cut is the place of the first message that stays. A turn begins where the user speaks.
+        # A cut is the index of the first message that stays. A turn begins where the user speaks.
         self._cuts = [0, *(index for index in spoken[1:] if may_cut and messages[index].role == "user")]
         self._rendered = {0: whole}
         if len(whole) > window.length and (least := len(self._from(self._cuts[-1]))) > window.length:
@@ -40,11 +40,11 @@ class ChatWindow:
             )
 
     def ids(self, generated: int) -> Sequence[int]:
-        """The prompt in front of so many generated tokens."""
+        """The prompt's token ids, as truncated once so many tokens have been generated."""
         return self._from(self._cut(generated))
 
     def room(self, written: int, wanted: int) -> int:
-        """How many of the wanted tokens fit behind those already written."""
+        """How many of the `wanted` new tokens fit in the context behind the `written` ones."""
         if len(self._rendered[0]) + written + wanted <= self._window.length:
             return wanted
         left = self._window.length - len(self._from(self._cuts[-1])) - written
@@ -68,7 +68,7 @@ class ChatWindow:
 
     @cached_property
     def _tokens_before(self) -> list[float]:
-        """An estimate of what a cut at each message saves, as each rendering takes a process."""
+        """For each message, an estimate of the tokens saved by dropping all before it. Rendering is slow."""
         sizes = [len(self._tokenizer.encode_inside(message.content)) for message in self._messages]
         frame = max(0, len(self._rendered[0]) - sum(sizes)) / len(sizes)
         saved = (

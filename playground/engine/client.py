@@ -1,4 +1,4 @@
-"""The other end of an HTTP request, as far as the engine must know it."""
+"""The state of an HTTP request that the engine needs: its visitor, backpressure, memory use and disconnection."""
 
 import hashlib
 import time
@@ -15,7 +15,7 @@ class _Cancellable(Protocol):
 
 
 class Connection:
-    """One request. All requests of one `visitor` share one part of the engine."""
+    """One open HTTP request and its jobs. Requests with the same `visitor` count as one user in scheduling."""
 
     def __init__(self, visitor: Hashable) -> None:
         self.visitor = visitor
@@ -25,17 +25,17 @@ class Connection:
 
     @property
     def cache_salt(self) -> int:
-        """The same for all of its visitor's requests."""
+        """The prefix cache's salt, which is the same for all of one visitor's requests."""
         return int.from_bytes(hashlib.sha256(repr(self.visitor).encode()).digest()[:16])
 
     @property
     def is_stalled(self) -> bool:
-        """Whether it has stopped reading its answer."""
+        """Whether the HTTP client has stopped reading the response."""
         since = self.sending_since
         return since is not None and time.monotonic() - since > _STALL_SECONDS
 
     def hold(self, size: int, until_sent: bool = False) -> None:
-        """Count so many bytes against the server's memory until the request ends, or raise a refusal."""
+        """Count `size` bytes against the server's memory budget until the request ends, or refuse it."""
 
     def adopt(self, job: _Cancellable) -> None:
         self._jobs.add(job)
@@ -43,13 +43,13 @@ class Connection:
             job.cancel()
 
     def hang_up(self) -> None:
-        """Nobody will read its answer."""
+        """Cancel the request's jobs, as its client has disconnected."""
         self.has_left = True
         for job in self._jobs.copy():
             job.cancel()
 
     def leave(self) -> None:
-        """The request has ended."""
+        """Release all that the request holds, once it has ended."""
         self.hang_up()
 
 
@@ -57,6 +57,6 @@ CONNECTION: ContextVar[Connection | None] = ContextVar("connection", default=Non
 
 
 def hold(size: int) -> None:
-    """For the request that this code serves, if there is one."""
+    """Count `size` bytes against the memory budget for the current HTTP request, if there is one."""
     if connection := CONNECTION.get():
         connection.hold(size)

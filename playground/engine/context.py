@@ -1,4 +1,4 @@
-"""The tokens in front of what is generated: a prompt, a conversation, or a story's context."""
+"""The token ids that precede the generated ones: a prompt, a rendered conversation, or a story's context."""
 
 from array import array
 from collections.abc import Sequence
@@ -94,7 +94,7 @@ class PromptContext:
         self._by_entries: dict[object, Sequence[int]] = {}
 
     def before(self, generated: Sequence[int]) -> Sequence[int]:
-        """The ids in front of `generated`, with any world info that it has triggered."""
+        """The prompt's ids, with any world info entries that the `generated` tokens have triggered."""
         if self.chat:
             return self.chat.ids(len(generated))
         if self._scanner is None or not self.may_change:
@@ -109,7 +109,7 @@ class PromptContext:
         return self._by_entries[entries]
 
     def opening_bytes(self, token: int) -> bytes:
-        """What a token adds to the text if it is the first to be generated."""
+        """The bytes that a token adds to the output if it is generated first, less any healed prefix."""
         return self._tokenizer.piece(token, self.ids[-1])[self._healed_bytes :]
 
     def text_decoder(self) -> TextDecoder:
@@ -130,7 +130,7 @@ class PromptContext:
         return assemble_with(entries, self._story, self._tokenizer, self._budget, self._submitted).ids
 
     def _healed_ids(self, ids: list[int]) -> Sequence[int]:
-        """Without the token that healing redraws, and never empty."""
+        """The ids without the last token if token healing removes it; the start token if none is left."""
         return array("q", (ids[:-1] if ids[-1:] == [self._healed] else ids) or [self._tokenizer.start_id])
 
     def _can_heal(self, token: int) -> bool:

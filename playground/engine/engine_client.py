@@ -81,11 +81,11 @@ class EngineClient(Protocol):
 
     @property
     def local(self) -> "LocalClient | None":
-        """The client of the weights that this process holds, if it holds any."""
+        """The `LocalClient` of this model, if its weights are in this process."""
 
     @property
     def metered(self) -> bool:
-        """Whether each job spends a visitor's quota."""
+        """Whether each job spends a visitor's ZeroGPU quota."""
 
     @property
     def open_jobs(self) -> Sequence[JobHandle]:
@@ -148,7 +148,7 @@ class LocalClient:
 
 
 class _LocalProgram:
-    """A program's `JobOutput`, whose steps are its results."""
+    """A `Program` that runs on this process's scheduler. As a `JobOutput`, its steps are its results."""
 
     def __init__(self, program: Program, runner: Runner, scheduler: Scheduler, limits: JobLimits | None) -> None:
         self.steps: deque[Any] = deque()

@@ -9,7 +9,7 @@ from playground.request import Request
 
 
 class Guard:
-    """The guard of a model in Python, which allows everything."""
+    """A model's admission checks and limits. This base class allows everything; a server uses `ServerGuard`."""
 
     limits: JobLimits | None = None
 

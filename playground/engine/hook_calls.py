@@ -24,7 +24,7 @@ logger = logging.getLogger(__name__)
 
 
 def call_hook(hook: InstalledHook, function: str, expected: Any, *arguments: object) -> Any:
-    """Returns the function's result, which must be of the `expected` type. Any failure names the hook."""
+    """Call one of a hook's functions under its lock, and check the result's type. A failure names the hook."""
     with HOOK_LOCKS.held(hook):
         try:
             result = getattr(hook.code, function)(*arguments)

@@ -44,7 +44,7 @@ class DecoderState(PendingRequests):
 
 
 class Deferred(NamedTuple):
-    """Decoders that are made when their job begins, as a large batch's would fill the memory while they wait."""
+    """A factory for a job's decoders, called at its first tick, so that queued jobs take little memory."""
 
     size: int
     make: Callable[[], Sequence[Decoder]]
@@ -64,7 +64,7 @@ class Job(JobHandle):
         draft: Runner | None = None,
         prompt: Sequence[int] = (),
     ) -> None:
-        """`max_time` counts from the job's first tick. Without `limits`, it is never queued."""
+        """Create a job. `max_time` counts from its first tick, and without `limits` it is never queued."""
         super().__init__()
         self.runner: Runner | None = runner  # None once the job is done
         self.draft = draft
@@ -86,7 +86,7 @@ class Job(JobHandle):
 
     @property
     def prefill(self) -> int:
-        """How many tokens it must prefill, as far as is known. A negative prompt counts only once it is computed."""
+        """How many uncached prompt tokens it has. A negative prompt counts only once it has been prefilled."""
         return max(self._uncached, self._states[0].prefilled if self._states else 0)
 
     @property
@@ -104,7 +104,7 @@ class Job(JobHandle):
         return len(self._decoders if self._states is None else self._states)
 
     def open_requests(self, draft: Runner | None = None) -> Iterator[tuple[DecoderState, ModelRequest]]:
-        """Its unanswered requests to this draft model, or else to its own model."""
+        """Its unanswered model requests: those for `draft` if that is given, else those for its own model."""
         for state in self._states or []:
             for request, answer in state.answers.items():
                 if answer is None and (request.draft if isinstance(request, DraftRequest) else None) is draft:

@@ -25,7 +25,7 @@ class JobLimits(Protocol):
 
     @property
     def running(self) -> int:
-        """How many request groups run at once."""
+        """How many HTTP requests run at once."""
 
 
 class JobHandle:

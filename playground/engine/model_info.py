@@ -1,4 +1,4 @@
-"""What is known of a loaded model wherever its weights are: enough to check and to describe requests."""
+"""A loaded model's metadata, which is enough to validate requests in a process without its weights."""
 
 from dataclasses import dataclass, replace
 
@@ -11,7 +11,7 @@ from playground.model.sites import Site
 
 @dataclass(frozen=True)
 class ModelInfo:
-    """A loaded model's facts, as plain data that a replica can send."""
+    """A loaded model's name, config, precision and memory use, as plain data that a replica can send."""
 
     name: str
     family: str
@@ -28,7 +28,7 @@ class ModelInfo:
 
     @property
     def facts(self) -> str:
-        """Its status line."""
+        """The status line: family, size, context, precision and device."""
         count = self.parameters
         size = f"{count / 1e9:.1f}B" if count >= 1e9 else f"{count / 1e6:.{0 if count >= 1e7 else 1}f}M"
         shortened = " (shortened to fit in memory)" if self.context < self.config.context else ""

@@ -1,4 +1,4 @@
-"""What a decoder can ask of the model runner: one small type for each kind of answer."""
+"""The typed requests that a decoder sends to the model runner, one type for each kind of answer."""
 
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass, replace
@@ -20,7 +20,7 @@ _DRAFT_IDS = 256
 
 @dataclass(frozen=True, eq=False)
 class ModelInput:
-    """A token sequence, with all else that decides its keys and values."""
+    """A token sequence with all else that decides its KV cache entries: soft prompt, intervention and salt."""
 
     tokens: tuple[int, ...]
     soft_prompt: SoftPrompt | None = None  # its ids stand first in `tokens`
@@ -29,7 +29,7 @@ class ModelInput:
 
     @cached_property
     def key(self) -> tuple[int, ...]:
-        """Its path in the prefix cache."""
+        """Its key in the prefix cache: the token ids, tagged with the intervention and the salt."""
         tokens = self.tokens
         return self.scope.key((tokens[0] + self.intervention.tag, *tokens[1:]) if self.intervention else tokens)
 
@@ -42,7 +42,7 @@ class ModelInput:
 
 
 class ModelAccess(Protocol):
-    """What a request may use of the runner that answers it."""
+    """The part of a `Runner` that a request may use to compute its answer."""
 
     executor: Executor
     tokenizer: Tokenizer
@@ -58,7 +58,7 @@ def of_real_ids(logits: Floats, tokenizer: Tokenizer) -> Floats:
 
 
 def finite(logits: Floats) -> Floats:
-    """These rows of logits, or a refusal if one of them is unusable."""
+    """Return the logits, or raise an error if a row has NaN or no finite maximum."""
     if not np.isfinite(logits.max(axis=1)).all():
         raise PlaygroundError("The model gave NaN or infinite logits; use precision exact, or check its weights.")
     return logits
@@ -73,7 +73,7 @@ class CachedRequest:
 
     @property
     def extra_cost(self) -> int:
-        """What answering takes beyond the text's own tokens, in decode steps."""
+        """Its cost to the token budget beyond the text's own tokens, in decode steps."""
         return 0
 
     def answer(self, model: ModelAccess, part: Work, logits: Floats) -> Any:
@@ -97,14 +97,14 @@ class LogitsRequest(CachedRequest):
         return logits
 
     def with_guesses(self, guesses: Sequence[int], branches: Sequence[tuple[int, ...]] = ()) -> "LogitsRequest":
-        """The request whose answer has a further row after each guess, and then one after each branch."""
+        """The request with speculative tokens appended. Its answer gains a row for each guess, then each branch."""
         if not (count := len(guesses)):
             return self
         text = self.text.with_tokens((*self.text.tokens, *guesses))
         return replace(self, text=text, count=1 + count, guesses=count, branches=tuple(branches))
 
     def row_for(self, other: "LogitsRequest") -> int | None:
-        """The row of its answer that is the other's answer, if any is."""
+        """The row of this request's logits that also answers `other`, if a guess or a branch matches it."""
         sure = len(self.text.tokens) - self.guesses
         if not self.guesses or other.text.key[:sure] != self.text.key[:sure]:
             return None

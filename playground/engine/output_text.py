@@ -6,10 +6,10 @@ from playground.engine.plan import Plan
 
 
 class StopScanner:
-    """Finds stop strings in a stream without ever showing a part of one."""
+    """A streaming matcher for stop strings. It holds back text that could be the start of one."""
 
     def __init__(self, stops: Sequence[str], shown: str = "") -> None:
-        """`shown` is the text from before a pause, in which a stop string may have begun."""
+        """Start after `shown`, the output of the run that this one continues, in which a stop string may begin."""
         self._stops = stops
         self._tail = shown[len(shown) - self._begun(shown) :]
         self._shown = len(self._tail)  # how much of the tail is on screen already
@@ -50,7 +50,7 @@ class StopScanner:
 
 
 class OutputText:
-    """Turns a sample's tokens into text that is safe to show, behind the text of `Request.written`."""
+    """Detokenizes one sample incrementally, after `Request.written`, and applies the stop strings."""
 
     def __init__(self, plan: Plan) -> None:
         self._detokenizer = plan.context.text_decoder()
@@ -59,7 +59,7 @@ class OutputText:
         self._unscanned = ""
 
     def replay(self, tokens: Sequence[int]) -> None:
-        """Take earlier tokens, whose text then comes out with that of the next."""
+        """Feed tokens without returning their text, which the next `push` then returns with its own."""
         self._unscanned += "".join(map(self._detokenizer.push, tokens))
 
     def push(self, token: int, is_end: bool) -> tuple[str, str]:

@@ -1,4 +1,4 @@
-"""What a model's decoding passes cost on this machine, measured as they run."""
+"""Running estimates of a decode pass's time, from which speculation decides how many tokens to guess."""
 
 from collections import deque
 from statistics import median
@@ -8,7 +8,7 @@ _LEAST_ROW_COST = 0.02
 
 
 class PassCosts:
-    """A pass of one row takes `seconds`, and each further row adds the share `row` of that.
+    """A linear cost model: a pass of one token takes `seconds`, and each further one adds `row` times that.
 
     `row` comes from pairs of consecutive passes, so a machine whose speed drifts does not mislead it.
     """
@@ -35,5 +35,5 @@ class PassCosts:
         self.seconds = median(self._single_seconds)
 
     def relative(self, rows: int) -> float:
-        """The time of a pass, in passes of one row."""
+        """The time of a pass of so many tokens, as a multiple of a one-token pass."""
         return 1 + self.row * (rows - 1)

@@ -33,7 +33,7 @@ _FEWEST_REAL_TOKENS = 16
 
 
 class Plan:
-    """Everything that a request's decoders share: its context, its window, its seed and its sampler chain."""
+    """A validated request, with what its decoders share: prompt ids, context window, seed and sampler chain."""
 
     def __init__(self, request: Request, tokenizer: Tokenizer, info: ModelInfo, scope: CacheScope = UNSCOPED) -> None:
         self.request, self.tokenizer, self._info, self.scope = request, tokenizer, info, scope
@@ -99,7 +99,7 @@ class Plan:
         return [LogitsRequest(self._model_input(start, generated), count) for start in starts]
 
     def first_input(self) -> ModelInput:
-        """The text that the run starts from."""
+        """The model input for the run's first pass."""
         start = self.context.ids if self.context.may_change else self.context.before(self.written)
         return self._model_input(start, self.written)
 
@@ -108,7 +108,7 @@ class Plan:
         return ModelInput(tokens, self.request.soft_prompt, self._intervention, self.scope)
 
     def overflow_notices(self, generated: int, ran_out: bool = False) -> list[str]:
-        """Notices of what has left the context after so many tokens. `ran_out`: a sample has reached `most_tokens`."""
+        """Notices of text that was truncated after so many tokens. `ran_out` says that a sample hit its length."""
         chat = self.context.chat
         notices = [
             chat.notice(generated) if chat else None,
@@ -123,7 +123,7 @@ class Plan:
         return self._info.context - max(len(request.text.tokens) for request in requests)
 
     def steps_with_same_context(self, step: int) -> int:
-        """How many steps from this one on see the same prefix, so that one prefill serves them all."""
+        """How many steps from this one on have an unshifted context, so that one prefill serves them all."""
         if self.context.may_change:
             return 1
         cut = [self.context.chat.ids(step)] if self.context.chat else []

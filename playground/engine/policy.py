@@ -27,7 +27,7 @@ class Schedule(NamedTuple):
 
 
 class _Prefill(NamedTuple):
-    """The prefill of a group that awaits its first token, as weighted fair queueing sees it."""
+    """A pending prefill in weighted fair queueing, for an HTTP request that awaits its first token."""
 
     visitor: object
     arrival: float  # in virtual time
@@ -40,7 +40,7 @@ class _Prefill(NamedTuple):
 
 
 def _round_robin(queues: Iterable[Iterable[Item]]) -> Iterator[Item]:
-    """Each queue's first item, then each one's second, and so on."""
+    """Interleave the queues: each one's first item, then each one's second, and so on."""
     return (item for turn in zip_longest(*queues) for item in turn if item is not None)
 
 
@@ -52,7 +52,7 @@ def _by_visitor(groups: Iterable[Group]) -> list[list[Group]]:
 
 
 class FairPolicy:
-    """Shares the engine among visitors, and orders first tokens by weighted fair queueing.
+    """The scheduling policy: round-robin among visitors, with prefills ordered by weighted fair queueing.
 
     So a short prompt overtakes a long one that has just come, and a visitor's many prompts delay mostly each other.
     """
@@ -94,7 +94,7 @@ class FairPolicy:
                     break
 
     def schedule(self, runner: Runner, groups: list[Group], all_jobs: list[Job], as_draft: bool) -> Schedule:
-        """The next pass for these groups. Visitors take turns, and so do each one's groups."""
+        """The next pass's requests and token budget: first tokens, then round-robin by visitor and by request."""
         draft = runner if as_draft else None
         batch = _round_robin(
             _round_robin([entry for job in group for entry in job.open_requests(draft)] for group in own)
@@ -147,7 +147,7 @@ def _set_position(group: Group, position: int) -> None:
 
 
 def _first_jobs(group: Group) -> Group:
-    """As many of a group's jobs as fill a pass. More would only take memory."""
+    """The first of a group's jobs, as many as fill one pass. More would only take memory."""
     decoders = 0
     for count, job in enumerate(group, 1):
         decoders += job.unfinished_decoders

@@ -48,9 +48,9 @@ class PrefixCache:
         return len(self._edges)
 
     def next_tick(self, awaited: Sequence[tuple[int, ...]] = ()) -> None:
-        """Release the last tick's reservations, and the guesses in whose place it put another token.
+        """Begin an engine step: unpin the last step's slots, and free those of rejected speculative tokens.
 
-        `awaited` texts will be asked for soon, so they do not count as idle.
+        The prefixes in `awaited` will be asked for soon, so eviction spares them.
         """
         self._awaited, wrong = awaited, []
         confirmed = [slot for slot in self._guessed[1] if self._guessed_in[slot] == _FREE and slot in self._edges]
@@ -81,7 +81,7 @@ class PrefixCache:
         return path
 
     def walk(self, tokens: Sequence[int], slot: int = _ROOT) -> list[int]:
-        """The slots of as many of these tokens as are cached behind this slot. It changes nothing."""
+        """The slots of the longest cached prefix of `tokens` below the trie node `slot`. It changes nothing."""
         slots = []
         for token in tokens:
             child = self._children.get((slot, token))
@@ -95,7 +95,7 @@ class PrefixCache:
         self._recent[0][tokens] = slots
 
     def reserve(self, slots: Ids, more: int) -> bool:
-        """Pin these slots for this tick and set `more` aside. Returns False if they do not fit.
+        """Pin these slots for this tick, and reserve `more` free ones. Returns False if they do not fit.
 
         Setting aside all that a sequence still needs keeps long prompts from evicting each other for ever.
         """
@@ -111,9 +111,9 @@ class PrefixCache:
         self._last_used[slots] = self._tick
 
     def extend(self, slots: Ids, tokens: Sequence[int], guesses: int = 0) -> Ids:
-        """Give slots to tokens that follow a reserved prefix. Returns the longer path.
+        """Allocate slots for tokens that follow a reserved prefix, and return the whole sequence's slots.
 
-        The last `guesses` of them are freed if the next tick goes another way.
+        The last `guesses` of them are speculative, and are freed if the next tick rejects them.
         """
         parent, added = int(slots[-1]) if len(slots) else _ROOT, []
         hashes = list(accumulate(tokens, lambda before, token: hash((before, token)), initial=self._hashes[parent]))[1:]

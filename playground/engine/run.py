@@ -21,7 +21,7 @@ _COLUMNS = ("sample", "position", "token_id", "token", "text", "logprob", "bits"
 
 
 class RunRecord(NamedTuple):
-    """All that a finished run wrote, even if it failed."""
+    """A finished run's prompt, samples and steps, with its error if it failed."""
 
     prompt: str  # as the user gave it, without a chat template or a story's context
     written: str
@@ -60,7 +60,7 @@ class Run(Drawable):
         return f"<Run {brief(samples[0].text)}: {count}{count_tokens(tokens)}, seed {self.seed}, {state}>"
 
     def __iter__(self) -> Iterator[Step]:
-        """Its steps. A loop that was left goes on where it stopped; once one has ended, each new one starts over."""
+        """Iterate over its steps. A loop that was left resumes; once one has ended, each new one starts over."""
         return iter(self._yielded) if self._iteration_ended else self
 
     def __next__(self) -> Step:
@@ -106,12 +106,12 @@ class Run(Drawable):
 
     @property
     def notices(self) -> list[str]:
-        """Knobs that could have no effect, and text that has left the window so far."""
+        """Warnings so far: of knobs that have no effect, and of text that has left the context."""
         return [*idle_knob_notices(self.settings), *self._generation.notices]
 
     @property
     def tokens_per_pass(self) -> float:
-        """How many tokens a sample gained from each pass of the model. Without speculation it is 1."""
+        """The mean number of tokens that a sample gained per forward pass; 1 without speculation."""
         samples = self._generation.samples
         passes = sum(sample.passes for sample in samples)
         return max(1.0, sum(len(sample.token_ids) for sample in samples) / passes) if passes else 1.0
@@ -184,7 +184,7 @@ class Run(Drawable):
         return frame(rows, _COLUMNS)
 
     def _repr_mimebundle_(self, **_: object) -> dict[str, str]:
-        """Both forms for IPython, the HTML first, so that the plain text describes the finished run too."""
+        """Its HTML and plain text for IPython. The HTML waits for the end, so it is made first."""
         return {"text/html": self._repr_html_(), "text/plain": repr(self)}
 
     def _wait_until(self, condition: Callable[[], object]) -> None:

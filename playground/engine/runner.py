@@ -57,7 +57,7 @@ class Runner:
         return len(key) - len(self._prefixes.walk(key))
 
     def answer(self, batch: Batch, budget: TokenBudget, keep_cached: Sequence[tuple[int, ...]] = ()) -> list[Any]:
-        """An answer for each request; None where it must be asked again, as when its prefill has not finished.
+        """Run one pass, and return each request's answer, or None if it must wait for a later pass.
 
         Earlier requests have priority. `keep_cached` has the keys of texts that will be asked for soon.
         """
@@ -159,7 +159,7 @@ class Runner:
     def _reserve_together(self, owner: PendingRequests) -> dict[CachedRequest, Ids] | None:
         """Reserve slots for all of a decoder's requests, or its sequences would evict each other at every step.
 
-        Returns each one's cached prefix; None if they must wait for earlier ones; nothing if they can never fit.
+        Returns each one's cached prefix; None if they must wait; an empty dict if they can never fit together.
         """
         prefixes = {
             request: self._prefixes.longest_prefix(request.text.key, None, _speculation_of(request)[0])
@@ -187,7 +187,7 @@ def _speculation_of(request: CachedRequest) -> tuple[int, tuple[tuple[int, ...],
 
 
 def _or_refusal(answer: Callable[..., Any], *arguments: object) -> Any:
-    """The answer or its refusal, which then fails that request's job alone."""
+    """Call `answer`, and return any `PlaygroundError` as its result, so that only that request's job fails."""
     try:
         return answer(*arguments)
     except Exception as error:

@@ -1,4 +1,4 @@
-"""One position of one sequence: logits go through the sampler chain, and a token is drawn."""
+"""One sampling step of one sequence: its logits go through the sampler chain, and a token is drawn."""
 
 from collections.abc import Sequence
 from dataclasses import replace

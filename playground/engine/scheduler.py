@@ -22,7 +22,7 @@ _PAUSED_SECONDS = 0.02
 
 
 class _JobCall(NamedTuple):
-    """A thread that is inside a job's decoders, and so perhaps inside a hook."""
+    """A record of the thread that is running a job's decoders, and perhaps a hook, and since when."""
 
     thread: int
     began: float
@@ -32,7 +32,7 @@ class Scheduler:
     """Runs the engine's loop for all of a process's models, in the order that its policy gives."""
 
     def __init__(self, threaded: bool = True) -> None:
-        """With `threaded`, an engine thread calls `tick`. Without it, whoever waits for a result does."""
+        """Create a scheduler. If `threaded`, an engine thread calls `tick`; else whoever waits for a result does."""
         self._reset(threaded)
 
     def _reset(self, threaded: bool) -> None:
@@ -60,7 +60,7 @@ class Scheduler:
                 self._watcher = _start_thread(self._watch)
 
     def tick(self, only: list[Job] | None = None) -> None:
-        """Sample, run one forward pass for each model that has work, and sample again."""
+        """Run one engine step: admit jobs, run one forward pass for each model that has work, and sample."""
         with self._lock:
             jobs = self.jobs if only is None else only
             for job in jobs:
@@ -127,7 +127,7 @@ class Scheduler:
             self._tick_or_fail()
 
     def _watch(self) -> None:
-        """Start a stand-in whenever all the threads that tick are held by hooks."""
+        """Start a further engine thread whenever slow hooks block all the existing ones."""
         while True:
             sleep(_BLOCKED_SECONDS / 2)
             with self.jobs_changed:
@@ -141,7 +141,7 @@ class Scheduler:
                 self._stand_ins.append(_start_thread(self._stand_in))
 
     def _stand_in(self) -> None:
-        """Tick while any job has hooks, so that a hook that is slow at every token holds up the others only once."""
+        """Run engine steps while any job has hooks, so that a slow hook does not block the other jobs."""
         with self.jobs_changed:
             self._standing_in += 1
         while any(job.hooks for job in self.jobs):
@@ -151,7 +151,7 @@ class Scheduler:
             self.jobs_changed.notify_all()
 
     def _is_ready(self, job: Job) -> bool:
-        """Whether a job is neither in a hook nor waiting for one. Others run meanwhile, as the hook may need them."""
+        """Whether a job can advance: it is neither inside a hook nor waiting for a hook's lock."""
         return not job.hooks or not (job in self._calls or any(map(HOOK_LOCKS.must_wait, job.hooks)))
 
     def _tick_or_fail(self, only: list[Job] | None = None) -> None:

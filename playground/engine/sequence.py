@@ -24,7 +24,7 @@ class SequenceState:
         self._begin(plan)
 
     def _begin(self, plan: Plan) -> None:
-        """Begin a generation. A sample has one, unless a userscript restarts it."""
+        """Reset the state for a new generation. A sample has only one, unless a Lua userscript restarts it."""
         self.plan = plan  # a hook may replace it
         self._earlier_tokens = len(self.sample.token_ids)
         self.generated = plan.written[:]  # since the original prompt
@@ -66,7 +66,7 @@ class SequenceState:
         self._publish(replace(record, sample=self._index, text=self._shown(text, may_restart=True), piece=piece))
 
     def finish(self, reason: FinishReason) -> None:
-        """End between tokens, unless the sample has ended already."""
+        """Finish the sample without a further token, and publish any held-back text. A finished one is left alone."""
         if self.finished:
             return
         self.sample.finish_reason = reason
@@ -81,7 +81,7 @@ class SequenceState:
                 self._publish(Step(self._index, text))
 
     def _follow_rewriting(self) -> None:
-        """Begin the text again if a userscript has replaced tokens."""
+        """Detokenize again from the start, if a Lua userscript has replaced generated tokens."""
         if (ids := self._session.take_rewritten() if self._session else None) is not None:
             own = ids[len(self.plan.written) :]
             self.generated[:], self.sample.token_ids[self._earlier_tokens :] = array("q", ids), own
@@ -118,7 +118,7 @@ class SequenceState:
         return reduce(lambda whole, hook: call_hook(hook, "edit_text", str, whole), self._text_hooks, self._unedited)
 
     def _restart_or_end(self, session: Session, output: str, may_restart: bool) -> str:
-        """Restart if a userscript asks. Returns any further text: that of a generation which its `inmod` halted."""
+        """Start another generation if a Lua userscript asks, or else end its session. Returns any further text."""
         sample, written = self.sample, "".join(self._text.written_pieces)
         output = written[: len(written) - sample.retracted] + output
         plan = restarted_plan(self.plan, session, output) if may_restart else None

@@ -13,7 +13,7 @@ class TokenBudget:
     """How many decode steps and prefill tokens a pass has left. The runner spends it on requests in their order."""
 
     def __init__(self, chunk: float, cost_per_position: float, requests: int, first_tokens: int | None = None) -> None:
-        """On a server, the first `first_tokens` requests await a first token, and the rest get what is left."""
+        """Set the budget. On a server, the leading `first_tokens` requests await a first token and have priority."""
         is_served, self._first_tokens = first_tokens is not None, first_tokens or 0
         self._whole_chunk = max(_LEAST_CHUNK, chunk / _SERVER_CHUNK_DIVISOR) if is_served else chunk
         self._decodes, self._chunk = float(DECODES_PER_TICK), float(self._whole_chunk)
@@ -22,7 +22,7 @@ class TokenBudget:
         self._cost_per_position, self._last = cost_per_position, requests - 1
 
     def is_spent(self, number: int) -> bool:
-        """Whether nothing is left for the request of this number. Ask for each in turn."""
+        """Whether no budget is left for the request at this index. Call it for each index in order."""
         if number == self._first_tokens > 0:
             self._decodes = min(self._decodes, max(DECODES_BESIDE_PREFILL, self._chunk / _DECODE_COST))
         return (self._decodes <= 0 and self._chunk <= 0) or self._may_pass_over < 0
@@ -42,7 +42,7 @@ class TokenBudget:
         return min(missing, math.ceil(most / self._token_cost(cached)))
 
     def spend(self, cached: int, new: int, rows: int, is_decode: bool, extra_decodes: int) -> None:
-        """Count `new` tokens behind `cached` ones, for a request that wants `rows` of logits."""
+        """Deduct a request's `new` tokens, which follow `cached` ones and need `rows` of logits."""
         cost = self._token_cost(cached)
         self._decodes -= extra_decodes + (rows * max(1, cost / 2) if is_decode else 0)
         self._chunk -= 0 if is_decode else max(new * cost, rows)

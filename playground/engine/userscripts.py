@@ -6,7 +6,7 @@ from playground.hooks.lua import Session, session_of
 
 
 def own_session(plan: Plan, index: int) -> tuple[Plan, Session | None]:
-    """A sample's plan and session. Samples take turns, so each needs scripts of its own; beams share theirs."""
+    """A sample's plan and Lua session. Samples interleave, so each gets a session of its own; beams share one."""
     session, settings = session_of(plan.request), plan.settings
     if session is None:
         return plan, None
@@ -20,12 +20,12 @@ def own_session(plan: Plan, index: int) -> tuple[Plan, Session | None]:
 
 
 def next_plan(plan: Plan, session: Session) -> Plan:
-    """The plan for the next token, with whatever `genmod` has changed."""
+    """The plan for the next token, with whatever a Lua userscript's `genmod` has changed."""
     return plan.with_request(session.applied_to(plan.request)) if session.has_changed else plan
 
 
 def restarted_plan(plan: Plan, session: Session, output: str) -> Plan | None:
-    """The plan for another generation, if an `outmod` asked for one."""
+    """The plan for another generation, if a Lua userscript's `outmod` asked for one."""
     if not session.restarted_by:
         return None
     if plan.settings.num_beams > 1:

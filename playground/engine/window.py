@@ -22,12 +22,12 @@ class Window:
     prefix: tuple[int, ...] = ()  # the start token, which stays in front
 
     def dropped(self, text_length: int) -> int:
-        """How many of the oldest tokens are left out."""
+        """How many of the oldest tokens are left out of a text of this length."""
         stride = max(1, self.length // 4)
         return max(0, -((self.length - text_length) // stride) * stride)
 
     def room(self, text_length: int) -> int:
-        """How many more tokens fit before it moves."""
+        """How many more tokens fit before the window shifts again."""
         return self.length + self.dropped(text_length) - text_length
 
     def view(self, prompt: Sequence[int], generated: Sequence[int] = ()) -> tuple[int, ...]:

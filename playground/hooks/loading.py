@@ -66,6 +66,8 @@ class _Call(NamedTuple):
 
 
 class HookLocks:
+    """A re-entrant lock for each hook, so that it gets one call at a time."""
+
     def __init__(self) -> None:
         self.reset()
 

@@ -17,7 +17,7 @@ from playground.model.sites import PassEdits
 
 
 class KVCache:
-    """A slot per cached token: its keys and values in every layer, and its final state.
+    """The KV cache, with one slot per token: its keys and values in every layer, and its final hidden state.
 
     With the final state, the logits after any cached token cost one matmul and no forward pass.
     On a CPU, slots take memory only once they are written.
@@ -37,7 +37,7 @@ class KVCache:
 
 @dataclass(frozen=True)
 class Span:
-    """A sequence's slots from its first token on. The last `new` of them are filled by this pass."""
+    """One sequence's KV cache slots, from its first token on. This pass fills the last `new` of them."""
 
     slots: NDArray[np.int64]
     new: int
@@ -50,7 +50,7 @@ def positions_and_slots(spans: Sequence[Span]) -> tuple[NDArray[np.int64], NDArr
 
 
 def packed_rows(spans: Sequence[Span]) -> list[slice]:
-    """The rows of a pass that each span's new tokens take."""
+    """For each sequence, the slice of the packed batch that holds its new tokens."""
     ends = accumulate(span.new for span in spans)
     return [slice(end - span.new, end) for span, end in zip(spans, ends, strict=True)]
 
@@ -91,10 +91,10 @@ class PackedAttention:
 
 
 class EditedAttention:
-    """A pass's attention with the `attention` sites.
+    """Attention for a pass in which attention patterns may be read or edited.
 
-    A backend never forms the pattern, so the sequences that edit theirs are attended again, by the reference. Without
-    a backend all are, to the keys in `cache`, or without that to the pass's own.
+    Fused kernels never form the pattern, so sequences that need theirs are computed again in plain PyTorch. Without a
+    `backend` all are, from the keys in `cache`, or else from the pass's own.
     """
 
     def __init__(
@@ -133,7 +133,7 @@ class EditedAttention:
 
 
 def _selector(slots: NDArray[np.int64], device: torch.device) -> slice | Tensor:
-    """A slice where the slots are in a row, which saves copying them."""
+    """An index for these slots: a slice if they are consecutive, which avoids a copy."""
     if (np.diff(slots) == 1).all():
         return slice(int(slots[0]), int(slots[-1]) + 1)
     return torch.from_numpy(slots).to(device)

@@ -1,4 +1,4 @@
-"""Which code does the matmuls and the attention: our kernels, or plain PyTorch with the same results."""
+"""The choice of backend for matmuls and attention: our CPU kernels, the GPU's path, or plain PyTorch."""
 
 import warnings
 from collections.abc import Callable, Sequence
@@ -27,6 +27,8 @@ def plain_forward(network: Transformer) -> Forward:
 
 @dataclass(frozen=True)
 class Backend:
+    """The implementations of linear layers, attention and norms for one precision and device."""
+
     precision: str
     panel_linear: type[PanelLinear] = PanelLinear
     attention: MakeAttention = PackedAttention
@@ -45,7 +47,7 @@ class Backend:
         return StoredLinear(weight if dtype == torch.float32 else weight.to(dtype), bias)
 
     def quantised_linear(self, parts: Sequence[Panels], outputs: Sequence[int], bias: Tensor | None) -> nn.Module:
-        """A layer on matrices that a file holds quantised, and that stay so."""
+        """A linear layer on weights that are quantised in the checkpoint, and stay so in memory."""
         biases = [None] * len(parts) if bias is None else bias.split(list(outputs))
         layers = list(map(self.panel_linear, parts, outputs, biases))
         return self.stacked_linear(layers) if len(layers) > 1 else layers[0]

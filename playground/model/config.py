@@ -12,7 +12,7 @@ BlockStyle = Literal["sequential", "parallel", "shared_norm", "post_norm", "sand
 
 @dataclass(frozen=True)
 class RotaryScaling:
-    """Slows the rotation by `factor`; with `band` (Llama 3), only the long wavelengths."""
+    """RoPE scaling: frequencies are divided by `factor`; with `band` (Llama 3), only the low ones."""
 
     factor: float = 1.0
     band: tuple[float, float] | None = None  # the wavelengths between which the slowing fades in
@@ -63,7 +63,7 @@ class ModelConfig:
 
     @property
     def overflows_fp16(self) -> bool:
-        """Gemma's activations exceed float16's largest number."""
+        """Whether its activations exceed float16's range, as Gemma's do."""
         return self.block == "sandwich"
 
     def window_of(self, layer: int) -> int:
@@ -80,11 +80,11 @@ class ModelConfig:
 
     @property
     def matrix_parameters(self) -> int:
-        """The weights that every token is multiplied with, the output matrix included."""
+        """The number of weights that every token is multiplied with, the output matrix included."""
         per_block = self.qkv_width + self.heads * self.head_size + (2 + self.gated_mlp) * self.mlp_width
         return (self.layers * per_block + self.vocab_size) * self.width
 
     @property
     def parameters(self) -> int:
-        """Without norms and biases, which are a thousandth of a model."""
+        """The number of parameters, without norms and biases, which are a thousandth of a model."""
         return self.embedding_parameters + self.matrix_parameters - self.tied_head * self.vocab_size * self.width

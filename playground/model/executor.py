@@ -90,7 +90,7 @@ class Executor(ABC):
 
     @property
     def has_stopped(self) -> bool:
-        """Whether it has lost the processes that held its weights."""
+        """Whether the processes that held its weights have died."""
         return False
 
     @property

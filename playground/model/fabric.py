@@ -43,7 +43,7 @@ def make_fabric(device: torch.device, precision: Any) -> "Fabric":
 
 
 def join_ranks(first: torch.device, precision: Any, rank_info: RankInfo, rendezvous: Path) -> "Fabric":
-    """A launched Fabric in a process that `Ranks` started. GPUs are taken in a row from `first`."""
+    """Launch Fabric in one tensor-parallel rank's process. The ranks take consecutive GPUs from `first`."""
     _import_fabric()
     from lightning_fabric import Fabric
     from lightning_fabric.plugins.environments.lightning import LightningEnvironment
@@ -51,11 +51,11 @@ def join_ranks(first: torch.device, precision: Any, rank_info: RankInfo, rendezv
 
     class ShardStrategy(DDPStrategy):
         def setup_module(self, module: torch.nn.Module) -> Any:
-            """Without DDP's wrapper, which would give all ranks the weights of the first."""
+            """Return the module without DDP's wrapper, which would give all ranks the weights of the first."""
             return module
 
         def all_reduce(self, tensor: torch.Tensor, group: Any = None, reduce_op: Any = "mean") -> torch.Tensor:
-            """A sum needs no barrier before it, which would double the waiting."""
+            """Reduce across the ranks. A sum skips Fabric's barrier, which would double the waiting."""
             if reduce_op != "sum":
                 return super().all_reduce(tensor, group, reduce_op)
             torch.distributed.all_reduce(tensor, group=group)
@@ -96,7 +96,7 @@ def _import_fabric() -> None:
 
 @contextmanager
 def _without_launcher_variables() -> Iterator[None]:
-    """Hide what `fabric run` sets for the user's own Fabric. Ours would refuse to differ from it."""
+    """Hide the environment variables of `fabric run`, as a Fabric with other settings would be refused."""
     with _ENVIRONMENT_LOCK:
         hidden = {name: os.environ.pop(name) for name in _LAUNCHER_VARIABLES if name in os.environ}
         try:

@@ -1,4 +1,4 @@
-"""What this computer has to offer, container limits included."""
+"""The machine's devices, free memory and cores, within a container's limits."""
 
 import ctypes
 import math
@@ -50,7 +50,7 @@ def choose_device(name: str | torch.device | None) -> torch.device:
 
 
 def _why_unusable(device: torch.device) -> str | None:
-    """PyTorch calls a card available even if its build has no code for it, as for the GTX 10 series from CUDA 12.8."""
+    """Why PyTorch cannot run on this GPU, or None. It calls a card available even if its build lacks the code."""
     if device.type != "cuda" or not torch.version.cuda or is_zero_gpu():
         return None
     major, minor = torch.cuda.get_device_capability(device)
@@ -65,7 +65,7 @@ def _why_unusable(device: torch.device) -> str | None:
 
 
 def has_bfloat16(device: torch.device) -> bool:
-    """Whether a GPU can run a model in it. Metal has it from macOS 14, emulated before the M3."""
+    """Whether a GPU can run a model in bfloat16. Metal can from macOS 14, by emulation before the M3."""
     return torch.backends.mps.is_macos_or_newer(14, 0) if device.type == "mps" else has_fast_bfloat16(device)
 
 

@@ -1,4 +1,4 @@
-"""The network's small steps between its linear layers, in plain PyTorch. `backends/cpu` has faster ones."""
+"""Norms, activation functions and the residual add, in plain PyTorch. `backends/cpu` has faster ones."""
 
 from collections.abc import Callable
 from functools import partial

@@ -23,7 +23,7 @@ _HUGE_PAGE = 2**21
 
 
 class Panels(NamedTuple):
-    """A quantised weight is its level times its group's scale, plus its group's offset.
+    """A packed weight matrix. A quantised weight is its level times its group's scale, plus its group's offset.
 
     Levels of 8 bits are signed. Narrower ones are stored in bit planes (see `planes`), and without offsets they count
     from the middle of their range. With `super_scales`, as in GGUF's K-quants, `scales` and `offsets` are int8
@@ -38,14 +38,14 @@ class Panels(NamedTuple):
 
     @property
     def kind(self) -> str:
-        """Such as `float16`, `int8` or `int4+offsets+nested`."""
+        """The name of its storage format, such as `float16`, `int8` or `int4+offsets+nested`."""
         if self.scales is None:
             return str(self.values.dtype).removeprefix("torch.")
         marks = "+offsets" * (self.offsets is not None) + "+nested" * (self.super_scales is not None)
         return f"int{self.values.shape[-1] // 8}{marks}"
 
     def weights(self, chosen: slice) -> Tensor:
-        """Some panels in float32, as panels x inputs x 64."""
+        """The chosen panels, dequantised to float32, as panels x inputs x 64."""
 
         def take(table: Tensor, indices: Tensor) -> Tensor:
             return table[chosen] if table.shape[-1] == PANEL else table[chosen].index_select(2, indices)
@@ -60,7 +60,7 @@ class Panels(NamedTuple):
         )[..., 0]
 
     def _widened(self, take: Callable[[Tensor, Tensor], Tensor], columns: Tensor) -> Tensor:
-        """`take` reads a table at some places of its last dimension."""
+        """Dequantise these columns to float32. `take` gathers from a table along its last dimension."""
         columns, bits = columns.to(self.values.device), self.values.shape[-1] // 8
         if self.values.dtype == torch.uint8:
             levels = sum(
@@ -89,7 +89,7 @@ class Panels(NamedTuple):
 
 
 def planes(bits: int) -> list[tuple[int, int]]:
-    """The planes of a narrow level, each as its lowest bit and its size: one of 4, of 2 or of 1 bits.
+    """The bit planes that store a quantised level of under 8 bits, each as its lowest bit and size (4, 2 or 1).
 
     A plane of p bits takes 2p little-endian words of 32 bits, and output c stands in word c mod 2p, from bit
     p * (c div 2p) up. So a mask alone leaves neighbouring outputs in the neighbouring lanes of a vector.
@@ -98,7 +98,7 @@ def planes(bits: int) -> list[tuple[int, int]]:
 
 
 def _in_planes(levels: Tensor, bits: int) -> Tensor:
-    """Lines of 64 unsigned levels, as lines of bytes."""
+    """Pack rows of 64 unsigned quantised levels into the bytes of their bit planes."""
     stored = []
     for low, size in planes(bits):
         fields = (levels >> low & 2**size - 1).unflatten(-1, (4, 8 // size, 2 * size)).unbind(-2)
@@ -158,7 +158,7 @@ def _in_steps(tables: Callable[[slice], Sequence[Tensor | None]], outputs: int, 
 
 
 def _allocate(shape: tuple[int, ...], like: Tensor) -> Tensor:
-    """In huge pages where Linux offers them, which spares a stream of weights an address look-up every 4 kB."""
+    """An empty tensor, in huge pages where Linux offers them, which saves TLB misses while streaming weights."""
     size = math.prod(shape) * like.element_size()
     if not hasattr(mmap, "MADV_HUGEPAGE") or size < _HUGE_PAGE // 2:
         return like.new_empty(shape)

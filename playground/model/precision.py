@@ -1,4 +1,4 @@
-"""Which precision to run in, and what it takes in memory."""
+"""The choice of a precision, and estimates of the memory that each needs."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -43,7 +43,7 @@ def compute_dtype(precision: str) -> torch.dtype:
 
 
 class Stored(NamedTuple):
-    """How a file holds its weights."""
+    """The dtype of a checkpoint's weights, and their size if they are quantised."""
 
     dtype: torch.dtype
     quantised_bytes: int = 0  # of all of them, if some are quantised
@@ -78,7 +78,7 @@ def needed_bytes(config: ModelConfig, precision: str, stored: Stored, device: to
 
 
 def suited_device(device: torch.device, asked: str, config: ModelConfig, stored: Stored) -> torch.device:
-    """For a device that nobody named. MPS is left what our CPU kernels do badly: large or 16-bit arithmetic."""
+    """The device to use if none was named: the CPU in place of MPS, wherever our CPU kernels suit the model."""
     if device.type != "mps" or asked in _HALF_TYPES:
         return device
     suits_kernels = config.parameters < _LARGE_MODEL or asked in QUANTISED_BITS or stored.quantised_bytes
@@ -97,7 +97,7 @@ def choose_precision(
 def choose_transformers_precision(
     name: str, asked: str, config: ModelConfig, parameters: int, stored: torch.dtype, device: torch.device, free: int
 ) -> str:
-    """transformers computes in the type that it holds the weights in, so `exact` takes 4 bytes for each."""
+    """The precision for a transformers model. It computes in its weights' dtype, so `exact` holds float32."""
     if asked in QUANTISED_BITS:
         raise PlaygroundError(
             f"{name} runs through transformers, which has no precision {asked} here; choose exact or bf16."
@@ -124,7 +124,7 @@ def _fitting(
     device: torch.device,
     free: int,
 ) -> str:
-    """The precision, or a refusal that names those of the `others` that would do."""
+    """Return the precision if it fits and suits the device; else refuse, naming those `others` that would."""
     if reason := _why_unsuitable(precision, config, device):
         halves = [half for half in _HALF_TYPES if not _why_unsuitable(half, config, device)]
         raise PlaygroundError(f"{reason}; choose precision {' or '.join([*halves, 'exact'])}.")

@@ -11,7 +11,7 @@ from playground.model.config import ModelConfig
 
 @cache
 def frequencies(config: ModelConfig, local: bool = False) -> Tensor:
-    """`local` asks for those of the layers with a sliding window."""
+    """RoPE's inverse frequencies; with `local`, those of the sliding-window layers."""
     with torch.inference_mode(False):
         exponents = torch.arange(0, config.rotary_dims, 2, dtype=torch.float32) / max(1, config.rotary_dims)
         if local and config.local_rotary_base:
@@ -26,13 +26,13 @@ def frequencies(config: ModelConfig, local: bool = False) -> Tensor:
 
 @cache
 def _frequencies_on(config: ModelConfig, local: bool, device: torch.device) -> Tensor:
-    """Kept for good: a CUDA graph cannot copy from the host, and goes on reading this address."""
+    """`frequencies` on a device, cached for good, as a CUDA graph goes on reading that address."""
     with torch.inference_mode(False), torch.device("cpu"):
         return frequencies(config, local).to(device)
 
 
 class Rotary:
-    """Splits packed projections into heads, and turns queries and keys for the given positions."""
+    """RoPE for one pass: splits the fused QKV into heads, and rotates queries and keys for their positions."""
 
     def __init__(self, config: ModelConfig, positions: Tensor, local: bool = False) -> None:
         self._config = config

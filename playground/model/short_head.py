@@ -24,7 +24,7 @@ _ROWS_AT_ONCE = 1024
 
 
 class _ShortMatrix:
-    """The common ids' rows, then a ring of recent ids' rows. They are in int8, less their mean."""
+    """The output matrix's rows for the common ids, then a ring buffer for recent ids; centred, and in int8."""
 
     def __init__(self, network: Transformer, panel_linear: type[PanelLinear]) -> None:
         head: Any = network.head
@@ -63,7 +63,7 @@ class _ShortMatrix:
 
 
 class ShortHead:
-    """It serves only where `is_short` holds: with our CPU kernels, and a large vocabulary."""
+    """A draft model's reduced output matrix. It is used only with our CPU kernels and a large vocabulary."""
 
     def __init__(self, network: Transformer, backend: Backend) -> None:
         self._network, self._panel_linear = network, backend.panel_linear
@@ -75,7 +75,7 @@ class ShortHead:
 
     @property
     def ids(self) -> NDArray[np.int64]:
-        """Of the columns of the logits."""
+        """The token id of each column of its logits."""
         return self._matrix.ids
 
     def __call__(self, states: Tensor, texts: Sequence[Sequence[int]]) -> Tensor:

@@ -1,4 +1,4 @@
-"""PyTorch's process-wide switches, set for the length of a pass and then put back as the user's program had them."""
+"""Context managers that set PyTorch's global flags during a pass, and then restore the user's values."""
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -35,7 +35,7 @@ def full_float32() -> Iterator[None]:
 
 
 def without_cudnn_attention(device: torch.device) -> AbstractContextManager[object]:
-    """cuDNN plans anew for every shape, and would stall a text each time it outgrows one."""
+    """Exclude cuDNN's attention, which plans anew for each shape and would stall a growing sequence."""
     if device.type != "cuda":
         return nullcontext()
     return sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH])

@@ -50,7 +50,7 @@ class Norm(nn.Module):
         return x.float() if self._config.rms_norm else x.float() - x.float().mean(-1, keepdim=True)
 
     def scale(self, x: Tensor) -> Tensor:
-        """The factor by which it scales this input. With that held, a norm is linear."""
+        """The reciprocal of the input's standard deviation or RMS. With that held fixed, the norm is linear."""
         return (self.centred(x).square().mean(-1, keepdim=True) + self._config.norm_eps).rsqrt()
 
 
@@ -160,7 +160,7 @@ class Transformer(_Part):
         return rows if self.config.embedding_scale == 1 else rows * self.config.embedding_scale
 
     def forward(self, x: Tensor, positions: Tensor, attention: Attention) -> Tensor:
-        """From embedded tokens to the states that `head` turns into logits."""
+        """The final hidden states for token embeddings. `head` turns them into logits."""
         return self.through_blocks(self.with_positions(x, positions), attention)
 
     def with_positions(self, x: Tensor, positions: Tensor) -> Tensor:

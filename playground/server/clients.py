@@ -25,6 +25,8 @@ _THREADS = 1000  # so that requests which wait their turn on a thread leave some
 
 
 class MemoryBudget:
+    """The bytes that all of a server's open requests may hold together."""
+
     def __init__(self, limits: Limits) -> None:
         free = free_memory(torch.device("cpu"))
         self.size = limits.memory_mb * 10**6 if limits.memory_mb else max(_LEAST_BYTES, free // 4)
@@ -60,6 +62,8 @@ class MemoryBudget:
 
 
 class BudgetedConnection(Connection):
+    """A `Connection` whose bytes count against the server's `MemoryBudget`."""
+
     def __init__(self, visitor: Hashable, budget: MemoryBudget) -> None:
         super().__init__(visitor)
         self._budget, self._lock = budget, threading.Lock()
@@ -90,13 +94,13 @@ class BudgetedConnection(Connection):
 
 
 def visitor_of(request: Request) -> Hashable:
-    """A key for the client behind a request: its address and identifying headers. A classroom may share an address,
-    program gives itself may be easy to guess, so none of them is enough alone.
-    """
+    """A key for the user behind a request: its address and identifying headers, as a class shares one address."""
     return request.client and request.client.host, *map(request.headers.get, _VISITOR_HEADERS)
 
 
 class ConnectionMiddleware:
+    """ASGI middleware that gives each HTTP request a `Connection`, and drops a reader that stalls too long."""
+
     def __init__(self, app: ASGIApp, limits: Limits, budget: MemoryBudget) -> None:
         self._app, self._limits, self._budget = app, limits, budget
 

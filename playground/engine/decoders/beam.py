@@ -21,7 +21,7 @@ class _Beam:
 
 
 def beam_search(plan: Plan, sequences: Sequence[SequenceState]) -> Decoder:
-    """Give each sequence one of the best beams. Their tokens are all published at the end."""
+    """The decoder for beam search. It fills each sequence with one of the best beams, at the end."""
     width = plan.settings.num_beams
     live = [_Beam()]
     finished: list[_Beam] = []

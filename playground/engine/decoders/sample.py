@@ -1,4 +1,4 @@
-"""Sampling, with speculation: a guess is kept if it is the token that the run's own chain and noise draw there."""
+"""The sampling decoder. A speculative token is accepted if the run's own sampler and noise draw it there."""
 
 from time import monotonic
 
@@ -51,7 +51,7 @@ def sample(plan: Plan, sequence: SequenceState, guesser: Guesser | None = None) 
 
 
 def _guessed_answers(requests: list[LogitsRequest], asked: list[LogitsRequest], logits: list[Floats]) -> list[Floats]:
-    """The requests' logits if the last pass guessed their texts, else nothing. A hook may have changed the text."""
+    """The requests' logits, if the last pass computed them speculatively; else an empty list."""
     answers = []
     for new, old, rows in zip(requests, asked, logits, strict=False):
         if (row := old.row_for(new)) is not None and np.isfinite(rows[row].max()):

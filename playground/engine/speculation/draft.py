@@ -1,4 +1,4 @@
-"""Guesses from a draft model, which goes through the run's own knobs and noise."""
+"""Speculative tokens from a draft model, sampled with the run's own settings and noise."""
 
 import math
 from collections.abc import Generator, Sequence
@@ -38,7 +38,7 @@ class Drafter:
     def guess(
         self, generated: Sequence[int], state: ChainState
     ) -> Generator[list[DraftRequest], list[Any], dict[int, float]]:
-        """Tokens that may follow these, each with its share of the draft's belief."""
+        """The draft model's candidates for the next token, each with its estimated chance of being drawn."""
         (likeliest,) = yield [
             DraftRequest(ModelInput(self._view(generated), scope=self._plan.scope), draft=self._runner)
         ]

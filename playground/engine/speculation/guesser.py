@@ -1,4 +1,4 @@
-"""Which guesses to put into a pass: each whose chance of saving a token's time outweighs what it costs."""
+"""Adaptive speculation: a token is guessed if its expected saving of time exceeds its cost in the pass."""
 
 from bisect import bisect
 from collections.abc import Generator, Mapping, Sequence
@@ -58,7 +58,7 @@ class _Proposal(NamedTuple):
 
 
 class Guesser:
-    """Chooses one sequence's speculative tokens for each pass. Times are in passes of one row."""
+    """Chooses one sequence's speculative tokens for each pass. Its unit of time is a one-token pass."""
 
     def __init__(self, plan: Plan, runner: Runner, draft: Runner | None, sample: int) -> None:
         self._runner, self._lookup = (
@@ -75,7 +75,7 @@ class Guesser:
     def guesses(
         self, generated: Sequence[int], state: ChainState, most: int, requests: int
     ) -> Generator[list[DraftRequest], list[Any], tuple[list[int], list[tuple[int, ...]]]]:
-        """Tokens to follow `generated`, and branches off them: `most` in all. Each takes a row in all `requests`."""
+        """The speculative tokens after `generated`, and alternative branches off them; at most `most` in all."""
         self._pending, costs, batch = [], self._runner.costs, max(requests, self._runner.batch_size)
         tokens: list[int] = []
         branches: list[tuple[int, ...]] = []
@@ -107,7 +107,7 @@ class Guesser:
         return tokens, branches
 
     def observe(self, token: int) -> None:
-        """Learn from the token that was written."""
+        """Update the acceptance rates and the n-gram history with the token that was drawn."""
         self._lookup.append(token)
         if not self._pending:
             return

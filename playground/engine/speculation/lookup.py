@@ -1,4 +1,4 @@
-"""Prompt lookup: guess that the text goes on as it did after the latest copy of its end."""
+"""Prompt lookup decoding: guess the token that followed the latest earlier occurrence of the final n-gram."""
 
 from collections.abc import Sequence
 
@@ -16,7 +16,7 @@ class Lookup:
         self._text = self._text[1 - _KEPT_TOKENS :] + chr(token)
 
     def next_after(self, guesses: Sequence[int]) -> tuple[int, int] | None:
-        """A token to follow the text and these guesses, and the longest of `MATCH_LENGTHS` that matched."""
+        """The token that followed the longest match of the text plus `guesses`, and that match's length."""
         text, found = self._text + "".join(map(chr, guesses)), None
         end = len(text) - 1
         for length in MATCH_LENGTHS:

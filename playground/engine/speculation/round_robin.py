@@ -7,10 +7,10 @@ from playground.request import Step
 
 
 class RoundRobin:
-    """Holds each sample's steps back until it is that sample's turn."""
+    """Reorders steps so that samples alternate token by token, as they do without speculation."""
 
     def __init__(self, publish: Callable[[Step], None], samples: int) -> None:
-        """With fewer than two `samples`, steps pass straight through."""
+        """Create a queue for each sample. With fewer than two `samples`, steps pass straight through."""
         self._publish = publish
         self._held: list[deque[Step]] = [deque() for _ in range(samples)]
         self._order = deque(range(samples if samples > 1 else 0))

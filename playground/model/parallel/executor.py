@@ -52,7 +52,7 @@ class ShardedExecutor(Executor):
 
 
 def _for_sending(part: Work) -> Work:
-    """The work without what this pass does not read. As another model's draft, it gives all logits."""
+    """The work without the tokens and embeddings that this pass does not read, to send to the ranks."""
     if part.intervention and part.intervention.edits:
         raise PlaygroundError(_NO_SITES)
     reads_soft_rows = part.soft_rows is not None and len(part.slots) - part.new < len(part.soft_rows)
@@ -85,7 +85,7 @@ class Shard:
         raise ValueError(f"A shard has no answer to {message[0]}")
 
     def _own(self, part: Work) -> Work:
-        """The work with only those ablated heads and neurons that are this rank's, by its own numbers."""
+        """The work with its ablations limited to this rank's heads and neurons, and renumbered to match."""
         if part.intervention:
             ablated = tuple(
                 site if site.unit is None else site._replace(unit=self._units[site.kind].index(site.unit))

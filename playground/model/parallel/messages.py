@@ -1,4 +1,4 @@
-"""What passes between a sharded model's process and its ranks, over a private socket pair."""
+"""The pickled messages between a tensor-parallel model's process and its ranks, over a private socket pair."""
 
 import pickle
 import socket
@@ -17,7 +17,7 @@ _ALLOWED = {
 
 
 class Failure(NamedTuple):
-    """A rank's reply in place of a result."""
+    """The error that a rank sends instead of a result."""
 
     cause: str
     traceback: str = ""  # empty if the cause is a refusal, with its own remedy
@@ -35,6 +35,6 @@ def send(connection: socket.socket, message: object) -> None:
 
 
 def receive(connection: socket.socket) -> Any:
-    """The two sides take turns, so the buffer never holds a part of the next message."""
+    """Read one message. Requests and replies alternate, so the buffer never holds a part of the next."""
     with connection.makefile("rb") as stream:
         return _Unpickler(stream).load()

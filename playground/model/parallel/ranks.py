@@ -35,7 +35,7 @@ logger = logging.getLogger(__name__)
 
 
 class _Processes:
-    """Apart from `Ranks`, so that the threads which watch them do not keep the model alive."""
+    """The ranks' subprocesses and sockets. Watcher threads hold this and not `Ranks`, so the model can be freed."""
 
     def __init__(self) -> None:
         self.all: list[subprocess.Popen[bytes]] = []
@@ -67,10 +67,10 @@ class _Processes:
 
 
 class Ranks:
-    """After any failure all of them are ended, as the others may be waiting in an all-reduce."""
+    """The worker processes of a tensor-parallel model. Any failure ends all, as some may wait in an all-reduce."""
 
     def __init__(self, name: str, program: str, count: int, environment: Mapping[str, str]) -> None:
-        """`program` is a module. Its arguments are its connection, this process's id, and a folder to meet in."""
+        """Start `count` processes of the module `program`, each given its socket, our pid and a rendezvous folder."""
         self._name, self._failure = name, ""
         self._processes = processes = _Processes()
         self._end = weakref.finalize(self, processes.end)
@@ -107,7 +107,7 @@ class Ranks:
         return self._processes.is_ending.is_set()
 
     def ask(self, message: object, may_take_long: bool = False) -> list[Any]:
-        """Every rank's reply, in their order."""
+        """Send a message to all ranks, and return their replies in rank order."""
         if os.getpid() != self._processes.owner:
             raise PlaygroundError(f"{self._name} is on several devices, which a forked child cannot use; load it here.")
         if not self._failure:

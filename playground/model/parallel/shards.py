@@ -15,18 +15,18 @@ AllReduce = Callable[[Tensor], Tensor]  # the sum over all ranks
 
 
 class RankInfo(NamedTuple):
-    """A process's rank, and the number of ranks."""
+    """A process's tensor-parallel rank, and the world size."""
 
     rank: int
     ranks: int
 
     def of(self, count: int) -> range:
-        """This rank's part of so many heads or columns."""
+        """The indices that this rank holds, out of `count` heads or MLP columns."""
         return range(self.rank * count // self.ranks, (self.rank + 1) * count // self.ranks)
 
 
 def shard_config(name: str, config: ModelConfig, ranks: int) -> ModelConfig:
-    """The network that one rank runs."""
+    """The config of one rank's part of the network. Sizes that the ranks do not divide are refused."""
     counts = {"heads": config.heads, "key and value heads": config.kv_heads, "MLP columns": config.mlp_width}
     for what, count in counts.items():
         if count % ranks:
@@ -40,7 +40,7 @@ def shard_config(name: str, config: ModelConfig, ranks: int) -> ModelConfig:
 
 
 class SummedLinear(nn.Module):
-    """A layer whose inputs are spread over the ranks. Its bias is added after the sum, so that it counts once."""
+    """A row-parallel linear layer. Its bias is added after the all-reduce, so that it counts once."""
 
     def __init__(self, part: FrozenLinear, bias: nn.Parameter | None, all_reduce: AllReduce) -> None:
         super().__init__()

@@ -33,8 +33,10 @@ _LOCAL_DEFAULTS = {
 
 
 class RayCluster:
+    """A connection to a Ray cluster: the one at `address`, or else a local one that this process starts."""
+
     def __init__(self, address: str | None) -> None:
-        """Without an address it is a local one. Ray reads its variables on import, so this must come first."""
+        """Configure Ray and import it. It reads its environment variables on import, so this must come first."""
         self.address = address
         self._processes: list[psutil.Process] = []
         if address is None:
@@ -49,7 +51,7 @@ class RayCluster:
             ) from None
 
     def connect(self) -> None:
-        """Call it on the main thread: on Linux, Ray's processes end with the thread that started them."""
+        """Join or start the cluster. Call it on the main thread, as Ray's processes end with their parent thread."""
         import ray
 
         if self.address is not None:
@@ -110,5 +112,5 @@ def even_resources(machines: list[dict[str, float]], replicas: int, device: str 
 
 
 def _grantable(amount: float) -> float:
-    """Ray gives out whole units or a part of one. Rounding up would leave the last replica without."""
+    """Round a resource amount down to what Ray grants: whole units, or a fraction of one."""
     return math.floor(amount) or math.floor(amount * 1000) / 1000

@@ -44,6 +44,8 @@ class _RayReplica(Replica):
 
 
 class RayReplicas:
+    """The `Replicas` of one Ray Serve deployment, which is created when the first model is asked for."""
+
     def __init__(self, cluster: RayCluster, count: int, setup: ReplicaSetup) -> None:
         self.count, self._cluster, self._setup = count, cluster, setup
         self._name = f"lm-playground-{secrets.token_hex(4)}"  # a cluster may have other servers' too

@@ -1,4 +1,4 @@
-"""Which replica gets a call: consistent hashing with bounded loads."""
+"""The router that chooses a replica for each call, by consistent hashing with bounded loads."""
 
 import weakref
 from collections import Counter
@@ -10,9 +10,10 @@ _SLACK_CALLS, _SLACK_FACTOR = 2, 1.03  # how much busier than the idlest a repli
 
 
 class BoundedHashRouter(ConsistentHashRouter):  # type: ignore[misc]
-    """Ray's router alone would send a whole class that types the same prompt to one replica.
+    """A consistent-hash router that passes over a replica much busier than the idlest.
 
-    It counts the calls itself, as Serve's queue lengths lag behind a burst and expire in a pause.
+    Ray's own would send a whole class with one prompt to one replica. This one counts the calls itself, as Serve's
+    queue lengths lag behind a burst and expire in a pause.
     """
 
     def initialize_state(self, **options: Any) -> None:

@@ -18,7 +18,7 @@ _SECONDS_PER_STEP = 0.002  # for each layer and for each sample: generous, as a 
 
 
 class GpuDispatcher(Dispatcher):
-    """Makes each HTTP request one GPU call. `on_gpu` wraps a function so that it runs where the GPU is."""
+    """The `Dispatcher` for ZeroGPU: one GPU call per HTTP request. `on_gpu` wraps a function in `spaces.GPU`."""
 
     metered = True
     # ZeroGPU tells only Gradio's queue that a call must wait, and the page does not use that.
@@ -45,7 +45,7 @@ class GpuDispatcher(Dispatcher):
         return self._call(tasks, _SPARE_SECONDS + seconds)
 
     def _work(self, tasks: list[RemoteTask], seconds: int) -> Generator[dict[int, RemoteUpdate], None, None]:
-        """The worker's side of a call."""
+        """Run the tasks inside a ZeroGPU worker, and yield their updates by their indices."""
         limits = replace(self._limits, seconds=seconds - _SPARE_SECONDS, running=len(tasks))
         running: dict[int, JobOutput] = {}
         CONNECTION.set(None)  # a fork's copy of it would never see anything sent

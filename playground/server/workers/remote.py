@@ -54,7 +54,7 @@ class RemoteTask:
 
 @dataclass
 class RemoteUpdate:
-    """A worker's news of one task since its last update."""
+    """A task's new steps and its status, as a worker sends them to the server."""
 
     steps: list[Any] = field(default_factory=list)  # those of `JobOutput`
     notices: list[str] = field(default_factory=list)
@@ -150,7 +150,7 @@ class Dispatcher:
         return [job for job in self._jobs if not job.done and (job.is_sent or not job.cancelled)]
 
     def portable(self, hook: InstalledHook) -> str | InstalledHook:
-        """An offered hook's name, which the worker knows. Any other hook, such as a story's, travels whole."""
+        """A hook as it is sent to a worker: its name if the server offers it, or else the picklable hook itself."""
         if self._hooks.get(hook.name) is hook:
             return hook.name
         try:
@@ -166,7 +166,7 @@ class Dispatcher:
             self._jobs = [*self.open_jobs, job]
 
     def send(self, wanted: RemoteJob) -> None:
-        """Send this job and its group's unsent ones. Jobs wait for this, so that a batch or a sweep takes one call."""
+        """Send this job and the unsent ones of its HTTP request in one call, on a thread that follows them."""
         with self._lock:
             known = dict.fromkeys((*self._jobs, wanted))
             jobs = [job for job in known if job.group is wanted.group and not job.is_sent]
@@ -251,12 +251,12 @@ class RemoteClient:
 
 
 def loaded_as(info: ModelInfo) -> str:
-    """What free memory decides at load, and what must be alike on all replicas for their texts to be."""
+    """A model's precision and context length. They depend on free memory, and must agree on all replicas."""
     return f"{info.precision} with a context of {info.context:,}"
 
 
 def _opening_of(work: Plan | Program) -> str:
-    """A hash of the part of a text that stays the same as it grows, and that other texts do not share."""
+    """A routing key that stays the same as a text grows: a hash of its first tokens or first user message."""
     # A chat's first tokens are the template's, and its system message may be everybody's.
     if isinstance(work, Plan) and (messages := work.request.messages):
         return str(hash(next((message.content for message in messages if message.role == "user"), "")))

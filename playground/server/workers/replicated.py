@@ -22,10 +22,10 @@ class Replicas(Protocol):
     count: int
 
     def model_info(self, name: str) -> ModelInfo:
-        """Have a model loaded, and wait for it."""
+        """Load a model on a replica if need be, and return its metadata."""
 
     def call(self, tasks: list[RemoteTask], seconds: int) -> Generator[dict[int, RemoteUpdate], None, None]:
-        """A `RemoteCall` to one of them. It raises `WorkerLostError` if that one dies."""
+        """Run the tasks on one replica, as a `RemoteCall`. Raises `WorkerLostError` if that replica dies."""
 
     def close(self) -> None: ...
 

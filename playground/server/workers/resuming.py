@@ -1,4 +1,4 @@
-"""Carry on at another worker when one dies, so that a run's reader sees only a pause."""
+"""Failover: when a worker dies, its runs resume at another, and their readers see only a pause."""
 
 import logging
 import time
@@ -20,7 +20,7 @@ logger = logging.getLogger(__name__)
 
 
 class WorkerLostError(Exception):
-    """The process that had a call is gone."""
+    """Raised when a worker's process dies during a call."""
 
 
 class _Delivered(NamedTuple):
@@ -38,7 +38,7 @@ class _Delivered(NamedTuple):
 
 
 class _Progress:
-    """What a task's reader has been given, across all attempts."""
+    """The output of one task that has been delivered, across all attempts, so that a retry can skip it."""
 
     def __init__(self, task: RemoteTask) -> None:
         self._task = task
@@ -54,7 +54,7 @@ class _Progress:
         return isinstance(task.work, Request) and not task.hooks and _is_one_sequence(task.work)
 
     def next_attempt(self) -> RemoteTask:
-        """The task from its ids so far if they are all of its state, and otherwise from its seed."""
+        """The task to send next: continued from its token ids if they are all its state, or else restarted."""
         task, kept = self._task, 0
         if self._delivered and self.resumes_from_ids:
             assert isinstance(task.work, Request)
@@ -90,7 +90,7 @@ class _Progress:
         return replace(update, steps=steps, samples=list(map(self._whole, update.samples)))
 
     def _settled_steps(self) -> int:
-        """The most steps after which no text was held back, as a continued run takes all its written text as shown.
+        """How many delivered steps a retry may take as written: up to the last with no text held back.
 
         The last step never counts, because it may have ended the run.
         """
@@ -138,9 +138,9 @@ def _diverged() -> RemoteUpdate:
 
 
 def resuming(call: RemoteCall, tasks: list[RemoteTask], seconds: int) -> Generator[dict[int, RemoteUpdate], None, None]:
-    """Make the call, and make it again for the unfinished tasks whenever its worker is lost.
+    """Make the call and yield its updates, and repeat it for the unfinished tasks whenever its worker dies.
 
-    While the reader stalls the call is closed too, which frees its place, unless its runs would have to start over.
+    While the reader stalls, the call is closed too, to free the replica, unless its runs would have to start over.
     """
     unfinished = {number: _Progress(task) for number, task in enumerate(tasks)}
     deadline, losses = time.monotonic() + seconds, 0

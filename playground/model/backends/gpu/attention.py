@@ -25,7 +25,7 @@ def batched_attention(cache: KVCache, spans: Sequence[Span]) -> "BatchedAttentio
 
 
 class BatchedAttention:
-    """`PackedAttention` from a table of `tiling.lay_out`. It never waits for the device, so a graph can capture it."""
+    """Attention over the padded tiles of `tiling.lay_out`. It never synchronises, so a CUDA graph can hold it."""
 
     def __init__(self, cache: KVCache, shape: Shape, table: Tensor) -> None:
         self._cache, self._height, kinds = cache, shape.height, windows(cache.config)
@@ -72,7 +72,7 @@ class BatchedAttention:
         return by_query.reshape(call.tiles * self._height, -1)
 
     def _mask(self, call: _Call, window: int) -> Tensor:
-        """To be added to the scores. PyTorch would convert a boolean one in every layer."""
+        """The additive causal mask of one call. PyTorch would convert a boolean one in every layer."""
         config, device = self._cache.config, call.slots.device
         own = call.columns[:, None].expand(-1, config.heads // config.kv_heads).reshape(1, call.tiles, -1, 1)
         columns = torch.arange(call.slots.shape[0] // call.tiles, device=device)

@@ -30,7 +30,7 @@ def are_wanted() -> bool:
 
 
 class CudaCapture:
-    """Captures CUDA graphs. They share their working memory, so they must take turns and leave results elsewhere."""
+    """Captures CUDA graphs in one memory pool, so they must run one at a time and store results elsewhere."""
 
     def __init__(self, device: torch.device) -> None:
         self._device, self._stream, self._pool = device, torch.cuda.Stream(device), torch.cuda.graph_pool_handle()
@@ -63,7 +63,7 @@ class Graphs:
         self._graphs: LRUCache[Shape, _Graph] = LRUCache(_KEPT_GRAPHS)
 
     def try_pass(self, x: Tensor, spans: Sequence[Span]) -> bool:
-        """Fill the spans' new slots from their embedded tokens. False if this is no pass for a graph."""
+        """Run the pass by replaying a CUDA graph. Returns False, and does nothing, if the pass is too large."""
         if len(x) > _MOST_ROWS:
             return False
         shape, indices = lay_out(self._cache.config, spans, spare_slot=len(self._cache.states) - 1)

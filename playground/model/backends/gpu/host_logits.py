@@ -22,7 +22,7 @@ def host_logits(head: Callable[[Tensor], Tensor], states: Tensor) -> Tensor:
 
 
 def copied_in_parts(head: Callable[[Tensor], Tensor], states: Tensor) -> Tensor:
-    """In float32, since the device widens faster than the host."""
+    """Compute the logits in chunks, and copy them to the host as float32, which the device converts faster."""
     first = head(states[:ROWS_AT_ONCE]).float()
     shape = (len(states), first.shape[1])
     # The card writes straight to pinned memory. A worker of ZeroGPU is gone before pinning has paid.

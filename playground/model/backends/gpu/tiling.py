@@ -22,7 +22,7 @@ Indices = NDArray[np.int64]
 
 
 class Shape(NamedTuple):
-    """Passes of one shape differ only in the numbers in their tables."""
+    """The padded shape of a pass. Passes of one shape can replay the same CUDA graph."""
 
     rows: int
     height: int  # queries in a tile
@@ -36,7 +36,7 @@ class _Tile(NamedTuple):
 
 
 def bucket(count: int) -> int:
-    """The next of 1, 2, 3, 4, 6, 8, 12, 16 and so on."""
+    """Round a count up to the next of 1, 2, 3, 4, 6, 8, 12, 16 and so on."""
     power = 1 << (count - 1).bit_length()
     return power * 3 // 4 if count <= power * 3 // 4 else power
 
@@ -51,7 +51,7 @@ def seen_length(length: int, height: int, window: int) -> int:
 
 
 def slot_bytes(config: ModelConfig, height: int) -> int:
-    """At most what a call takes for one slot of one tile: a key, a value and a column of the mask."""
+    """An upper bound on an attention call's bytes per slot of a tile: a key, a value and a column of the mask."""
     return 4 * (2 * config.kv_heads * config.head_size + height * (config.heads // config.kv_heads))
 
 
@@ -59,7 +59,7 @@ def lay_out(config: ModelConfig, spans: Sequence[Span], spare_slot: int | None =
     """A pass's shape, and all its indices in one table, so that one copy takes them to the device.
 
     With a `spare_slot`, rows are added up to a power of two, and write to that slot.
-    The table holds each row's position, slot and place among the tiles' queries. For each call there follow its
+    The table holds each row's position, slot and index among the tiles' queries. For each call there follow its
     queries' rows, and for each window the tiles' slots and each query's own column among them.
     """
     height = _height(config, spans)
@@ -102,7 +102,7 @@ def _call_indices(config: ModelConfig, tiles: Sequence[_Tile], height: int, leng
 
 
 def _height(config: ModelConfig, spans: Sequence[Span]) -> int:
-    """Tall tiles waste queries on short spans, and low ones gather a long span's keys many times."""
+    """The cheapest number of queries per tile. More pad short sequences, and fewer gather long ones' keys often."""
     length = _padded_length(max(len(span.slots) for span in spans))
     fitting = [height for height in _HEIGHTS if height == 1 or length * slot_bytes(config, height) <= CALL_BYTES]
     return min(fitting, key=lambda height: sum(-(-span.new // height) for span in spans) * (height + _GATHER_COST))
