@@ -4,6 +4,7 @@ import errno
 import shutil
 import signal
 import sys
+from dataclasses import replace
 from types import SimpleNamespace
 
 import huggingface_hub.file_download
@@ -33,9 +34,9 @@ def test_one_job_runs_out_of_memory(byte_folder, monkeypatch):
 
         monkeypatch.setattr(model.runner.executor, "run", greedy_for_memory)
         knobs = {"max_new_tokens": 600, "seed": 1, "ignore_eos": True}
-        monkeypatch.setattr(model, "context", 40)  # so that this run never reads more than that at once
-        beside = model.generate("b", **knobs)
-        monkeypatch.setattr(model, "context", 128)
+        with monkeypatch.context() as patch:  # so that this run never reads more than 40 tokens at once
+            patch.setattr(model.client, "own_info", replace(model.client.own_info, context=40))
+            beside = model.generate("b", **knobs)
         assert "ran out of memory" in complete(server, prompt="a" * 100)
         assert len(beside.samples[0].token_ids) == 600
         assert complete(server) == expected
