@@ -118,5 +118,7 @@ def _forwarded_prefix(scope: Scope) -> str:
 
 def _without_prefix(path: str, prefix: str) -> str:
     """The path without a proxy's prefix, which some proxies strip and some leave on."""
+    if prefix == ROUTE and path.removeprefix(prefix).startswith(PREFIXES):  # Kobold's /api/ then looks like the page's
+        return path.removeprefix(prefix)
     is_bare = path.startswith(_OURS) or is_gradios(path)
     return path if is_bare else path.removeprefix(prefix)
