@@ -197,13 +197,15 @@ class Table(NamedTuple):
     names: list[str]  # in lower case; a column without one has ""
     rows: Iterator[tuple[int, list[str]]]  # each with its line, and with a cell for each name
     is_sure: bool  # false if a line above is as full as the header, which may then be a row under another
+    titles: list[str]  # the names as they are written
 
 
 def read_table(text: str, file_name: str, wanted: Collection[str]) -> Table | None:
     """Parse CSV or TSV whose header has one of the `wanted` names, or return None. Title lines may precede it."""
     for number, line in enumerate(islice(_LINE.finditer(text), _MOST_TITLE_LINES), 1):
         for delimiter in _DELIMITERS:
-            names = [cell.strip().strip(' "').lower() for cell in line[0].split(delimiter)]
+            written = _header_cells(line[0], delimiter)
+            names = [name.lower() for name in written]
             if any(name in wanted for name in names):
                 while not names[-1]:
                     names.pop()
@@ -211,8 +213,16 @@ def read_table(text: str, file_name: str, wanted: Collection[str]) -> Table | No
                 marks = f"[{_DELIMITERS if len(names) == 1 else delimiter}]"
                 titles = (re.split(marks, title) for title in text[: line.start()].split("\n"))
                 is_sure = all(sum(bool(cell.strip()) for cell in cells) < max(2, len(names)) for cells in titles)
-                return Table(names, _rows(lines, delimiter, names, number, file_name), is_sure)
+                return Table(names, _rows(lines, delimiter, names, number, file_name), is_sure, written[: len(names)])
     return None
+
+
+def _header_cells(line: str, delimiter: str) -> list[str]:
+    cells = line.split(delimiter)
+    if '"' in line:  # a name in quotes may hold the delimiter
+        with suppress(csv.Error):
+            cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True, strict=True))
+    return [cell.strip().strip(' "') for cell in cells]
 
 
 def _rows(

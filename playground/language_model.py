@@ -27,7 +27,16 @@ from playground.engine.run import Run
 from playground.engine.runner import Runner
 from playground.engine.scheduler import SHARED, Scheduler
 from playground.errors import PlaygroundError, brief
-from playground.evaluate.score import Score, scoring_request
+from playground.evaluate.scoring import (
+    Text,
+    chat_ids,
+    choice_frame,
+    listed,
+    option_pairs,
+    pairs_of,
+    scores,
+    scoring_request,
+)
 from playground.evaluate.study import PAPER_SETTINGS, Design, Study
 from playground.evaluate.study_runs import run_study, settings_by_name
 from playground.hooks.lua import close_scripts, session_of
@@ -42,9 +51,10 @@ from playground.interpret.why import Pair, Why, WhyRequest
 from playground.request import Prompt, Request, Step
 from playground.results import frame
 from playground.sampling.noise import fresh_seed
-from playground.sampling.notices import network_knob_notices, score_notices, without_run_knobs
+from playground.sampling.notices import network_knob_notices
 from playground.sampling.position import ChainState
 from playground.sampling.presets.choosing import PresetChoice
+from playground.sampling.settings import Settings
 from playground.sampling.trace import Trace
 from playground.story import Story
 from playground.tokenizer import Tokenizer
@@ -122,7 +132,7 @@ class LanguageModel:
             started=started or request.started,
         )
         self.guard.admit(self.client.open_jobs)
-        plan = self._plan(request)
+        plan = self.plan(request)
         try:
             self.guard.hold_memory(plan)
         except PlaygroundError:
@@ -210,21 +220,34 @@ class LanguageModel:
 
     def score(
         self,
-        text: Prompt,
+        text: Text | Iterable[Text],
         *,
-        prompt: Prompt | None = None,
+        prompt: Text | Iterable[Text] | None = None,
+        against: "LanguageModel | None" = None,
         edits: Edits = None,
         preset: PresetChoice = None,
         **knobs: Any,
-    ) -> Score:
-        """The raw log-probability of each token of a text of any length, and what the knobs would forbid.
+    ) -> Any:
+        """The `Score` of a text of any length, or a list of them for a list of texts. `docs/data.md` explains it.
 
         With a prompt, the text is its continuation: it is tokenized alone, and its first token is scored too.
         """
-        request = request_of(Request(text, candidates=0), preset, knobs, edits=edits)
-        settings, notices = without_run_knobs(request.settings)
-        warn(notices + score_notices(settings))
-        return Score.of(*self.start_scoring(replace(request, settings=settings), prompt), prompt, self.tokenizer)
+        pairs, is_list = pairs_of(text, prompt)
+        found = list(scores(self, pairs, request_of("", preset, knobs, edits=edits), against))
+        return found if is_list else found[0]
+
+    def choose(self, prompt: Text, options: Iterable[str], **knobs: Any) -> "DataFrame":
+        """A frame of how likely each option is to follow the prompt. It takes knobs, `preset` and `edits`."""
+        request = request_of("", knobs.pop("preset", None), knobs, edits=knobs.pop("edits", None))
+        texts = listed(options)
+        return choice_frame(texts, scores(self, option_pairs(prompt, texts), request))
+
+    def render(self, messages: Messages, *, tokenize: bool = False, chat_template_kwargs: Any = None) -> Any:
+        """The prompt that the chat template makes of these messages: its text, or with `tokenize` its ids."""
+        ids = chat_ids(
+            messages, self.tokenizer, Settings(chat_template_kwargs=chat_template_kwargs).chat_template_kwargs
+        )
+        return ids if tokenize else self.tokenizer.decode(ids)
 
     def start_scoring(self, request: Request, prompt: Prompt | None = None) -> tuple[list[Step], Run]:
         """Start scoring a request's own prompt, behind `prompt` if that is given.
@@ -237,7 +260,7 @@ class LanguageModel:
 
     def study(
         self,
-        prompts: Iterable[str],
+        prompts: Iterable[str | Messages],
         settings: Mapping[str, Mapping[str, Any] | str | Path] | None = None,
         *,
         references: Iterable[str] | None = None,
@@ -276,7 +299,7 @@ class LanguageModel:
         `state` is the `Step.state` of the last token. The logits are cached, so asking again with other settings
         does not run the model. Without `may_run`, a position that is not cached gives None.
         """
-        also, plan = self.tokenizer.checked(also), self._plan(request)
+        also, plan = self.tokenizer.checked(also), self.plan(request)
         try:
             step = self._inspector.step(plan, state, self._ask if may_run else None)
         finally:
@@ -286,13 +309,13 @@ class LanguageModel:
 
     def context_ids(self, request: Request) -> Sequence[int]:
         """The ids that the model sees in front of a request's `written` tokens."""
-        plan = self._plan(request)
+        plan = self.plan(request)
         close_scripts(plan.request)
         return plan.context.before(plan.written)
 
     def model_input(self, request: Request) -> tuple[ModelInput, list[str]]:
         """A request's text as the network gets it, and notices of what has no effect there, which it also warns of."""
-        plan = self._plan(request)
+        plan = self.plan(request)
         close_scripts(plan.request)
         cuts = plan.overflow_notices(len(plan.written))
         notices = [*network_knob_notices(plan.settings, request.story is not None, bool(request.messages)), *cuts]
@@ -342,7 +365,8 @@ class LanguageModel:
         found = [dict(zip(names, map(torch.from_numpy, own), strict=True)) for own in arrays]
         return found if is_several(prompt) else found[0]
 
-    def _plan(self, request: Request) -> Plan:
+    def plan(self, request: Request) -> Plan:
+        """A request, checked against the limits and tokenized."""
         self.guard.check(request)
         # Nothing that was cached for a live model counts for a later request, as its weights may have changed.
         scope = CacheScope(secrets.randbits(128)) if self.client.info.is_live else self.guard.cache_scope(request)

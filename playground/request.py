@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -72,6 +72,7 @@ class Request:
     must_fit: bool = False  # whether a prompt that is longer than the context is refused, and not cut
     started: int = 0  # how many characters at the prompt's end are the beginning of a grammar's text
     edits: Mapping[str, Any] = field(default_factory=dict)  # by site, a function that replaces the activation there
+    logprobs_only: bool = False  # whether a score may come in blocks without traces, if no knob needs the chain
 
     @classmethod
     def of_chat(cls, messages: object) -> "Request":
@@ -79,6 +80,14 @@ class Request:
         return (
             cls(last.content, messages=tuple(earlier)) if earlier and last.role == "assistant" else cls(messages=whole)
         )
+
+
+class ScoredBlock(NamedTuple):
+    """The teacher-forced tokens of one pass, with their raw log-probabilities."""
+
+    token_ids: Sequence[int]
+    pieces: Sequence[str]
+    logprobs: Sequence[float]
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,6 +108,8 @@ class Step:
     echoed: bool = False  # a teacher-forced token of `Request.written`, which is not part of this run's text
     state: ChainState = ()  # of the sampler chain, after this token
     beams: tuple["Hypothesis", ...] = ()  # see `Request.watch_beams`
+    final_logprob: float | None = None  # after the chain; only in a score
+    block: ScoredBlock | None = None  # in place of a token; see `Request.logprobs_only`
 
     def __repr__(self) -> str:
         logprob = "" if self.logprob is None else f", logprob {self.logprob:.3f}"

@@ -53,6 +53,7 @@ class Plan:
         self._token_sets = TokenSets(settings, tokenizer, len(tokenizer))
         self._chain = Chain(settings, hook_stages(request, lambda at: self.draft(at.generated.tolist())))
         self.has_state = self._chain.has_state
+        self.keeps_raw_logits = not (self._chain.stages or self._chain.is_contrastive or tokenizer.unwritable_ids)
         self.grammar = self._compiled_grammar()
         self._negative: list[Sequence[int]] = []
         if settings.guidance_scale != 1:

@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from playground.request import Step
 from playground.sampling.chain import Chain, draw, state_after
 from playground.sampling.deferred import raw_distribution
-from playground.sampling.distribution import Floats, Ids
+from playground.sampling.distribution import Distribution, Floats, Ids
 from playground.sampling.position import ChainState, Position
 from playground.sampling.stages.contrastive import contrasted
 from playground.sampling.trace import Trace, curve_of, paths_of
@@ -53,11 +55,11 @@ class SamplingStep:
         """Like `record`, for a token that was given. It counts as removed only if no seed could have drawn it."""
         record, chance = self.record(token), self._position.settings.xtc_probability
         if "xtc_probability" not in self._chain.stages or chance == 1:
-            return record
+            return replace(record, final_logprob=_logprob_in(self.final, token))
         raw = self._outcome.raw
-        traces = [
-            self._chain.run(raw, replace(self._position, xtc_fires=fires)).trace(0, [token]) for fires in (False, True)
-        ]
+        outcomes = [self._chain.run(raw, replace(self._position, xtc_fires=fires)) for fires in (False, True)]
+        traces = [outcome.trace(0, [token]) for outcome in outcomes]
+        either = np.log([1 - chance, chance]) + [_logprob_in(outcome.final, token) for outcome in outcomes]
         (spared,), (fired,) = (trace.candidates for trace in traces)
         line = replace(
             spared,
@@ -66,10 +68,18 @@ class SamplingStep:
             at_risk=bool(fired.removed_by) != bool(spared.removed_by),
         )
         lines = tuple(line if other.token_id == token else other for other in self.trace([token]).candidates)
-        return replace(record, trace=replace(traces[0], candidates=lines))
+        return replace(record, trace=replace(traces[0], candidates=lines), final_logprob=float(np.logaddexp(*either)))
 
     def record(self, token: int) -> Step:
         """The `Step` for choosing this token. Its sequence fills in the sample's index and the text."""
         trace = self.trace([token])
         logprob = next(line.raw_logprob for line in trace.candidates if line.token_id == token)
         return Step(0, "", token, "", logprob, trace, state=self.state_after(token))
+
+
+def _logprob_in(live: Distribution, token: int) -> float:
+    """A token's log-probability, from the logits, as at a low temperature its probability would round to zero."""
+    if not len(live):
+        return -np.inf
+    (position,), (is_live,) = live.find(np.array([token]))
+    return float(live.logits[position]) - live.log_total if is_live else -np.inf

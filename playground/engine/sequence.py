@@ -11,7 +11,7 @@ from playground.engine.plan import Plan
 from playground.engine.userscripts import next_plan, own_session, restarted_plan
 from playground.hooks import Rebuild, Stop
 from playground.hooks.lua import Session
-from playground.request import FinishReason, Hypothesis, Sample, Step
+from playground.request import FinishReason, Hypothesis, Sample, ScoredBlock, Step
 
 
 class SequenceState:
@@ -43,6 +43,12 @@ class SequenceState:
     def publish_teacher_forced(self, index: int, record: Step) -> None:
         """Report the token at this index of `Request.written`. It is not part of the sample."""
         self._publish(replace(record, sample=self._index, piece=self._text.written_pieces[index], echoed=True))
+
+    def publish_block(self, span: range, logprobs: list[float]) -> None:
+        """Report the tokens at these indices of `Request.written` in one step."""
+        part = slice(span.start, span.stop)
+        block = ScoredBlock(self.plan.written[part].tolist(), self._text.written_pieces[part], logprobs)
+        self._publish(Step(self._index, "", echoed=True, block=block))
 
     def publish_beams(self, hypotheses: tuple[Hypothesis, ...]) -> None:
         self._publish(Step(self._index, "", beams=hypotheses))

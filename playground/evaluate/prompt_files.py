@@ -1,21 +1,16 @@
 """Read a study's prompts, and any human reference continuations, from text, CSV or JSONL, or cut them from a book."""
 
 import re
-from collections.abc import Iterator
-from pathlib import PureWindowsPath
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from playground.errors import PlaygroundError, brief
 from playground.files import (
-    JSON_SUFFIXES,
-    TABLE_SUFFIXES,
-    Table,
     by_name,
     decode_text,
-    read_json_records,
-    read_table,
     spaced,
 )
+from playground.records import NoHeaderError, Record, lines_in, records_in
 
 _PROMPT_NAMES = ("prompt", "prompts")
 _REFERENCE_NAMES = ("reference", "references", "continuation", "continuations", "human")
@@ -30,15 +25,12 @@ class Prompts(NamedTuple):
 
 def read_prompts(data: bytes, file_name: str) -> Prompts:
     notices: list[str] = []
-    text, suffix = decode_text(data, file_name, say=notices.append), PureWindowsPath(file_name).suffix.lower()
-    if suffix in JSON_SUFFIXES:
-        pairs = [_pair(record, file_name) for record in read_json_records(text, file_name)]
-    elif table := read_table(text, file_name, _PROMPT_NAMES):
-        pairs = list(_from_table(table, file_name, notices))
-    elif suffix in TABLE_SUFFIXES:
-        raise PlaygroundError(f"{file_name} has no column called prompt; put that word above the prompts.")
-    else:
-        pairs = [(line.rstrip(), "") for line in text.split("\n") if line.strip()]
+    text = decode_text(data, file_name, say=notices.append)
+    try:
+        records = records_in(text, file_name, _PROMPT_NAMES, is_named=True, anywhere=_PROMPT_NAMES)
+    except NoHeaderError:
+        raise PlaygroundError(f"{file_name} has no column called prompt; put that word above the prompts.") from None
+    pairs = list(_pairs(lines_in(text) if records is None else records, file_name, notices))
     if not pairs:
         raise PlaygroundError(f"{file_name} holds no prompts; put one on each line.")
     if any("\xa0" in prompt + reference for prompt, reference in pairs):
@@ -70,19 +62,24 @@ def cut_passages(data: bytes, file_name: str, count: int) -> Prompts:
     return Prompts(prompts, [" " + " ".join(words[_PROMPT_WORDS:]) for words in chosen], notices)
 
 
-def _from_table(table: Table, file_name: str, notices: list[str]) -> Iterator[tuple[str, str]]:
-    names = table.names
-    indices = [[index for index, name in enumerate(names) if name in own] for own in (_PROMPT_NAMES, _REFERENCE_NAMES)]
-    if any(len(own) > 1 for own in indices):
-        raise PlaygroundError(f"{file_name} has two columns of prompts or of references; keep one of each.")
-    if unused := [name for name in names if name and name not in _PROMPT_NAMES + _REFERENCE_NAMES]:
-        notices.append(f"Of {file_name}, only the columns prompt and reference are used, and not {brief(unused)}.")
-    for line, row in table.rows:
-        prompt, reference = (row[own[0]] if own else "" for own in indices)
+def _pairs(records: Iterable[Record], file_name: str, notices: list[str]) -> Iterator[tuple[str, str]]:
+    for number, record in enumerate(records):
+        if not record.is_row:
+            yield _pair(record.value, file_name)
+            continue
+        row = record.named
+        cells = [
+            [row[name] for name in row if name.partition(".")[0] in own] for own in (_PROMPT_NAMES, _REFERENCE_NAMES)
+        ]
+        if any(len(own) > 1 for own in cells):
+            raise PlaygroundError(f"{file_name} has two columns of prompts or of references; keep one of each.")
+        if not number and (unused := [name for name in row if name and name not in _PROMPT_NAMES + _REFERENCE_NAMES]):
+            notices.append(f"Of {file_name}, only the columns prompt and reference are used, and not {brief(unused)}.")
+        prompt, reference = map("".join, cells)
         if prompt.strip():
             yield prompt.strip(" \t\xa0"), re.sub(r"\A +", " ", reference.rstrip(" \t\xa0"))
         elif reference.strip():
-            raise PlaygroundError(f"{file_name} has no prompt in line {line}; add it, or remove the line.")
+            raise PlaygroundError(f"{file_name} has no prompt in {record.place}; add it, or remove the line.")
 
 
 def _pair(entry: Any, file_name: str) -> tuple[str, str]:

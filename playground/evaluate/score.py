@@ -1,21 +1,19 @@
 """`Score`: a given text's per-token log-probabilities under a model, with its perplexity and bits per byte."""
 
 import math
+import sys
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from statistics import fmean
 from typing import TYPE_CHECKING
 
-from playground.engine.context import prompt_ids
-from playground.engine.run import Run
 from playground.errors import brief
-from playground.request import Prompt, Request, Step, count_tokens
+from playground.request import Step, count_tokens
 from playground.results import Drawable, frame
-from playground.tokenizer import TextDecoder, Tokenizer
+from playground.tokenizer import Tokenizer
 
 if TYPE_CHECKING:
     from pandas import DataFrame
-
-_PAUSE_SECONDS = 0.5
 
 
 @dataclass
@@ -31,21 +29,8 @@ class Score(Drawable):
     pieces: list[str] = field(default_factory=list)  # the characters that each token completes
     prompt: str = ""
     prompt_ids: Sequence[int] = ()
-
-    @classmethod
-    def of(cls, first: Sequence[Step], run: Run, prompt: Prompt | None, tokenizer: Tokenizer) -> "Score":
-        """The score from what `LanguageModel.start_scoring` returns. Waits for the run's end."""
-        score = cls()
-        if prompt is not None:
-            score.prompt = prompt if isinstance(prompt, str) else tokenizer.decode(prompt)
-            score.prompt_ids = _ids_before(prompt, tokenizer)
-        with run:
-            while first or not run.exhausted:
-                for step in first:
-                    score.add(step, tokenizer)
-                first = run.take(_PAUSE_SECONDS)  # iterating would keep every trace of a long text
-            run.wait()
-        return score
+    final_logprobs: list[float | None] = field(default_factory=list)  # under the knobs; -inf for a removed token
+    kl: list[float | None] | None = None  # from a second model, in nats, if one was given
 
     def __repr__(self) -> str:
         return f"<Score {brief(''.join(self.pieces[:200]), 40)}: {', '.join(self.summary())}>"
@@ -60,50 +45,61 @@ class Score(Drawable):
         """The text's negative log-likelihood in bits per UTF-8 byte, which is comparable across tokenizers."""
         return self.nats / math.log(2) / self.byte_count if self.byte_count else None
 
+    @property
+    def logprob(self) -> float:
+        """The raw log-probability of all the scored tokens together."""
+        return -self.nats
+
+    @property
+    def final_logprob(self) -> float:
+        """The same under the knobs: -inf if they could never write this text."""
+        return math.fsum(logprob for logprob in self.final_logprobs if logprob is not None)
+
+    @property
+    def mean_kl(self) -> float | None:
+        known = [value for value in self.kl or () if value is not None]
+        return fmean(known) if known else None
+
     def add(self, step: Step, tokenizer: Tokenizer) -> None:
-        assert step.token_id is not None
-        if step.logprob is not None:
-            self.nats -= step.logprob
-            self.byte_count += len(tokenizer.piece(step.token_id, (self.token_ids or self.prompt_ids)[-1]))
-        self.token_ids.append(step.token_id)
-        self.logprobs.append(step.logprob)
-        self.removed_by.append(step.chosen.removed_by if step.chosen else None)
-        self.tokens.append(tokenizer.label(step.token_id))
-        self.pieces.append(step.piece)
+        """Append a teacher-forced step's token, or its block of them."""
+        for token, piece, logprob in zip(*step.block, strict=True) if step.block else ():
+            self._append(token, piece, logprob, logprob, None, tokenizer)
+        if step.token_id is not None:
+            removed_by = step.chosen.removed_by if step.chosen else None
+            self._append(step.token_id, step.piece, step.logprob, step.final_logprob, removed_by, tokenizer)
+
+    def _append(
+        self, token: int, piece: str, raw: float | None, final: float | None, knob: str | None, tokenizer: Tokenizer
+    ) -> None:
+        if raw is not None:
+            self.nats -= raw
+            self.byte_count += len(tokenizer.piece(token, (self.token_ids or self.prompt_ids)[-1]))
+        self.token_ids.append(token)
+        self.logprobs.append(raw)
+        self.final_logprobs.append(final)
+        self.removed_by.append(knob)
+        # Interned, or these strings would be most of the memory of many scores.
+        self.tokens.append(sys.intern(tokenizer.label(token)))
+        self.pieces.append(sys.intern(piece))
 
     def to_frame(self) -> "DataFrame":
-        """A DataFrame with a row per token: its id, text, log-probability and the knob that would remove it."""
-        logprobs = [math.nan if logprob is None else logprob for logprob in self.logprobs]
-        bits = [-logprob / math.log(2) for logprob in logprobs]
-        columns = (range(len(bits)), self.token_ids, self.tokens, self.pieces, logprobs, bits, self.removed_by)
-        return frame(
-            zip(*columns, strict=True), ("position", "token_id", "token", "text", "logprob", "bits", "removed_by")
-        )
+        """A DataFrame with a row per token: its id, text, log-probabilities, any KL, and the knob that removes it."""
+        logprobs = _with_nan(self.logprobs)
+        columns = {
+            **{"position": range(len(logprobs)), "token_id": self.token_ids, "token": self.tokens, "text": self.pieces},
+            **{"logprob": logprobs, "bits": [-logprob / math.log(2) for logprob in logprobs]},
+            **{"removed_by": self.removed_by, "final_logprob": _with_nan(self.final_logprobs)},
+            **({} if self.kl is None else {"kl": _with_nan(self.kl)}),
+        }
+        return frame(zip(*columns.values(), strict=True), list(columns))
 
     def summary(self) -> list[str]:
         """Its length, perplexity and bits per byte, in words."""
         parts = [count_tokens(len(self.token_ids))]
         parts += [] if self.perplexity is None else [f"perplexity {self.perplexity:.2f}"]
-        return parts + ([] if self.bits_per_byte is None else [f"{self.bits_per_byte:.3f} bits per byte"])
+        parts += [] if self.bits_per_byte is None else [f"{self.bits_per_byte:.3f} bits per byte"]
+        return parts + ([] if self.mean_kl is None else [f"KL {self.mean_kl:.3g} nats a token"])
 
 
-def scoring_request(request: Request, prompt: Prompt | None, tokenizer: Tokenizer) -> tuple[list[Step], Request]:
-    """A step for a first token that nothing precedes, and the request that teacher-forces the rest of a prompt."""
-    text, first = request.prompt, []
-    if prompt is None:
-        ids = prompt_ids(text, tokenizer)
-        before, ids = ids[:1], ids[1:]
-        first = [Step(0, "", token, TextDecoder(tokenizer).push(token), echoed=True) for token in before]
-    else:
-        before = _ids_before(prompt, tokenizer)
-        if not isinstance(text, str):
-            ids = tokenizer.checked(text)
-        elif before[-1] in tokenizer.prefix_ids:  # it opens the whole text, so a space may be added
-            ids = tokenizer.encode(text, prefix=False)
-        else:
-            ids = tokenizer.encode_inside(text)
-    return first, replace(request, prompt=before, written=ids, echo=True, scoring=True, messages=(), most_tokens=0)
-
-
-def _ids_before(prompt: Prompt, tokenizer: Tokenizer) -> list[int]:
-    return prompt_ids(prompt, tokenizer) or [tokenizer.start_id]
+def _with_nan(values: Sequence[float | None]) -> list[float]:
+    return [math.nan if value is None else value for value in values]

@@ -1,10 +1,7 @@
 """A study, which compares sampling settings over many prompts: its design, its results and its output folder."""
 
-import csv
-import io
 import json
 import math
-import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
@@ -17,10 +14,13 @@ from pydantic_core import to_jsonable_python
 
 from playground.errors import ItemDict, ItemList, PlaygroundError, brief
 from playground.evaluate.measures import Estimate, estimates
+from playground.evaluate.scoring import is_chat, listed
 from playground.evaluate.study_figure import quality_against_diversity
 from playground.files import read_bytes, write_whole
+from playground.records import to_csv
 from playground.sampling.settings import Settings
 from playground.sampling.values import Text
+from playground.tokenizer.chat import read_messages
 
 HUMAN = "human"
 # Table 1 of Holtzman et al. (2020), without its stochastic beam search, and with 4 beams for its 16.
@@ -38,7 +38,7 @@ _SEEDS_APART = 10**6
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-FORMAT, VERSION = "lm-playground-study", 1
+FORMAT, VERSION = "lm-playground-study", 2
 TITLES = {
     **{"perplexity": "Perplexity", "self_bleu": "Self-BLEU", "zipf": "Zipf"},
     **{"repetition": "Repetition", "distinct_2": "Distinct pairs"},
@@ -48,7 +48,6 @@ _AXES = {
     "distinct_2": "Distinct pairs: to the right, a text repeats itself less",
 }
 _SAMPLE_COLUMNS = ("setting", "prompt", "text", "seed", "tokens", "perplexity", "finish_reason", "model", "knobs")
-_LIKE_A_FORMULA = re.compile(r"[\s\u200b-\u200f\ufeff]*[=+\-@＝＋－＠]|[\t\r]")
 JOURNAL = "journal.jsonl"  # the design, then a line for each text
 
 
@@ -79,7 +78,7 @@ class Design(BaseModel):
     model: str
     precision: str
     judge: str | None = None
-    prompts: ItemList[Text] = Field(min_length=1)
+    prompts: ItemList[Text | ItemList[ItemDict[str, Text]]] = Field(min_length=1)
     references: ItemList[Text] | None = None
     # Each with the knobs that are away from their defaults.
     settings: ItemDict[Text, dict[str, Any]] = Field(min_length=1)
@@ -90,6 +89,8 @@ class Design(BaseModel):
         for name, own in settings.items():
             if own.n > 1 or own.seed is not None:
                 raise PlaygroundError(f"The setting {brief(name)} has n or a seed; give the study its seeds instead.")
+        if isinstance(prompts := listed(fields["prompts"]), list | tuple):
+            fields["prompts"] = [_as_stored(prompt) if is_chat(prompt) else prompt for prompt in prompts]
         try:
             knobs = {name: to_jsonable_python(own.changed()) for name, own in settings.items()}
             design = cls(settings=knobs, **fields)
@@ -176,10 +177,10 @@ class Study:
         return json.dumps({**header_of(self.design), "notices": self.notices, "table": table, "texts": texts}) + "\n"
 
     def table_csv(self) -> str:
-        return _csv(["setting", *_table_columns()], self._table_rows())
+        return to_csv(["setting", *_table_columns()], self._table_rows())
 
     def samples_csv(self) -> str:
-        return _csv(_SAMPLE_COLUMNS, [row | {"knobs": json.dumps(row["knobs"])} for row in self._sample_rows()])
+        return to_csv(_SAMPLE_COLUMNS, self._sample_rows())
 
     @property
     def caption(self) -> str:
@@ -231,8 +232,15 @@ class Study:
         ]
 
 
+def _as_stored(messages: object) -> list[dict[str, str]]:
+    fields = (vars(message).items() for message in read_messages(messages))
+    return [{name: text for name, text in own if text or name == "content"} for own in fields]
+
+
 def header_of(design: Design) -> dict[str, Any]:
-    return {"format": FORMAT, "version": VERSION, **design.model_dump()}
+    """The design with its format. Only conversations need version 2, so earlier releases read all other studies."""
+    version = VERSION if any(map(is_chat, design.prompts)) else 1
+    return {"format": FORMAT, "version": version, **design.model_dump()}
 
 
 def _share(done: int, whole: int, noun: str) -> str:
@@ -247,19 +255,6 @@ def _shown(measure: str, estimate: Estimate) -> str:
     form = {"perplexity": ".1f" if estimate.value >= 10 else ".2f", "repetition": ".1%"}.get(measure, ".2f")
     value, low, high = (format(number, form) for number in estimate)
     return "–" if math.isnan(estimate.value) else value if math.isnan(estimate.low) else f"{value} ({low}–{high})"
-
-
-def _csv(columns: Sequence[str], rows: Iterable[dict[str, Any]]) -> str:
-    """The rows as CSV for spreadsheets: with a byte order mark, and with cells that look like formulas escaped."""
-
-    def cell(value: Any) -> Any:
-        return (
-            f"'{value}" if isinstance(value, str) and _LIKE_A_FORMULA.match(value) else "" if value != value else value
-        )
-
-    text = io.StringIO()
-    csv.writer(text).writerows([columns, *([cell(row[name]) for name in columns] for row in rows)])
-    return "\ufeff" + text.getvalue()
 
 
 def resume_journal(folder: Path, design: Design, takes_its_seeds: bool) -> tuple[Design, list[Written]]:

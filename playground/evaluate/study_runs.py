@@ -1,8 +1,9 @@
 """Generate a study's texts, with enough concurrent requests to fill the engine's batches."""
 
 import math
-from collections.abc import Generator, Iterable, Iterator, Mapping
+from collections.abc import Generator, Iterable, Mapping
 from contextlib import closing, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -11,22 +12,16 @@ from tqdm.auto import tqdm
 from playground.engine.run import Run
 from playground.engine.token_budget import DECODES_PER_TICK
 from playground.errors import PlaygroundError, brief
+from playground.evaluate.batching import Task, as_finished, until_done
+from playground.evaluate.scoring import Scorer, Text, rendered, scoring
 from playground.evaluate.study import Cell, Design, Study, Written, append_to_journal, resume_journal, write_results
-from playground.request import Request, Step
+from playground.request import Request
 from playground.sampling.presets.choosing import with_preset
 from playground.sampling.settings import Settings
-from playground.tokenizer import Tokenizer
-
-_POLL_SECONDS = 0.1
-# It yields each run that it needs, and goes on when that has ended, with its steps.
-Task = Generator[Run, list[Step], Written]
 
 
-class Writer(Protocol):
-    tokenizer: Tokenizer
-
+class Writer(Scorer, Protocol):
     def generate(self, prompt: Request) -> Run: ...
-    def start_scoring(self, request: Request, prompt: str) -> tuple[list[Step], Run]: ...
 
 
 def settings_by_name(settings: object, common: Mapping[str, Any]) -> dict[str, Settings]:
@@ -63,44 +58,23 @@ def write_cells(
     """Generate the cells' texts, yielding the finished ones as they come. `is_windowed` keeps one batch in flight."""
     settings = {name: Settings.of(knobs) for name, knobs in design.settings.items()}
     longest = max(own.max_new_tokens for own in settings.values())
-    at_once = DECODES_PER_TICK if is_windowed else math.inf
-    waiting: Iterator[Cell] = iter(cells)
-    running: dict[Run, tuple[Task, list[Step]]] = {}
-    try:
-        while True:
-            while sum(run.settings.num_beams for run in running) < at_once and (cell := next(waiting, None)):
-                own = settings[cell.setting] if cell.seed is not None else None
-                task = (
-                    _generated(model, judge, design, cell, own) if own else _human(model, judge, design, cell, longest)
-                )
-                running[next(task)] = task, []
-            if not running:
-                return
-            yield list(_advance(running))
-    finally:
-        for run in running:
-            run.cancel()
-
-
-def _advance(running: dict[Run, tuple[Task, list[Step]]]) -> Iterator[Written]:
-    for place, (run, (task, steps)) in enumerate(list(running.items())):
-        steps += (step for step in run.take(0 if place else _POLL_SECONDS) if step.echoed)
-        if run.exhausted:
-            del running[run]
-            run.wait()  # raises its error
-            try:
-                running[task.send(steps)] = task, []
-            except StopIteration as end:
-                yield end.value
-
-
-def _generated(model: Writer, judge: Writer | None, design: Design, cell: Cell, settings: Settings) -> Task:
-    prompt = design.prompts[cell.prompt_index]
-    # Beams draw nothing, and would report a seed as unused.
-    run = model.generate(
-        Request(prompt, settings.but(seed=None if settings.num_beams > 1 else cell.seed), candidates=0)
+    tasks = (
+        _human(model, judge, design, cell, longest)
+        if cell.seed is None
+        else _generated(model, judge, design, cell, settings[cell.setting])
+        for cell in cells
     )
-    yield run
+    with closing(as_finished(tasks, DECODES_PER_TICK if is_windowed else math.inf)) as batches:
+        yield from (list(batch.values()) for batch in batches)
+
+
+def _generated(model: Writer, judge: Writer | None, design: Design, cell: Cell, settings: Settings) -> Task[Written]:
+    prompt = design.prompts[cell.prompt_index]
+    request = Request(prompt) if isinstance(prompt, str) else Request.of_chat(prompt)
+    # Beams draw nothing, and would report a seed as unused.
+    seeded = settings.but(seed=None if settings.num_beams > 1 else cell.seed)
+    run = model.generate(replace(request, settings=seeded, candidates=0))
+    yield from until_done(run)
     (sample,), notices = run.samples, run.notices
     ids = sample.token_ids[:-1] if sample.token_ids and run.is_end(sample.token_ids[-1]) else sample.token_ids
     logprobs = (
@@ -110,7 +84,7 @@ def _generated(model: Writer, judge: Writer | None, design: Design, cell: Cell, 
     return Written.model_validate(cell._asdict() | facts | {"notices": notices})
 
 
-def _human(model: Writer, judge: Writer | None, design: Design, cell: Cell, length: int) -> Task:
+def _human(model: Writer, judge: Writer | None, design: Design, cell: Cell, length: int) -> Task[Written]:
     """Score a prompt's human reference, cut to the generated texts' length, on which all the measures depend."""
     assert design.references is not None
     prompt, whole = design.prompts[cell.prompt_index], design.references[cell.prompt_index]
@@ -120,6 +94,7 @@ def _human(model: Writer, judge: Writer | None, design: Design, cell: Cell, leng
     return Written(**cell._asdict(), text=text, token_ids=ids, logprobs=logprobs)
 
 
-def _scores(model: Writer, prompt: str, ids: list[int]) -> Generator[Run, list[Step], list[float]]:
-    steps = yield model.start_scoring(Request(ids, candidates=0), prompt)[1]
-    return [step.logprob for step in steps if step.logprob is not None]
+def _scores(model: Writer, prompt: Text, ids: list[int]) -> Task[list[float]]:
+    request = Request(ids, candidates=0, logprobs_only=True)
+    score = yield from scoring(model, request, rendered(prompt, model.tokenizer))
+    return [logprob for logprob in score.logprobs if logprob is not None]

@@ -19,15 +19,8 @@ def without_run_knobs(settings: Settings, also: tuple[str, ...] = ()) -> tuple[S
 
 
 def score_notices(settings: Settings) -> list[str]:
-    """A notice of the knobs that cannot show in a score, which has raw log-probabilities and the removed tokens."""
-    removes = any(_removes(stage, settings) for stage in enabled_stages(settings))
-    last = [stage for stage in STAGES.values() if stage.place == "final" and not _removes(stage, settings)]
-    never, always = (
-        {"seed", *(name for stage in last for name in stage.knobs)},
-        ("max_new_tokens", *knobs_in("network")),
-    )
-    unseen = [name for name in settings.changed() if name in never or not (removes or name in always)]
-    return _not_used("A score is of the raw probabilities and of the tokens removed", unseen)
+    """A notice of the knobs that cannot show in a score."""
+    return _not_used("Nothing is drawn here", [name for name in settings.changed() if name == "seed"])
 
 
 def network_knobs(settings: Settings) -> Settings:

@@ -4,7 +4,7 @@ import hashlib
 import re
 from array import array
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import chain, islice
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -13,15 +13,13 @@ from numpy.typing import NDArray
 
 from playground.errors import PlaygroundError, brief
 from playground.files import (
-    JSON_SUFFIXES,
-    TABLE_SUFFIXES,
     DoubtfulEncodingError,
     by_name,
     read_json_records,
-    read_table,
     read_text,
     spaced,
 )
+from playground.records import JSON_START, NoHeaderError, Record, records_in
 from playground.tokenizer import Tokenizer
 from playground.tokenizer.base import END_OF_TEXT_BYTE
 
@@ -48,7 +46,6 @@ _SPEAKERS = {
 }
 _MARKUP_SUFFIXES = (".html", ".htm", ".xhtml", ".xml", ".rtf", ".srt", ".vtt", ".ipynb", ".yaml", ".yml", ".pdf")
 _MARKUP_START = re.compile(r"\s*(<!doctype html|<html[\s>]|<\?xml\s|\{\\rtf|%PDF-|WEBVTT\b)", re.IGNORECASE)
-_JSON_START = re.compile(r'\s*+(\[\s*+)?\{\s*+"[^"\n]*+"\s*+:')
 
 
 def read_corpus(
@@ -159,37 +156,23 @@ def documents_in(text: str, file: Path, columns: Sequence[str], say: Callable[[s
     wanted = frozenset(columns) or _USUAL_NAMES
     if suffix in _MARKUP_SUFFIXES or _MARKUP_START.match(text):
         raise PlaygroundError(f"{file} is markup, which the model would learn too; save it as plain text, or {_RAW}.")
-    if suffix in JSON_SUFFIXES or _JSON_START.match(text):
-        return _texts(_json_records(text, file, wanted), file, columns, say)
-    header = text[:1000].partition("\n")[0]
-    # A spreadsheet saves its table with tabs as .txt.
-    is_tabbed = "\t" in header and not wanted.isdisjoint(header.lower().split("\t"))
-    if suffix not in TABLE_SUFFIXES and not is_tabbed:
-        return None
-    if not (table := read_table(text, str(file), wanted)) or not (table.is_sure or columns):
+    try:
+        records = records_in(text, str(file), wanted, is_named=bool(columns))
+    except NoHeaderError as error:
         raise PlaygroundError(
-            f"{file} has no column called {' or '.join(columns) or 'text'}, and begins with {brief(header, 100)}; "
+            f"{file} has no column called {' or '.join(columns) or 'text'}, and begins with {error.start}; "
             f"name the texts' column with --column, or {_RAW}."
-        )
-    if twice := next((name for name in wanted if table.names.count(name) > 1), None):
-        raise PlaygroundError(f"{file} has two columns called {twice}; rename one.")
-    return _texts((_table_record(table.names, cells) for _, cells in table.rows), file, columns, say)
+        ) from None
+    return None if records is None else _texts(map(_value_of, records), file, columns, say)
 
 
-def _table_record(names: list[str], cells: list[str]) -> dict[str, str]:
-    """A table row as a dict, with spaces stripped from its cells, except from a continuation's."""
-    pairs = zip(names, cells, strict=True)
-    return {name: cell if ("prompt", name) in _CONTINUATIONS else cell.strip(" ") for name, cell in pairs}
-
-
-def _json_records(text: str, file: Path, wanted: frozenset[str]) -> Iterator[Any]:
-    """The records of a JSON or JSONL file, unwrapping a list inside an object such as `{"data": […]}`."""
-    records = read_json_records(text, str(file))
-    first = list(islice(records, 2))
-    if len(first) == 1 and isinstance(first[0], dict) and wanted.isdisjoint(by_name(first[0])):
-        lists = [value for value in first[0].values() if isinstance(value, list)]
-        first = lists[0] if len(lists) == 1 else first
-    return chain(first, records)
+def _value_of(record: Record) -> Any:
+    """A record's value. A table's cells lose the spaces around them, except for a continuation."""
+    if not record.is_row:
+        return record.value
+    return {
+        name: cell if ("prompt", name) in _CONTINUATIONS else cell.strip(" ") for name, cell in record.named.items()
+    }
 
 
 def _texts(records: Iterator[Any], file: Path, columns: Sequence[str], say: Callable[[str], None]) -> Iterator[str]:
@@ -253,7 +236,7 @@ def _text_of(record: dict[str, Any], names: tuple[str, ...]) -> str:
 
 
 def _as_text(value: Any, name: str = "") -> str:
-    if name in _CHATS and isinstance(value, str) and _JSON_START.match(value):  # a table's cell
+    if name in _CHATS and isinstance(value, str) and JSON_START.match(value):  # a table's cell
         (value,) = read_json_records(f"[{value}]", f"A cell of {name}")
     if isinstance(value, list):
         return "\n\n".join(value) if all(isinstance(item, str) for item in value) else _transcript(value)

@@ -1,11 +1,15 @@
 """Teacher forcing: run the sampler chain over given tokens, with the logits of many positions from one prefill."""
 
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterator, Sequence
+from dataclasses import dataclass
 from time import monotonic
+from typing import Any
 
-from playground.engine.model_requests import CachedRequest
+from playground.engine.model_requests import CachedRequest, ModelAccess, finite, of_real_ids
 from playground.engine.plan import Plan
 from playground.engine.sequence import SequenceState
+from playground.model.executor import Work
+from playground.sampling.deferred import raw_distribution
 from playground.sampling.distribution import Floats
 from playground.sampling.position import ChainState
 
@@ -13,20 +17,47 @@ _POSITIONS_AT_ONCE = 128  # one position's logits take 200 kB
 _SECONDS_AT_ONCE = 0.2  # then other jobs run, and the remaining positions are asked for again
 
 
-def teacher_force(plan: Plan, sequence: SequenceState) -> Generator[Sequence[CachedRequest], list[Floats], ChainState]:
+@dataclass(frozen=True, eq=False, kw_only=True)
+class LogprobsRequest(CachedRequest):
+    """A request for the raw log-probabilities of `targets`, one after each of a text's last `count` tokens."""
+
+    targets: Sequence[int]
+
+    def answer(self, model: ModelAccess, part: Work, logits: Floats) -> list[float]:
+        # Row by row, which stays in the processor's cache, and gives sampling's numbers to the bit.
+        rows = finite(of_real_ids(logits, model.tokenizer))
+        pairs = zip(rows, self.targets, strict=True)
+        return [float(row[token]) - raw_distribution(row).log_total for row, token in pairs]
+
+
+def passes_of(plans: Sequence[Plan], start: int = 0) -> Iterator[range]:
+    """Split the indices of a written text into spans whose logits each of these plans gets from one prefill.
+
+    The window slides as it does in generation, so a generated text scores its own log-probabilities.
+    """
+    while left := len(plans[0].written) - start:
+        count = min(_POSITIONS_AT_ONCE, left, *(plan.steps_with_same_context(start) for plan in plans))
+        yield range(start, start := start + count)
+
+
+def teacher_force(plan: Plan, sequence: SequenceState) -> Generator[Sequence[CachedRequest], list[Any], ChainState]:
     """Returns the chain's state after the tokens already written, and publishes their steps if the request wants them.
 
     Rebuilding the state from the text lets a run continue with nothing stored.
     """
     written = plan.written
     state: ChainState = ()
+    if plan.request.logprobs_only and plan.keeps_raw_logits:
+        for span in passes_of([plan]):
+            text = plan.logits_requests(written[: span.stop - 1])[0].text
+            (logprobs,) = yield [LogprobsRequest(text, len(span), targets=written[span.start : span.stop])]
+            sequence.publish_block(span, logprobs)
+        return state
     start = 0 if plan.request.echo or plan.has_state else len(written)
-    while start < len(written):
-        # The window slides as it does in generation, so a generated text scores its own log-probabilities.
-        count = min(_POSITIONS_AT_ONCE, len(written) - start, plan.steps_with_same_context(start))
-        logits = yield plan.logits_requests(written[: start + count - 1], count)
+    while span := next(passes_of([plan], start), None):
+        logits = yield plan.logits_requests(written[: span.stop - 1], len(span))
         until = monotonic() + _SECONDS_AT_ONCE
-        for offset, index in enumerate(range(start, start + count)):
+        for offset, index in enumerate(span):
             step = yield from plan.sampling_step(
                 written[:index], [rows[offset:] for rows in logits], sequence.sample.noise_index, state
             )

@@ -1,0 +1,73 @@
+"""Drive many runs from one thread, with enough of them in flight to fill the engine's batches."""
+
+from collections.abc import Callable, Generator, Iterable
+from contextlib import closing
+from typing import TypeVar
+
+from playground.engine.run import Run
+from playground.engine.token_budget import DECODES_PER_TICK
+from playground.request import Step
+
+_POLL_SECONDS = 0.1
+Result = TypeVar("Result")
+# A coroutine that yields the run which it waits for, is sent that run's new steps, and returns its result.
+Task = Generator[Run, list[Step], Result]
+
+
+def until_done(run: Run, take: Callable[[Step], object] = lambda _: None) -> Task[None]:
+    """The task that passes each of a run's steps to `take`, and keeps none. It raises the run's error."""
+    try:
+        while not run.exhausted:
+            for step in (yield run):
+                take(step)
+    except BaseException:
+        run.cancel()
+        raise
+    run.wait()
+
+
+def as_finished(
+    tasks: Iterable[Task[Result]], sequences: float = DECODES_PER_TICK
+) -> Generator[dict[int, Result], None, None]:
+    """Run tasks, some `sequences` at a time, and yield the newly finished ones' results by their index, or none."""
+    waiting, running, finished = enumerate(tasks), dict[int, tuple[Task[Result], Run]](), dict[int, Result]()
+
+    def resume(index: int, task: Task[Result], steps: list[Step] | None) -> int:
+        try:
+            running[index] = task, next(task) if steps is None else task.send(steps)
+        except StopIteration as end:
+            running.pop(index, None)
+            finished[index] = end.value
+            return 1
+        return _sequences_of(running[index][1])
+
+    try:
+        while True:
+            load = sum(_sequences_of(run) for _, run in running.values())
+            while load < sequences and (entry := next(waiting, None)):
+                load += resume(*entry, None)
+            if not (running or finished):
+                return
+            for place, (index, (task, run)) in enumerate(list(running.items())):
+                if not place or run.has_news:
+                    resume(index, task, run.take(0 if place else _POLL_SECONDS))
+            yield dict(finished)
+            finished.clear()
+    finally:
+        for task, _ in running.values():
+            task.close()
+
+
+def in_order(tasks: Iterable[Task[Result]]) -> Generator[Result, None, None]:
+    """Run tasks in batches, and yield their results in the tasks' order."""
+    early, due = dict[int, Result](), 0
+    with closing(as_finished(tasks)) as batches:
+        for batch in batches:
+            early |= batch
+            while due in early:
+                yield early.pop(due)
+                due += 1
+
+
+def _sequences_of(run: Run) -> int:
+    return max(run.settings.num_beams, run.settings.n, run.settings.best_of)
