@@ -6,7 +6,7 @@ import sys
 import warnings
 from collections.abc import Sequence
 
-from playground.cli import generate, score, serve, space, study, train, why
+from playground.cli import choose, generate, score, serve, space, study, train, why
 from playground.cli.arguments import Parser
 from playground.cli.terminal import flushed_output, make_output_safe
 from playground.errors import PlaygroundError, PlaygroundWarning
@@ -15,6 +15,7 @@ _COMMANDS = {
     "serve": serve,
     "generate": generate,
     "score": score,
+    "choose": choose,
     "why": why,
     "study": study,
     "train": train,

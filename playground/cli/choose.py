@@ -53,7 +53,7 @@ def run(arguments: argparse.Namespace) -> None:
         found = list(with_progress(answers(model, questions, request), len(questions), "question"))
     if lost := sum(answer.choice is None for answer in found):
         say(f"In {lost:,} of the questions the knobs remove every choice; those count as wrong.")
-    rows = with_results(column, list(map(_result, questions, found)))
+    rows = with_results(column.records, list(map(_result, questions, found)))
     if arguments.out:
         write_rows(arguments.out, rows)
     if questions[0].answer is not None:

@@ -1,4 +1,4 @@
-"""Stream a continuation to standard output."""
+"""Stream a continuation to standard output, or continue each prompt of a file."""
 
 import argparse
 import io
@@ -7,6 +7,7 @@ import sys
 import time
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from playground.checkpoints.soft_prompts import open_soft_prompt
@@ -17,11 +18,17 @@ from playground.cli.arguments import (
     model_from,
     settings_from,
 )
+from playground.cli.tables import add_table_arguments, read_column, say_notices
 from playground.cli.terminal import say
+from playground.errors import PlaygroundError
 from playground.files import decode_bytes
 from playground.hooks import install
+from playground.records import check_output, to_json
 from playground.request import Request, describe_finish
 from playground.story.files import open_story
+
+_FOR_A_FILE = ("out", "column", "encoding")
+_FOR_ONE_PROMPT = ("chat", "messages", "echo", "written", "forced", "first_sample", "started", "story")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,6 +37,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     prompt.add_argument(
         "--prompt-json", type=_json_string, metavar="JSON", help="the same as a JSON string, which can hold any text"
     )
+    prompt.add_argument("--prompts", metavar="FILE", help="continue each prompt of a CSV, TSV, JSON Lines or text file")
+    add_table_arguments(parser, "prompt", "for the results of --prompts; run the command again to resume")
     chat = parser.add_mutually_exclusive_group()
     chat.add_argument("--chat", metavar="TEXT", help="a message to answer; the prompt is then the start of the answer")
     chat.add_argument(
@@ -58,6 +67,10 @@ def run(arguments: argparse.Namespace) -> None:
     story, notices = open_story(arguments.story) if arguments.story else (None, [])
     soft_prompt = open_soft_prompt(arguments.soft_prompt) if arguments.soft_prompt else None
     request = Request(prompt, settings, story=story, soft_prompt=soft_prompt, hooks=tuple(map(install, arguments.hook)))
+    if arguments.prompts is not None:
+        return _continue_all(arguments, request)
+    if given := [f"--{name}" for name in _FOR_A_FILE if getattr(arguments, name) is not None]:
+        raise PlaygroundError(f"{given[0]} belongs to a file of prompts; name that with --prompts.")
     if arguments.chat is not None or arguments.messages is not None:
         chat = Request.of_chat(
             [{"role": "user", "content": arguments.chat}] if arguments.messages is None else arguments.messages
@@ -93,6 +106,34 @@ def run(arguments: argparse.Namespace) -> None:
     if round(generation.tokens_per_pass, 1) > 1:
         speed += f" · {generation.tokens_per_pass:.1f} tokens per pass"
     say(*generation.notices, f"{tokens} tokens · {speed} · seed {generation.seed} · stopped: {reasons}")
+
+
+def _continue_all(arguments: argparse.Namespace, request: Request) -> None:
+    if given := [name for name in _FOR_ONE_PROMPT if getattr(arguments, name)]:
+        raise PlaygroundError(f"--{given[0].replace('_', '-')} is for a single prompt; leave it out with --prompts.")
+    if arguments.out:
+        check_output(arguments.out, Path(arguments.prompts))
+    column = read_column(arguments.prompts, arguments, ("prompt", "prompts", "messages", "text", "question"))
+    column.texts()  # a bad record is refused before the model loads
+    model = model_from(arguments)
+    say(f"{model.name} · {model.facts}")
+
+    from playground.evaluate.completions import Completions
+
+    recipe = {name: getattr(arguments, name) for name in ("tokenizer", "revision", "adapter", "chat_template", "hook")}
+    recipe |= {"model": model.name, "precision": model.precision}
+    recipe |= {"soft_prompt": request.soft_prompt and request.soft_prompt.digest}
+    completions = Completions(column, request, {name: value for name, value in recipe.items() if value}, arguments.out)
+    if len(completions):
+        say(f"Resuming: {len(completions):,} of {len(column.records):,} prompts are done.")
+    try:
+        completions.write(model.generate)
+    finally:
+        if not arguments.out:
+            print(*map(to_json, completions.rows()), sep="\n")
+        say_notices(completions.notices)
+        place = f" · in {arguments.out}" if arguments.out and len(completions) else ""
+        say(f"{len(completions):,} of {len(column.records):,} prompts · seeds from {completions.seed}{place}")
 
 
 def _json(argument: str) -> Any:

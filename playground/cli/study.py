@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from playground.cli.arguments import add_knob_arguments, add_model_arguments, model_from, typed_knobs
+from playground.cli.tables import read_column
 from playground.errors import PlaygroundError, brief
 from playground.files import read_bytes
 from playground.sampling.presets.choosing import open_preset
@@ -14,9 +15,12 @@ from playground.sampling.presets.choosing import open_preset
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("prompts", type=Path, metavar="FILE", help="a prompt per line, or CSV or JSONL with references")
-    parser.add_argument(
+    reading = parser.add_mutually_exclusive_group()
+    reading.add_argument(
         "--passages", type=int, metavar="N", help="FILE is a book: cut N prompts and references from it"
     )
+    reading.add_argument("--column", metavar="NAME", help="the prompts' column (default: prompt); messages, for chats")
+    parser.add_argument("--encoding", help="the file's encoding, such as cp1250 (default: detected)")
     parser.add_argument(
         "--setting",
         action="append",
@@ -32,10 +36,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from playground.evaluate.prompt_files import cut_passages, read_prompts
+    from playground.evaluate.prompt_files import cut_passages, prompts_of, read_prompts
 
-    data, name, common = read_bytes(arguments.prompts), str(arguments.prompts), typed_knobs(arguments)
-    found = read_prompts(data, name) if arguments.passages is None else cut_passages(data, name, arguments.passages)
+    name, common = str(arguments.prompts), typed_knobs(arguments)
+    if arguments.column:
+        found = prompts_of(read_column(name, arguments, ["prompt"]))
+    elif arguments.passages is None:
+        found = read_prompts(read_bytes(arguments.prompts), name, arguments.encoding)
+    else:
+        found = cut_passages(read_bytes(arguments.prompts), name, arguments.passages, arguments.encoding)
     settings = dict(map(_setting, arguments.setting))
     if len(settings) < len(arguments.setting):
         raise PlaygroundError("Two settings have the same name; give each its own.")

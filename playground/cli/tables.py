@@ -13,7 +13,7 @@ from tqdm import tqdm
 from playground.cli.terminal import say
 from playground.errors import PlaygroundWarning
 from playground.files import decode_text, read_text, write_whole
-from playground.records import Column, beside, encoded
+from playground.records import Column, Record, beside, encoded
 
 Item = TypeVar("Item")
 _MOST_NOTICES = 5  # each long text has its own
@@ -58,10 +58,10 @@ def shown_notices() -> Iterator[None]:
     say_notices(notices)
 
 
-def with_results(column: Column, results: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
+def with_results(records: Sequence[Record], results: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
     """The input's records, each with its result's columns after its own."""
-    names = beside(column.records, results[0])
-    pairs = zip(column.records, results, strict=True)
+    names = beside(records, results[0])
+    pairs = zip(records, results, strict=True)
     return [record.value | {names[name]: value for name, value in result.items()} for record, result in pairs]
 
 

@@ -49,8 +49,7 @@ def as_finished(
             if not (running or finished):
                 return
             for place, (index, (task, run)) in enumerate(list(running.items())):
-                if not place or run.has_news:
-                    resume(index, task, run.take(0 if place else _POLL_SECONDS))
+                resume(index, task, run.take(0 if place else _POLL_SECONDS))
             yield dict(finished)
             finished.clear()
     finally:

@@ -91,10 +91,9 @@ class Completions:
 
     def _task(self, generate: Callable[[Request], Run], index: int) -> Task[_Entry]:
         prompt, settings = self._prompts[index], self._request.settings
-        own = Request(prompt) if isinstance(prompt, str) else None
         seed = None if settings.num_beams > 1 else self.seed + index  # beams draw nothing
         try:
-            own = own or Request.of_chat(prompt)
+            own = Request(prompt) if isinstance(prompt, str) else Request.of_chat(prompt)
             seeded = replace(self._request, settings=settings.but(seed=seed), candidates=0)
             run = generate(replace(seeded, prompt=own.prompt, messages=own.messages))
             yield from until_done(run)
@@ -107,7 +106,9 @@ class Completions:
             | ({"sample": number} if settings.n > 1 else {})
             for number, sample in enumerate(run.samples)
         ]
-        return _Entry.model_validate({"index": index, "digest": _digest(json.dumps(prompt).encode()), "samples": samples})
+        return _Entry.model_validate(
+            {"index": index, "digest": _digest(json.dumps(prompt).encode()), "samples": samples}
+        )
 
     def _keep(self, entries: list[_Entry]) -> None:
         if self._journal:
@@ -125,7 +126,12 @@ class Completions:
             write_whole(self._out, content)
 
     def _check_output_is_ours(self) -> None:
-        if self._out and self._out.exists() and (content := read_bytes(self._out)) and _digest(content) not in self._saved:
+        if (
+            self._out
+            and self._out.exists()
+            and (content := read_bytes(self._out))
+            and _digest(content) not in self._saved
+        ):
             cause = "was changed since it was written" if self._saved else "exists, and has no run to resume"
             raise PlaygroundError(f"{self._out} {cause}; move it away, or choose another --out.")
 

@@ -4,6 +4,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from itertools import chain, pairwise
+from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
@@ -25,6 +26,14 @@ class Estimate(NamedTuple):
     value: float
     low: float
     high: float
+
+
+def proportion(successes: int, trials: int) -> Estimate:
+    """A share with its Wilson score interval, which holds also near 0 and 1."""
+    share, weight = successes / trials, NormalDist().inv_cdf(0.975) ** 2 / trials
+    centre = (share + weight / 2) / (1 + weight)
+    half = math.sqrt(weight * share * (1 - share) + weight**2 / 4) / (1 + weight)
+    return Estimate(share, max(0.0, centre - half), min(1.0, centre + half))
 
 
 def estimates(

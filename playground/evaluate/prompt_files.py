@@ -10,7 +10,7 @@ from playground.files import (
     decode_text,
     spaced,
 )
-from playground.records import NoHeaderError, Record, lines_in, records_in
+from playground.records import Column, NoHeaderError, Record, lines_in, records_in
 
 _PROMPT_NAMES = ("prompt", "prompts")
 _REFERENCE_NAMES = ("reference", "references", "continuation", "continuations", "human")
@@ -18,14 +18,14 @@ _PROMPT_WORDS, _LEAST_REFERENCE_WORDS = 20, 60
 
 
 class Prompts(NamedTuple):
-    prompts: list[str]
+    prompts: list[Any]  # texts, or lists of chat messages
     references: list[str] | None
     notices: list[str]
 
 
-def read_prompts(data: bytes, file_name: str) -> Prompts:
+def read_prompts(data: bytes, file_name: str, encoding: str | None = None) -> Prompts:
     notices: list[str] = []
-    text = decode_text(data, file_name, say=notices.append)
+    text = decode_text(data, file_name, encoding, notices.append)
     try:
         records = records_in(text, file_name, _PROMPT_NAMES, is_named=True, anywhere=_PROMPT_NAMES)
     except NoHeaderError:
@@ -44,10 +44,19 @@ def read_prompts(data: bytes, file_name: str) -> Prompts:
     return Prompts([prompt for prompt, _ in pairs], references, notices)
 
 
-def cut_passages(data: bytes, file_name: str, count: int) -> Prompts:
+def prompts_of(column: Column) -> Prompts:
+    """The texts or conversations of any column, with the records' references if they have such."""
+    prompts, fields = column.texts(), column.records[0].named
+    if not (name := next((name for name in _REFERENCE_NAMES if name in fields and name != column.name), None)):
+        return Prompts(prompts, None, [])
+    pairs = zip(prompts, column.texts(name, keeps_spaces=True), strict=True)
+    return Prompts(prompts, [spaced(one, rest) if isinstance(one, str) else rest for one, rest in pairs], [])
+
+
+def cut_passages(data: bytes, file_name: str, count: int, encoding: str | None = None) -> Prompts:
     """Cut `count` prompts from a book's long paragraphs: the first 20 words, with the rest as the reference."""
     notices: list[str] = []
-    text = decode_text(data, file_name, say=notices.append).strip()
+    text = decode_text(data, file_name, encoding, notices.append).strip()
     paragraphs = (
         paragraph.split() for paragraph in re.split(r"\n\s*\n" if re.search(r"\n\s*\n", text) else "\n", text)
     )
@@ -87,5 +96,8 @@ def _pair(entry: Any, file_name: str) -> tuple[str, str]:
     prompt = next((fields[name] for name in _PROMPT_NAMES if name in fields), None)
     reference = next((fields[name] for name in _REFERENCE_NAMES if name in fields), None) or ""
     if not isinstance(prompt, str) or not isinstance(reference, str):
-        raise PlaygroundError(f'{file_name} has {brief(entry)}; write each as {{"prompt": "…", "reference": "…"}}.')
+        raise PlaygroundError(
+            f'{file_name} has {brief(entry)}; write each as {{"prompt": "…", "reference": "…"}}, '
+            "or on the command line name the field with --column."
+        )
     return prompt, reference

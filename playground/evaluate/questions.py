@@ -57,7 +57,9 @@ def read_questions(
 ) -> list[Question]:
     """The questions of a file. `template` makes each prompt of the record's fields, as in "Q: {question}"."""
     places = list(map(column.where, column.records))
-    prompts = [_filled(template, *each) for each in zip(column.records, places, strict=True)] if template else column.texts()
+    prompts = (
+        [_filled(template, *each) for each in zip(column.records, places, strict=True)] if template else column.texts()
+    )
     choices = list(map(_choices, column.records, places))
     if name := next((name for name in _ANSWER_NAMES if name in column.records[0].named), None):
         given = [record.named.get(name) for record in column.records]

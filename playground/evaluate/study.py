@@ -13,10 +13,11 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from pydantic_core import to_jsonable_python
 
 from playground.errors import ItemDict, ItemList, PlaygroundError, brief
+from playground.evaluate.journal import Journal
 from playground.evaluate.measures import Estimate, estimates
 from playground.evaluate.scoring import is_chat, listed
 from playground.evaluate.study_figure import quality_against_diversity
-from playground.files import read_bytes, write_whole
+from playground.files import write_whole
 from playground.records import to_csv
 from playground.sampling.settings import Settings
 from playground.sampling.values import Text
@@ -129,10 +130,10 @@ class Study:
         self.design, self.texts = design, [by_cell[cell] for cell in cells if cell in by_cell]
         self.is_complete = len(self.texts) == len(cells)
         self.notices = list(dict.fromkeys(notice for text in self.texts for notice in text.notices))
-        if not self.is_complete:
-            self.notices.append(f"The study was stopped after {len(self.texts):,} of {len(cells):,} texts.")
         if 1 in Counter(text.setting for text in self.texts).values():
             self.notices.append("A setting with only one text has no Self-BLEU; add prompts or seeds.")
+        if not self.is_complete:
+            self.notices.append(f"The study was stopped after {len(self.texts):,} of {len(cells):,} texts.")
 
     @cached_property
     def estimates(self) -> dict[str, dict[str, Estimate]]:
@@ -259,34 +260,21 @@ def _shown(measure: str, estimate: Estimate) -> str:
 
 def resume_journal(folder: Path, design: Design, takes_its_seeds: bool) -> tuple[Design, list[Written]]:
     """The design and the finished texts from a folder's journal. An empty folder gets a new journal."""
-    path = folder / JOURNAL
-    if not path.exists():
+    journal = Journal(folder / JOURNAL, FORMAT, VERSION)
+    if not journal.path.exists():
         if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
             raise PlaygroundError(f"{folder} is not empty and has no study to resume; choose another place for it.")
-        write_whole(path, json.dumps(header_of(design)).encode() + b"\n")
+        journal.begin(header_of(design))
         return design, []
-    *lines, cut_off = read_bytes(path).split(b"\n")
-    try:
-        header = json.loads(lines[0])
-        if header["format"] == FORMAT and header["version"] > VERSION:
-            raise PlaygroundError(f"{path} was written by a newer release; upgrade to resume it.")
-        earlier, texts = Design.model_validate(header), [Written.model_validate_json(line) for line in lines[1:]]
-    except (ValueError, LookupError, TypeError, RecursionError):
-        raise PlaygroundError(f"{path} is damaged; choose another place to start again.") from None
+    earlier, texts = journal.read(Design, Written)
     free = {"seeds"} if takes_its_seeds else set()
     if other := [name for name, value in design if name not in free and value != getattr(earlier, name)]:
         raise PlaygroundError(f"{folder} holds a study with other {other[0]}; use the same, or choose another place.")
-    if cut_off:
-        write_whole(path, b"".join(line + b"\n" for line in lines))
     return earlier, texts
 
 
 def append_to_journal(folder: Path, texts: Sequence[Written]) -> None:
-    try:
-        with (folder / JOURNAL).open("ab") as journal:
-            journal.write("".join(text.model_dump_json() + "\n" for text in texts).encode())
-    except OSError as error:
-        raise PlaygroundError(f"{folder} cannot be written ({error.strerror}); free some space, and resume.") from None
+    Journal(folder / JOURNAL, FORMAT, VERSION).append(texts)
 
 
 def files_of(study: Study) -> dict[str, str]:

@@ -73,10 +73,6 @@ def idle_knob_notices(settings: Settings) -> list[str]:
     return notices
 
 
-def _removes(stage: Stage, settings: Settings) -> bool:
-    return stage.removes(settings) if stage.removes else stage.kind in ("ban", "truncation")
-
-
 def _not_used(reason: str, names: Sequence[str]) -> list[str]:
     return [f"{reason}, so {_all_of(names)} not used."] if names else []
 

@@ -47,7 +47,6 @@ class Stage:
     after: str = ""  # the stage that it follows, and whose place it takes; if empty, the last one of its place
     state: State | None = None
     random: bool = False  # whether it uses the seed
-    removes: Callable[[Settings], bool] | None = None  # for a shaping that can remove tokens, whether it does
     lookahead: bool = False  # whether the engine applies it, after a pass for each candidate, in place of the draw
     # For a final stage: the other stages that it switches off, and the reason that the notice gives.
     replaces: Callable[["Stage"], bool] = lambda _: False

@@ -36,7 +36,7 @@ def build_page(setup: PageSetup) -> gr.Blocks:
         "write": {"starters": setup.starters},
         "chat": {},
         "compare": {**models, "mostCells": setup.most_cells},
-        "score": {},
+        "score": models,
         "story": {"blank": Story().model_dump()},
     }
     with page:

@@ -26,7 +26,9 @@ from playground.checkpoints.readers import read_checkpoint
 from playground.checkpoints.soft_prompts import read_soft_prompt
 from playground.errors import PlaygroundError
 from playground.evaluate.prompt_files import read_prompts
+from playground.evaluate.questions import QUESTION_NAMES, read_questions
 from playground.evaluate.study import Design, Study, resume_journal
+from playground.records import Column
 from playground.sampling.presets.files import read_presets
 from playground.sampling.presets.links import Link
 from playground.sampling.settings import Settings
@@ -64,6 +66,10 @@ ODD_VALUES = [
     [1, "a"],
     {"a": {}},
 ]
+
+
+def _questions(data, name):
+    return read_questions(Column.read(data.decode("latin-1"), name, None, QUESTION_NAMES, str), None, None, str)
 
 
 def damaged_bytes(data, chance):
@@ -221,6 +227,16 @@ def parsers(folder):
             [b""],
         ),
         "prompts JSONL": (lambda data: read_prompts(data, "a.jsonl"), [b'{"prompt": "a", "reference": " b"}'], nests),
+        "questions CSV": (
+            lambda data: _questions(data, "a.csv"),
+            [b'Quiz\nquestion;A;B;answer\n"a;\nb";c;d;B', b'messages,choices,label\n"[{}]","[1,2]",0'],
+            [b""],
+        ),
+        "questions JSONL": (
+            lambda data: _questions(data, "a.jsonl"),
+            [b'{"question": "a", "choices": {"text": ["b", 1]}, "answer": 1}'],
+            nests,
+        ),
         "training CSV": (
             lambda data: list(documents_in(data.decode("latin-1"), Path("a.csv"), (), str)),
             [b'Title\n\nid;text\n1;"a;\nb"', b'messages\n"[{""role"": ""user"", ""content"": ""a""}]"'],

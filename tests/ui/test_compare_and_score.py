@@ -199,3 +199,23 @@ def test_no_knob_of_a_column_or_a_sweep_is_dropped_in_silence(visitor):
     expect(page.locator("#compare .notice")).to_contain_text(
         ["column A's Samples 2 and Seed 9", "column B's Samples 2 and Seed 9", "column B's Length 7"]
     )
+
+
+def test_a_score_shades_where_two_models_disagree(visitor, tales, byte_folder, byte_model):
+    page, text = visitor.page, "The king had three daughters."
+    visitor.tab("Score")
+    page.locator("#score-text textarea").fill(text)
+    page.get_by_label("Compare with").fill(str(byte_folder))
+    visitor.run("Score", "#score")
+    score = tales.score(text, against=byte_model)
+    expect(page.locator("#score .figures dd").last).to_have_text(f"{score.mean_kl / math.log(2):.3f}")
+    expect(page.locator("#score .effects")).to_contain_text(f"by {max(score.kl[1:]) / math.log(2):.2f} bits")
+    levels = page.locator("#score .output .token").evaluate_all(
+        "spans => spans.map(span => Number(getComputedStyle(span).getPropertyValue('--level')))"
+    )
+    assert levels[1:] == pytest.approx([min(1, kl / math.log(2) / 2) for kl in score.kl[1:]], abs=0.011)
+
+    page.get_by_label("Compare with").fill("")
+    visitor.run("Score", "#score")
+    expect(page.locator("#score .figures dd")).to_have_count(4)
+    expect(page.locator("#score").get_by_label("Shade by")).to_have_value("surprise")

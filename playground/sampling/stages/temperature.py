@@ -27,7 +27,6 @@ _GREEDY_BELOW = 1e-9  # dividing by less could overflow, and the result is greed
     temperature_schedule=Knob("Temperature schedule", (), ORDER, form="schedule", example="2 until 5, 1 until 9",
         type=Temperatures, enables=True,
         help="Temperatures that hold until so many tokens are written; then the plain one takes over."),
-    removes=lambda settings: not all((settings.temperature, *dict(settings.temperature_schedule))),
 )  # fmt: skip
 def temperature(live: Distribution, at: Position) -> Distribution:
     """Lower is safer and higher is wilder; 0 always takes the likeliest token."""

@@ -7,6 +7,7 @@ from pydantic import FiniteFloat
 
 from playground.errors import Items
 from playground.evaluate.score import Score
+from playground.evaluate.scoring import check_comparable, divergences
 from playground.request import Request
 from playground.sampling.notices import idle_knob_notices, without_run_knobs
 from playground.server.page.loading import loaded_model
@@ -32,6 +33,10 @@ class _InspectPayload(_PositionPayload):
 class _WhyPayload(_PositionPayload):
     token: int | str | None = None
     versus: int | str | None = None
+
+
+class _ScorePayload(RunPayload):
+    against: str = ""  # a second model
 
 
 def inspect(pool: ModelPool, payload: _InspectPayload) -> Updates:
@@ -73,12 +78,16 @@ def look_inside(pool: ModelPool, payload: _WhyPayload) -> Updates:
     yield [{"type": "result", **why.to_dict(), **why.packed_maps()}]
 
 
-def score_text(pool: ModelPool, payload: RunPayload) -> Updates:
+def score_text(pool: ModelPool, payload: _ScorePayload) -> Updates:
     request = payload.request(pool)
     settings, notices = without_run_knobs(request.settings)
     model = yield from loaded_model(pool, payload.model)
+    other = (yield from loaded_model(pool, payload.against)) if payload.against else None
+    if other:
+        check_comparable(model, other)
     tokenizer, score = model.tokenizer, Score()
-    steps, run = model.start_scoring(replace(request, settings=settings, candidates=1, story=None))
+    request = replace(request, settings=settings, candidates=1, story=None)
+    steps, run = model.start_scoring(request)
     with run:
         position = QueuePosition(run)
         yield [{"type": "start"}]
@@ -93,4 +102,6 @@ def score_text(pool: ModelPool, payload: RunPayload) -> Updates:
             yield [*position.news(), {"type": "tokens", "tokens": tokens, **figures}]
             steps = run.take(UPDATE_SECONDS)
         run.wait()
-        yield [{"type": "notices", "notices": notices + run.notices}]
+    for part in divergences(model, other, request) if other else ():
+        yield [{"type": "divergences", "kl": [float(f"{value:.4g}") for value in part]}]
+    yield [{"type": "notices", "notices": notices + run.notices}]

@@ -3,14 +3,14 @@
 /** @import {Panel} from "../panel/panel.js" */
 /** @import {Score, Token} from "../store/records.js" */
 /** @import {View} from "../shared/views.js" */
-import { button, el, enable, fill, Messages, progress, refill, waiting } from "../shared/dom.js";
-import { count, percent, visible } from "../shared/format.js";
+import { button, el, enable, fill, Messages, progress, refill, select as menu, waiting } from "../shared/dom.js";
+import { bits, count, percent, visible } from "../shared/format.js";
 import { Channel, Refusal } from "../shared/server.js";
 import { surroundings } from "../shared/views.js";
 import { stateAfter, titleOf } from "../store/records.js";
 import { ShownResult } from "../store/results.js";
 import { without } from "../text/replay.js";
-import { legend, summary } from "../text/shading.js";
+import { legend, shadeBy, summary } from "../text/shading.js";
 import { movedOn } from "../text/status.js";
 import { textBox } from "../text/text-box.js";
 import { TokenText } from "../text/token-text.js";
@@ -26,8 +26,11 @@ const EXAMPLE =
 const NOT_IN_A_SCORE = ["token_healing", "json_schema", "regex", "grammar", "num_beams"];
 const UNUSED = ["max_new_tokens", "seed"]; // a score depends on neither
 
-/** @param {View} view */
-export default async function score(view) {
+/**
+ * @param {View} view
+ * @param {{models: string[], anyModel: boolean}} offer
+ */
+export default async function score(view, offer) {
   const { database, panel, picker } = await surroundings();
   const [messages, notices, channel] = [new Messages(), new Messages(), new Channel()];
   const [figures, status, verdict, outdated] = [el("dl.figures"), el("p.status"), el("p.effects"), el("p.moved-on")];
@@ -53,7 +56,8 @@ export default async function score(view) {
     { use: () => {}, step: (by) => text.pieces[selected + by] && select(selected + by) },
   );
   const asTokens = el("input", { type: "checkbox", onchange: drawText });
-  const tools = el(".under-text", {}, el("label.switch", {}, asTokens, "Show ids and bytes"), legend());
+  const tools = el(".under-text", {}, el("label.switch", {}, asTokens, "Show ids and bytes"), legend(true));
+  const second = secondModel(offer);
   const result = el(".result", {}, figures, verdict, el(".card.output", {}, text.element), tools, detail);
   const [starter, stopper] = [
     button("Score", start, { class: "action primary" }),
@@ -123,19 +127,23 @@ export default async function score(view) {
       figure("Perplexity", perplexity?.toFixed(2)),
       figure("Bits per byte", bitsPerByte?.toFixed(3)),
       figure("Forbidden", forbidden),
+      record.against && figure("KL, bits a token", meanDivergence(tokens)?.toFixed(3)),
     );
-    fill(verdict, verdictOf(record, panel));
+    fill(verdict, disagreementOf(record), verdictOf(record, panel));
   }
 
   async function run() {
     const [model, all] = await Promise.all([picker.choose(), panel.values()]);
     if (!box.text()) throw new Refusal("Paste some text to score.");
+    const against = second.field.value.trim();
+    let compared = 1; // nothing predicts the first token
     /** @type {Score} */
     const record = {
       type: "score",
       id: 1,
       text: box.text(),
       model,
+      ...(against && { against }),
       knobs: without(all, UNUSED),
       tokens: [],
       perplexity: null,
@@ -149,6 +157,17 @@ export default async function score(view) {
       start: () => {
         shown.begin(record, titleOf(record.text));
         select(null);
+        if (against) shadeBy("disagreement");
+        else if (document.documentElement.dataset.shading === "disagreement") shadeBy("surprise");
+      },
+      divergences: ({ kl }) => {
+        for (const value of kl) {
+          record.tokens[compared] = { ...record.tokens[compared], kl: value };
+          compared += 1;
+        }
+        fill(status, `comparing with ${against}…`);
+        shown.grew();
+        draw();
       },
       waiting: ({ place }) => fill(status, place ? waiting(place) : "scoring…"),
       tokens: ({ tokens, perplexity, bitsPerByte }) => {
@@ -163,7 +182,7 @@ export default async function score(view) {
     draw();
     // The length only has to make room for a minimum.
     const knobs = { ...record.knobs, max_new_tokens: all.min_new_tokens && all.max_new_tokens };
-    await channel.follow("score", { model, prompt: record.text, knobs }, handlers).finally(() => shown.finish());
+    await channel.follow("score", { model, against, prompt: record.text, knobs }, handlers).finally(() => shown.finish());
   }
 
   /** @param {string} [id] */
@@ -171,6 +190,7 @@ export default async function score(view) {
     channel.stop();
     await running;
     await shown.open(id);
+    second.field.value = shown.record?.against ?? "";
     select(null);
     draw();
   }
@@ -179,7 +199,7 @@ export default async function score(view) {
   picker.onChange(drawMovedOn);
   fill(
     view.root,
-    el(".sheet", {}, box.element, el(".actions", {}, starter, stopper)),
+    el(".sheet", {}, box.element, el(".actions", {}, starter, stopper, second.element)),
     messages.element,
     status,
     outdated,
@@ -199,6 +219,35 @@ export default async function score(view) {
       await start();
     },
   };
+}
+
+/**
+ * The choice of a model to compare with. A server with only one offers none.
+ * @param {{models: string[], anyModel: boolean}} offer
+ */
+function secondModel({ models, anyModel }) {
+  const label = "Compare with";
+  /** @type {HTMLInputElement | HTMLSelectElement} */
+  const field = anyModel
+    ? el("input", { type: "text", "aria-label": label, list: "second-models", placeholder: "no second model" })
+    : menu(label, [["", "no second model"], ...models.map((name) => [name, name])], "", () => {});
+  const options = models.map((value) => el("option", { value }));
+  const list = anyModel && el("datalist", { id: "second-models" }, options);
+  return { field, element: (anyModel || models.length > 1) && el("label.against", {}, label, field, list) };
+}
+
+/** @param {Token[]} tokens */
+function meanDivergence(tokens) {
+  const known = tokens.flatMap(({ kl }) => (kl === undefined ? [] : [bits(kl)]));
+  return known.length ? known.reduce((sum, value) => sum + value) / known.length : undefined;
+}
+
+/** @param {Score} record */
+function disagreementOf({ model, against, tokens }) {
+  const most = tokens.reduce((best, token) => ((token.kl ?? -1) > (best?.kl ?? -1) ? token : best), tokens[0]);
+  if (most?.kl === undefined) return null;
+  if (most.kl < 1e-4) return `${model} and ${against} agree on every token. `;
+  return [`${model} and ${against} disagree most at `, el("code", {}, nameOf(most)), `, by ${bits(most.kl).toFixed(2)} bits. `];
 }
 
 const nameOf = (/** @type {Token} */ { label, text }) => visible({ label, text });

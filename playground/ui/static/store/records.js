@@ -14,6 +14,7 @@
  * @property {number} [lp] raw log-probability
  * @property {number} [h] entropy, in nats
  * @property {number} [g] the share of the model's probability that a grammar took away
+ * @property {number} [kl] divergence from a second model before it, in nats, in a score
  * @property {number} [q] probability after the knobs
  * @property {string} [cut] the stage that removes it
  * @property {boolean} [risk] XTC sometimes removes it
@@ -166,6 +167,7 @@
  * @property {number} id
  * @property {string} text
  * @property {string} model
+ * @property {string} [against] a second model, from which the tokens have their divergence
  * @property {Knobs} knobs
  * @property {Token[]} tokens
  * @property {number | null} perplexity

@@ -36,7 +36,7 @@ const best = (value) => Array.isArray(value) && text(value[0]);
 const token = shape({
   id: whole,
   text,
-  ...optional({ label: text, cut: text, lp: number, h: number, q: number, g: number, best }),
+  ...optional({ label: text, cut: text, lp: number, h: number, q: number, g: number, kl: number, best }),
 });
 const tokens = listOf(token);
 const end = maybe(shape({ reason: text, hidden: whole, edited: maybe(text) }));
@@ -101,7 +101,7 @@ const PARTS = {
     ),
   score: shape({
     ...{ text, model: text, knobs: isKnobs, tokens, notices: texts },
-    ...{ perplexity: orNull(number), bitsPerByte: orNull(number) },
+    ...{ perplexity: orNull(number), bitsPerByte: orNull(number), against: maybe(text) },
   }),
 };
 

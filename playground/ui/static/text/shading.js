@@ -10,6 +10,7 @@ const SCALES = {
   probability: { ends: ["0", "100%"], level: ({ lp = 0 }) => Math.exp(lp) },
   entropy: { ends: ["0", "10+ bits"], level: ({ h = 0 }) => bits(h) / 10 },
   grammar: { ends: ["0", "100% taken"], level: ({ g = 0 }) => g },
+  disagreement: { ends: ["0", "2+ bits of KL"], level: ({ kl = 0 }) => bits(kl) / 2 },
   nothing: null,
 };
 
@@ -34,15 +35,17 @@ export function shadeBy(scale) {
   for (const listener of listeners) listener(document.documentElement.dataset.shading);
 }
 
-export function legend() {
+/** @param {boolean} [hasSecondModel] whether its texts can be shaded by where two models disagree */
+export function legend(hasSecondModel = false) {
   const menu = select(
     "Shade by",
-    Object.keys(SCALES).map((name) => [name, name]),
+    Object.keys(SCALES).flatMap((name) => (hasSecondModel || name !== "disagreement" ? [[name, name]] : [])),
     "",
     shadeBy,
   );
   const ramp = el("span.ramp");
-  const redraw = (/** @type {string} */ scale) => {
+  const redraw = (/** @type {string} */ chosen) => {
+    const scale = chosen === "disagreement" && !hasSecondModel ? "surprise" : chosen;
     const ends = SCALES[scale]?.ends;
     menu.value = scale;
     fill(ramp, ends && [ends[0], el("span.gradient"), ends[1]]);
@@ -77,12 +80,13 @@ export function tokenSpan(token, text) {
 }
 
 /** @param {Token} token */
-export function summary({ id, lp, h = 0, q = 0, g, cut, risk, best }) {
+export function summary({ id, lp, h = 0, q = 0, g, kl, cut, risk, best }) {
   if (lp === undefined) return ["Nothing comes before it, so it has no probability."];
   return [
     `${percent(Math.exp(lp))} likely · ${bits(lp).toFixed(1)} bits of surprise`,
     cut ? `Removed by ${stageTitles.of(cut)}` : `${percent(q)} after the knobs${risk ? ", depending on XTC" : ""}`,
     ...(g === undefined ? [] : [`The grammar took ${percent(g)} of the model's probability here`]),
+    ...(kl === undefined ? [] : [`The two models disagree by ${bits(kl).toFixed(2)} bits here`]),
     best
       ? `Likeliest: ${visible({ label: best[0], text: "" })} at ${percent(Math.exp(best[1]))}`
       : "It was the likeliest token",
