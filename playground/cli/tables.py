@@ -53,7 +53,7 @@ def shown_notices() -> Iterator[None]:
     notices: dict[str, None] = {}
     with warnings.catch_warnings():
         warnings.simplefilter("always", PlaygroundWarning)
-        warnings.showwarning = lambda message, *_: notices.setdefault(str(message))  # type: ignore[assignment]
+        warnings.showwarning = lambda message, *_: notices.setdefault(str(message))
         yield
     say_notices(notices)
 

@@ -69,4 +69,4 @@ def in_order(tasks: Iterable[Task[Result]]) -> Generator[Result, None, None]:
 
 
 def _sequences_of(run: Run) -> int:
-    return max(run.settings.num_beams, run.settings.n, run.settings.best_of)
+    return int(max(run.settings.num_beams, run.settings.n, run.settings.best_of))

@@ -54,7 +54,7 @@ def teacher_force(plan: Plan, sequence: SequenceState) -> Generator[Sequence[Cac
             sequence.publish_block(span, logprobs)
         return state
     start = 0 if plan.request.echo or plan.has_state else len(written)
-    while span := next(passes_of([plan], start), None):
+    while span := next(passes_of([plan], start), range(0)):
         logits = yield plan.logits_requests(written[: span.stop - 1], len(span))
         until = monotonic() + _SECONDS_AT_ONCE
         for offset, index in enumerate(span):

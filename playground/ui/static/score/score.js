@@ -3,7 +3,7 @@
 /** @import {Panel} from "../panel/panel.js" */
 /** @import {Score, Token} from "../store/records.js" */
 /** @import {View} from "../shared/views.js" */
-import { button, el, enable, fill, Messages, progress, refill, select as menu, waiting } from "../shared/dom.js";
+import { button, el, enable, fill, Messages, select as menu, progress, refill, waiting } from "../shared/dom.js";
 import { bits, count, percent, visible } from "../shared/format.js";
 import { Channel, Refusal } from "../shared/server.js";
 import { surroundings } from "../shared/views.js";
@@ -182,7 +182,9 @@ export default async function score(view, offer) {
     draw();
     // The length only has to make room for a minimum.
     const knobs = { ...record.knobs, max_new_tokens: all.min_new_tokens && all.max_new_tokens };
-    await channel.follow("score", { model, against, prompt: record.text, knobs }, handlers).finally(() => shown.finish());
+    await channel
+      .follow("score", { model, against, prompt: record.text, knobs }, handlers)
+      .finally(() => shown.finish());
   }
 
   /** @param {string} [id] */
@@ -247,7 +249,11 @@ function disagreementOf({ model, against, tokens }) {
   const most = tokens.reduce((best, token) => ((token.kl ?? -1) > (best?.kl ?? -1) ? token : best), tokens[0]);
   if (most?.kl === undefined) return null;
   if (most.kl < 1e-4) return `${model} and ${against} agree on every token. `;
-  return [`${model} and ${against} disagree most at `, el("code", {}, nameOf(most)), `, by ${bits(most.kl).toFixed(2)} bits. `];
+  return [
+    `${model} and ${against} disagree most at `,
+    el("code", {}, nameOf(most)),
+    `, by ${bits(most.kl).toFixed(2)} bits. `,
+  ];
 }
 
 const nameOf = (/** @type {Token} */ { label, text }) => visible({ label, text });
