@@ -2,6 +2,8 @@
 
 import importlib
 import os
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -9,8 +11,6 @@ from playground.errors import PlaygroundError, PlaygroundWarning
 from playground.sampling.explain import explain
 
 if TYPE_CHECKING:
-    from torch.nn import Module
-
     from playground.engine.run import Run
     from playground.language_model import LanguageModel
     from playground.request import Sample, Step
@@ -38,7 +38,7 @@ _HOMES = {
 
 
 def load(
-    name: "str | Path | Module",
+    name: str | Path | Callable[..., Any],
     *,
     precision: str = "auto",
     tokenizer: Any = None,
@@ -49,8 +49,12 @@ def load(
     chat_template: str | Path | None = None,
     draft: str | Path | None = None,
     devices: int = 1,
+    context: int | None = None,
 ) -> "LanguageModel":
-    """Load a model by alias, Hub id, folder or file, or take a live one of transformers.
+    """Load a model by alias, Hub id, folder or file, or take a live module or function from ids to logits.
+
+    For such a network, `tokenizer` is any object with `encode` and `decode`, and `context` its longest input.
+    "model.py:load" runs that file, whose function returns both: so never pass on a visitor's text as `name`.
 
     `NAME@REVISION` names a revision too. `heads` is for a checkpoint without a config, as tensors cannot tell their
     head count. `adapter` is a PEFT LoRA to merge in. `draft` is a small model with the same vocabulary, whose guesses
@@ -63,23 +67,16 @@ def load(
     from playground.checkpoints.spec import LoadHost, ModelSpec
     from playground.language_model import LanguageModel
 
+    spec = partial(
+        ModelSpec.of_operator,
+        **{"precision": precision, "revision": revision, "device": device, "heads": heads, "adapter": adapter},
+        **{"chat_template": chat_template, "draft": draft, "devices": devices, "context": context},
+    )
+    if not isinstance(name, str | Path):
+        return LanguageModel.of(adopt_model(name, tokenizer, spec("")))
     with tokenizer_files(tokenizer) as named:
-        if isinstance(name, str | Path):
-            where = str(name.absolute()) if isinstance(name, Path) else name
-            spec = ModelSpec(where, precision, named, revision, device, heads, adapter, chat_template, draft, devices)
-            return LanguageModel.of(load_model(spec, LoadHost()))
-        options = {
-            "precision": precision != "auto",
-            "revision": revision,
-            "device": device,
-            "heads": heads,
-            "adapter": adapter,
-            "draft": draft not in (None, "none"),
-            "devices": devices != 1,
-        }
-        if given := [option for option, value in options.items() if value]:
-            raise PlaygroundError(f"A live model is used as it is, so {given[0]} cannot be set; leave it out.")
-        return LanguageModel.of(adopt_model(name, named, chat_template))
+        where = str(name.absolute()) if isinstance(name, Path) else name
+        return LanguageModel.of(load_model(spec(where, tokenizer=named), LoadHost()))
 
 
 def launch(model: "LanguageModel | str | Path", *others: "LanguageModel | str | Path", **options: Any) -> "Page":

@@ -1,8 +1,11 @@
 """The exception and the warning that callers catch, and pydantic types that refuse input at its first bad item."""
 
 import difflib
+import os
 import reprlib
+import traceback
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, GetPydanticSchema, model_validator
@@ -10,6 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field, GetPydanticSchema, model_vali
 # A small file can hold lists that nest or repeat without end.
 _SHALLOW = reprlib.Repr()
 _SHALLOW.maxlevel, _SHALLOW.maxlist, _SHALLOW.maxtuple, _SHALLOW.maxother = 3, 20, 20, 200
+_LIBRARIES = (f"{Path(__file__).parent}{os.sep}", f"{Path(os.__file__).parent}{os.sep}", "<frozen")
 _Key = TypeVar("_Key")
 _Item = TypeVar("_Item")
 # By itself pydantic describes every bad item, which takes hundreds of times the item's size.
@@ -40,6 +44,22 @@ class PlaygroundWarning(UserWarning):
 
 def is_out_of_memory(error: BaseException) -> bool:
     return isinstance(error, MemoryError) or any(words in str(error) for words in ("out of memory", "allocate memory"))
+
+
+def is_users_file(file: str) -> bool:
+    """Whether a file belongs neither to Python, nor to an installed package, nor to this one."""
+    return not (file.startswith(_LIBRARIES) or "site-packages" in file or "dist-packages" in file)
+
+
+def fault_of(error: BaseException) -> str:
+    """An error of the user's code in words, with the innermost line that is no library's. No folder is named."""
+    places = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)]
+    cause = str(error)
+    if isinstance(error, SyntaxError) and error.filename and error.lineno:
+        places, cause = [(error.filename, error.lineno)], error.msg
+    own = [(file, line) for file, line in places if is_users_file(file)]
+    where = f"line {own[-1][1]} of {Path(own[-1][0]).name}: " if own else ""
+    return f"{where}{type(error).__name__}: {' '.join(cause.split())[:300]}".removesuffix(": ")
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:

@@ -277,7 +277,7 @@ class LanguageModel:
         if seed is not None and seeds is not None:
             raise PlaygroundError("seed and seeds are both given; give one of them.")
         if isinstance(judge, str | Path):
-            judge = LanguageModel.of(load_model(ModelSpec(str(judge)), LoadHost()))
+            judge = LanguageModel.of(load_model(ModelSpec.of_operator(str(judge)), LoadHost()))
         design = Design.of(
             settings_by_name(PAPER_SETTINGS if settings is None else settings, knobs),
             **{"model": self.name, "precision": self.precision, "judge": judge and judge.name},

@@ -9,6 +9,7 @@ from playground.files import ASSETS
 
 _PYTHIA_SIZES = ("14m", "31m", "70m", "160m", "410m", "1b", "1.4b", "2.8b", "6.9b", "12b")
 SNAPSHOTS = "snapshots"
+CODE_NAME = re.compile(r"(.+\.py):(\w+)")  # a file, and its function that returns a network
 LOG_FILE = "log.csv"
 LOG_COLUMNS = ("step", "seconds", "bytes_seen", "train_bits_per_byte", "validation_bits_per_byte")
 
@@ -39,6 +40,11 @@ def locate(name: str | Path, revision: str | None = None, what: str = "model") -
     if not isinstance(name, str | Path) or not str(name).strip():
         raise PlaygroundError(f"A {what} is named by an alias, a Hub id or a path, not {brief(name)}.")
     origin: Repository | Path | None = _local(name)
+    if CODE_NAME.fullmatch(str(name)) or (origin and str(name).endswith(".py") and Path(name).is_file()):
+        raise PlaygroundError(
+            f"{brief(str(name), 200)} is Python code. That is run only as the model itself, when the operator names "
+            "it and its function: --model model.py:load, or playground.load in Python."
+        )
     if origin is None:
         base, _, suffix = str(name).strip().partition("@")
         if suffix and revision and suffix != revision:
@@ -52,6 +58,8 @@ def locate(name: str | Path, revision: str | None = None, what: str = "model") -
 
 def offered_name(name: str) -> str:
     """The name under which a server lists a model: a local path's base name, or else the name as given."""
+    if code := CODE_NAME.fullmatch(name):
+        return f"{Path(code[1]).name}:{code[2]}"
     if path := _local(name):
         return path.resolve().name
     base, _, revision = name.partition("@")

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from playground.checkpoints.checkpoint import Checkpoint
+from playground.checkpoints.checkpoint import MISFIT_REMEDY, Checkpoint
 from playground.checkpoints.shard_weights import ShardWeights
 from playground.checkpoints.weights import CheckpointWeights
 from playground.errors import PlaygroundError, brief, is_out_of_memory
@@ -94,7 +94,7 @@ def build_transformers_model(checkpoint: Checkpoint, precision: str, device: tor
     unused = [name for name in report["unexpected_keys"] if not name.endswith(spare)]
     for problem, names in (("lacks", report["missing_keys"]), ("would leave unused", unused)):
         if names and (problem == "lacks" or config is checkpoint.family.transformers_config):
-            raise PlaygroundError(f"{misfit}: it {problem} the tensor {min(names)}; check that they belong together.")
+            raise PlaygroundError(f"{misfit}: it {problem} the tensor {min(names)}; {MISFIT_REMEDY}")
     make_fabric(device, FABRIC_PRECISIONS.get(precision, "32-true")).to_device(model)
     return model.eval()
 
@@ -113,6 +113,19 @@ def transformers_executor(model: Any, config: ModelConfig, name: str, free: int)
     return executor, executor.note
 
 
+def place_module(module: torch.nn.Module, device: torch.device, precision: str) -> None:
+    """Move a user's module to the device, in place. In `auto`, it keeps its own types."""
+    fabric = make_fabric(device, FABRIC_PRECISIONS.get(precision, "32-true"))
+    fabric.to_device(fabric.strategy.precision.convert_module(module.float() if precision == "exact" else module))
+
+
+def is_saveable(tokenizer: Any) -> bool:
+    """Whether `tokenizer_files` takes it."""
+    return isinstance(tokenizer, str | Path | None) or any(
+        hasattr(tokenizer, way) for way in ("save_pretrained", "to_str")
+    )
+
+
 @contextmanager
 def tokenizer_files(tokenizer: Any) -> Iterator[str | Path | None]:
     """Yield a name or path for a tokenizer. A tokenizer object is saved to a temporary folder first."""
@@ -126,6 +139,6 @@ def tokenizer_files(tokenizer: Any) -> Iterator[str | Path | None]:
             Path(folder, "tokenizer.json").write_text(tokenizer.to_str(), encoding="utf-8")
         else:
             raise PlaygroundError(
-                f"tokenizer must be a name, a path or a transformers tokenizer, not {brief(tokenizer)}."
+                f"A checkpoint's tokenizer must be a name, a path or a transformers tokenizer, not {brief(tokenizer)}."
             )
         yield Path(folder)

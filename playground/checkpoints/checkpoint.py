@@ -16,6 +16,8 @@ from playground.model.config import ModelConfig
 from playground.model.panels import Panels
 from playground.tokenizer import Tokenizer
 
+OWN_CODE_REMEDY = "if the network has parts of your own, load its code with --model model.py:load (docs/networks.md)"
+MISFIT_REMEDY = f"{OWN_CODE_REMEDY}; if not, check that the file is whole and that the config belongs to it."
 GPT2_VOCABULARY = 50257
 
 # Left on names by torch.compile, DistributedDataParallel and Fabric.

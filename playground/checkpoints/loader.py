@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -13,11 +14,15 @@ from playground.checkpoints.aliases import locate, offered_name
 from playground.checkpoints.build import (
     build_network,
     build_transformers_model,
+    is_saveable,
     parameter_count,
+    place_module,
+    tokenizer_files,
     transformers_executor,
 )
 from playground.checkpoints.checkpoint import Checkpoint
 from playground.checkpoints.families.through_transformers import config_from_transformers
+from playground.checkpoints.network_file import run_network_file
 from playground.checkpoints.opening import find_template, find_tokenizer, fitted, open_model
 from playground.checkpoints.readers.hugging_face import with_generation_config
 from playground.checkpoints.spec import LoadHost, ModelSpec
@@ -28,6 +33,9 @@ from playground.model.backends.gpu import graphs
 from playground.model.config import ModelConfig
 from playground.model.environment import is_zero_gpu
 from playground.model.executor import Executor, NativeExecutor
+from playground.model.foreign.executor import ForeignExecutor
+from playground.model.foreign.network import ForeignNetwork
+from playground.model.foreign.probe import probe
 from playground.model.machine import choose_device, free_memory, release_freed_memory
 from playground.model.parallel.executor import ShardedExecutor
 from playground.model.parallel.ranks import Ranks
@@ -44,6 +52,7 @@ from playground.model.precision import (
     weight_bytes,
 )
 from playground.tokenizer import Tokenizer
+from playground.tokenizer.foreign import adopt_tokenizer
 
 _DRAFT_SLOTS = 4608  # for the few sequences that speculate at once
 _LIVE_PRECISIONS = {torch.float32: "exact", torch.bfloat16: "bf16", torch.float16: "fp16"}
@@ -69,6 +78,10 @@ class LoadedModel:
 
 def load_model(spec: ModelSpec, host: LoadHost) -> LoadedModel:
     check_precision(spec.precision)
+    if spec.code:
+        return _from_file(spec.code, spec, host)
+    if spec.context is not None:
+        raise PlaygroundError(f"context is for a network of your own, and {spec.name} states its own; leave it out.")
     device = first_device(spec, choose_device(spec.device))
     checkpoint, tokenizer = open_model(spec, host, device)
     name = offered_name(spec.name) + spec.revision_suffix
@@ -177,10 +190,76 @@ def _through_transformers(
     return LoadedModel(name, checkpoint.title, executor, tokenizer, precision, note, model.num_parameters(), weights)
 
 
-def adopt_model(model: Any, tokenizer: str | Path | None, chat_template: str | Path | None) -> LoadedModel:
-    """Wrap a transformers model that is already in memory, without copying or moving it."""
-    if not hasattr(model, "num_parameters") or not hasattr(getattr(model, "config", None), "get_text_config"):
-        raise PlaygroundError(f"A model is an alias, a Hub id, a path or a model of transformers, not {brief(model)}.")
+def adopt_model(model: Any, tokenizer: Any, spec: ModelSpec) -> LoadedModel:
+    """Wrap a module or function that is already in memory, without copying it. `spec` has the options."""
+    if not callable(model) or isinstance(model, type):
+        raise PlaygroundError(
+            f"A model is an alias, a Hub id, a path, or a module or function from ids to logits, not {brief(model)}."
+        )
+    is_known = hasattr(model, "num_parameters") and hasattr(getattr(model, "config", None), "get_text_config")
+    if is_known and spec.context is None and is_saveable(tokenizer):
+        _refuse_options(spec, "A live model", "precision", "device")
+        with tokenizer_files(tokenizer) as named:
+            return _adopt_transformers(model, named, spec.chat_template)
+    _refuse_options(spec, "A live model", "precision")
+    name = getattr(model, "__name__", type(model).__name__).strip("<>")
+    return replace(_foreign(name, model, tokenizer, spec, LoadHost()), is_live=True)
+
+
+def _refuse_options(spec: ModelSpec, subject: str, *more: str) -> None:
+    for option in (*more, "revision", "heads", "adapter", "draft", "devices"):
+        if getattr(spec, option) not in (getattr(ModelSpec, option), NO_DRAFT):
+            raise PlaygroundError(f"{subject} is used as it is, so {option} cannot be set; leave it out.")
+
+
+def _from_file(file: Path, spec: ModelSpec, host: LoadHost) -> LoadedModel:
+    name, device = offered_name(spec.name), str(choose_device(spec.device))
+    _refuse_options(spec, name)
+    function, tokenizer, context = run_network_file(file, spec.function)
+    is_module = isinstance(function, torch.nn.Module)
+    if spec.precision not in (("auto", *_LIVE_PRECISIONS.values()) if is_module else ("auto",)):
+        _refuse_options(spec, name, "precision")
+    context = context if spec.context is None else spec.context
+    spec = replace(spec, context=context, device=device if is_module else spec.device)
+    return _foreign(name, function, spec.tokenizer or tokenizer, spec, host)
+
+
+def _foreign(name: str, function: Any, tokenizer: Any, spec: ModelSpec, host: LoadHost) -> LoadedModel:
+    """A user's module or function. Without a device in `spec`, a module stays where it is."""
+    if tokenizer is None:
+        raise PlaygroundError(
+            f"{name} comes without a tokenizer; give any object with encode and decode, a name such as gpt2, or bytes."
+        )
+    is_module = isinstance(function, torch.nn.Module)
+    weights = list(function.parameters()) if is_module else []
+    places = list(dict.fromkeys(weight.device for weight in weights)) or [torch.device("cpu")]
+    moves = spec.device is not None and (is_module or spec.device != "auto")
+    device = choose_device(spec.device) if moves else places[0]
+    with host.room_for(sum(weight.nbytes for weight in weights), device):
+        if is_module and (moves or len(places) == 1):
+            place_module(function, device, spec.precision)
+        network, note = probe(ForeignNetwork(function, name, device), spec.context)
+    executor, weights = ForeignExecutor(network), list(function.parameters()) if is_module else []
+    found = fitted(_foreign_tokenizer(name, tokenizer, executor.config), executor.config, name)
+    found.chat_template = find_template(spec.chat_template) if spec.chat_template else found.chat_template
+    largest = max(weights, key=torch.numel, default=None)
+    precision = "own precision" if largest is None else _LIVE_PRECISIONS.get(largest.dtype, str(largest.dtype))
+    sizes = sum(map(torch.numel, weights)), sum(weight.nbytes for weight in weights)
+    return LoadedModel(name, type(function).__name__, executor, found, precision, note, *sizes)
+
+
+def _foreign_tokenizer(name: str, tokenizer: Any, config: ModelConfig) -> Tokenizer:
+    if isinstance(tokenizer, str | Path):
+        return find_tokenizer(name, config, tokenizer, None)
+    if is_saveable(tokenizer):
+        # Its files tell the most, but our readers lack some kinds, and treat BERT's in a way of their own.
+        with suppress(PlaygroundError, NotImplementedError), tokenizer_files(tokenizer) as folder:
+            if not (found := find_tokenizer(name, config, folder, None)).separates_lines:
+                return found
+    return adopt_tokenizer(tokenizer, config.vocab_size)
+
+
+def _adopt_transformers(model: Any, tokenizer: str | Path | None, chat_template: str | Path | None) -> LoadedModel:
     origin = model.config.name_or_path
     name = offered_name(origin) if origin else type(model).__name__
     config = config_from_transformers(model.config, name)

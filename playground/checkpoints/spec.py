@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn, Self
 
 import torch
 from tqdm import tqdm
 
-from playground.checkpoints.aliases import offered_name
+from playground.checkpoints.aliases import CODE_NAME, offered_name
 from playground.errors import PlaygroundError
 from playground.model.machine import free_memory
 
@@ -26,6 +26,19 @@ class ModelSpec:
     chat_template: str | Path | None = None
     draft: str | Path | None = None
     devices: int = 1
+    context: int | None = None
+    code: Path | None = None  # the file to run. Only `of_operator` sets it: a name alone never runs code.
+
+    @classmethod
+    def of_operator(cls, name: str, **options: Any) -> Self:
+        """The spec for a name from Python or the command line, which may be `model.py:load`. Never a visitor's."""
+        code = CODE_NAME.fullmatch(name)
+        return cls(name, **options, code=Path(code[1]).expanduser().resolve() if code else None)
+
+    @property
+    def function(self) -> str:
+        """The function in `code` that returns the network."""
+        return self.name.rpartition(":")[2]
 
     @property
     def revision_suffix(self) -> str:

@@ -11,7 +11,7 @@ import torch
 from huggingface_hub import constants
 from torch import Tensor, nn
 
-from playground.checkpoints.checkpoint import Checkpoint, StoredTensor, unwrapped
+from playground.checkpoints.checkpoint import MISFIT_REMEDY, Checkpoint, StoredTensor, unwrapped
 from playground.errors import PlaygroundError
 from playground.model.backend import Backend
 from playground.model.linear import PanelLinear, StoredLinear
@@ -82,7 +82,7 @@ class CheckpointWeights:
             more = f" and {len(unused) - 1} more" if len(unused) > 1 else ""
             raise PlaygroundError(
                 f"{self._checkpoint.path} has the tensor {self._stored_names[unused[0]]}{more} that this "
-                f"{self._family.title} model would leave unused; check that the config belongs to these weights."
+                f"{self._family.title} model would leave unused; {MISFIT_REMEDY}"
             )
 
     def tensor(self, name: str, *shape: int) -> Tensor:
@@ -117,14 +117,13 @@ class CheckpointWeights:
         path = self._checkpoint.path
         if name not in self._stored_names:
             raise PlaygroundError(
-                f"{path} is missing the tensor {name}, which this {self._family.title} model needs; "
-                "check that the file is whole and that the config belongs to it."
+                f"{path} is missing the tensor {name}, which this {self._family.title} model needs; " + MISFIT_REMEDY
             )
         stored = self._checkpoint.tensors[self._stored_names[name]]
         if stored.shape != shape:
             raise PlaygroundError(
                 f"{path} has {self._stored_names[name]} with the shape {list(stored.shape)}, but its config implies "
-                f"{list(shape)}; check that the config belongs to these weights."
+                f"{list(shape)}; {MISFIT_REMEDY}"
             )
         if stored.dtype not in (torch.float32, torch.float16, torch.bfloat16):
             raise PlaygroundError(f"{path} stores {name} as {stored.dtype}; save it as float32, float16 or bfloat16.")

@@ -21,7 +21,9 @@ if TYPE_CHECKING:
     from playground.language_model import LanguageModel
 
 DEFAULT_MODEL = "pythia-160m"
-MODEL_HELP = "an alias, a Hub id, a folder or a file; NAME@REVISION names a revision"
+MODEL_HELP = (
+    "an alias, a Hub id, a folder, a file, or model.py:load for your own network; NAME@REVISION names a revision"
+)
 
 
 class Parser(argparse.ArgumentParser):
@@ -51,6 +53,7 @@ def add_loading_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--tokenizer", help="a Hub id, a folder, a file or 'bytes', if the model has none of its own")
     parser.add_argument("--revision", help="a branch, tag or commit on the Hub, such as step1000")
     parser.add_argument("--heads", type=int, help="the head count of a checkpoint that has no config")
+    parser.add_argument("--context", type=int, metavar="N", help="the longest input of a network of your own")
     parser.add_argument("--adapter", help="a PEFT LoRA to merge into the model: a folder or a Hub id")
     parser.add_argument("--chat-template", help="a Jinja file, an instruct model, 'chatml' or 'plain'")
     parser.add_argument(
@@ -74,7 +77,7 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
 
 def loading_options(arguments: argparse.Namespace) -> dict[str, Any]:
     names = ("precision", "tokenizer", "revision", "device", "heads", "adapter", "chat_template", "draft", "devices")
-    return {name: getattr(arguments, name) for name in names}
+    return {name: getattr(arguments, name) for name in (*names, "context")}
 
 
 def check_options_have_a_model(arguments: argparse.Namespace) -> None:
@@ -82,6 +85,8 @@ def check_options_have_a_model(arguments: argparse.Namespace) -> None:
         raise PlaygroundError("--tokenizer, --revision, --heads and --adapter belong to a model; name it with --model.")
     if not arguments.model and arguments.draft not in (None, "none"):
         raise PlaygroundError("--draft belongs to a model with the same vocabulary; name that with --model.")
+    if not arguments.model and arguments.context is not None:
+        raise PlaygroundError("--context belongs to a network of your own; name it with --model model.py:load.")
     if not arguments.model and arguments.devices != 1:
         raise PlaygroundError("--devices must divide a model's heads; name the model with --model.")
 

@@ -123,7 +123,7 @@ def run(arguments: argparse.Namespace) -> None:
         from playground.server.pool import ModelPool
 
     names = arguments.model or _USUAL_MODELS + (_PRIVATE_MODELS if exposure.private else ())
-    offered = [ModelSpec(name, **loading_options(arguments)) for name in names]
+    offered = [ModelSpec.of_operator(name, **loading_options(arguments)) for name in names]
     max_memory = arguments.max_memory and int(arguments.max_memory * 1e9)
     replicas = None
     if arguments.replicas:

@@ -17,7 +17,6 @@ from playground.cli.arguments import (
     welcome_from,
 )
 from playground.errors import PlaygroundError
-from playground.sampling.text_forms import flag
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -44,7 +43,9 @@ def run(arguments: argparse.Namespace) -> None:
     options, flags = loading_options(arguments), opening_flags(arguments)
     welcome = welcome_from(arguments)
     flags += [
-        f"{flag(name)}={options[name]}" for name in ("precision", "device") if options[name] not in (None, "auto")
+        f"--{name}={options[name]}"
+        for name in ("precision", "device", "context")
+        if options[name] not in (None, "auto")
     ]
 
     # These take seconds to import, so they come after the checks.
@@ -55,7 +56,7 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.push is not None:
         check_name(arguments.push)
     say = partial(print, file=sys.stderr)
-    specs = [ModelSpec(name, **options) for name in arguments.model]
+    specs = [ModelSpec.of_operator(name, **options) for name in arguments.model]
     write = partial(write_contents, hooks=arguments.hook, welcome=welcome, snapshots=arguments.snapshots)
     files = fill(arguments.out, lambda staging: write(staging, specs, flags, say), say)
     say(f"The Space is in {arguments.out}. Try it with: python {arguments.out / 'app.py'}")

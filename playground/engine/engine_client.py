@@ -122,6 +122,7 @@ class LocalClient:
             memory_bytes=loaded.weight_bytes + runner.cache_bytes + (draft.info.memory_bytes if draft else 0),
             sites=executor.sites,
             is_live=loaded.is_live,
+            is_foreign=executor.is_foreign,
         )
         return cls(info, runner, scheduler, draft)
 

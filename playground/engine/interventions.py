@@ -33,6 +33,20 @@ def intervention_of(request: Request, tokenizer: Tokenizer, info: ModelInfo, cac
     return Intervention(ablated, reference, steering, edits, run_id=secrets.randbits(128) if edits else 0)
 
 
+def check_needs_no_layers(request: Request, name: str) -> None:
+    """Refuse the knobs that reach inside a network, for one whose inside is unknown."""
+    settings, use_edits = request.settings, "leave it out, or change a submodule with edits= in Python"
+    steers = settings.steer_strength and (settings.steer_toward or settings.steer_away)
+    for is_on, knob, needs, remedy in (
+        (settings.penalty_alpha, "Contrastive search (penalty_alpha)", "final hidden states", "set it to 0"),
+        (request.soft_prompt, "A soft prompt (soft_prompt)", "embeddings", "leave it out"),
+        (steers, "Steering (steer_strength)", "residual stream", use_edits),
+        (settings.ablate, "Ablation (ablate)", "heads and MLPs", use_edits),
+    ):
+        if is_on:
+            raise PlaygroundError(f"{knob} needs a model's {needs}, and {name} shows only its logits; {remedy}.")
+
+
 def _ablated_site(name: str, info: ModelInfo) -> Site:
     """Where a part is ablated: a head before the output matrix, and so in Gemma also before the norm after that."""
     site = Site.named(name, info.config)

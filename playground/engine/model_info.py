@@ -4,9 +4,9 @@ from dataclasses import dataclass, replace
 
 import torch
 
-from playground.errors import PlaygroundError
+from playground.errors import PlaygroundError, brief, listing, suggestion
 from playground.model.config import ModelConfig
-from playground.model.sites import Site
+from playground.model.sites import SUBMODULE, Site
 
 
 @dataclass(frozen=True)
@@ -25,12 +25,15 @@ class ModelInfo:
     memory_bytes: int  # the same, with a full cache
     sites: frozenset[tuple[str, int]] | None  # the kinds and layers that it has, if not all
     is_live: bool  # it is the caller's own, whose weights may change between runs
+    is_foreign: bool = False  # it is the user's own code, whose only sites are its submodules
 
     @property
     def facts(self) -> str:
         """The status line: family, size, context, precision and device."""
         count = self.parameters
         size = f"{count / 1e9:.1f}B" if count >= 1e9 else f"{count / 1e6:.{0 if count >= 1e7 else 1}f}M"
+        if self.is_foreign and count < 1e5:
+            size = f"{count:,} parameters" if count else ""
         shortened = " (shortened to fit in memory)" if self.context < self.config.context else ""
         context = f"{self.context:,} tokens{shortened}"
         return " · ".join(
@@ -42,6 +45,8 @@ class ModelInfo:
 
     def site(self, name: object) -> Site:
         """The site of this name, or a refusal if the model lacks it."""
+        if self.is_foreign:
+            return self._submodule(name)
         site = Site.named(name, self.config)
         if self.sites is not None and site[:2] not in self.sites:
             kinds = ", ".join(sorted({kind for kind, layer in self.sites if layer == site.layer})) or "no site"
@@ -49,3 +54,14 @@ class ModelInfo:
                 f"{self.name} runs through transformers, where hooks cannot reach {site}; that layer has {kinds}."
             )
         return site
+
+    def _submodule(self, name: object) -> Site:
+        names = sorted((kind for kind, _ in self.sites or ()), key=lambda kind: (kind.count("."), kind))
+        if not names:
+            raise PlaygroundError(f"{self.name} has no site {brief(name)}, nor any other; load a module with parts.")
+        if not isinstance(name, str) or name not in names:
+            raise PlaygroundError(
+                f"{self.name} has no site {brief(name)}{suggestion(str(name), names)}. As a network of your own, its "
+                f"sites are the submodules that give one tensor in a pass: {listing(names, 12)}."
+            )
+        return Site(name, SUBMODULE)

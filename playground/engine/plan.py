@@ -10,7 +10,7 @@ import numpy as np
 from playground.engine.cache_scope import UNSCOPED, CacheScope
 from playground.engine.context import PromptContext
 from playground.engine.hook_calls import hook_stages
-from playground.engine.interventions import intervention_of
+from playground.engine.interventions import check_needs_no_layers, intervention_of
 from playground.engine.model_info import ModelInfo
 from playground.engine.model_requests import LogitsRequest, ModelInput, SimilarityRequest
 from playground.engine.sampling_step import SamplingStep
@@ -43,6 +43,8 @@ class Plan:
         # An array, because the stages get a copy of the history at every step.
         self.written = array("q", tokenizer.checked(request.written, "The text so far"))
         self.forced = tokenizer.checked(request.forced, "The choice")
+        if info.is_foreign:
+            check_needs_no_layers(request, info.name)
         self._soft_ids = _soft_ids(request, info.context, info.config.width)
         self._intervention = intervention_of(request, tokenizer, info, scope.salt)
         self.window = Window(info.context - len(self._soft_ids), tokenizer.prefix_ids)

@@ -75,6 +75,9 @@ def read_out(executor: Executor, part: Work, pair: tuple[int, int]) -> Readout:
     """What lies behind the difference of these two ids' logits after a cached text."""
     if isinstance(executor, ShardedExecutor):
         return _joined(executor.on_each_rank(read_out, replace(part, new=1), pair))
+    if executor.is_foreign:
+        lacks = "its logits cannot be split among its parts or read through the lens, and it shows no attention"
+        return Readout(lacking=[f"This network is its owner's code, whose layers are unknown here, so {lacks}."])
     if not isinstance(executor, NativeExecutor):
         return _attention_alone(executor, part)
     network, layers = executor.network, range(executor.config.layers)

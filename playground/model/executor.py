@@ -71,6 +71,7 @@ class Executor(ABC):
     slots: int  # of its KV cache
     slot_bytes: int
     sites: frozenset[tuple[str, int]] | None = None  # the kinds and layers that it can reach, if not all
+    is_foreign = False  # it runs the user's own code, of whose layers nothing is known
 
     @abstractmethod
     def run(self, work: Sequence[Work]) -> Tensor | None:

@@ -18,6 +18,7 @@ Edit = Callable[[Tensor, Tensor], Tensor]
 
 _NAME = re.compile(r"(resid|q|k|v|attention|z|mlp|neurons) (\d{1,9})|(head|z|neuron) (\d{1,9})\.(\d{1,9})", re.ASCII)
 _FORMS = "resid L, q L, k L, v L, attention L, z L, z L.H, head L.H, mlp L, neurons L or neuron L.I"
+SUBMODULE = -1  # as a layer, it marks a site of a user's own module, whose kind is a submodule's name
 
 
 class Site(NamedTuple):
@@ -28,6 +29,8 @@ class Site(NamedTuple):
     unit: int | None = None  # the head or neuron
 
     def __str__(self) -> str:
+        if self.layer == SUBMODULE:
+            return self.kind
         if self.unit is None:
             return f"{self.kind} {self.layer}"
         return f"{self.kind.removesuffix('s')} {self.layer}.{self.unit}"

@@ -34,6 +34,19 @@ def full_float32() -> Iterator[None]:
                 matmul.fp32_precision = precision
 
 
+@contextmanager
+def without_dropout(model: torch.nn.Module) -> Iterator[None]:
+    """Evaluation mode, after which a caller's own model that is being trained is left as it was."""
+    training = [module for module in model.modules() if module.training]
+    for module in training:
+        module.training = False
+    try:
+        yield
+    finally:
+        for module in training:
+            module.training = True
+
+
 def without_cudnn_attention(device: torch.device) -> AbstractContextManager[object]:
     """Exclude cuDNN's attention, which plans anew for each shape and would stall a growing sequence."""
     if device.type != "cuda":

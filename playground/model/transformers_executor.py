@@ -2,8 +2,8 @@
 
 import copy
 import inspect
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -16,7 +16,7 @@ from transformers import DynamicCache
 from playground.errors import PlaygroundError
 from playground.model.config import ModelConfig
 from playground.model.executor import Executor, Work, greatest_cosine
-from playground.model.switches import full_float32
+from playground.model.switches import full_float32, without_dropout
 from playground.model.transformers_sites import ModuleSites
 
 _CACHE_NAMES = ("cache", "past_key_values", "cache_params", "state")  # what families call the argument and the output
@@ -78,7 +78,7 @@ class TransformersExecutor(Executor):
         if "logits_to_keep" in self._takes:
             options["logits_to_keep"] = max(1, part.count)
         positions = torch.arange(start, len(part.slots), device=self.device)
-        with _without_dropout(self.model), self._module_sites.hooked(self.edits_of(part), positions):
+        with without_dropout(self.model), self._module_sites.hooked(self.edits_of(part), positions):
             return self.model(**options, return_dict=True)
 
 
@@ -179,16 +179,3 @@ def _logprobs(executor: TransformersExecutor, part: Work) -> Tensor:
     logits = executor.run([part])
     assert logits is not None
     return logits.float().log_softmax(-1)
-
-
-@contextmanager
-def _without_dropout(model: torch.nn.Module) -> Iterator[None]:
-    """Evaluation mode, after which a caller's own model that is being trained is left as it was."""
-    training = [module for module in model.modules() if module.training]
-    for module in training:
-        module.training = False
-    try:
-        yield
-    finally:
-        for module in training:
-            module.training = True

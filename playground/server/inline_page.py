@@ -30,7 +30,7 @@ from playground.server.limits import Limits
 from playground.server.options import TITLE, Welcome, checked_api_key, checked_login, checked_origins
 from playground.server.pool import ModelPool
 
-_LOADING = [field.name for field in fields(ModelSpec) if field.name != "name"]
+_LOADING = [field.name for field in fields(ModelSpec) if field.name not in ("name", "code")]
 _LIMITS = [f"limit_{field.name}" for field in fields(Limits)]
 _OTHERS = ["host", "port", "share", "root_path", "api_key", "auth", "allow_origin", "hooks", "soft_prompts", "library"]
 _OTHERS += ["max_memory", "preset", "open_browser", "inline", "height", "title", "description", "examples"]
@@ -157,7 +157,8 @@ def _pool(models: Sequence[object], options: dict[str, Any]) -> ModelPool:
             held[name] = model
             specs.append(ModelSpec(name))
         elif isinstance(model, str | PathLike):
-            specs.append(ModelSpec(model if isinstance(model, str) else str(Path(model).absolute()), **loading))
+            where = model if isinstance(model, str) else str(Path(model).absolute())
+            specs.append(ModelSpec.of_operator(where, **loading))
         else:
             raise PlaygroundError(f"launch takes what playground.load returns, or a model's name, not {brief(model)}.")
     if len(held) == len(specs) and (idle := [name for name in (*_LOADING, "max_memory") if name in options]):

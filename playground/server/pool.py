@@ -248,7 +248,7 @@ class ModelPool:
 
     def how_to_load(self, name: str) -> tuple[str, dict[str, Any]]:
         """The arguments of `playground.load` that give this model."""
-        options, plain = asdict(self.spec(name)), asdict(ModelSpec(""))
+        options, plain = asdict(replace(self.spec(name), code=None)), asdict(ModelSpec(""))
         return options.pop("name"), {option: value for option, value in options.items() if value != plain[option]}
 
     @property
@@ -298,16 +298,9 @@ class ModelPool:
             self.check_offered(name)
             return self.offered[name]
         default = self.offered[self.default]
-        return replace(
-            default,
-            name=name,
-            tokenizer=None,
-            revision=None,
-            heads=None,
-            adapter=None,
-            chat_template=None,
-            draft=NO_DRAFT if default.draft == NO_DRAFT else None,
-        )
+        draft = NO_DRAFT if default.draft == NO_DRAFT else None
+        # Not `of_operator`: a name from the page or a route never runs code, whoever sent it.
+        return ModelSpec(name, default.precision, device=default.device, draft=draft, devices=default.devices)
 
     def _entry(self, name: str, large_download: bool) -> tuple[Loading, bool]:
         if name in self._held:

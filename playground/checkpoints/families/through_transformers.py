@@ -35,7 +35,7 @@ def transformers_family(file: ConfigFile, lacking: UnsupportedError) -> Family:
             if file.get("auto_map")
             else "Nor does the installed transformers know it"
         )
-        raise PlaygroundError(f"{lacking} {cause}.")
+        raise PlaygroundError(f"{lacking} {cause}; to run code that you trust, see docs/networks.md.")
     try:
         with tempfile.TemporaryDirectory() as folder:
             Path(folder, "config.json").write_text(json.dumps(_without_code(file.values)), encoding="utf-8")

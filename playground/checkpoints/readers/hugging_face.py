@@ -5,7 +5,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from playground.checkpoints.checkpoint import GPT2_VOCABULARY, Checkpoint, StoredTensor, Tensors, layer_count, required
+from playground.checkpoints.checkpoint import (
+    GPT2_VOCABULARY,
+    OWN_CODE_REMEDY,
+    Checkpoint,
+    StoredTensor,
+    Tensors,
+    layer_count,
+    required,
+)
 from playground.checkpoints.families import ConfigFile, checked_config, recognise
 from playground.checkpoints.families.gptj import GPTJ
 from playground.checkpoints.readers.gptq import check_settings, unpack_gptq
@@ -75,7 +83,8 @@ def read_hugging_face(path: Path, tensors: Tensors) -> Checkpoint:
     file = read_config_file(path.parent) if path.with_name(CONFIG).is_file() else None
     if file is None:
         raise PlaygroundError(
-            f"{path} has no {CONFIG} beside it, and tensors cannot tell the head count; put it there."
+            f"{path} has no {CONFIG} beside it, and tensors cannot tell the head count; put it there or, "
+            f"{OWN_CODE_REMEDY}."
         )
     if file.get("model_type") is None and any(name.endswith("h.0.attn.c_attn.weight") for name in tensors):
         file = ConfigFile({**file.values, "model_type": "gpt2"}, file.origin)  # GPT2-Chinese's configs predate the key

@@ -33,6 +33,7 @@ from playground.hooks.lua import Userscript
 from playground.model.precision import check_precision
 from playground.server.addons import Addons
 from playground.server.options import Welcome
+from playground.server.space.networks import FOLDER, copy_networks
 
 _PACKAGE = Path(__file__).parents[2]
 _TRANSFORMERS = "transformers>=5,<6"
@@ -40,17 +41,17 @@ _LUPA = "lupa>=2.8,<3"
 _SHORT_DESCRIPTION = 60  # the most characters that the Hub takes
 _APP = '''"""LM Playground. `python app.py --help` lists what else can go into ARGUMENTS."""
 
-import sys
+{imports}import sys
 from pathlib import Path
 
 from playground.cli import main
 
-HERE = Path(__file__).parent
+HERE = Path(__file__).absolute().parent
 ARGUMENTS = [
 {arguments}]
 
 if __name__ == "__main__":
-    main(["serve", *ARGUMENTS, *sys.argv[1:]])
+{start}    main(["serve", *ARGUMENTS, *sys.argv[1:]])
 '''
 _README = """---
 {front_matter}---
@@ -80,8 +81,15 @@ def write_contents(
         )
     hook_arguments, uses_lua = _copy_hooks(hooks, folder)
     arguments, repositories, uses_transformers = [], [], False
+    own = [spec for spec in specs if spec.code]
+    networks, packages = copy_networks(own, folder, say) if own else ({}, {})
     for name, spec in offered.items():
         check_precision(spec.precision)
+        if spec.code:
+            arguments.append(f'"--model", str(HERE / {networks[spec.name]!r})')
+            continue
+        if spec.context is not None:
+            raise PlaygroundError(f"--context is for a network of your own, and {name} states its own; leave it out.")
         origin = locate(spec.name, spec.revision)
         has_options = bool(spec.tokenizer or spec.heads or spec.adapter or spec.chat_template)
         if has_options or (isinstance(origin, Path) and spec.name not in ALIASES):
@@ -109,9 +117,17 @@ def write_contents(
         arguments.append(f'"--draft", {_draft_argument(draft, folder, repositories)}')
     arguments += [*hook_arguments, *map(repr, [*flags, *welcome.flags()])]
     extras = [_TRANSFORMERS] * uses_transformers + [_LUPA] * uses_lua
+    listed = {re.split(r"[^\w.-]", line)[0].lower().replace("_", "-") for line in [*_requirements(), *extras]}
+    extras += [
+        f"{name}=={version}" for name, version in packages.items() if name.lower().replace("_", "-") not in listed
+    ]
     models = ", ".join(offered) or "a base language model"
     texts = {
-        "app.py": _APP.format(arguments="".join(f"    {argument},\n" for argument in arguments)),
+        "app.py": _APP.format(
+            arguments="".join(f"    {argument},\n" for argument in arguments),
+            imports="import os\n" * bool(own),
+            start=f"    os.chdir(HERE / {FOLDER!r})  # for the network's relative paths\n" * bool(own),
+        ),
         "README.md": _README.format(
             front_matter=_front_matter(repositories, welcome),
             title=_as_text(welcome.title),

@@ -91,7 +91,7 @@ def upload(folder: Path, files: list[str], name: str, hardware: Any, private: bo
             **space,
             folder_path=folder,
             allow_patterns=list(map(glob.escape, files)),
-            delete_patterns=["playground/*", "models/*"],  # what an earlier upload left
+            delete_patterns=["playground/*", "models/*", "network/*"],  # what an earlier upload left
             commit_message="Upload LM Playground",
         )
         if private is False:  # last, so that a failed upload shows nobody what was there before

@@ -4,6 +4,7 @@ from collections.abc import Generator, Mapping
 from dataclasses import replace
 from typing import Protocol
 
+from playground.checkpoints.loader import load_model
 from playground.checkpoints.opening import open_model
 from playground.checkpoints.spec import LoadHost, ModelSpec
 from playground.engine.model_info import ModelInfo
@@ -40,6 +41,8 @@ class ReplicaDispatcher(Dispatcher):
     def fetch(self, spec: ModelSpec, host: LoadHost) -> Tokenizer:
         """Download and check a model here, so that the page shows progress and local replicas share the files."""
         check_precision(spec.precision)
+        if spec.code:  # only its logits tell the size of its vocabulary
+            return load_model(spec, host).tokenizer
         return open_model(spec, host, choose_device(spec.device))[1]
 
     def client_for(self, name: str) -> RemoteClient:
