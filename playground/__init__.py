@@ -67,11 +67,8 @@ def load(
     from playground.checkpoints.spec import LoadHost, ModelSpec
     from playground.language_model import LanguageModel
 
-    spec = partial(
-        ModelSpec.of_operator,
-        **{"precision": precision, "revision": revision, "device": device, "heads": heads, "adapter": adapter},
-        **{"chat_template": chat_template, "draft": draft, "devices": devices, "context": context},
-    )
+    spec = partial(ModelSpec.of_operator, precision=precision, revision=revision, device=device, devices=devices)
+    spec = partial(spec, heads=heads, adapter=adapter, chat_template=chat_template, draft=draft, context=context)
     if not isinstance(name, str | Path):
         return LanguageModel.of(adopt_model(name, tokenizer, spec("")))
     with tokenizer_files(tokenizer) as named:

@@ -4,6 +4,7 @@ import argparse
 import importlib
 import re
 import sys
+import warnings
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -94,7 +95,12 @@ def check_options_have_a_model(arguments: argparse.Namespace) -> None:
 def model_from(arguments: argparse.Namespace) -> "LanguageModel":
     with long_lived_imports():
         importlib.import_module("playground.language_model")
-    return playground.load(arguments.model, **loading_options(arguments))
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", playground.PlaygroundWarning)
+        model = playground.load(arguments.model, **loading_options(arguments))
+    for warning in caught:
+        print(warning.message, file=sys.stderr)
+    return model
 
 
 class _FullHelp(argparse.Action):

@@ -70,6 +70,12 @@ def test_commands_take_it_and_each_file_has_its_own_siblings(folder, capsys):
     assert playground.load(write_network(folder / "other", step=2)).generate("a", max_new_tokens=3).text == "ceg"
 
 
+def test_a_command_tells_of_a_network_that_looks_ahead(folder, capsys):
+    (folder / "model.py").write_text("import torch\nload = lambda: (lambda ids: torch.eye(256)[ids.flip(1)], 'bytes')")
+    main(["generate", "--prompt", "a", "--model", "model.py:load", "--max-new-tokens", "1"])
+    assert "is not causal" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize(
     ("source", "name", "words"),
     [
@@ -138,7 +144,7 @@ def test_a_space_has_what_the_network_needs_and_nothing_else(folder, tmp_path, c
     (folder / "trap.py").write_text(f"open({str(folder / 'sprung')!r}, 'w').close()")
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = str(free.getsockname()[1])
-    with serving(str(space / "app.py"), "--port", port, "--no-browser", folder=tmp_path) as server:
+    with serving(str(space / "app.py"), "--port", port, "--no-browser", folder=space) as server:
         body = {"prompt": "a", "max_tokens": 3}
         assert server.http.post("/v1/completions", json=body).json()["choices"][0]["text"] == "bcd"
         owner, trap = {_TOKEN_HEADER: server.address.rpartition("=")[2]}, {"model": f"{folder}/trap.py:load"}

@@ -61,6 +61,7 @@ CASES = {
     "one length": (only_if(lambda _, time: time == 32), RNN, "32 tokens"),
     "two or more": (only_if(lambda _, time: time > 1), RNN, "1,024 tokens"),
     "chunks": (only_if(lambda _, time: time % 16 == 0), RNN, "1,024 tokens"),
+    "right at one length": (lambda ids: only_if(lambda _, time: time % 8 == 0)(ids) * ids.shape[1] / 1024, RNN, "CPU"),
     "one text": (only_if(lambda batch, _: batch == 1), RNN, "1,024 tokens"),
     "mixes texts": (lambda ids: RNN(ids).mean(0, True).expand(len(ids), -1, -1), RNN, "1,024 tokens"),
     "by length": (by_length, by_length, "depends on the text's length"),

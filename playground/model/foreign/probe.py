@@ -110,15 +110,20 @@ def _with_shortcuts(network: ForeignNetwork, length: int) -> tuple[ForeignNetwor
         )
     is_last_only = len(logits) == 1
     looks_ahead = not is_last_only and _looks_ahead(network, length)
-    if looks_ahead and length < network.context <= _LONGEST_TRIAL and not _looks_ahead(network, network.context):
-        # Its reshapes were written for one length, and let another through.
-        return replace(network, shortest=network.context, is_causal=True), ""
     shortest = next(count for count in (1, 2, length) if count == length or not _failure(network, count))
     is_half = any(tensor.dtype.itemsize < 4 for tensor in (logits, *_parameters(network.function)))
     tolerance = _HALF_TOLERANCE if is_half else _TOLERANCE
     if not _failure(network, length, batch=2):
         together = network.forward([trial_ids(network, length, seed=1), ids])
         network = replace(network, batches=_agree(together[1], logits, tolerance))
+    longest = max(length, min(network.context, _LONGEST_TRIAL))
+    depends_on_length = not is_last_only and not all(
+        _agree(network.forward([(ids * longest)[:count]])[0, :length], logits[:count], tolerance)
+        for count in {shortest, longest} - {length}
+    )
+    if depends_on_length and (looks_ahead or shortest > 2) and not _looks_ahead(network, longest):
+        # Its reshapes were written for one length, and let some others through.
+        return replace(network, shortest=network.context, is_causal=True), ""
     if is_last_only or looks_ahead:
         remark = "gives only the last position" if is_last_only else "looks at later tokens"
         if shortest > 2:
@@ -134,7 +139,7 @@ def _with_shortcuts(network: ForeignNetwork, length: int) -> tuple[ForeignNetwor
                 stacklevel=2,
             )
         return replace(network, rounds_shapes=False), f"{remark}, so scoring is slow"
-    if shortest < length and not _agree(network.forward([ids[:shortest]])[0], logits[:shortest], tolerance):
+    if depends_on_length:
         return replace(network, rounds_shapes=False), "depends on the text's length, so scoring is slow"
     rounds = network.rounds_shapes or (shortest > 2 and shortest < network.context)
     shortest = length if rounds else shortest

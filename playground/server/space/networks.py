@@ -47,7 +47,7 @@ def copy_networks(
             load_model(replace(spec, device="cpu"), LoadHost())
         modules = modules_in(folder := spec.code.parent)
         own_modules |= modules.keys()
-        sources = {spec.code, *(Path(file) for module in modules.values() if (file := module.__file__))}
+        sources = {spec.code, *(Path(module.__file__) for module in modules.values() if module.__file__)}
         used = [*opened, *(file for source in sources for file in _files_named(source, folder))]
         own = [file for file in used if _is_own(_whole(file), folder if file.is_absolute() else Path.cwd())]
         uses_cwd |= not all(map(Path.is_absolute, own))
