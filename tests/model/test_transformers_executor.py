@@ -98,7 +98,7 @@ def test_a_live_model_is_used_as_it_is_and_left_so(bpe_folder, bpe_model):
     assert reference.training
     with pytest.raises(PlaygroundError, match="precision cannot be set"):
         playground.load(reference, tokenizer=tokenizer, precision="int8")
-    with pytest.raises(PlaygroundError, match="a model of transformers, not 7"):
+    with pytest.raises(PlaygroundError, match="from ids to logits, not 7"):
         playground.load(7)
 
 
