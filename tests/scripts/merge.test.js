@@ -29,3 +29,12 @@ test("an old browser's copy of what was erased goes no further than the trash", 
   const ours = { item: ITEM, parts: typed("Ze"), marks: marked(false, "*", 1) };
   assert.deepEqual(merge(ours, { item: null, parts: [] }), { verb: "resend", item: { ...ITEM, deleted: true } });
 });
+
+test("an erasure gives way to writing that it had not read, even if the item's date has not moved", () => {
+  const ours = { parts: [], marks: new Map([["erased", { isEdit: true, updated: ITEM.updated }]]) };
+  const verb = (parts, isWhole) => merge(ours, { item: ITEM, parts, isWhole }).verb;
+  assert.deepEqual(
+    [verb([], false), verb(typed("Ze"), false), verb(typed("Ze"), true)],
+    ["ignore", "fetch", "replace"],
+  );
+});

@@ -30,7 +30,6 @@ OPEN_STORE = """async () => {
     }),
     type: async (id, insert) => {
       const log = await read(id), turns = log.typed({ from: log.length, to: log.length, insert });
-      database.patch(id, { updated: Date.now(), deleted: false });
       await database.put(id, [{ type: "change", id: newId(log.version), turns }]);
     },
     erase: (id) => database.erase(id),

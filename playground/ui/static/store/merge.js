@@ -29,7 +29,8 @@ export function merge({ item: own, parts: ownParts, marks }, { item, parts, isWh
   }
   if (!own) {
     const erased = marks.get(ERASED);
-    if (erased && item.updated <= (erased.updated ?? 0)) return { verb: "ignore" };
+    // `updated` moves only every few seconds, so parts that this browser had not read count as writing too.
+    if (erased && !parts.length && item.updated <= (erased.updated ?? 0)) return { verb: "ignore" };
     return erased && !isWhole ? { verb: "fetch" } : { verb: "replace", item, parts };
   }
   const known = new Map(ownParts.map((part) => [part.id, part]));
