@@ -74,6 +74,11 @@ class Request:
     edits: Mapping[str, Any] = field(default_factory=dict)  # by site, a function that replaces the activation there
     logprobs_only: bool = False  # whether a score may come in blocks without traces, if no knob needs the chain
 
+    @property
+    def holds_text_back(self) -> bool:
+        """Whether its text comes only when the run ends: with `best_of`, or a hook that edits it."""
+        return self.settings.best_of > self.settings.n or any(hook.has("edit_text") for hook in self.hooks)
+
     @classmethod
     def of_chat(cls, messages: object) -> "Request":
         *earlier, last = whole = read_messages(messages)

@@ -39,7 +39,7 @@ class Run(Drawable):
         self.prompt_tokens = plan.context.length
         self.is_end = plan.is_end
         self.text_is_edited = any(hook.has("edit_text") for hook in plan.request.hooks)
-        self.holds_text_back = self.text_is_edited or plan.settings.best_of > plan.settings.n  # until it ends
+        self.holds_text_back = plan.request.holds_text_back
         self._generation, self._job = generation, generation.job
         weakref.finalize(self, self._job.cancel)
         self._written_text = plan.context.text_of(plan.written)

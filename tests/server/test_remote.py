@@ -1,6 +1,7 @@
 """Runs in a worker, against the same runs here. The worker is this process."""
 
 import threading
+import time
 from contextlib import closing
 from dataclasses import replace
 
@@ -8,6 +9,7 @@ import pytest
 
 from playground.checkpoints.loader import load_model
 from playground.checkpoints.spec import LoadHost, ModelSpec
+from playground.hooks import install
 from playground.language_model import LanguageModel
 from playground.server.limits import Limits
 from playground.server.workers.gpu_calls import GpuDispatcher
@@ -44,3 +46,35 @@ def test_a_cancelled_run_goes_on_with_its_own_noise(byte_folder, byte_model, del
     for part, whole in zip(run.samples, byte_model.generate("a", first_sample=3, n=2, **knobs).samples, strict=True):
         rest = byte_model.generate("a", written=part.token_ids, first_sample=part.noise_index, **knobs).samples[0]
         assert (part.token_ids + rest.token_ids)[:12] == whole.token_ids
+
+
+class Slow:
+    """It keeps a run going until that is stopped."""
+
+    def __init__(self):
+        self.has_written = threading.Event()
+
+    def on_token(self, draft):
+        if len(draft.token_ids) >= 5:
+            self.has_written.set()
+            time.sleep(0.01)
+
+
+class Shouting(Slow):
+    def edit_text(self, text):
+        return text.upper() + "!"
+
+
+@pytest.mark.parametrize(("code", "knobs"), [(Slow, {"best_of": 3}), (Shouting, {})])
+def test_stop_keeps_a_text_that_was_held_back(byte_folder, byte_model, code, knobs):
+    hook, loaded = install(code()), load_model(ModelSpec(str(byte_folder), device="cpu"), LoadHost())
+    dispatcher = GpuDispatcher(lambda work: work, {hook.name: hook}, Limits())
+    model = LanguageModel(dispatcher.client_for(loaded), loaded.tokenizer)
+    run = model.generate("a", hooks=[hook], seed=1, max_new_tokens=2000, regex="[a-z]+", ban_eos=True, **knobs)
+    run.wait_for_news(0)
+    assert hook.code.has_written.wait(30)
+    run.cancel()
+    (sample,) = run.samples
+    plain = byte_model.tokenizer.decode(sample.token_ids)
+    assert (sample.finish_reason, len(plain) >= 4) == ("cancelled", True)
+    assert sample.text == "".join(step.text for step in run) == (plain if knobs else plain.upper() + "!")

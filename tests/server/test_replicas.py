@@ -98,6 +98,17 @@ def test_the_page_scores_why_and_userscripts_work(server, model):
     assert shouted["choices"][0]["text"] == model.generate("Once", max_new_tokens=9, seed=1).text.upper()
 
 
+def test_stop_keeps_the_best_of_so_far(server):
+    knobs = {"seed": 77, "best_of": 2, "max_new_tokens": 20_000, "ban_eos": True, **WATCHED}
+    order = {"model": "tales-byte", "prompt": "Once", "knobs": knobs}
+    with server.http.stream("POST", "/playground/api/write", json=order) as response:
+        messages = (one for line in response.iter_lines() if line.startswith("data: ") for one in json.loads(line[6:]))
+        ticket = next(message["ticket"] for message in messages if message["type"] == "start")
+        eventually(lambda: len(writers(server, 77)) >= 10)
+        server.http.post("/playground/api/stop", json={"ticket": ticket}).raise_for_status()
+        assert 4 <= sum(len(message["tokens"]) for message in messages if message["type"] == "tokens") < 20_000
+
+
 def test_ray_stays_on_loopback(server):
     processes = psutil.Process(server.pid).children(recursive=True)
     commands = [" ".join(process.cmdline()) for process in processes]

@@ -104,6 +104,10 @@ class RayReplicas:
         finally:
             listening.cancel()
 
+    def stop(self, task_id: int) -> None:
+        replies = self._handle.broadcast("stop", task_id).results_async(return_exceptions=True)
+        asyncio.run_coroutine_threadsafe(replies, self._loop)
+
     def close(self) -> None:
         if not self._is_open:
             return

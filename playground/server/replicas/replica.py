@@ -8,11 +8,12 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import copy_context
 from dataclasses import dataclass, replace
+from weakref import WeakValueDictionary
 
 from playground.checkpoints.spec import ModelSpec
 from playground.engine.client import CONNECTION, Connection
 from playground.engine.generation import JobOutput
-from playground.engine.job_handle import REQUEST_GROUP, as_playground_error
+from playground.engine.job_handle import REQUEST_GROUP, JobHandle, as_playground_error
 from playground.engine.model_info import ModelInfo
 from playground.errors import PlaygroundError
 from playground.server.addons import Addons
@@ -49,6 +50,7 @@ class Replica:
         self._pool.hides_paths = setup.hides_paths
         self._threads = ThreadPoolExecutor(setup.limits.queue)  # a call that waits for a model holds up no other
         self._calls = 0
+        self._jobs: WeakValueDictionary[int, JobHandle] = WeakValueDictionary()  # by their tasks' ids
         sys.setswitchinterval(0.0005)  # the engine lets go of the interpreter at every kernel call
         with suppress(PlaygroundError):  # `model_info` reports it
             self._pool.get(first_model, large_download=True)
@@ -95,6 +97,11 @@ class Replica:
             self._calls -= 1
             starting.add_done_callback(_cancel)
 
+    async def stop(self, task_id: int) -> None:
+        """Cancel a task if it runs here. Its call stays open, and yields its ending."""
+        if job := self._jobs.get(task_id):
+            job.cancel()
+
     def _start(self, task: RemoteTask, limits: Limits) -> Started:
         try:
             engine = self._pool.get(task.model, large_download=True).client.local
@@ -104,7 +111,9 @@ class Replica:
                     f"One replica has {engine.info.name} as {task.loaded_as}, and another as {loaded_as(engine.info)}; "
                     "give them the same --precision and enough memory."
                 )
-            return task.start(engine, self._pool.addons.hooks, limits)
+            output = task.start(engine, self._pool.addons.hooks, limits)
+            self._jobs[task.id] = output.job
+            return output
         except Exception as error:
             return RemoteUpdate(done=True, error=as_playground_error(error))
 

@@ -1,7 +1,9 @@
 """Jobs on ZeroGPU, which forks a worker for each call. There the call's own thread drives the scheduler."""
 
+import mmap
 from collections.abc import Callable, Generator, Mapping
 from dataclasses import replace
+from itertools import cycle
 
 from playground.checkpoints.loader import LoadedModel
 from playground.engine.client import CONNECTION
@@ -14,6 +16,7 @@ from playground.server.workers.remote import Dispatcher, RemoteCall, RemoteClien
 _UPDATE_SECONDS = 0.08  # a worker learns of a Stop only when it sends an update
 _SPARE_SECONDS = 5  # of a call, for moving the weights and wrapping up
 _LEAST_SECONDS = 5
+_KEPT_STOPS = 512
 _SECONDS_PER_STEP = 0.002  # for each layer and for each sample: generous, as a call that overruns is killed
 
 
@@ -29,6 +32,8 @@ class GpuDispatcher(Dispatcher):
     ) -> None:
         super().__init__(hooks, limits)
         self._engines: dict[str, LocalClient] = {}
+        # A call has no way back to its worker, so stopped tasks' ids go into a ring in memory that forks share.
+        self._stopped, self._ring = memoryview(mmap.mmap(-1, 8 * _KEPT_STOPS)).cast("q"), cycle(range(_KEPT_STOPS))
         self._call = on_gpu(self._work)
 
     def client_for(self, loaded: LoadedModel) -> RemoteClient:
@@ -44,6 +49,9 @@ class GpuDispatcher(Dispatcher):
         seconds = min(self._limits.seconds, _LEAST_SECONDS + round(steps * _SECONDS_PER_STEP))
         return self._call(tasks, _SPARE_SECONDS + seconds)
 
+    def stop(self, task_id: int) -> None:
+        self._stopped[next(self._ring)] = task_id
+
     def _work(self, tasks: list[RemoteTask], seconds: int) -> Generator[dict[int, RemoteUpdate], None, None]:
         """Run the tasks inside a ZeroGPU worker, and yield their updates by their indices."""
         limits = replace(self._limits, seconds=seconds - _SPARE_SECONDS, running=len(tasks))
@@ -54,6 +62,9 @@ class GpuDispatcher(Dispatcher):
                 own = None if isinstance(task.work, Program) and not task.tokens else limits  # one pass cannot wrap up
                 running[number] = task.start(self._engines[task.model], self._hooks, own)
             while running:
+                for number, output in running.items():
+                    if tasks[number].id in self._stopped:
+                        output.job.cancel()
                 next(iter(running.values())).wait(timeout=_UPDATE_SECONDS)
                 updates = {number: RemoteUpdate.taken_from(output) for number, output in running.items()}
                 running = {number: output for number, output in running.items() if not updates[number].done}

@@ -3,8 +3,11 @@
 Requests are checked here, and run there by the same engine. Only plain data travels between the two.
 """
 
+import math
 import pickle
+import secrets
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Generator, Mapping
 from contextlib import closing
@@ -25,6 +28,7 @@ from playground.request import Request, Sample, Step
 from playground.server.limits import Limits
 
 _SILENT_SECONDS = 2
+_STOP_SECONDS = 8  # for a worker to end a stopped run; a Lua call alone may take five
 _OPENING_TOKENS = 16  # enough to tell texts apart; a shorter text costs little to prefill again
 
 
@@ -42,6 +46,8 @@ class RemoteTask:
     loaded_as: str = ""  # the precision and context that the request was checked against
     visitor: int = 0  # a hash, as the name may hold a key
     scope: CacheScope = UNSCOPED
+    holds_text_back: bool = False  # then only the worker can give its text after a Stop
+    id: int = field(default_factory=lambda: 1 + secrets.randbits(62))
 
     def start(self, engine: LocalClient, offered: Mapping[str, InstalledHook], limits: Limits | None) -> JobOutput:
         """Start it in the worker. The server has checked and edited its request."""
@@ -83,6 +89,7 @@ class RemoteJob(JobHandle):
         self.task = replace(task, visitor=hash(self.visitor))
         self.is_waiting = True  # for its first update
         self.is_sent = False
+        self._stop_deadline = math.inf
         self.steps: deque[Any] = deque()
         first = task.work.first_sample if isinstance(task.work, Request) else 0
         self.samples = [Sample(noise_index=first + index) for index in range(samples)]
@@ -122,6 +129,15 @@ class RemoteJob(JobHandle):
         except PlaygroundError as error:
             self.cancel(error)
 
+    def stop(self) -> None:
+        """End a cancelled job. If it holds text back for a reader, ask its worker to, until that takes too long."""
+        self._stop_deadline = min(self._stop_deadline, time.monotonic() + _STOP_SECONDS)
+        has_reader = not (self.cancelled_for or (self.connection and self.connection.has_left))
+        if self.task.holds_text_back and has_reader and time.monotonic() < self._stop_deadline:
+            self._dispatcher.stop(self.task.id)
+        else:
+            self.abandon()
+
     def abandon(self, error: PlaygroundError | None = None) -> None:
         if not self.done:
             error, notices = error or self.cancelled_for, [] if self.is_waiting else self.notices
@@ -142,6 +158,10 @@ class Dispatcher:
 
     def call(self, tasks: list[RemoteTask]) -> Generator[dict[int, RemoteUpdate], None, None]:
         """Run the tasks in a worker, and yield their updates by their indices."""
+        raise NotImplementedError
+
+    def stop(self, task_id: int) -> None:
+        """Ask the worker that has this task to cancel it, and to send its ending. Never blocks."""
         raise NotImplementedError
 
     @property
@@ -200,9 +220,9 @@ class Dispatcher:
         with closing(self.call(tasks)) as batches:
             for updates in batches:
                 for number, job in enumerate(jobs):
-                    if job.cancelled:
-                        job.abandon()
-                    elif number in updates:
+                    if job.cancelled and not job.done:
+                        job.stop()
+                    if number in updates:
                         job.receive(updates[number])
                 if all(job.done for job in jobs) and any(job.cancelled for job in jobs):
                     return
@@ -246,6 +266,7 @@ class RemoteClient:
             sequences=max(settings.n, settings.best_of, settings.num_beams),
             prefill=len(work.written),
             scope=work.scope,
+            holds_text_back=request.holds_text_back or settings.num_beams > 1,
         )
         return RemoteJob(self.dispatcher, task, settings.n)
 

@@ -28,6 +28,9 @@ class Replicas(Protocol):
     def call(self, tasks: list[RemoteTask], seconds: int) -> Generator[dict[int, RemoteUpdate], None, None]:
         """Run the tasks on one replica, as a `RemoteCall`. Raises `WorkerLostError` if that replica dies."""
 
+    def stop(self, task_id: int) -> None:
+        """Ask whichever replica has this task to cancel it. Never blocks."""
+
     def close(self) -> None: ...
 
 
@@ -52,6 +55,9 @@ class ReplicaDispatcher(Dispatcher):
 
     def call(self, tasks: list[RemoteTask]) -> Generator[dict[int, RemoteUpdate], None, None]:
         return resuming(self._replicas.call, tasks, self._limits.seconds)
+
+    def stop(self, task_id: int) -> None:
+        self._replicas.stop(task_id)
 
     def close(self) -> None:
         for job in self.open_jobs:
