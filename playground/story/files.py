@@ -30,10 +30,10 @@ def open_story(path: str | Path) -> tuple[Story, list[str]]:
 
 def import_file(data: bytes, file_name: str) -> Imported:
     story, notices, is_lorebook = _imported(data, file_name)
-    return Imported(story, notices + decorators.notices(story), is_lorebook)
+    return Imported(_with_line_feeds(story), notices + decorators.notices(story), is_lorebook)
 
 
-def with_line_feeds(story: Story) -> Story:
+def _with_line_feeds(story: Story) -> Story:
     """The story with LF for each CRLF that a Windows program left in its texts, which a text box cannot hold."""
 
     def plain(text: str) -> str:

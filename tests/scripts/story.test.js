@@ -2,6 +2,7 @@ import assert from "node:assert/strict";
 import { test } from "node:test";
 import fc from "fast-check";
 import { splitKeys } from "../../playground/ui/static/story/keys.js";
+import { lineFeedEdits } from "../../playground/ui/static/story/line-feeds.js";
 import { StoryLog } from "../../playground/ui/static/story/story-log.js";
 import { crossed, placeAfter, withEdits } from "../../playground/ui/static/text/merging.js";
 import { applied, BLANK, edit, fitted, prose } from "./support.js";
@@ -157,4 +158,14 @@ test("Undo in the notes finds its entry, and leaves what another tab wrote", () 
   assert.deepEqual(notes(), ["Old. A.", undefined, [{ keys: ["k"], content: "A two" }]]);
   while (a.travel("undo"));
   assert.deepEqual(notes(), ["Old.", undefined, [entry("one"), entry("two")]]);
+});
+
+test("a stored story loses its CRLF, but for what a model wrote", () => {
+  const { log, change } = opened("One\r\ntwo\r", "\nthree\r");
+  change(log.written(" four\r\n", 7));
+  change({ fields: { memory: "a\r\nb" }, entries: { at: 0, count: 0, added: [{ keys: ["k"], content: "c\r\nd" }] } });
+  lineFeedEdits(log).forEach(change);
+  assert.deepEqual(log.turns, ["One\ntwo", "\nthree\r", " four\r\n"]);
+  assert.deepEqual([log.authors.at(-1), log.notes.memory, log.notes.entries[0].content], [7, "a\nb", "c\nd"]);
+  assert.deepEqual(lineFeedEdits(log), []);
 });

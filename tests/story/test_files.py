@@ -87,6 +87,12 @@ def test_files_saved_on_windows(name, encoding):
     assert read_story(text.replace("\n", "\r\n").encode(encoding), name) == sample(name)
 
 
+def test_line_ends_of_windows_inside_json_become_line_feeds():
+    saved = {"gamestarted": True, "prompt": "A\r\nB\r", "memory": "M\r\nN", "actions": ["\nC"]}
+    story, _ = read_story(json.dumps(saved).encode(), "a.json")
+    assert (story.text, story.memory) == ("A\nB\nC", "M\nN")
+
+
 def test_optional_keys_may_be_missing():
     story, _ = read_story(
         b'{"gamestarted": true, "prompt": "A", "memory": "", "actions": ["B"], "authorsnote": null}', "a.json"

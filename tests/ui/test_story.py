@@ -299,11 +299,8 @@ def test_a_lorebook_joins_the_open_story_and_its_options_can_be_edited(visitor):
     expect(page.locator("#story .context")).not_to_contain_text("if it wins")  # it knows the run's seed
 
 
-def test_a_lite_save_that_the_first_release_stored_gets_its_settings(visitor):
-    entry = {"keys": ["mill"], "secondary_keys": [], "content": "Old.", "constant": False, "disabled": False}
-    story = Story(prompt="The MILL.", other={"savedsettings": {"chatname": "Ann"}}).model_dump(exclude=set(LITE_FIELDS))
-    story["entries"] = [entry | {"other": {"keyanti": "fire"}}]
-    item = {"id": "old", "kind": "story", "name": "Old tale", "updated": 1}
+def open_stored(visitor, story, name="old"):
+    item = {"id": name, "kind": "story", "name": "Old tale", "updated": 1}
     visitor.tab("Story")
     visitor.page.evaluate(
         """async (bundle) => {
@@ -313,7 +310,23 @@ def test_a_lite_save_that_the_first_release_stored_gets_its_settings(visitor):
         }""",
         {"item": item, "parts": [{"type": "change", "id": 1, "story": story}]},
     )
-    visitor.page.get_by_label("Open story").select_option("old")
+    visitor.page.get_by_label("Open story").select_option(name)
+
+
+def test_a_story_that_was_stored_with_crlf_shows_no_marks(visitor):
+    open_stored(visitor, Story(prompt="One\r\ntwo", actions=("\r\nthree",), memory="a\r\nb").model_dump(), "crlf")
+    expect(visitor.story).to_have_value("One\ntwo\nthree")
+    visitor.reload()
+    visitor.tab("Story")
+    now = exported(visitor)
+    assert (now.text, now.memory) == ("One\ntwo\nthree", "a\nb")
+
+
+def test_a_lite_save_that_the_first_release_stored_gets_its_settings(visitor):
+    entry = {"keys": ["mill"], "secondary_keys": [], "content": "Old.", "constant": False, "disabled": False}
+    story = Story(prompt="The MILL.", other={"savedsettings": {"chatname": "Ann"}}).model_dump(exclude=set(LITE_FIELDS))
+    story["entries"] = [entry | {"other": {"keyanti": "fire"}}]
+    open_stored(visitor, story)
     expect(visitor.page.locator("#story")).to_contain_text("now apply")
     now = exported(visitor)
     assert (now.case_sensitive, now.entries[0].anti_keys, now.placeholders["{{user}}"]) == (False, ("fire",), "Ann")

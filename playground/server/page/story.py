@@ -9,7 +9,7 @@ from playground.server.page.payloads import FilePayload, Payload, RunPayload, Up
 from playground.server.pool import ModelPool
 from playground.story import Story, kobold
 from playground.story.context import assemble
-from playground.story.files import import_file, with_line_feeds, write_story
+from playground.story.files import import_file, write_story
 
 
 class _ContextPayload(RunPayload):
@@ -44,9 +44,7 @@ def show_context(pool: ModelPool, payload: _ContextPayload) -> Updates:
 
 def import_story(pool: ModelPool, payload: FilePayload) -> Updates:
     story, notices, is_lorebook = import_file(payload.content, payload.name)
-    yield [
-        {"type": "result", "story": with_line_feeds(story).model_dump(), "notices": notices, "lorebook": is_lorebook}
-    ]
+    yield [{"type": "result", "story": story.model_dump(), "notices": notices, "lorebook": is_lorebook}]
 
 
 def upgrade_story(pool: ModelPool, payload: _StoryPayload) -> Updates:

@@ -6,6 +6,7 @@
 import { button, dropdown } from "../shared/dom.js";
 import { download, packed } from "../shared/files.js";
 import { ask } from "../shared/views.js";
+import { lineFeedEdits } from "./line-feeds.js";
 
 const EXPORTS = {
   playground: ["Story file", ".json"],
@@ -73,6 +74,7 @@ export class StoryFiles {
 
   async #upgrade() {
     const open = this.#story();
+    for (const edit of lineFeedEdits(open.log)) this.#actions.edit(() => open.note(edit));
     if (!open.mayBeOutdated) return;
     const { notes } = open.log;
     const { story } = await ask("upgrade-story", { story: notes });
