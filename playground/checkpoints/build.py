@@ -12,8 +12,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from playground.checkpoints.checkpoint import MISFIT_REMEDY, Checkpoint
-from playground.checkpoints.shard_weights import ShardWeights
-from playground.checkpoints.weights import CheckpointWeights
+from playground.checkpoints.weights import CheckpointWeights, ShardWeights
 from playground.errors import PlaygroundError, brief, is_out_of_memory
 from playground.model.backend import Backend, choose_backend, plain_forward
 from playground.model.config import ModelConfig

@@ -118,8 +118,7 @@ def run(arguments: argparse.Namespace) -> None:
         from playground.checkpoints.spec import ModelSpec
         from playground.server.access import Access
         from playground.server.addons import Addons
-        from playground.server.default_model import DefaultModel
-        from playground.server.launch import serve
+        from playground.server.launch import DefaultModel, serve
         from playground.server.pool import ModelPool
 
     names = arguments.model or _USUAL_MODELS + (_PRIVATE_MODELS if exposure.private else ())

@@ -4,8 +4,7 @@ from array import array
 from collections.abc import Sequence
 from dataclasses import replace
 
-from playground.engine.chat_window import ChatWindow
-from playground.engine.window import ContextLengthError, Window
+from playground.engine.window import ChatWindow, ContextLengthError, Window
 from playground.errors import PlaygroundError, brief
 from playground.request import Prompt, Request
 from playground.sampling.distribution import Ids

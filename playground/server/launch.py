@@ -15,20 +15,56 @@ import gradio as gr
 from gradio.tunneling import CURRENT_TUNNELS
 from tqdm import tqdm
 
+from playground.checkpoints.hub import HubUnreachableError
 from playground.engine.scheduler import SHARED
 from playground.errors import PlaygroundError
 from playground.sampling.settings import Settings
 from playground.server.access import Access
 from playground.server.api.gradio_endpoint import add_generate_endpoint
 from playground.server.app import in_front_of_gradio
-from playground.server.default_model import DefaultModel
 from playground.server.gradio_fixes import quietly, slow_idle_polling, stop_idle_drawing
 from playground.server.limits import STOPPING, ShutdownError
-from playground.server.pool import ModelPool
+from playground.server.pool import Loading, ModelPool
 from playground.ui.page import PageSetup, build_page, page_options
 
 _UNSENT_BYTES = 2**15
 _LAST_WORDS_SECONDS = 0.5  # for an open page to be told why its model did not load
+
+
+class DefaultModel:
+    """Loads the pool's default model while the page comes up, or `fallback` if the Hub is unreachable."""
+
+    def __init__(self, pool: ModelPool, fallback: str | None) -> None:
+        self._pool, self._fallback = pool, fallback
+        self._loading: Loading | None = None
+
+    def begin(self) -> None:
+        """Start loading, and return once the quick checks have passed, so that a bad model fails early."""
+        self._loading = loading = self._pool.start(self._pool.default, large_download=True)
+        loading.checked.wait()
+        try:
+            if loading.finished.is_set():
+                loading.result()
+        except HubUnreachableError as error:
+            self._fall_back(error)
+            self.begin()
+
+    def wait(self) -> None:
+        """Block until the model is loaded. Without `begin`, it loads on this thread."""
+        loading, self._loading = self._loading, None  # or the model could never be unloaded
+        try:
+            loading.result() if loading else self._pool.get(self._pool.default, large_download=True)
+        except HubUnreachableError as error:
+            self._fall_back(error)
+            self.wait()
+
+    def _fall_back(self, error: HubUnreachableError) -> None:
+        if self._fallback is None:
+            raise error
+        pool = self._pool
+        pool.default, self._fallback = self._fallback, None
+        pool.default_note = f"{error} Meanwhile, this is the bundled {pool.default}."
+        print(pool.default_note, file=sys.stderr)
 
 
 def launch(pool: ModelPool, access: Access, initial: Settings | None = None, open_browser: bool = False) -> gr.Blocks:

@@ -15,8 +15,7 @@ from playground.cli import main
 from playground.engine.model_requests import DraftRequest, LogitsRequest, ModelInput, PendingRequests
 from playground.engine.pass_costs import PassCosts
 from playground.engine.speculation.draft import Drafter
-from playground.engine.speculation.guesser import MOST_SEQUENCES
-from playground.engine.speculation.lookup import MATCH_LENGTHS, Lookup
+from playground.engine.speculation.guesser import MATCH_LENGTHS, MOST_SEQUENCES, Lookup
 from playground.engine.token_budget import TokenBudget
 from playground.hooks import Rebuild
 from playground.model.short_head import COMMON_IDS

@@ -8,9 +8,10 @@ from playground.engine.model_requests import DraftRequest
 from playground.engine.plan import Plan
 from playground.engine.runner import MOST_GUESSES, Runner
 from playground.engine.speculation.draft import Drafter
-from playground.engine.speculation.lookup import MATCH_LENGTHS, Lookup
 from playground.sampling.position import ChainState
 
+MATCH_LENGTHS = (1, 2, 3, 4, 6, 10, 20)  # of prompt lookup's n-grams
+_KEPT_TOKENS = 8192
 MOST_SEQUENCES = 4  # with more in a pass, it waits for arithmetic and not for memory, so a row is no bargain
 _LOOKUP_PRIORS: dict[float, float] = dict(zip(MATCH_LENGTHS, (0.12, 0.25, 0.4, 0.55, 0.7, 0.85, 0.95), strict=True))
 _SHARES = (0.0, 0.06, 0.12, 0.2, 0.3, 0.45, 0.6, 0.75, 0.9)  # of the draft's belief, each the start of a kind
@@ -22,6 +23,27 @@ _DECAY = 0.9  # per pass
 _PRIOR_WEIGHT = 6  # in guesses
 _RATE_DECAY = 0.95  # per guess, as a text may pass from copying to inventing
 _FIRST_RETRY = 16  # passes after which a draft that did not pay is tried again; it doubles each time
+
+
+class Lookup:
+    """Prompt lookup: an n-gram search in a text's latest ids, held as the characters of a string for speed."""
+
+    def __init__(self, ids: Sequence[int]) -> None:
+        self._text = "".join(map(chr, ids[-_KEPT_TOKENS:]))
+
+    def append(self, token: int) -> None:
+        self._text = self._text[1 - _KEPT_TOKENS :] + chr(token)
+
+    def next_after(self, guesses: Sequence[int]) -> tuple[int, int] | None:
+        """The token that followed the longest match of the text plus `guesses`, and that match's length."""
+        text, found = self._text + "".join(map(chr, guesses)), None
+        end = len(text) - 1
+        for length in MATCH_LENGTHS:
+            if (start := text.rfind(text[-length:], 0, end)) < 0:
+                break
+            end = start + length  # a longer match cannot end later
+            found = ord(text[end]), length
+        return found
 
 
 def can_speculate(plan: Plan, runner: Runner) -> bool:
