@@ -15,7 +15,7 @@ from playground.checkpoints.loader import LoadedModel, load_model
 from playground.checkpoints.spec import LoadHost, ModelSpec
 from playground.engine.arguments import AnyPrompt, Edits, Messages, SoftPromptChoice, is_several, request_of, warn
 from playground.engine.cache_scope import CacheScope
-from playground.engine.client import hold
+from playground.engine.connection import hold
 from playground.engine.context import with_end_of_turn
 from playground.engine.engine_client import EngineClient, LocalClient, Program
 from playground.engine.generation import take_steps

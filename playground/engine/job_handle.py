@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any, Protocol
 
-from playground.engine.client import CONNECTION
+from playground.engine.connection import CONNECTION
 from playground.errors import PlaygroundError, is_out_of_memory
 
 # A server sets a new value for each HTTP request. The jobs that share one are scheduled as one.

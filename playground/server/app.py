@@ -17,7 +17,7 @@ from starlette.types import Receive, Scope, Send
 
 from playground.server.access import Access, UnauthorisedError
 from playground.server.api import PREFIXES, add_api_routes
-from playground.server.clients import ConnectionMiddleware, MemoryBudget
+from playground.server.connections import ConnectionMiddleware, MemoryBudget
 from playground.server.exposure import GUEST
 from playground.server.gradio_fixes import gated, is_gradios
 from playground.server.options import TITLE

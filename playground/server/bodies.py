@@ -10,7 +10,7 @@ from fastapi.exceptions import RequestValidationError
 from pydantic_core import from_json
 from starlette.requests import Request
 
-from playground.engine.client import hold
+from playground.engine.connection import hold
 from playground.server.limits import Limits, TooLargeError
 
 Result = TypeVar("Result")

@@ -18,11 +18,11 @@ from jinja2 import ChoiceLoader, DictLoader
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from playground.engine.client import CONNECTION
+from playground.engine.connection import CONNECTION
 from playground.errors import PlaygroundError
 from playground.server.access import Access
 from playground.server.bodies import limited_body, most_values, parse_json
-from playground.server.clients import ConnectionMiddleware, MemoryBudget
+from playground.server.connections import ConnectionMiddleware, MemoryBudget
 from playground.server.limits import Limits, TooLargeError
 from playground.server.routing import Json, as_refusal
 from playground.ui.view import STATIC

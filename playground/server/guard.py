@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import cached_property
 
 from playground.engine.cache_scope import UNSCOPED, CacheScope
-from playground.engine.client import CONNECTION, hold
+from playground.engine.connection import CONNECTION, hold
 from playground.engine.guard import Guard
 from playground.engine.job_handle import JobHandle
 from playground.engine.plan import Plan

@@ -13,7 +13,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
-from playground.engine.client import hold
+from playground.engine.connection import hold
 from playground.engine.job_handle import REQUEST_GROUP
 from playground.errors import PlaygroundError
 from playground.server.access import ForbiddenError, UnauthorisedError

@@ -8,7 +8,7 @@ import pytest
 
 from playground.checkpoints.loader import load_model
 from playground.checkpoints.spec import LoadHost, ModelSpec
-from playground.engine.client import CONNECTION, Connection
+from playground.engine.connection import CONNECTION, Connection
 from playground.engine.engine_client import LocalClient
 from playground.engine.job_handle import REQUEST_GROUP
 from playground.engine.scheduler import Scheduler

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from playground.engine.client import CONNECTION, Connection
+from playground.engine.connection import CONNECTION, Connection
 from playground.errors import PlaygroundError
 from playground.hooks import install
 from playground.request import Request

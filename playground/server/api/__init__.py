@@ -10,7 +10,7 @@ from starlette.responses import Response
 from playground.server.access import Access, UnauthorisedError
 from playground.server.api import jserv, kobold, llama, olmax, openai, split_lm, why
 from playground.server.api.service import Service
-from playground.server.clients import MemoryBudget
+from playground.server.connections import MemoryBudget
 from playground.server.pool import ModelPool
 from playground.server.routing import Json
 

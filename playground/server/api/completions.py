@@ -14,7 +14,7 @@ from starlette.requests import ClientDisconnect
 from starlette.requests import Request as HttpRequest
 from starlette.responses import Response
 
-from playground.engine.client import hold
+from playground.engine.connection import hold
 from playground.errors import PlaygroundError
 from playground.language_model import LanguageModel
 from playground.request import Prompt, Request, Step

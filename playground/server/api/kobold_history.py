@@ -11,7 +11,7 @@ from starlette.requests import Request as HttpRequest
 from playground.engine.run import Run
 from playground.errors import PlaygroundError
 from playground.server.api.token_texts import TokenText
-from playground.server.clients import visitor_of
+from playground.server.connections import visitor_of
 from playground.tokenizer import Tokenizer
 
 _KEPT_SECONDS = 300

@@ -16,10 +16,10 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.staticfiles import StaticFiles
 
-from playground.engine.client import CONNECTION, Connection
+from playground.engine.connection import CONNECTION, Connection
 from playground.errors import PlaygroundError
 from playground.server.access import Access
-from playground.server.clients import visitor_of
+from playground.server.connections import visitor_of
 from playground.server.limits import TooLargeError
 from playground.server.page import HANDLERS
 from playground.server.page.panel import reworded, with_titles

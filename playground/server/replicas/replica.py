@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from weakref import WeakValueDictionary
 
 from playground.checkpoints.spec import ModelSpec
-from playground.engine.client import CONNECTION, Connection
+from playground.engine.connection import CONNECTION, Connection
 from playground.engine.generation import JobOutput
 from playground.engine.job_handle import REQUEST_GROUP, JobHandle, as_playground_error
 from playground.engine.model_info import ModelInfo

@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import cycle
 
 from playground.checkpoints.loader import LoadedModel
-from playground.engine.client import CONNECTION
+from playground.engine.connection import CONNECTION
 from playground.engine.engine_client import LocalClient, Program
 from playground.engine.generation import JobOutput
 from playground.hooks import InstalledHook

@@ -8,7 +8,7 @@ from contextlib import closing
 from dataclasses import replace
 from typing import NamedTuple
 
-from playground.engine.client import CONNECTION
+from playground.engine.connection import CONNECTION
 from playground.errors import PlaygroundError
 from playground.request import Request, Sample, Step
 from playground.server.workers.remote import RemoteCall, RemoteTask, RemoteUpdate

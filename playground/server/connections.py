@@ -11,7 +11,7 @@ import torch
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from playground.engine.client import CONNECTION, Connection
+from playground.engine.connection import CONNECTION, Connection
 from playground.model.machine import free_memory, release_freed_memory
 from playground.server.limits import BusyError, Limits, TooLargeError, limit_flag
 
