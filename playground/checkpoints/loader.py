@@ -105,7 +105,7 @@ def load_model(spec: ModelSpec, host: LoadHost) -> LoadedModel:
         needed, build = _plan_shards(name, spec, checkpoint, tokenizer, device, free)
     else:
         needed, build = _plan(name, checkpoint, tokenizer, spec.precision, device, free)
-    with host.room_for(needed + draft_bytes, device):
+    with host.reserving_memory(needed + draft_bytes, device):
         model, draft = build(), build_draft()
     release_freed_memory()
     # In half precision, the rows of a pass change its rounding enough to change a text.
@@ -184,7 +184,7 @@ def _through_transformers(
     weights = parameters * compute_dtype(precision).itemsize
     slot = KVCache.slot_bytes(config, compute_dtype(precision))  # an estimate, until the model has run
     cache = slot * cache_slots(config, slot, free - weights)
-    with host.room_for(weights + cache, device):
+    with host.reserving_memory(weights + cache, device):
         model = build_transformers_model(checkpoint, precision, device)
         executor, note = transformers_executor(model, config, name, 2 * cache)
     return LoadedModel(name, checkpoint.title, executor, tokenizer, precision, note, model.num_parameters(), weights)
@@ -235,7 +235,7 @@ def _foreign(name: str, function: Any, tokenizer: Any, spec: ModelSpec, host: Lo
     places = list(dict.fromkeys(weight.device for weight in weights)) or [torch.device("cpu")]
     moves = spec.device is not None and (is_module or spec.device != "auto")
     device = choose_device(spec.device) if moves else places[0]
-    with host.room_for(sum(weight.nbytes for weight in weights), device):
+    with host.reserving_memory(sum(weight.nbytes for weight in weights), device):
         if is_module and (moves or len(places) == 1):
             place_module(function, device, spec.precision)
         network, note = probe(ForeignNetwork(function, name, device), spec.context)

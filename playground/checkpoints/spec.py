@@ -77,6 +77,6 @@ class LoadHost:
             return self.available(device) // ranks
         return min(self.available(torch.device("cuda", (device.index or 0) + rank)) for rank in range(ranks))
 
-    def room_for(self, needed: int, device: torch.device) -> AbstractContextManager[None]:
+    def reserving_memory(self, needed: int, device: torch.device) -> AbstractContextManager[None]:
         """A context manager around reading the weights, in which a server first frees `needed` bytes."""
         return nullcontext()

@@ -92,7 +92,7 @@ class Loading(LoadHost):
         return self._pool.available(device)
 
     @contextmanager
-    def room_for(self, needed: int, device: torch.device) -> Iterator[None]:
+    def reserving_memory(self, needed: int, device: torch.device) -> Iterator[None]:
         self.status, self.fraction = f"Loading {self.name}…", None
         self.checked.set()
         # The lock is held until this model counts as loaded, or the next one would be given the same memory.
