@@ -108,14 +108,8 @@ class CheckpointWeights:
         order = -1 if self._is_flipped(name, shape) else 1
         return [
             self._checked(stored_name, (rows, *shape[1:])[::order])
-            for stored_name, rows in zip(names, self._row_counts(name, shape[0], len(names)), strict=True)
+            for stored_name, rows in zip(names, self._family.row_counts(name, shape[0], self._config), strict=True)
         ]
-
-    def _row_counts(self, name: str, rows: int, parts: int) -> list[int]:
-        config = self._config
-        if ".qkv." in name and parts == 3:
-            return [heads * config.head_size for heads in (config.heads, config.kv_heads, config.kv_heads)]
-        return [rows // parts] * parts
 
     def _checked(self, name: str, shape: tuple[int, ...]) -> StoredTensor:
         path = self._checkpoint.path

@@ -1,4 +1,4 @@
-"""Train a byte-level model on text files, or fine-tune a model. Run the same command again to resume."""
+"""Train a model on text files, or fine-tune a model. Run the same command again to resume."""
 
 import argparse
 import shlex
@@ -16,9 +16,10 @@ from tqdm import tqdm
 import playground
 from playground.errors import PlaygroundError
 from playground.sampling.text_forms import flag
-from playground.train.corpus import Tokens, digest, hold_out, read_corpus
+from playground.train.corpus import Tokens, digest, hold_out, read_corpus, read_documents
 from playground.train.curve import NotebookCurve
-from playground.train.recipe import Budget, Recipe, Tuning
+from playground.train.recipe import FREEZABLE, Budget, Recipe, Tuning
+from playground.train.vocabulary import LearntTokenizer, Vocabulary
 
 if TYPE_CHECKING:
     from playground.tokenizer import Tokenizer
@@ -44,6 +45,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--from", dest="base", metavar="MODEL", help="fine-tune this model, such as tales-byte, pythia-70m or gpt2"
+    )
+    parser.add_argument(
+        "--freeze",
+        metavar="PARTS",
+        help=f"what --from leaves as it is: none, or a list such as mlp,layers:0-3, of {', '.join(FREEZABLE)} "
+        "(default: embedding,head,queries,keys; none for a model that was trained here)",
+    )
+    parser.add_argument(
+        "--tokenizer", metavar="KIND:N", help="learn one too: bpe:2000 or sentencepiece:2000 (default: bytes)"
     )
     parser.add_argument("--keep-every", type=int, metavar="STEPS", help="keep snapshots, which load as DIR@step200")
     parser.add_argument(
@@ -149,24 +159,41 @@ def _prepare(arguments: argparse.Namespace) -> tuple["Trainer", Tokens, Tokens]:
     given = {name: value for name, value in values.items() if not isinstance(value, _DefaultInt | _DefaultFloat)}
     recipe: Recipe | Tuning
     if arguments.base is None:
+        if arguments.freeze is not None:
+            raise PlaygroundError("--freeze keeps parts of a trained model as they are; name that with --from.")
         base, recipe = None, Recipe(**given)
     else:
+        if arguments.tokenizer is not None:
+            raise PlaygroundError("A fine-tuned model keeps the tokenizer of --from; leave out --tokenizer.")
         if fixed := [flag(name) for name in given if not hasattr(Tuning, name)]:
             raise PlaygroundError(f"A fine-tuned model keeps the sizes of --from; leave out {' and '.join(fixed)}.")
         from playground.model.machine import choose_device
         from playground.train.base_model import open_base
 
-        base, recipe = open_base(arguments.base, given, choose_device(arguments.device))
+        base, recipe = open_base(arguments.base, given, choose_device(arguments.device), arguments.freeze)
+    learnt = _learnt_tokenizer(arguments)
+    tokenizer = base.tokenizer if base else learnt.tokenizer if learnt else None
     notices: list[str] = []
     try:
-        text, validation = _read_texts(arguments, base.tokenizer if base else None, notices)
+        text, validation = _read_texts(arguments, tokenizer, notices)
     finally:
         for notice in notices:
             _say(notice)
 
     from playground.train.trainer import Trainer  # takes seconds to import
 
-    return Trainer(recipe, text, arguments.out, arguments.device, base), text, validation
+    return Trainer(recipe, text, arguments.out, arguments.device, base, learnt), text, validation
+
+
+def _learnt_tokenizer(arguments: argparse.Namespace) -> LearntTokenizer | None:
+    """The tokenizer that the run in --out began with, or else a new one; None for bytes."""
+    if arguments.tokenizer is None or not (vocabulary := Vocabulary.named(arguments.tokenizer)):
+        return None
+    from playground.train.folder import read_learnt
+
+    # Reading the text for the model will give the same notices.
+    documents = read_documents(arguments.texts, arguments.encoding, lambda _: None, arguments.column, arguments.raw)
+    return read_learnt(arguments.out, vocabulary) or vocabulary.learn(documents, _say)
 
 
 def _read_texts(

@@ -139,6 +139,12 @@ def _selector(slots: NDArray[np.int64], device: torch.device) -> slice | Tensor:
     return torch.from_numpy(slots).to(device)
 
 
+def visible_keys(new: int, total: int, window: int, device: torch.device) -> Tensor:
+    """Which of `total` keys each of the last `new` positions sees. A `window` of 0 is none."""
+    visible = torch.ones(new, total, dtype=torch.bool, device=device).tril(total - new)
+    return visible.triu(total - new - window + 1) if window else visible
+
+
 def attend(
     config: ModelConfig,
     layer: int,
@@ -155,8 +161,7 @@ def attend(
     if window and not edit:
         keys, values = keys[:, 1 - window - new :], values[:, 1 - window - new :]
     (kv_heads, total, size), q, k, v = keys.shape, queries.float(), keys.float(), values.float()
-    visible = torch.ones(new, total, dtype=torch.bool, device=keys.device).tril(total - new)
-    visible = visible.triu(total - new - window + 1) if window else visible
+    visible = visible_keys(new, total, window, keys.device)
     if edit:
         scores = (q.reshape(kv_heads, -1, size) @ k.mT).view(-1, new, total) * config.score_scale
         pattern = edit(scores.masked_fill(~visible, -torch.inf).softmax(-1))

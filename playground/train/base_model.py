@@ -8,7 +8,7 @@ from torch import nn
 
 from playground.checkpoints.aliases import Repository, locate, offered_name
 from playground.checkpoints.checkpoint import Checkpoint
-from playground.checkpoints.families import ConfigFile, recognise
+from playground.checkpoints.families import FAMILIES, ConfigFile, recognise
 from playground.checkpoints.hub import HubModel
 from playground.checkpoints.opening import open_model
 from playground.checkpoints.readers.hugging_face import CONFIG, read_config_file
@@ -21,9 +21,8 @@ from playground.model.machine import free_memory, gigabytes
 from playground.model.operations import Operations
 from playground.model.transformer import Transformer
 from playground.tokenizer import Tokenizer
-from playground.train.recipe import Tuning
-
-_MODEL_TYPES = ("gpt_neox", "gpt2", "gptj")
+from playground.train.freezing import Frozen
+from playground.train.recipe import OUR_FORMAT, Tuning
 
 
 @dataclass(frozen=True)
@@ -32,6 +31,8 @@ class BaseModel:
     checkpoint: Checkpoint
     tokenizer: Tokenizer
     hugging_face_config: dict[str, Any]
+    frozen: Frozen
+    is_frozen_as_usual: bool
 
     def read_network(self) -> Transformer:
         weights = _TrainableWeights(self.checkpoint, Backend("exact"), lambda layer: layer)
@@ -41,31 +42,22 @@ class BaseModel:
         assert isinstance(network.embedding, nn.Parameter)
         if network.config.tied_head and network.head.weight.equal(network.embedding):
             network.head.weight = network.embedding
-        if not network.config.byte_level:
-            _freeze_sensitive_weights(network)
+        self.frozen.apply(network)
         return network
 
 
-def _freeze_sensitive_weights(network: Transformer) -> None:
-    """Freeze the embedding, the head, queries and keys. In Pythia, training the last three raises the loss.
-
-    The embedding would learn little from one book, and costs much memory.
-    """
-    network.embedding.requires_grad_(False)
-    network.head.requires_grad_(False)
-    rows = torch.arange((network.config.heads + network.config.kv_heads) * network.config.head_size)
-    for name, parameter in network.named_parameters():
-        if ".qkv." in name:
-            parameter.register_hook(lambda gradient: gradient.index_fill(0, rows.to(gradient.device), 0))
-
-
-def open_base(name: str, given: dict[str, Any], device: torch.device) -> tuple[BaseModel, Tuning]:
+def open_base(
+    name: str, given: dict[str, Any], device: torch.device, freeze: str | None = None
+) -> tuple[BaseModel, Tuning]:
     """The base model and the hyperparameters, with the `given` flags. A refusal comes before the download."""
 
-    def checked(file: ConfigFile) -> Tuning:
-        tuning = Tuning.for_model(config := _trainable_config(name, file), given)
-        check_fits(name, config, tuning, device)
-        return tuning
+    def checked(file: ConfigFile) -> tuple[Tuning, Frozen, Frozen]:
+        config = _trainable_config(name, file)
+        is_ours = config.byte_level or bool(file.get(OUR_FORMAT))
+        tuning, usual = Tuning.for_model(config, given, is_ours), Frozen.usual(is_ours)
+        frozen = usual if freeze is None else Frozen.named(freeze, config)
+        check_fits(name, config, tuning, frozen, device)
+        return tuning, frozen, usual
 
     origin = locate(name)
     if isinstance(origin, Repository):
@@ -77,11 +69,25 @@ def open_base(name: str, given: dict[str, Any], device: torch.device) -> tuple[B
     if checkpoint.own_tokenizer or not checkpoint.path.with_name(CONFIG).is_file():
         raise _unsuitable(name)
     file = read_config_file(checkpoint.path.parent)
-    return BaseModel(offered_name(name), checkpoint, tokenizer, dict(file.values)), checked(file)
+    tuning, frozen, usual = checked(file)
+    return BaseModel(offered_name(name), checkpoint, tokenizer, _text_config(file), frozen, frozen == usual), tuning
+
+
+def _text_config(file: ConfigFile) -> dict[str, Any]:
+    """The config of what is trained, which of a multimodal Gemma is the text model alone."""
+    if file.get("model_type") != "gemma3":
+        return dict(file.values)
+    ids = {key: file.get(key) for key in ("bos_token_id", "eos_token_id") if file.get(key) is not None}
+    return {
+        **file.section("text_config").values,
+        **ids,
+        "model_type": "gemma3_text",
+        "architectures": ["Gemma3ForCausalLM"],
+    }
 
 
 def _trainable_config(name: str, file: ConfigFile) -> ModelConfig:
-    if file.get("model_type") not in _MODEL_TYPES or file.get("quantization_config"):
+    if str(file.get("model_type")) not in FAMILIES or file.get("quantization_config"):
         raise _unsuitable(name)
     family, config = recognise(file)
     if family.transformers_config:
@@ -91,8 +97,8 @@ def _trainable_config(name: str, file: ConfigFile) -> ModelConfig:
 
 def _unsuitable(name: str) -> PlaygroundError:
     return PlaygroundError(
-        f"{name} cannot be fine-tuned: --from takes an unquantised GPT-NeoX, GPT-2 or GPT-J in Hugging Face's format; "
-        "try tales-byte, pythia-70m or gpt2."
+        f"{name} cannot be fine-tuned: --from takes an unquantised model in Hugging Face's format, of a family that "
+        f"runs natively ({', '.join(FAMILIES)}); try tales-byte, pythia-70m or gpt2."
     )
 
 
@@ -116,11 +122,11 @@ class _TrainableWeights(CheckpointWeights):
         return nn.Parameter(self.tensor(name, *shape).to(torch.float32, copy=True))
 
 
-def check_fits(name: str, config: ModelConfig, tuning: Tuning, device: torch.device) -> None:
+def check_fits(name: str, config: ModelConfig, tuning: Tuning, frozen: Frozen, device: torch.device) -> None:
     # What the backward pass keeps of a token: each layer's states and attention weights, and the logits.
-    per_layer = 12 * config.width + 2 * config.mlp_width + config.heads * tuning.context
+    per_layer = 12 * config.width + 2 * (1 + config.gated_mlp) * config.mlp_width + config.heads * tuning.context
     activations = 4 * tuning.batch * tuning.context * (config.layers * per_layer + 4 * config.vocab_size)
-    trained = config.parameters if config.byte_level else config.matrix_parameters - config.vocab_size * config.width
+    trained = frozen.trained_parameters(config)
     state = 4 * config.parameters + 8 * trained  # float32 weights, and Adam's two moments
     # A check serialises the state, which takes two more copies, and loads the model for a sample.
     checking, stepping = 3 * state + 4 * config.parameters, state + 4 * trained

@@ -56,13 +56,29 @@ def read_corpus(
     columns: Sequence[str] = (),
     raw: bool = False,
 ) -> Tokens:
-    """The token ids of all the files' documents, each after an end-of-text token. With no tokenizer, a token is a byte.
+    """The ids of all the files' documents, each after an end-of-text token. With no tokenizer, a token is a byte."""
+    ids, keeps_marks = array("i" if tokenizer else "B"), tokenizer is not None and _END_OF_TEXT in tokenizer.pieces
+    for document in read_documents(paths, encoding, say, columns, raw, keeps_marks):
+        ids.append(tokenizer.start_id if tokenizer else END_OF_TEXT_BYTE)
+        for piece in _encoded(document, tokenizer) if tokenizer else _as_bytes(document):
+            ids.extend(piece)
+    return np.frombuffer(ids, np.int32 if tokenizer else np.uint8)
+
+
+def read_documents(
+    paths: Sequence[Path],
+    encoding: str | None,
+    say: Callable[[str], None],
+    columns: Sequence[str] = (),
+    raw: bool = False,
+    keeps_marks: bool = False,
+) -> Iterator[str]:
+    """Yield the files' documents. Plain text is split at its end-of-text marks, unless the caller `keeps_marks`.
 
     With `raw`, each file is one document, whatever records and marks it holds, and a doubt about its encoding is only
     a notice. A version 1 or 2 state may have begun so, and resumes only with the same tokens.
     """
-    ids, has_text, has_records = array("i" if tokenizer else "B"), False, False
-    knows_the_mark = tokenizer is not None and _END_OF_TEXT in tokenizer.pieces
+    has_text = has_records = False
     for file in (file for path in paths for file in _files(path, say, raw)):
         try:
             text = read_text(file, encoding, say)
@@ -73,17 +89,14 @@ def read_corpus(
             text = read_text(file, doubt.usual)
         records = None if raw else documents_in(text, file, columns, say)
         has_records = has_records or records is not None
-        is_whole = raw or (records is None and knows_the_mark)
+        is_whole = raw or (records is None and keeps_marks)
         for document in filter(None, [text]) if is_whole else _between_marks([text] if records is None else records):
             has_text = has_text or not document.isspace()
-            ids.append(tokenizer.start_id if tokenizer else END_OF_TEXT_BYTE)
-            for piece in _encoded(document, tokenizer) if tokenizer else _as_bytes(document):
-                ids.extend(piece)
+            yield document
     if columns and not has_records:
         raise PlaygroundError(f"{paths[0]} is plain text and has no columns; leave out --column, or call it .csv.")
     if not has_text:
         raise PlaygroundError(f"There is no text in {', '.join(map(str, paths))}; name files that have some.")
-    return np.frombuffer(ids, np.int32 if tokenizer else np.uint8)
 
 
 def hold_out(corpus: Tokens) -> tuple[Tokens, Tokens]:

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,6 +20,7 @@ from playground.checkpoints.aliases import LOG_COLUMNS, LOG_FILE
 from playground.checkpoints.export import copy_tokenizer
 from playground.checkpoints.families import Family
 from playground.checkpoints.families.gpt_neox import GPT_NEOX
+from playground.checkpoints.readers.hugging_face import GENERATION_CONFIG
 from playground.errors import PlaygroundError
 from playground.files import write_whole
 from playground.model.transformer import Transformer
@@ -26,9 +28,11 @@ from playground.tokenizer import ByteTokenizer
 from playground.tokenizer.base import END_OF_TEXT_BYTE
 from playground.train.base_model import BaseModel
 from playground.train.curve import draw_curve
+from playground.train.vocabulary import LearntTokenizer, Vocabulary
 
 STATE_FILE = "training.state"
-STATE_VERSION = 2
+STATE_VERSION = 3
+TOKENIZER_KEY = "tokenizer"  # a learnt tokenizer's file, as bytes among the state's tensors
 
 
 @dataclass
@@ -51,6 +55,15 @@ def read_progress(folder: Path) -> Progress | None:
         if described.pop("version") > STATE_VERSION:
             raise PlaygroundError(f"{path} was written by a newer release; upgrade to resume it.")
         return Progress(**described)
+
+
+def read_learnt(folder: Path, vocabulary: Vocabulary) -> LearntTokenizer | None:
+    """The tokenizer of the run in a folder, if it learnt one of this kind. Another release might learn another."""
+    progress = read_progress(folder)
+    if not progress or progress.recipe.get("tokenizer") != str(vocabulary):
+        return None
+    with _refusing_damage(folder / STATE_FILE), safetensors.safe_open(folder / STATE_FILE, "pt") as file:
+        return LearntTokenizer(vocabulary, file.get_tensor(TOKENIZER_KEY).numpy().tobytes())
 
 
 def read_state(folder: Path) -> tuple[Progress, dict[str, Tensor]] | None:
@@ -76,10 +89,15 @@ def write_state(folder: Path, progress: Progress, tensors: dict[str, Tensor]) ->
     write_whole(folder / "loss.svg", draw_curve(progress.log).encode())
 
 
-def write_model(folder: Path, network: Transformer, family: Family, config: dict[str, Any]) -> None:
+def write_model(
+    folder: Path, network: Transformer, family: Family, config: dict[str, Any], learnt: LearntTokenizer | None
+) -> None:
     _write_weights(folder, network, family, torch.float16)
-    _write_tokenizer(folder)
-    _write_config(folder, {**config, "byte_level": True, "lm_playground_format": 1})
+    if learnt is None:
+        _write_tokenizer(folder)
+    for name, content in learnt.files.items() if learnt else ():
+        write_whole(folder / name, content)
+    _write_config(folder, config)
 
 
 def write_tuned_model(folder: Path, network: Transformer, base: BaseModel) -> None:
@@ -91,6 +109,8 @@ def write_tuned_model(folder: Path, network: Transformer, base: BaseModel) -> No
         copy_tokenizer(base.tokenizer, Path(place))
         for file in Path(place).iterdir():
             write_whole(folder / file.name, file.read_bytes())
+    if (generation := base.checkpoint.path.with_name(GENERATION_CONFIG)).is_file():  # it may name further end tokens
+        write_whole(folder / GENERATION_CONFIG, generation.read_bytes())
     changed = {"tie_word_embeddings": network.head.weight is network.embedding, "dtype": "float32"}
     _write_config(folder, {**base.hugging_face_config, **changed, "torch_dtype": "float32"})
 
@@ -101,8 +121,11 @@ def _write_weights(folder: Path, network: Transformer, family: Family, dtype: to
         tensor = parameter.detach().to("cpu", dtype)
         if ".qkv." in name and family.qkv_rows:
             tensor = tensor[family.qkv_rows(network.config).argsort()]
-        names = family.stored_names(name if "." in name else f"{name}.weight")
-        for stored, part in zip(names, tensor.chunk(len(names)), strict=True):
+        name = re.sub(r"qk_norm\.(\w+)_weight", r"\1_norm.weight", name if "." in name else f"{name}.weight")
+        if family.norms_from_one and name.endswith("norm.weight"):
+            tensor = tensor - 1
+        parts = tensor.split(family.row_counts(name, len(tensor), network.config))
+        for stored, part in zip(family.stored_names(name), parts, strict=True):
             key = stored if name.startswith("head.") else family.prefix + stored
             is_flipped = family.transposed and name.startswith("blocks.") and part.ndim == 2
             tensors[key] = (part.T if is_flipped else part).clone(memory_format=torch.contiguous_format)

@@ -7,6 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from playground.model.attention import visible_keys
+from playground.model.config import ModelConfig
 from playground.model.rotary import Rotary
 from playground.model.transformer import Transformer
 
@@ -39,27 +41,34 @@ class Learner(nn.Module):
     def forward(self, windows: Tensor) -> Tensor:
         """The mean next-token cross-entropy, in nats, over a batch of token windows."""
         positions = torch.arange(windows.shape[1] - 1, device=windows.device)
-        rotary = Rotary(self.network.config, positions)
+        config = self.network.config
+        rotaries = {local: Rotary(config, positions, local) for local in {False, bool(config.local_layers)}}
 
         def attention(layer: int, qkv: Tensor) -> Tensor:
-            queries, keys, values = (part.transpose(1, 2) for part in rotary.split(qkv))
-            return _causal_attention(queries, keys, values).transpose(1, 2).flatten(2)
+            queries, keys, values = (part.transpose(1, 2) for part in rotaries[config.window_of(layer) > 0].split(qkv))
+            return _causal_attention(config, layer, queries, keys, values).transpose(1, 2).flatten(2)
 
         states = self.network(self.network.embed(windows[:, :-1]), positions, attention)
         return F.cross_entropy(self.network.head(states).float().flatten(0, 1), windows[:, 1:].flatten())
 
 
-def _causal_attention(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+def _causal_attention(config: ModelConfig, layer: int, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+    """The reference's `attend` for a whole batch, [batch, head, position, size], and in the precision of the run."""
+    length, window, scale = queries.shape[2], config.window_of(layer), config.score_scale
+    if (group := config.heads // config.kv_heads) > 1:
+        keys, values = keys.repeat_interleave(group, 1), values.repeat_interleave(group, 1)
+    visible = visible_keys(length, length, window, queries.device)
     if queries.device.type != "cpu":
-        return F.scaled_dot_product_attention(queries, keys, values, is_causal=True)
+        return F.scaled_dot_product_attention(
+            queries, keys, values, visible if window else None, is_causal=not window, scale=scale
+        )
     # On a CPU, plain matmuls over blocks of queries train twice as fast as the fused kernel.
     q, k, v = (part.to(values.dtype).flatten(0, 1) for part in (queries, keys, values))
-    length, size = q.shape[1:]
-    mask = torch.full((length, length), -torch.inf, dtype=v.dtype).triu(1)
+    mask = torch.full((length, length), -torch.inf, dtype=v.dtype).masked_fill_(visible, 0)
     mixed = []
     for start in range(0, length, _QUERIES_AT_ONCE):
         end = start + _QUERIES_AT_ONCE
-        scores = torch.baddbmm(mask[start:end, :end], q[:, start:end], k[:, :end].mT, alpha=size**-0.5)
+        scores = torch.baddbmm(mask[start:end, :end], q[:, start:end], k[:, :end].mT, alpha=scale)
         mixed.append(scores.softmax(-1) @ v[:, :end])
     return torch.cat(mixed, dim=1).view(values.shape)
 

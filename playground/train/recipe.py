@@ -5,7 +5,10 @@ from typing import Any, Self
 
 from playground.errors import PlaygroundError
 from playground.model.config import ModelConfig
-from playground.tokenizer.base import END_OF_TEXT_BYTE
+from playground.tokenizer.base import ByteTokenizer, Tokenizer
+
+OUR_FORMAT = "lm_playground_format"  # the key that marks the config of a model that was trained here
+FREEZABLE = ("embedding", "positions", "head", "queries", "keys", "values", "attention", "mlp", "norms")
 
 
 @dataclass(frozen=True)
@@ -23,11 +26,11 @@ class Recipe:
         if self.width % (4 * self.heads):
             raise PlaygroundError(f"--width ({self.width}) must be a multiple of four times --heads ({self.heads}).")
 
-    def hugging_face_config(self) -> dict[str, Any]:
+    def hugging_face_config(self, tokenizer: Tokenizer) -> dict[str, Any]:
         return {
             "model_type": "gptj",
             "architectures": ["GPTJForCausalLM"],
-            "vocab_size": 256,
+            "vocab_size": len(tokenizer),
             "n_positions": self.context,
             "n_embd": self.width,
             "n_layer": self.layers,
@@ -36,8 +39,10 @@ class Recipe:
             "activation_function": "gelu",
             "layer_norm_epsilon": 1e-5,
             "tie_word_embeddings": False,
-            "bos_token_id": END_OF_TEXT_BYTE,
-            "eos_token_id": END_OF_TEXT_BYTE,
+            "bos_token_id": tokenizer.start_id,
+            "eos_token_id": tokenizer.start_id,
+            "byte_level": isinstance(tokenizer, ByteTokenizer),
+            OUR_FORMAT: 1,
         }
 
 
@@ -54,9 +59,9 @@ class Tuning:
         _check_positive(self)
 
     @classmethod
-    def for_model(cls, config: ModelConfig, given: dict[str, Any]) -> Self:
-        # A byte-level model of ours is small, and Muon has left it with large weights.
-        usual: dict[str, Any] = {"context": 512, "batch": 8, "learning_rate": 5e-4} if config.byte_level else {}
+    def for_model(cls, config: ModelConfig, given: dict[str, Any], is_ours: bool) -> Self:
+        # A model of ours is small, and Muon has left it with large weights.
+        usual: dict[str, Any] = {"context": 512, "batch": 8, "learning_rate": 5e-4} if is_ours else {}
         tuning = cls(**usual | {"context": min(usual.get("context", cls.context), config.context)} | given)
         if tuning.context > config.context:
             raise PlaygroundError(f"The model sees at most {config.context} tokens; lower --context.")

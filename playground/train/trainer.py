@@ -17,11 +17,13 @@ from playground.model.fabric import make_fabric
 from playground.model.machine import choose_device, has_fast_bfloat16
 from playground.model.operations import Operations
 from playground.model.transformer import Transformer
+from playground.tokenizer import ByteTokenizer
 from playground.train.base_model import BaseModel
 from playground.train.corpus import Tokens, digest
-from playground.train.folder import Progress, read_state, write_model, write_state, write_tuned_model
+from playground.train.folder import TOKENIZER_KEY, Progress, read_state, write_model, write_state, write_tuned_model
 from playground.train.network import FreshWeights, Learner, make_muon
 from playground.train.recipe import Budget, Recipe, Tuning
+from playground.train.vocabulary import LearntTokenizer
 
 _WARM_UP_STEPS = 30
 _TUNING_WARM_UP_STEPS = 10
@@ -33,17 +35,26 @@ _STORED_MOMENTUM = "momentum"  # the name in `training.state` of Muon's `momentu
 
 class Trainer:
     def __init__(
-        self, recipe: Recipe | Tuning, text: Tokens, folder: Path, device: str | None, base: BaseModel | None = None
+        self,
+        recipe: Recipe | Tuning,
+        text: Tokens,
+        folder: Path,
+        device: str | None,
+        base: BaseModel | None = None,
+        learnt: LearntTokenizer | None = None,
     ) -> None:
         """Set up a run, resuming from `folder` if it holds one. Fine-tuning needs a `base` model."""
-        self.unit = "tokens" if base else "bytes"
+        self._tokenizer = tokenizer = base.tokenizer if base else learnt.tokenizer if learnt else ByteTokenizer()
+        self._learnt = learnt
+        self.unit = "tokens" if base or learnt else "bytes"
         if len(text) <= recipe.context:
             raise PlaygroundError(
                 f"There are {len(text)} {self.unit} to train on, too few for a context of {recipe.context}; "
                 "add text or lower --context."
             )
         self._recipe, self._text, self._folder, self._base = recipe, text, folder, base
-        origin = {"from": base.name} if base else {}
+        origin = {"from": base.name} if base else {"tokenizer": str(learnt.vocabulary)} if learnt else {}
+        origin |= {"freeze": str(base.frozen)} if base and not base.is_frozen_as_usual else {}
         self.progress = Progress({**origin, **asdict(recipe), "text": digest(text)})
         saved = read_state(folder)
         if saved:
@@ -55,11 +66,10 @@ class Trainer:
         self._learner = Learner(self._first_network())
         self.config = self._learner.network.config
         # A special token counts as one byte, as the end-of-text byte does.
-        sizes = [len(piece or b" ") for piece in base.tokenizer.pieces] if base else [1] * self.config.vocab_size
-        self._token_bytes = np.array(sizes)
-        self._token_bytes[list(base.tokenizer.special_ids) if base else []] = 1
+        self._token_bytes = np.array([len(piece or b" ") for piece in tokenizer.pieces])
+        self._token_bytes[list(tokenizer.special_ids)] = 1
         parts = np.array_split(text, len(text) // 10**6 + 1)  # indexing takes 16 bytes a token
-        self._mean_token_bytes = sum(int(self._token_bytes[part].sum()) for part in parts) / len(text) if base else 1
+        self._mean_token_bytes = sum(int(self._token_bytes[part].sum()) for part in parts) / len(text)
         self._model = self._fabric.setup_module(self._learner)
         self._optimizers = self._make_optimizers(half)
         self._peak_rates = [[group["lr"] for group in optimizer.param_groups] for optimizer in self._optimizers]
@@ -109,6 +119,8 @@ class Trainer:
             for index, state in optimizer.state_dict()["state"].items():
                 for name, tensor in state.items():
                     tensors[f"{number}/{index}/{_STORED_MOMENTUM if name == 'momentum_buffer' else name}"] = tensor
+        if self._learnt:
+            tensors[TOKENIZER_KEY] = torch.frombuffer(bytearray(self._learnt.model), dtype=torch.uint8)
         write_state(self._folder, self.progress, {name: tensor.cpu().contiguous() for name, tensor in tensors.items()})
         self._write_model(self._folder)
 
@@ -119,13 +131,15 @@ class Trainer:
         if self._base:
             return write_tuned_model(folder, self._learner.network, self._base)
         assert isinstance(self._recipe, Recipe)
-        write_model(folder, self._learner.network, GPTJ, self._recipe.hugging_face_config())
+        write_model(
+            folder, self._learner.network, GPTJ, self._recipe.hugging_face_config(self._tokenizer), self._learnt
+        )
 
     def _first_network(self) -> Transformer:
         if self._base:
             return self._base.read_network()
         assert isinstance(self._recipe, Recipe)
-        _, config = recognise(ConfigFile(self._recipe.hugging_face_config(), "The recipe"))
+        _, config = recognise(ConfigFile(self._recipe.hugging_face_config(self._tokenizer), "The recipe"))
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(self._recipe.seed)
             return Transformer(Operations(config), FreshWeights())
@@ -164,9 +178,10 @@ class Trainer:
     def _check_same_run(self, saved: Progress) -> None:
         if "from" in self.progress.recipe and "from" not in saved.recipe:
             raise PlaygroundError(f"{self._folder} holds a run without --from; choose another --out.")
-        for name, value in ({"from": None} | self.progress.recipe).items():
-            if saved.recipe.get(name) != value:
-                difference = "other text" if name == "text" else f"--{name.replace('_', '-')} {saved.recipe.get(name)}"
+        for name, value in (dict.fromkeys(("from", "tokenizer", "freeze")) | self.progress.recipe).items():
+            if (then := saved.recipe.get(name)) != value:
+                flag = f"--{name.replace('_', '-')}"
+                difference = "other text" if name == "text" else f"no {flag}" if then is None else f"{flag} {then}"
                 raise PlaygroundError(
                     f"{self._folder} holds a run with {difference}; use the same, or choose another --out."
                 )
@@ -175,6 +190,7 @@ class Trainer:
         self.progress = progress
         weights: dict[str, Tensor] = {}
         states: list[dict[int, dict[str, Tensor]]] = [{} for _ in self._optimizers]
+        tensors.pop(TOKENIZER_KEY, None)
         for key, tensor in tensors.items():
             owner, *index, name = key.split("/")
             name = "momentum_buffer" if name == _STORED_MOMENTUM else name

@@ -1,5 +1,6 @@
 import csv
 import json
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -8,7 +9,7 @@ from unittest.mock import Mock
 from xml.etree import ElementTree
 
 import pytest
-import safetensors
+import safetensors.torch
 import torch
 import transformers
 
@@ -47,11 +48,14 @@ def state_version(folder):
         return json.loads(file.metadata()["progress"])["version"]
 
 
-@pytest.mark.parametrize("architecture", ["gpt_neox", "gpt2", "gptj"])
+@pytest.mark.parametrize(
+    "architecture", ["gpt_neox", "gpt2", "gptj", "gpt_neo", "llama-3", "mistral-window", "qwen2", "qwen3", "gemma3"]
+)
 def test_it_lowers_the_held_out_loss_and_loads_in_transformers(book, tmp_path, capsys, architecture):
     base, out, check = tmp_path / "base", tmp_path / "out", tmp_path / "check.txt"
     random_reference(architecture, vocab_size=384, eos=0).save_pretrained(base)
     save_bpe(base)
+    (base / "tokenizer_config.json").write_text('{"tokenizer_class": "PreTrainedTokenizerFast"}')  # not the family's
     original = playground.load(base, device="cpu")
     ids = original.tokenizer.encode(CORPUS[0])[:12]
     check.write_text(original.tokenizer.decode(ids))
@@ -91,11 +95,50 @@ def test_an_interrupted_run_resumes_to_the_same_weights(book, tmp_path, bpe_fold
     assert "holds a run with --from tiny-bpe" in refusal(capsys, book, tmp_path / "whole")
 
 
+def test_what_is_frozen_can_be_chosen(book, tmp_path, capsys):
+    base, out = tmp_path / "base", tmp_path / "out"
+    random_reference("qwen3", vocab_size=384, eos=0).save_pretrained(base)
+    save_bpe(base)
+    train(book, out, "--from", base, "--steps", 2, "--freeze", "keys, mlp,layers:0,head")
+    before, after = (safetensors.torch.load_file(folder / "model.safetensors") for folder in (base, out))
+    frozen = {name for name in before if re.search(r"\.k_|\.mlp\.|layers\.0|lm_head", name)}
+    assert {name for name in before if before[name].equal(after[name])} == frozen
+    assert "with --freeze head,keys,mlp,layer:0;" in refusal(capsys, book, out, "--from", base)
+
+
+TINY = ["--width", 8, "--heads", 1, "--layers", 1]
+
+
+@pytest.mark.parametrize("kind", ["bpe", "sentencepiece"])
+def test_a_learnt_tokenizer_loses_nothing_and_loads_in_transformers(book, tmp_path, capsys, kind):
+    out, check = tmp_path / "out", tmp_path / "check.txt"
+    check.write_text(CORPUS[0][:20])
+    flags = [*TINY, "--tokenizer", f"{kind}:350", "--steps", 3, "--validation", check]
+    bits = float(train(book, out, *flags)[-1]["validation_bits_per_byte"])
+    model, theirs = playground.load(out, device="cpu"), transformers.AutoTokenizer.from_pretrained(out)
+    assert len(model.tokenizer) == model.config.vocab_size == 350
+    assert len(model.tokenizer.encode(CORPUS[0])) < 0.7 * len(CORPUS[0])
+    for text in (CORPUS[0], "  Two  spaces,\n\n\ta tab, ｗide, 国王 🤗 ", "the end<|endoftext|>the king"):
+        assert model.tokenizer.decode(ids := model.tokenizer.encode(text)) == text
+        assert theirs.encode(text) == ids
+    assert model.score(check.read_text(), prompt="").bits_per_byte == pytest.approx(bits, abs=0.02)
+    assert not any(transformers.AutoModelForCausalLM.from_pretrained(out, output_loading_info=True)[1].values())
+    assert f"with --tokenizer {kind}:350" in refusal(capsys, book, out, *TINY)
+
+
+def test_a_version_3_state_resumes_with_its_own_tokenizer(tmp_path, monkeypatch):
+    sample = shutil.copytree(DATA / "trained-v3", tmp_path / "sample")
+    monkeypatch.delattr("playground.train.vocabulary.Vocabulary.learn")
+    log = train(DATA / "trained-v1" / "book.txt", sample, *TINY, "--tokenizer", "bpe:270", "--steps", 3)
+    assert [row["step"] for row in log] == ["2", "3"]
+    assert len(playground.load(sample).tokenizer) == 270
+
+
 def test_a_version_2_state_resumes(tmp_path):
     sample = shutil.copytree(DATA / "trained-v2", tmp_path / "sample")
     log = train(DATA / "trained-v1" / "book.txt", sample, *FROM_V1, "--steps", 3)
     assert [row["step"] for row in log] == ["0", "2", "3"]
-    assert state_version(sample) == 2
+    assert state_version(sample) == 3
     assert playground.load(sample).config.byte_level
 
 
@@ -107,6 +150,13 @@ def test_a_version_2_state_resumes(tmp_path):
         ([*FROM_V1, "--batch", 0], "--batch must be a positive"),
         ([*FROM_V1, "--batch", 10**9], "lower --batch or --context"),
         (["--from", DATA / "tiny.gguf"], "cannot be fine-tuned"),
+        ([*FROM_V1, "--tokenizer", "bpe:300"], "leave out --tokenizer"),
+        ([*FROM_V1, "--freeze", "legs"], "not 'legs'"),
+        ([*FROM_V1, "--freeze", "layers:0-9"], "layers go from 0"),
+        ([*FROM_V1, "--freeze", "embedding,head,attention,mlp,norms"], "nothing to train"),
+        (["--freeze", "head"], "name that with --from"),
+        (["--tokenizer", "bpe:20"], "with N from 260"),
+        (["--tokenizer", "sentencepiece:260"], "characters alone take"),
         (["--keep-every", 0], "--keep-every must be"),
     ],
 )
@@ -131,7 +181,7 @@ def test_snapshots_load_by_step_and_the_curve_is_drawn(book, tmp_path, monkeypat
     monkeypatch.setitem(sys.modules, "IPython", notebook)
     out = tmp_path / "mine"
     train(book, out, "--width", 8, "--heads", 1, "--layers", 1, "--steps", 5, "--keep-every", 2)
-    assert state_version(out) == 2
+    assert state_version(out) == 3
     assert sorted(folder.name for folder in (out / "snapshots").iterdir()) == ["step0", "step2", "step4"]
     assert playground.load(f"{out}@step2").name == playground.load(out, revision="step2").name == "mine@step2"
     assert playground.load(f"{out}@step0").score("Once").bits_per_byte == pytest.approx(8)

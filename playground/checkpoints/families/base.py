@@ -174,6 +174,13 @@ class Family:
         theirs = self.parts[path[-1]]
         return [f"{part.format(*path[1:2])}.{kind}" for part in ([theirs] if isinstance(theirs, str) else theirs)]
 
+    def row_counts(self, name: str, rows: int, config: ModelConfig) -> list[int]:
+        """How many of this tensor's rows each of its `stored_names` holds."""
+        parts = len(self.stored_names(name))
+        if ".qkv." in name and parts == 3:
+            return [heads * config.head_size for heads in (config.heads, config.kv_heads, config.kv_heads)]
+        return [rows // parts] * parts
+
 
 def rows_grouped_by_head(config: ModelConfig) -> Tensor:
     """The row permutation that turns a fused QKV matrix, interleaved by head, into all Q, all K, then all V."""
