@@ -100,14 +100,23 @@ def _train_sentencepiece(pieces: list[str], size: int) -> bytes:
     import sentencepiece
 
     model = io.BytesIO()
-    # With bytes for rare characters and no normalising, a text decodes to itself.
-    lossless = {"byte_fallback": True, "normalization_rule_name": "identity"}
-    spaces = {"add_dummy_prefix": False, "remove_extra_whitespaces": False, "allow_whitespace_only_pieces": True}
     try:
         sentencepiece.SentencePieceTrainer.train(
-            **{"sentence_iterator": iter(pieces), "model_writer": model, "model_type": "bpe", "minloglevel": 2},
-            **{"vocab_size": size, "hard_vocab_limit": False, "bos_id": -1, "eos_id": 1, "eos_piece": _END},
-            **lossless | spaces,
+            sentence_iterator=iter(pieces),
+            model_writer=model,
+            model_type="bpe",
+            minloglevel=2,
+            vocab_size=size,
+            hard_vocab_limit=False,
+            bos_id=-1,
+            eos_id=1,
+            eos_piece=_END,
+            # With bytes for rare characters and no normalising, a text decodes to itself.
+            byte_fallback=True,
+            normalization_rule_name="identity",
+            add_dummy_prefix=False,
+            remove_extra_whitespaces=False,
+            allow_whitespace_only_pieces=True,
         )
     except RuntimeError as error:
         if needed := re.search(r"required_chars\. \d+ vs (\d+)", str(error)):
