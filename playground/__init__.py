@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from playground.errors import PlaygroundError, PlaygroundWarning
+from playground.sampling.custom.declaration import sampler
+from playground.sampling.custom.files import load_samplers
 from playground.sampling.explain import explain
 
 if TYPE_CHECKING:
@@ -27,6 +29,8 @@ __all__ = [
     "explain",
     "launch",
     "load",
+    "load_samplers",
+    "sampler",
 ]
 _HOMES = {
     "LanguageModel": "language_model",
@@ -80,8 +84,8 @@ def launch(model: "LanguageModel | str | Path", *others: "LanguageModel | str | 
     """Serve the page and the API on these models, in the background. In a notebook, the page is shown inline.
 
     The options are the flags of `playground serve`: `host`, `port`, `share`, `auth`, `api_key`, `allow_origin`,
-    `hooks`, `soft_prompts`, `limit_tokens` and the other limits, `preset` and any knob. `root_path` names a proxy's
-    prefix, such as "/proxy/{port}", and `height` is the frame's. `docs/notebooks.md` lists them all.
+    `hooks`, `samplers`, `soft_prompts`, `limit_tokens` and the other limits, `preset` and any knob. `root_path` names
+    a proxy's prefix, such as "/proxy/{port}", and `height` is the frame's. `docs/notebooks.md` lists them all.
     """
     os.environ.setdefault("GRADIO_ANALYTICS_ENABLED", "False")  # read when Gradio is imported
     from playground.server.inline_page import open_page

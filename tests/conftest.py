@@ -17,6 +17,7 @@ pytest_plugins = [
     "tests.support.models",
     "tests.support.hub",
     "tests.support.browser",
+    "tests.support.samplers",
     "tests.support.shared_page",
     "tests.support.training",
 ]

@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Sequence
 
 from playground.cli import choose, generate, score, serve, space, study, train, why
-from playground.cli.arguments import Parser
+from playground.cli.arguments import Parser, load_named_samplers
 from playground.cli.terminal import flushed_output, make_output_safe
 from playground.errors import PlaygroundError, PlaygroundWarning
 
@@ -38,6 +38,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     make_output_safe()
     try:
         with flushed_output(), warnings.catch_warnings():
+            load_named_samplers(argv)
             arguments = build_parser().parse_args(argv)
             warnings.simplefilter("ignore", PlaygroundWarning)  # each command shows notices in its own way
             _COMMANDS[arguments.command].run(arguments)

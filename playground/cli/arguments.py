@@ -5,7 +5,9 @@ import importlib
 import re
 import sys
 import warnings
+from collections.abc import Sequence
 from importlib.util import find_spec
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import playground
@@ -14,7 +16,7 @@ from playground.errors import PlaygroundError, brief, suggestion
 from playground.model.environment import is_zero_gpu
 from playground.sampling.presets import INITIAL_PRESET, PRESETS
 from playground.sampling.presets.choosing import dropped_from_opening, open_preset
-from playground.sampling.settings import BASIC, KNOBS, Settings
+from playground.sampling.settings import BASIC, CUSTOM, KNOBS, Settings
 from playground.sampling.text_forms import describe_default, flag, from_entries, to_flags
 from playground.server.options import TITLE, Welcome
 
@@ -115,6 +117,22 @@ class _FullHelp(argparse.Action):
         parser.exit()
 
 
+def _add_sampler_argument(parser: argparse.ArgumentParser) -> None:
+    text = "a Python file of @playground.sampler functions, each of which becomes a knob; may be repeated"
+    parser.add_argument("--sampler", action="append", default=[], type=Path, metavar="FILE", help=text)
+
+
+def load_named_samplers(argv: Sequence[str] | None) -> None:
+    """Run the files of `--sampler`. It comes before the real parsing, as their knobs are flags too."""
+    _add_sampler_argument(parser := Parser(prog="playground", add_help=False))
+    playground.load_samplers(*argparse.ArgumentParser.parse_known_args(parser, argv)[0].sampler)
+
+
+def _destination(name: str) -> str:
+    """Where argparse keeps a knob. A custom one may have the name of a positional argument."""
+    return f"custom {name}" if KNOBS[name].group == CUSTOM else name
+
+
 def add_knob_arguments(parser: argparse.ArgumentParser) -> None:
     """A flag for each registered knob. `--help` lists only the common ones."""
     full = parser.add_argument("--help-all", action=_FullHelp, nargs=0, help=f"show all {len(KNOBS)} knobs too")
@@ -125,6 +143,7 @@ def add_knob_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="NAME|FILE",
         help=f"what the knob flags start from: {', '.join(PRESETS)}, or a preset file (default: Raw model)",
     )
+    _add_sampler_argument(parser)
     groups = {title: parser.add_argument_group(title) for title in dict.fromkeys(knob.group for knob in KNOBS.values())}
     for name, knob in KNOBS.items():
         text = f"{knob.help} {describe_default(name)}"
@@ -139,7 +158,13 @@ def add_knob_arguments(parser: argparse.ArgumentParser) -> None:
             )
         text = text.replace("%", "%%")  # argparse formats it
         shown = text if knob.common or knob.group == BASIC else argparse.SUPPRESS
-        full.hidden[groups[knob.group].add_argument(flag(name), action="append", help=shown, **options)] = text
+        options |= {"dest": _destination(name), "action": "append", "help": shown}
+        try:
+            full.hidden[groups[knob.group].add_argument(flag(name), **options)] = text
+        except argparse.ArgumentError:
+            raise PlaygroundError(
+                f"The knob {name} would be {flag(name)}, which {parser.prog} has; rename it."
+            ) from None
 
 
 def settings_from(arguments: argparse.Namespace) -> Settings:
@@ -171,7 +196,7 @@ def opening_flags(arguments: argparse.Namespace) -> list[str]:
 
 
 def typed_knobs(arguments: argparse.Namespace) -> dict[str, Any]:
-    typed = {name: entries for name in KNOBS if (entries := getattr(arguments, name))}
+    typed = {name: entries for name in KNOBS if (entries := getattr(arguments, _destination(name)))}
     # As is usual for flags, the last of several single values wins.
     return {
         name: from_entries(name, entries[-1:] if KNOBS[name].form in (None, "number") else entries)

@@ -58,6 +58,7 @@ def run(arguments: argparse.Namespace) -> None:
     say = partial(print, file=sys.stderr)
     specs = [ModelSpec.of_operator(name, **options) for name in arguments.model]
     write = partial(write_contents, hooks=arguments.hook, welcome=welcome, snapshots=arguments.snapshots)
+    write = partial(write, samplers=arguments.sampler)
     files = fill(arguments.out, lambda staging: write(staging, specs, flags, say), say)
     say(f"The Space is in {arguments.out}. Try it with: python {arguments.out / 'app.py'}")
     if arguments.push is not None:

@@ -23,7 +23,7 @@ from playground.engine.sequence import SequenceState
 from playground.engine.speculation.guesser import Guesser, can_speculate
 from playground.engine.speculation.round_robin import RoundRobin
 from playground.hooks.lua import close_scripts, script_notices
-from playground.request import FinishReason, Sample, Step
+from playground.request import FinishReason, InstalledHook, Sample, Step
 
 _STEP_BYTES, _LINE_BYTES = 700, 200  # with a line of its trace
 
@@ -59,7 +59,9 @@ class LocalGeneration:
     def __init__(
         self, plan: Plan, runner: Runner, scheduler: Scheduler, limits: JobLimits | None, draft: Runner | None = None
     ) -> None:
-        settings, hooks = plan.settings, plan.request.hooks
+        # A custom sampler is watched as a hook is, so that a slow one holds up no other run.
+        watched = (InstalledHook(name, stage) for name, stage in plan.custom_samplers.items())
+        settings, hooks = plan.settings, (*plan.request.hooks, *watched)
         self.steps: deque[Step] = deque()
         self._plan, self._scheduler = plan, scheduler
         self._sequences: list[SequenceState] = []  # none until it begins
@@ -74,7 +76,7 @@ class LocalGeneration:
         begin = partial(self._begin, runner if speculates else None, draft)
         count = max(settings.n, settings.best_of)
         # Hooks may refuse, and a long written text takes time, so both are for the caller's thread.
-        may_wait = count > 1 and settings.num_beams == 1 and not (hooks or plan.written)
+        may_wait = count > 1 and settings.num_beams == 1 and not (plan.request.hooks or plan.written)
         decoders = Deferred(count, begin) if may_wait else begin()
         self.job = Job(runner, decoders, settings.max_time, self._finish, limits, hooks, draft, plan.first_input().key)
         try:
@@ -113,6 +115,7 @@ class LocalGeneration:
         seen = max((len(each.generated) - bool(each.sample.token_ids) for each in self._sequences), default=0)
         notices = [
             *plan.context.notices,
+            *plan.stage_notices.copy().values(),
             *(plan.grammar.notices if plan.grammar else ()),
             *plan.overflow_notices(seen, any(sample.finish_reason == "length" for sample in self.samples)),
         ]

@@ -35,7 +35,14 @@ _FEWEST_REAL_TOKENS = 16
 class Plan:
     """A validated request, with what its decoders share: prompt ids, context window, seed and sampler chain."""
 
-    def __init__(self, request: Request, tokenizer: Tokenizer, info: ModelInfo, scope: CacheScope = UNSCOPED) -> None:
+    def __init__(
+        self,
+        request: Request,
+        tokenizer: Tokenizer,
+        info: ModelInfo,
+        scope: CacheScope = UNSCOPED,
+        earlier: "Plan | None" = None,  # of the same run
+    ) -> None:
         self.request, self.tokenizer, self._info, self.scope = request, tokenizer, info, scope
         self.settings = settings = request.settings
         self.seed = fresh_seed() if settings.seed is None else settings.seed
@@ -53,7 +60,12 @@ class Plan:
         if chat := self.context.chat:
             self.most_tokens = chat.room(len(self.written), self.most_tokens)
         self._token_sets = TokenSets(settings, tokenizer, len(tokenizer))
-        self._chain = Chain(settings, hook_stages(request, lambda at: self.draft(at.generated.tolist())))
+        if earlier:
+            self._token_sets.notices = earlier.stage_notices
+        self.stage_notices: dict[str, str] = self._token_sets.notices
+        hooks = hook_stages(request, lambda at: self.draft(at.generated.tolist()))
+        self._chain: Chain = Chain(settings, hooks, earlier._chain if earlier else None)
+        self.custom_samplers = self._chain.custom
         self.has_state = self._chain.has_state
         self.keeps_raw_logits = not (self._chain.stages or self._chain.is_contrastive or tokenizer.unwritable_ids)
         self.grammar = self._compiled_grammar()
@@ -172,7 +184,7 @@ class Plan:
         return self.with_request(request)
 
     def with_request(self, request: Request) -> "Plan":
-        return Plan(request, self.tokenizer, self._info, self.scope)
+        return Plan(request, self.tokenizer, self._info, self.scope, self)
 
 
 def _started_text(request: Request) -> str:

@@ -21,6 +21,7 @@ from playground.files import read_bytes, write_whole
 from playground.records import Column, beside, encoded
 from playground.request import Request
 from playground.sampling.noise import fresh_seed
+from playground.sampling.registry import sampler_digests
 
 FORMAT, VERSION = "lm-playground-completions", 1
 _LEAST_SECONDS, _SAVING_SHARE = 1, 0.05  # between two saves of the results, and of all the time
@@ -49,7 +50,8 @@ class Completions:
         self._saved: set[str] = set()  # the digests of what we have written to `out`
         self.notices: dict[str, None] = {}
         settings = request.settings
-        whole = to_jsonable_python({**recipe, **settings.but(seed=None).changed()})
+        code = {f"version of {name}": digest for name, digest in sampler_digests([settings]).items()}
+        whole = to_jsonable_python({**recipe, **settings.but(seed=None).changed(), **code})
         self._header = _Header(seed=fresh_seed() if settings.seed is None else settings.seed, recipe=whole)
         if self._journal and self._journal.path.exists():
             self._resume(self._journal)

@@ -19,6 +19,7 @@ from playground.evaluate.scoring import is_chat, listed
 from playground.evaluate.study_figure import quality_against_diversity
 from playground.files import write_whole
 from playground.records import to_csv
+from playground.sampling.registry import sampler_digests
 from playground.sampling.settings import Settings
 from playground.sampling.values import Text
 from playground.tokenizer.chat import read_messages
@@ -83,6 +84,7 @@ class Design(BaseModel):
     references: ItemList[Text] | None = None
     # Each with the knobs that are away from their defaults.
     settings: ItemDict[Text, dict[str, Any]] = Field(min_length=1)
+    samplers: ItemDict[str, str] = {}  # the digest of each custom sampler's code
     seeds: ItemList[Annotated[int, Field(ge=0, lt=10**9)]] = Field(min_length=1)
 
     @classmethod
@@ -94,7 +96,7 @@ class Design(BaseModel):
             fields["prompts"] = [_as_stored(prompt) if is_chat(prompt) else prompt for prompt in prompts]
         try:
             knobs = {name: to_jsonable_python(own.changed()) for name, own in settings.items()}
-            design = cls(settings=knobs, **fields)
+            design = cls(settings=knobs, samplers=sampler_digests(settings.values()), **fields)
         except ValidationError as error:
             problem = error.errors()[0]
             raise PlaygroundError(f"The study has bad {problem['loc'][0]} ({problem['msg']}); repair them.") from None
@@ -269,6 +271,7 @@ def resume_journal(folder: Path, design: Design, takes_its_seeds: bool) -> tuple
     earlier, texts = journal.read(Design, Written)
     free = {"seeds"} if takes_its_seeds else set()
     if other := [name for name, value in design if name not in free and value != getattr(earlier, name)]:
+        other = ["code in its custom samplers"] if other[0] == "samplers" else other
         raise PlaygroundError(f"{folder} holds a study with other {other[0]}; use the same, or choose another place.")
     return earlier, texts
 

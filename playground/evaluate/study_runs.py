@@ -17,6 +17,7 @@ from playground.evaluate.scoring import Scorer, Text, rendered, scoring
 from playground.evaluate.study import Cell, Design, Study, Written, append_to_journal, resume_journal, write_results
 from playground.request import Request
 from playground.sampling.presets.choosing import with_preset
+from playground.sampling.registry import sampler_digests
 from playground.sampling.settings import Settings
 
 
@@ -71,6 +72,8 @@ def write_cells(
 def _generated(model: Writer, judge: Writer | None, design: Design, cell: Cell, settings: Settings) -> Task[Written]:
     prompt = design.prompts[cell.prompt_index]
     request = Request(prompt) if isinstance(prompt, str) else Request.of_chat(prompt)
+    if design.samplers and not sampler_digests([settings]).items() <= design.samplers.items():
+        raise PlaygroundError("A custom sampler was changed during the study, so its texts would not compare.")
     # Beams draw nothing, and would report a seed as unused.
     seeded = settings.but(seed=None if settings.num_beams > 1 else cell.seed)
     run = model.generate(replace(request, settings=seeded, candidates=0))

@@ -15,8 +15,13 @@ StageFunction = Callable[[Distribution, Position], Distribution]
 class Chain:
     """The stages that some settings switch on, in order. It never changes, so rows and threads may share one."""
 
-    def __init__(self, settings: Settings, hooks: Mapping[str, StageFunction] | None = None) -> None:
-        enabled = enabled_stages(settings)
+    def __init__(
+        self, settings: Settings, hooks: Mapping[str, StageFunction] | None = None, earlier: "Chain | None" = None
+    ) -> None:
+        """`earlier` is the chain that the run began with, whose custom samplers it keeps."""
+        kept = earlier.custom if earlier else {}
+        enabled = [kept.get(stage.name, stage) for stage in enabled_stages(settings)]
+        self.custom: dict[str, Stage] = {stage.name: stage for stage in enabled if stage.origin}
         self._stages = [stage for stage in enabled if not stage.lookahead]
         self.is_contrastive = len(self._stages) < len(enabled)  # whether the engine's lookahead replaces the draw
         front = sum(stage.place == "front" for stage in enabled)

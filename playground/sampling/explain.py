@@ -69,6 +69,8 @@ def explain(
     trace = outcome.trace(20)
     if not len(outcome.final):
         raise PlaygroundError(f"No token is left after {trace.stages[-1].knob}; ban fewer.")
+    for notice in at.token_sets.notices.values():
+        warnings.warn(notice, PlaygroundWarning, stacklevel=2)
     if tokenizer:
         trace.describe(lambda token: tokenizer.label(token) if tokenizer.is_token(token) else f"#{token}")
     ids = np.arange(len(row))

@@ -28,6 +28,10 @@ class Noise:
     def uniform(self, purpose: str) -> float:
         return (self._key(purpose) >> 11) / 2**53
 
+    def generator(self) -> "np.random.Generator":
+        """A new generator for a custom sampler, independent of the draw."""
+        return np.random.default_rng(self._key("custom"))
+
     def gumbel(self, ids: Ids) -> Floats:
         """Gumbel noise for each token id. The arg max of logits plus this is a draw from their softmax."""
         # SplitMix64's output function, with the id as the position in its sequence.

@@ -20,6 +20,8 @@ def without_run_knobs(settings: Settings, also: tuple[str, ...] = ()) -> tuple[S
 
 def score_notices(settings: Settings) -> list[str]:
     """A notice of the knobs that cannot show in a score."""
+    if any(stage.origin and stage.random for stage in enabled_stages(settings)):  # it may read `draft.random`
+        return []
     return _not_used("Nothing is drawn here", [name for name in settings.changed() if name == "seed"])
 
 

@@ -5,8 +5,9 @@ Stages may be registered, replaced and removed at any time. A run that is under 
 
 import inspect
 from collections import UserDict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from threading import RLock
 from typing import Annotated, Any, Literal, NamedTuple, TypeVar, get_args
 
@@ -35,6 +36,13 @@ class State(NamedTuple):
     update: Callable[[Any, int, Distribution, Distribution, Position], Any]
 
 
+class Origin(NamedTuple):
+    """Where a custom sampler's code comes from."""
+
+    digest: str  # of that code
+    file: Path | None = None  # if `load_samplers` ran it
+
+
 @dataclass(frozen=True, eq=False)
 class Stage:
     """One logits processor of the sampler chain. It bears the name of its first knob, which switches it on."""
@@ -51,6 +59,7 @@ class Stage:
     # For a final stage: the other stages that it switches off, and the reason that the notice gives.
     replaces: Callable[["Stage"], bool] = lambda _: False
     reason: str = "comes last"
+    origin: Origin | None = None  # only a custom sampler has one
 
     @property
     def switches(self) -> list[str]:
@@ -102,9 +111,7 @@ def register(new: Stage) -> None:
     """Add a stage and its knobs, in place of any stage of that name."""
     with _CHANGING:
         stages, old = STAGES.data | {new.name: new}, STAGES.get(new.name)
-        for name in new.knobs.keys() - (old.knobs if old else ()):
-            if name in KNOBS or hasattr(Settings, name):
-                raise PlaygroundError(f"The name {name} is taken; give that knob of {new.name} another.")
+        _check_names(new, KNOBS.keys() - (old.knobs if old else ()))
         order = list(stages.values())
         if new.after:
             order.remove(new)
@@ -112,6 +119,55 @@ def register(new: Stage) -> None:
                 raise PlaygroundError(f"{new.name} cannot follow {brief(new.after)}, which is no other stage.")
             order.insert(order.index(leader) + 1, replace(new, place=stages[new.after].place))
         _publish(order, new.knobs, old.knobs if old else ())
+
+
+def register_custom(new: Iterable[Stage], dropped: Iterable[str] = ()) -> None:
+    """Add or replace custom samplers, and remove others, all at once or not at all.
+
+    Those that follow the same stage run in the order of their names, so that a text depends on no process's history.
+    """
+    with _CHANGING:
+        before, gone = custom_stages(), set(dropped)
+        custom = {name: each for name, each in before.items() if name not in gone} | {each.name: each for each in new}
+        old_knobs, knobs = {name for each in before.values() for name in each.knobs}, dict[str, Knob]()
+        for each in custom.values():
+            _check_names(each, KNOBS.keys() - old_knobs | knobs.keys())
+            knobs |= each.knobs
+
+        def with_followers(leader: Stage) -> Iterator[Stage]:
+            yield leader
+            kind: Kind = "penalty" if leader.kind == "penalty" else "shaping"  # so beams use it if they use its leader
+            for name in sorted(custom) if leader.place != "final" else ():
+                if custom[name].after == leader.name:
+                    yield from with_followers(replace(custom[name], place=leader.place, kind=kind))
+
+        order = [each for ours in STAGES.values() if not ours.origin for each in with_followers(ours)]
+        if lost := sorted(custom.keys() - {each.name for each in order}):
+            leaders, after = [each.name for each in order if each.place != "final"], custom[lost[0]].after
+            hint = suggestion(after, leaders) or f"; choose among {', '.join(leaders)}"
+            raise PlaygroundError(f"{lost[0]} cannot run after {brief(after)}{hint}.")
+        _publish(order, knobs, old_knobs)
+
+
+def custom_stages(settings: Settings | None = None) -> dict[str, Stage]:
+    """The custom samplers by name: all of them, or those that these settings name in a knob or in their order."""
+    custom = {name: each for name, each in STAGES.items() if each.origin}
+    if settings is None or not custom:
+        return custom
+    named = {*(changed := settings.changed()), *changed.get("sampler_order", ())}
+    return {name: each for name, each in custom.items() if not named.isdisjoint(each.knobs)}
+
+
+def sampler_digests(settings: Iterable[Settings]) -> dict[str, str]:
+    """The digest of each custom sampler that these settings switch on."""
+    return {stage.name: stage.origin.digest for own in settings for stage in enabled_stages(own) if stage.origin}
+
+
+def _check_names(new: Stage, taken: Container[str]) -> None:
+    for name in new.knobs:
+        if name in taken or hasattr(Settings, name):
+            free = f"my_{name}" if name == new.name else f"{new.name}_{name}"
+            raise PlaygroundError(f"The name {name} is taken; give that knob another, such as {free}.")
 
 
 def unregister(name: str) -> None:
@@ -128,7 +184,7 @@ def declare(**knobs: Knob) -> None:
 
 def _publish(stages: Iterable[Stage], added: Mapping[str, Knob], dropped: Iterable[str]) -> None:
     STAGES.data = {each.name: each for each in sorted(stages, key=lambda each: get_args(Place).index(each.place))}
-    gone = {*dropped, "sampler_order"} - added.keys()
+    gone = {*dropped, "sampler_order"}
     knobs = {name: knob for name, knob in KNOBS.data.items() if name not in gone} | dict(added)
     knobs["sampler_order"] = replace(_SAMPLER_ORDER, default=default_order())
     ranks = {group: rank for rank, group in enumerate(GROUPS)}
@@ -190,6 +246,14 @@ def complete_order(listed: Sequence[str | int]) -> tuple[str, ...]:
     return tuple(order)
 
 
+def _without_implied(order: tuple[str, ...]) -> tuple[str, ...]:
+    """An order without the custom samplers that are in their usual place, so that it opens where they are lacking."""
+    for name in custom_stages():
+        if complete_order(shorter := tuple(other for other in order if other != name)) == complete_order(order):
+            order = shorter
+    return order
+
+
 def _stage_names(listed: Sequence[str | int], known: tuple[str, ...]) -> list[str]:
     numbers = [stage for stage in listed if isinstance(stage, int)]
     if numbers and len(numbers) == len(listed):
@@ -210,4 +274,5 @@ def _stage_names(listed: Sequence[str | int], known: tuple[str, ...]) -> list[st
 
 _SAMPLER_ORDER = Knob("Sampler order", (), ORDER, type=Annotated[Items[str | int], AfterValidator(complete_order)],
     form="order", example="top_k, top_p, temperature", aliases="sampler priority, sampler sequence", off=False,
+    shortened=_without_implied,
     help="The order of the stages; guidance, a grammar, biases and bans always come first.")  # fmt: skip

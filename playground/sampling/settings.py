@@ -1,5 +1,6 @@
 """`Knob`, the declaration of one sampling parameter, and `Settings`, a run's validated values for all of them."""
 
+import math
 from collections import UserDict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass
@@ -13,6 +14,7 @@ from playground.errors import PlaygroundError, brief, suggestion
 # The sections of the panel, of `--help-all` and of the reference, in their order. Any other title comes after them.
 GROUPS = (
     BASIC := "Basics",
+    CUSTOM := "Custom samplers",
     TRUNCATION := "Truncation",
     REPETITION := "Repetition",
     SHAPING := "Temperature shaping",
@@ -54,6 +56,7 @@ class Knob:
     scope: Scope = "step"
     enables: bool = False  # whether it switches its stage on, as the stage's first knob does
     needs: tuple[str, ...] | Callable[[], tuple[str, ...]] = ()  # it has an effect only while one of these is on
+    shortened: Callable[[Any], Any] = lambda value: value  # the form of a value that links and presets store
     # These three are called only when the knob is away from its default.
     notice: Callable[["Settings"], str] | None = None  # why it has no effect with these settings, or ""
     refusal: Callable[["Settings"], str] | None = None  # why these settings cannot be run, or ""
@@ -94,7 +97,7 @@ class Knob:
         low, high, _ = self.slider or (None, None, None)
         lower = {"gt": self.gt} if self.gt is not None else {"ge": low if self.ge is None else self.ge}
         upper = {"lt": self.lt} if self.lt is not None else {"le": high if self.le is None else self.le}
-        return {kind: bound for kind, bound in (lower | upper).items() if bound is not None}
+        return {kind: bound for kind, bound in (lower | upper).items() if bound not in (None, -math.inf, math.inf)}
 
     @cached_property
     def _adapter(self) -> TypeAdapter[Any]:
@@ -135,12 +138,15 @@ class Settings:
         for name in knobs:
             if name not in known:
                 hint = suggestion(name, known) or "; docs/knobs.md lists them all"
-                raise PlaygroundError(f"There is no knob {brief(name)}{hint}.")
+                raise PlaygroundError(
+                    f"There is no knob {brief(name)}{hint}. A custom sampler must be defined first, or given with "
+                    "--sampler."
+                )
         values, changed = vars(self), {}
         for name, knob in known.items():
             values[name] = dict(knob.default) if isinstance(knob.default, dict) else knob.default
             if knobs.get(name) is not None and (value := knob.validated(name, knobs[name])) != knob.default:
-                values[name] = changed[name] = value
+                values[name], changed[name] = value, known[name].shortened(value)
         values["_changed"] = changed
         for name in changed:
             if (refusal := known[name].refusal) and (message := refusal(self)):

@@ -75,8 +75,8 @@ def panel_values(settings: Settings) -> dict[str, Any]:
 def describe_default(name: str) -> str:
     """A few words for help texts: the value at which a knob does nothing, or else its default."""
     default = DEFAULTS[name]
-    if default is False:
-        return "Off by default."
+    if isinstance(default, bool):
+        return f"{'On' if default else 'Off'} by default."
     if not isinstance(default, int | float):
         return "Off when empty." if KNOBS[name].off else ""
     return f"{'Off at' if KNOBS[name].off else 'Default'} {default:g}."

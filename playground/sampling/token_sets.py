@@ -22,6 +22,7 @@ class TokenSets:
     def __init__(self, settings: Settings, tokenizer: Tokenizer | None, vocabulary_size: int) -> None:
         self.tokenizer, self.vocabulary_size = tokenizer, vocabulary_size
         self.unwritable_ids = as_ids(tokenizer.unwritable_ids if tokenizer else ())
+        self.notices: dict[str, str] = {}  # that stages have for the run's user, by stage
         self.prepared: dict[str, Any] = {
             name: prepare(settings, self) for name in settings.changed() if (prepare := KNOBS[name].prepare)
         }

@@ -20,6 +20,7 @@ from playground.server.api import PREFIXES, add_api_routes
 from playground.server.connections import ConnectionMiddleware, MemoryBudget
 from playground.server.exposure import GUEST
 from playground.server.gradio_fixes import gated, is_gradios
+from playground.server.live_samplers import LiveSamplers
 from playground.server.options import TITLE
 from playground.server.page.library import add_library_routes
 from playground.server.page.routes import add_page_routes
@@ -53,10 +54,11 @@ def build_routes(pool: ModelPool, access: Access) -> FastAPI:
 
 
 def in_front_of_gradio(
-    page: gr.Blocks, pool: ModelPool, access: Access
+    page: gr.Blocks, pool: ModelPool, access: Access, rebuild_page: Callable[[], None]
 ) -> Callable[[Any], AbstractAsyncContextManager[None]]:
     """A lifespan that puts our routes in front of Gradio's middleware, which would allow every origin."""
     routes = build_routes(pool, access)
+    samplers = LiveSamplers(routes, rebuild_page)
 
     @asynccontextmanager
     async def lifespan(app: Any) -> AsyncIterator[None]:
@@ -83,6 +85,7 @@ def in_front_of_gradio(
         async def dispatch(scope: Scope, receive: Receive, send: Send) -> None:
             if scope["type"] != "http":
                 return await gradio(scope, receive, send)
+            await samplers.catch_up()
             prefix = declared or (_forwarded_prefix(scope) if follows_proxy else "")
             if prefix and not declared:
                 scope = {**scope, "root_path": prefix}

@@ -9,7 +9,7 @@ import re
 from collections.abc import Callable
 from contextlib import closing, suppress
 from functools import cache
-from typing import TypeVar
+from typing import Any, TypeVar
 from unittest.mock import patch
 
 import gradio as gr
@@ -106,6 +106,19 @@ def stop_idle_drawing() -> None:
         for name in ("frontend/index.html", "frontend/share.html")
     }
     pages.loader = ChoiceLoader([DictLoader(changed), pages.loader])
+
+
+def swap_layout(page: gr.Blocks, build: Callable[[], gr.Blocks]) -> None:
+    """Give a running page's next visitors the controls of a newly built one.
+
+    The controls' events all run in the browser. The API's endpoint keeps its index, and its old components stay listed,
+    as Gradio describes it by them.
+    """
+    old: Any = page.config
+    new: Any = quietly(build).get_config_file()
+    kept = {block._id for each in page.fns.values() if each.fn for block in (*each.inputs, *each.outputs)}
+    new["components"] += [each for each in old["components"] if each["id"] in kept]
+    page.config = old | {key: new[key] for key in ("components", "layout", "dependencies", "page")}
 
 
 def quietly(start: Callable[[], Result]) -> Result:

@@ -18,6 +18,7 @@ from playground.checkpoints.aliases import offered_name
 from playground.checkpoints.spec import ModelSpec
 from playground.errors import PlaygroundError, PlaygroundWarning, brief, suggestion
 from playground.language_model import LanguageModel
+from playground.sampling.custom.files import SAMPLER_FILES
 from playground.sampling.presets import INITIAL_PRESET
 from playground.sampling.presets.choosing import PresetChoice, dropped_from_opening, with_preset
 from playground.sampling.settings import KNOBS, Settings
@@ -33,7 +34,7 @@ from playground.server.pool import ModelPool
 _LOADING = [field.name for field in fields(ModelSpec) if field.name not in ("name", "code")]
 _LIMITS = [f"limit_{field.name}" for field in fields(Limits)]
 _OTHERS = ["host", "port", "share", "root_path", "api_key", "auth", "allow_origin", "hooks", "soft_prompts", "library"]
-_OTHERS += ["max_memory", "preset", "open_browser", "inline", "height", "title", "description", "examples"]
+_OTHERS += ["max_memory", "preset", "open_browser", "inline", "height", "title", "description", "examples", "samplers"]
 _PORTS_TRIED = 100
 
 
@@ -82,6 +83,7 @@ class Page:
 
 def open_page(models: Sequence[object], options: dict[str, Any]) -> Page:
     """Validate the options of `playground.launch`, start the server, and show its page in the notebook."""
+    SAMPLER_FILES.load(_listed(options.get("samplers") or ()))  # first, as their knobs are options too
     known = [*_OTHERS, *_LOADING, *_LIMITS, *KNOBS]
     if unknown := [name for name in options if name not in known]:
         hint = suggestion(unknown[0], known) or "; docs/notebooks.md lists them"

@@ -18,11 +18,12 @@ from tqdm import tqdm
 from playground.checkpoints.hub import HubUnreachableError
 from playground.engine.scheduler import SHARED
 from playground.errors import PlaygroundError
+from playground.sampling.custom.files import SAMPLER_FILES
 from playground.sampling.settings import Settings
 from playground.server.access import Access
 from playground.server.api.gradio_endpoint import add_generate_endpoint
 from playground.server.app import in_front_of_gradio
-from playground.server.gradio_fixes import quietly, slow_idle_polling, stop_idle_drawing
+from playground.server.gradio_fixes import quietly, slow_idle_polling, stop_idle_drawing, swap_layout
 from playground.server.limits import STOPPING, ShutdownError
 from playground.server.pool import Loading, ModelPool
 from playground.ui.page import PageSetup, build_page, page_options
@@ -74,6 +75,7 @@ def launch(pool: ModelPool, access: Access, initial: Settings | None = None, ope
 
 def _launch(pool: ModelPool, access: Access, initial: Settings | None, open_browser: bool) -> gr.Blocks:
     exposure, page = access.exposure, _page_of(pool, access, initial)
+    rebuild_page = partial(swap_layout, page, partial(_page_of, pool, access, initial))
     slow_idle_polling(page)
     stop_idle_drawing()
     pool.hides_paths = not exposure.private
@@ -89,7 +91,7 @@ def _launch(pool: ModelPool, access: Access, initial: Settings | None, open_brow
             auth=access.accepts_login if access.page_needs_login else None,
             auth_message=None if access.login else "Give any name, and the API key as the password.",
             ssr_mode=False,  # with it, a Node proxy owns the port and hides our routes
-            app_kwargs={"lifespan": in_front_of_gradio(page, pool, access)},
+            app_kwargs={"lifespan": in_front_of_gradio(page, pool, access, rebuild_page)},
             prevent_thread_lock=True,
             mcp_server=False,  # a Space may switch it on, and it would bypass the key
             run_history=False,
@@ -194,6 +196,7 @@ def _page_of(pool: ModelPool, access: Access, initial: Settings | None) -> gr.Bl
         soft_prompts=list(pool.addons.soft_prompts),
         most_cells=pool.limits.batch,
         initial=initial,
+        watches_samplers=access.exposure.private and (bool(SAMPLER_FILES) or not pool.private),
     )
     with (page := build_page(setup)):
         add_generate_endpoint(pool)

@@ -26,6 +26,7 @@ class PageSetup:
     soft_prompts: list[str]
     most_cells: int  # in a comparison
     initial: Settings | None = None  # the operator's knob flags
+    watches_samplers: bool = False  # whether its user is likely to be editing them
     keeps_library: bool = False  # on disk, for a page that has the token
 
 
@@ -52,7 +53,7 @@ def build_page(setup: PageSetup) -> gr.Blocks:
                     with gr.Tab(name.title(), elem_id=f"{name}-tab"):
                         View(f"{name}/{name}", **props)
             with gr.Column(elem_id="knobs"):
-                build_panel(setup.initial, setup.hooks, setup.soft_prompts)
+                build_panel(setup.initial, setup.hooks, setup.soft_prompts, setup.watches_samplers)
     return page
 
 

@@ -1,11 +1,14 @@
 """The knob panel: one control per declaration."""
 
+import hashlib
 from typing import Any
 
 import gradio as gr
 
+from playground.errors import PlaygroundError
 from playground.sampling.presets import INITIAL_PRESET, PRESETS
-from playground.sampling.settings import BASIC, KNOBS, Knob, Settings
+from playground.sampling.registry import custom_stages
+from playground.sampling.settings import BASIC, CUSTOM, KNOBS, Knob, Settings
 from playground.sampling.text_forms import describe_default, panel_values
 from playground.ui.view import View
 
@@ -13,8 +16,19 @@ _ONE_PER_LINE = " One per line; \\n is a line break, and quotes keep spaces."
 _TYPING_HINTS = {"strings": _ONE_PER_LINE, "phrases": _ONE_PER_LINE, "biases": " One per line."}
 
 
-def build_panel(initial: Settings | None, hooks: list[str], soft_prompts: list[str]) -> None:
+def knob_layout() -> str:
+    """A digest of what the panel shows of the custom samplers, or "" without any. Their code plays no part."""
+    shown = [
+        (stage.after, name, knob.title, knob.help, knob.default, knob.slider, knob.valid_range)
+        for stage in custom_stages().values()
+        for name, knob in stage.knobs.items()
+    ]
+    return hashlib.sha256(repr(shown).encode()).hexdigest()[:16] if shown else ""
+
+
+def build_panel(initial: Settings | None, hooks: list[str], soft_prompts: list[str], watches_samplers: bool) -> None:
     """`initial` holds the operator's knob flags, which become the first preset."""
+    initial = initial and _still_valid(initial)
     presets = {"Server's choice": initial, **PRESETS} if initial else PRESETS
     first = next(iter(presets)) if initial else INITIAL_PRESET
     values = panel_values(presets[first])
@@ -26,6 +40,7 @@ def build_panel(initial: Settings | None, hooks: list[str], soft_prompts: list[s
         "panel/panel",
         presets={name: panel_values(settings) for name, settings in presets.items()},
         first=first,
+        samplers={"layout": knob_layout(), "watch": watches_samplers},
         neutral=panel_values(Settings()),
         addons={"hooks": hooks, "softPrompts": soft_prompts},
         knobs={name: _description(knob) for name, knob in KNOBS.items()},
@@ -35,9 +50,9 @@ def build_panel(initial: Settings | None, hooks: list[str], soft_prompts: list[s
     View("panel/active")
     sections: dict[str, gr.Accordion] = {}
     for title, names in groups.items():
-        with gr.Accordion(title, open=False, elem_id=f"group-{len(sections)}", elem_classes="knob-group") as sections[
-            title
-        ]:
+        place = f"group-{len(sections)}"
+        sections[title] = gr.Accordion(title, open=title == CUSTOM, elem_id=place, elem_classes="knob-group")
+        with sections[title]:
             controls |= {name: _control(name, values[name]) for name in names}
             if "sampler_order" in names:
                 View("panel/order")
@@ -48,6 +63,15 @@ def build_panel(initial: Settings | None, hooks: list[str], soft_prompts: list[s
     view.on("knobChanged", *(control.change for control in controls.values()))
 
 
+def _still_valid(initial: Settings) -> Settings:
+    """The operator's settings, without the custom samplers' part if their file has since changed against it."""
+    try:
+        return initial.but()
+    except PlaygroundError:
+        ours = KNOBS.keys() - {"sampler_order", *(name for stage in custom_stages().values() for name in stage.knobs)}
+        return Settings.of({name: value for name, value in initial.changed().items() if name in ours})
+
+
 def _description(knob: Knob) -> dict[str, Any]:
     return {
         "title": knob.title,
@@ -55,6 +79,7 @@ def _description(knob: Knob) -> dict[str, Any]:
         "otherNames": knob.aliases,
         "slider": knob.slider,
         "group": knob.group,
+        "scope": knob.scope,
     }
 
 

@@ -89,7 +89,7 @@ def test_stages_left_out_of_an_order_follow_their_usual_neighbour():
     order = complete_order([0, 1, 2, 3, 4, 5])
     assert order[0] == "repetition_penalty"
     assert order[order.index("top_p") + 1] == "min_p"
-    assert order[-4:] == ("temperature", "smoothing_factor", "punish_rate", "xtc_probability")
+    assert order[-5:] == ("temperature", "smoothing_factor", "top_h", "punish_rate", "xtc_probability")
     assert complete_order([]) == complete_order(["temperature"]) == default_order()
 
 

@@ -17,6 +17,7 @@ from playground.cli import main
 from playground.server.replicas.cluster import even_resources
 from tests.support.browser import eventually
 from tests.support.process import assert_every_dialect_writes, serving
+from tests.support.samplers import assert_follows_its_file, forcing
 
 # It notes which process wrote each token of a seed, and slows that process down if a file says so.
 WITNESS = """
@@ -51,6 +52,8 @@ def server():
         (folder / "shout.lua").write_text(SHOUT)
         flags = ["--model", "tales-byte", "--device", "cpu", "--replicas", "2", "--chat-template", "chatml"]
         hooks = ["--hook", folder / "witness.py", "--hook", folder / "shout.lua"]
+        (folder / "mine.py").write_text(forcing("x"))
+        flags += ["--sampler", folder / "mine.py"]
         with serving("-m", "playground", "serve", *flags, *hooks, RAY_TMPDIR=place) as server:
             server.folder = folder
             eventually(lambda: server.http.get("/health").json()["ready"], seconds=180)
@@ -79,6 +82,10 @@ def is_alive(process):
     with suppress(psutil.NoSuchProcess):
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     return False
+
+
+def test_a_saved_sampler_reaches_the_replicas(server):
+    assert_follows_its_file(server.http, server.folder / "mine.py")
 
 
 def test_every_dialect_writes_what_one_process_does(server, model):

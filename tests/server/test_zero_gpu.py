@@ -10,6 +10,7 @@ from tests.support import zero_gpu
 from tests.support.browser import BALANCED, PROMPT, eventually
 from tests.support.models import random_reference
 from tests.support.process import ON_A_SPACE, assert_every_dialect_writes, serving
+from tests.support.samplers import assert_follows_its_file, forcing
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="ZeroGPU is Linux")
 
@@ -35,7 +36,9 @@ def on_zero_gpu(scheduler, place, *flags):
 @pytest.fixture(scope="module")
 def space(scheduler, bpe_folder, tmp_path_factory):
     flags = ["--model", "tales-byte", "--model", bpe_folder, "--hook", "no_letter_e"]
-    with on_zero_gpu(scheduler, tmp_path_factory.mktemp("zero"), *flags) as server:
+    (file := tmp_path_factory.mktemp("sampler") / "mine.py").write_text(forcing("x"))
+    with on_zero_gpu(scheduler, tmp_path_factory.mktemp("zero"), *flags, "--sampler", file) as server:
+        server.sampler_file = file
         yield server
 
 
@@ -43,6 +46,10 @@ def test_every_dialect_runs_in_a_gpu_call(space, scheduler, tales):
     assert scheduler.has_started
     assert_every_dialect_writes(space.http, tales.generate("Once", max_new_tokens=9, temperature=0).text)
     eventually(lambda: scheduler.released == len(scheduler.calls) >= 6)
+
+
+def test_a_saved_sampler_reaches_a_worker_that_is_used_again(space):
+    assert_follows_its_file(space.http, space.sampler_file)
 
 
 def test_a_batch_takes_one_short_call_on_the_visitors_quota(space, scheduler, bpe_model):

@@ -21,11 +21,11 @@ _MOST_TOKENS = 1024
 
 
 class Drafter:
-    """Proposes one sequence's next tokens with a draft model, without its hooks, guidance, soft prompt or steering."""
+    """Proposes a sequence's next tokens with a draft model, without users' code, guidance, soft prompt or steering."""
 
     def __init__(self, runner: Runner, plan: Plan, sample: int) -> None:
         self._runner, self._plan, self._sample = runner, plan, sample
-        self._chain = Chain(plan.settings.but(guidance_scale=1))
+        self._chain = Chain(plan.settings.but(guidance_scale=1, **dict.fromkeys(plan.custom_samplers)))
         self._dropped = 0
         self._most = min(_MOST_TOKENS, runner.context)
         self._sampling_seconds = 0.0

@@ -16,7 +16,7 @@ def _has_no_choice(settings: Settings) -> str:
     Knob("Contrastive search", 0.0, SEARCH, (0, 1, 0.01), needs=("top_k",), scope="sequence", notice=_has_no_choice),
     place="final",
     lookahead=True,
-    replaces=lambda other: other.random,
+    replaces=lambda other: other.random and not other.origin,
     reason="draws nothing",
 )
 def penalty_alpha(outcome: Outcome, rivals: Ids, similarities: Floats, alpha: float) -> Distribution:

@@ -18,6 +18,7 @@ from playground.sampling.values import (
 # Float32 logits cannot state a probability more finely, so .5 must count as having reached .5.
 _ROUNDING = 1e-7
 _HEAD_PROBABILITIES = (1e-4, 1e-5, 1e-6)
+_TOP_H_TOKENS = 100  # as in transformers
 
 
 @stage("truncation", Knob("Top-p", 1.0, BASIC, (0, 1, 0.01), aliases="nucleus sampling"))
@@ -40,6 +41,18 @@ def top_k(live: Distribution, at: Position) -> Distribution:
     """Keep only this many of the likeliest tokens."""
     k = at.scheduled(at.settings.top_k_schedule, at.settings.top_k)
     return _gated(live.likeliest(k), live, at) if 0 < k < live.size else live
+
+
+@stage("truncation", Knob("Top-h", 0.0, TRUNCATION, (0, 1, 0.01), aliases="bounded entropy"), after="smoothing_factor")
+def top_h(live: Distribution, at: Position) -> Distribution:
+    """Of the 100 likeliest tokens, keep the first ones until they hold this share of the entropy."""
+    few = live.contenders(_TOP_H_TOKENS)
+    head = few.keep(lowest(-few.logits, _TOP_H_TOKENS))
+    entropies = (-head.probs * head.logprobs)[(-head.logits).argsort(kind="stable")].cumsum()
+    kept = head.keep(
+        lowest(-head.logits, max(1, int(np.count_nonzero(entropies <= at.settings.top_h * entropies[-1]))))
+    )
+    return live if kept.size == live.size else kept
 
 
 @stage("truncation", Knob("Min-p", 0.0, BASIC, (0, 1, 0.005)))
@@ -105,6 +118,12 @@ def adaptive_filter_scale(live: Distribution, at: Position) -> Distribution:
     """Drop tokens less likely than this times a power of the best one's probability."""
     bar = at.settings.adaptive_filter_scale * live.probs[live.best] ** at.settings.adaptive_filter_power
     return _gated(_at_least(live, bar), live, at)
+
+
+@stage("truncation", Knob("P-less", False, TRUNCATION, aliases="collision probability"))
+def p_less(live: Distribution, at: Position) -> Distribution:
+    """Drop tokens less likely than the sum of all squared probabilities; it has nothing to tune."""
+    return _at_least(live, float(np.add.reduce(live.probs**2)) * (1 - _ROUNDING))
 
 
 declare(

@@ -18,6 +18,7 @@ HANDLERS: dict[str, Callable[[ModelPool, Any], Updates]] = {
     "inspect": inspection.inspect,
     "why": inspection.look_inside,
     "order": panel.stage_order,
+    "samplers": panel.sampler_status,
     "check": panel.check_knobs,
     "score": inspection.score_text,
     "make-link": sharing.make_link,

@@ -3,9 +3,12 @@
 import re
 
 from playground.errors import PlaygroundError
-from playground.sampling.settings import KNOBS
+from playground.sampling.custom.files import SAMPLER_FILES
+from playground.sampling.registry import custom_stages
+from playground.sampling.settings import CUSTOM, KNOBS
 from playground.server.page.payloads import Message, PanelValues, Payload, RunPayload, Updates, panel_settings
 from playground.server.pool import ModelPool
+from playground.ui.panel import knob_layout
 
 _PLAIN = "temperature|seed|stop|n|regex|grammar"  # these name a knob only where a knob's name is expected
 _QUOTED = r"""(?<!\w)'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
@@ -18,7 +21,11 @@ _KNOB = re.compile(
 
 def with_titles(text: str) -> str:
     """The text with knobs' names replaced by their titles, except inside quotes and paths."""
-    titles = {name: knob.title for name, knob in KNOBS.items()} | {"soft_prompt": "soft prompt"}
+    titles = {"soft_prompt": "soft prompt"} | {
+        name: knob.title
+        for name, knob in KNOBS.items()
+        if knob.group != CUSTOM or "_" in name or text.startswith(f"{name} ")  # it may be any word of a sentence
+    }
     return _KNOB.sub(lambda found: titles.get(found[0], found[0]), text).replace(", not ''.", ", not empty.")
 
 
@@ -34,6 +41,12 @@ class _KnobsPayload(Payload):
 def stage_order(pool: ModelPool, payload: _KnobsPayload) -> Updates:
     """Send the full order of the sampler stages that the panel's partial list stands for."""
     yield [{"type": "result", "stages": panel_settings(payload.knobs).sampler_order}]
+
+
+def sampler_status(pool: ModelPool, payload: Payload) -> Updates:
+    """Send what tells an open page that the custom samplers have changed, and what is wrong with their files."""
+    code = {name: stage.origin.digest for name, stage in custom_stages().items() if stage.origin}
+    yield [{"type": "result", "layout": knob_layout(), "code": code, "problems": SAMPLER_FILES.problems}]
 
 
 def check_knobs(pool: ModelPool, payload: _KnobsPayload) -> Updates:

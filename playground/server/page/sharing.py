@@ -8,7 +8,8 @@ from playground.errors import Items, PlaygroundError, brief
 from playground.hooks.loading import file_name
 from playground.sampling.presets.files import read_presets, write_preset
 from playground.sampling.presets.links import Link
-from playground.sampling.settings import Settings
+from playground.sampling.registry import custom_stages
+from playground.sampling.settings import KNOBS, Settings
 from playground.sampling.text_forms import flag, panel_values, to_flags
 from playground.server.limits import TooLargeError
 from playground.server.page.panel import with_titles
@@ -66,6 +67,11 @@ def open_link(pool: ModelPool, payload: _OpenPayload) -> Updates:
     _check_offered(pool, link.model)
     pool.addons.soft_prompt(link.soft_prompt)
     pool.addons.chosen_hooks(link.hooks)
+    if lacking := [name for name in link.knobs if name not in KNOBS]:
+        raise PlaygroundError(
+            f"This link uses the sampler {brief(lacking[0])}, which this server lacks; ask the link's author for its "
+            "file, and start the server with --sampler."
+        )
     knobs = panel_values(Settings.of(link.knobs)) | link.model_dump(include=set(AddonChoice.model_fields))
     yield [{"type": "result", **link.model_dump(), "knobs": knobs}]
 
@@ -122,6 +128,12 @@ def _addons(pool: ModelPool, payload: RunPayload) -> dict[str, Any]:
     }
 
 
+def _sampler_files(settings: Settings) -> dict[str, bool]:
+    """The file name of each custom sampler in use, and whether there is such a file; a notebook's has none."""
+    files = {name: stage.origin and stage.origin.file for name, stage in custom_stages(settings).items()}
+    return {file.name if file else f"{name}.py": bool(file) for name, file in files.items()}
+
+
 def _python(name: str, options: dict[str, Any], prompt: str, settings: Settings, extras: dict[str, Any]) -> str:
     loading = ", ".join([repr(name), *(f"{option}={value!r}" for option, value in options.items())])
     extras, call = dict(extras), f"prompt = {prompt!r}\nrun = model.generate(\n    prompt,"
@@ -138,7 +150,11 @@ def _python(name: str, options: dict[str, Any], prompt: str, settings: Settings,
     shown = f"print({before}run.{'continuation' if 'written' in extras else 'text'})"
     if settings.n > 1:
         shown = f"for sample in run.samples:\n    print({before}sample.text)"
-    return f"import playground\n\nmodel = playground.load({loading})\n{call}\n{arguments})\n{shown}"
+    samplers = "".join(
+        f"playground.load_samplers({file!r})\n" if is_file else f"# First define the sampler {file[:-3]}.\n"
+        for file, is_file in _sampler_files(settings).items()
+    )
+    return f"import playground\n\n{samplers}model = playground.load({loading})\n{call}\n{arguments})\n{shown}"
 
 
 def _shell(name: str, options: dict[str, Any], prompt: str, settings: Settings, extras: dict[str, Any]) -> str:
@@ -146,6 +162,7 @@ def _shell(name: str, options: dict[str, Any], prompt: str, settings: Settings, 
     # "-" and "--" mean something else to the command, and a terminal would act on control characters.
     is_plain = prompt not in ("-", "--") and prompt.replace("\n", "").isprintable()
     words += [part for option, value in options.items() for part in (flag(option), str(value))]
+    words += [part for file in _sampler_files(settings) for part in ("--sampler", file)]
     words += [
         f"--prompt={prompt}" if is_plain else f"--prompt-json={json.dumps(prompt)}",
         "--echo",

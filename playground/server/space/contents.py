@@ -72,6 +72,7 @@ def write_contents(
     hooks: Sequence[str] = (),
     welcome: Welcome | None = None,
     snapshots: bool = False,
+    samplers: Sequence[Path] = (),
 ) -> None:
     """Write a Space's files into `folder`. `flags` go to `playground serve`; with no specs it serves the defaults."""
     offered, welcome = by_offered_name(specs), welcome or Welcome()
@@ -115,7 +116,7 @@ def write_contents(
         arguments.append(f'"--model", {spec.name + spec.revision_suffix!r}')
     if draft := next((str(spec.draft) for spec in specs if spec.draft), None):
         arguments.append(f'"--draft", {_draft_argument(draft, folder, repositories)}')
-    arguments += [*hook_arguments, *map(repr, [*flags, *welcome.flags()])]
+    arguments += [*hook_arguments, *_copy_samplers(samplers, folder), *map(repr, [*flags, *welcome.flags()])]
     extras = [_TRANSFORMERS] * uses_transformers + [_LUPA] * uses_lua
     listed = {re.split(r"[^\w.-]", line)[0].lower().replace("_", "-") for line in [*_requirements(), *extras]}
     extras += [
@@ -181,6 +182,17 @@ def _copy_hooks(names: Sequence[str], folder: Path) -> tuple[list[str], bool]:
             shutil.copyfile(file, folder / "hooks" / file.name)
         arguments.append(f'"--hook", str(HERE / {"hooks/" + files[0].name!r})')
     return arguments, uses_lua
+
+
+def _copy_samplers(files: Sequence[Path], folder: Path) -> list[str]:
+    """Copy files of custom samplers into the Space. Returns their `serve` arguments."""
+    by_name = {file.name: file for file in files}
+    if len(by_name) < len({file.resolve() for file in files}):
+        raise PlaygroundError("Two sampler files have the same name; rename one.")
+    for name, file in by_name.items():
+        (folder / "samplers").mkdir(exist_ok=True)
+        shutil.copyfile(file, folder / "samplers" / name)
+    return [f'"--sampler", str(HERE / {"samplers/" + name!r})' for name in by_name]
 
 
 def _copy_gguf(file: Path, folder: Path, has_options: bool) -> None:

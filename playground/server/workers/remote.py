@@ -25,6 +25,8 @@ from playground.errors import PlaygroundError, brief
 from playground.hooks import InstalledHook
 from playground.hooks.lua import close_scripts
 from playground.request import Request, Sample, Step
+from playground.sampling.custom.files import SAMPLER_FILES, Shipment
+from playground.sampling.registry import custom_stages
 from playground.server.limits import Limits
 
 _SILENT_SECONDS = 2
@@ -37,6 +39,8 @@ class RemoteTask:
     """A job as it is sent to a worker."""
 
     model: str
+    # It comes before `work`, whose settings can be unpickled only where their knobs exist.
+    samplers: Shipment = field(default=Shipment(), kw_only=True)
     work: Request | Program
     hooks: tuple[str | InstalledHook, ...] = ()  # see `Dispatcher.portable`
     tokens: int = 0  # to write, one after another
@@ -262,6 +266,7 @@ class RemoteClient:
             task,
             work=replace(request, settings=settings.but(seed=work.seed), hooks=()),
             hooks=tuple(map(self.dispatcher.portable, request.hooks)),
+            samplers=SAMPLER_FILES.shipment() if custom_stages(settings) else Shipment(),
             tokens=work.most_tokens,
             sequences=max(settings.n, settings.best_of, settings.num_beams),
             prefill=len(work.written),

@@ -23,6 +23,8 @@ CASES = {
     "min_p": (0.3, {}),
     "max_new_tokens": (7, {}),
     "seed": (4, {}),
+    "top_h": (0.2, {}),
+    "p_less": (True, {}),
     "typical_p": (0.3, {}),
     "tfs": (0.5, {}),
     "top_a": (0.9, {}),

@@ -11,11 +11,11 @@ import { Findings, signed, switchedOff, titled } from "./findings.js";
 import { glossary } from "./glossary.js";
 import { Grid, gridChart } from "./grid.js";
 import { lensView } from "./lens.js";
-import { NETWORK_KNOBS, touchView } from "./touch.js";
+import { touchView } from "./touch.js";
 import { Words } from "./words.js";
 
-// No other knob changes what the network computes, so no other asks the model again.
-const SHAPE_THE_INPUT = [...NETWORK_KNOBS, "token_healing", "soft_prompt", "hooks"];
+// Only these and the network's own knobs change what it computes, so no other asks the model again.
+const SHAPE_THE_INPUT = ["token_healing", "soft_prompt", "hooks"];
 const SHAPE_A_STORY = ["max_new_tokens", "seed"];
 const LIMIT =
   "Direct effects only: what a head does by way of later layers counts as theirs. MLPs have their own scale.";
@@ -102,7 +102,7 @@ export class Inside {
     if (identity !== this.#subject?.identity) this.#intactGaps.clear();
     if (identity !== this.#subject?.identity || this.#wish) this.#pair = this.#wish ?? { token };
     [this.#subject, this.#wish] = [subject, null];
-    const used = [...SHAPE_THE_INPUT, ...(order.story ? SHAPE_A_STORY : [])];
+    const used = [...this.#panel.knobsOf("network"), ...SHAPE_THE_INPUT, ...(order.story ? SHAPE_A_STORY : [])];
     const question = { ...order, knobs: Object.fromEntries(used.map((name) => [name, knobs[name]])) };
     const asked = () => JSON.stringify([question, this.#pair.token, this.#pair.versus]);
     if (asked() === this.#asked) return this.#drawWhatKnobsChange();
@@ -136,7 +136,9 @@ export class Inside {
     const off = switchedOff(this.#subject?.knobs.ablate);
     this.#grid.draw(findings, off);
     for (const words of [this.#reads, this.#attention]) words.set(answer.words);
-    const changes = Object.fromEntries(NETWORK_KNOBS.map((name) => [name, this.#subject?.knobs[name]]));
+    const changes = Object.fromEntries(
+      this.#panel.knobsOf("network").map((name) => [name, this.#subject?.knobs[name]]),
+    );
     const described = Object.values(changes).some(Boolean) ? ` · ${this.#panel.describe(changes)}` : "";
     const subtitle = `${this.#subject?.order.model}${described} · after “${answer.words.length > 12 ? "…" : ""}${answer.words.slice(-12).join("")}”`;
     refill(this.#lens, answer.lens.length > 0 && lensView(answer, subtitle));

@@ -8,7 +8,6 @@ import { compareTab, theShell } from "../shared/views.js";
 import { without } from "../text/replay.js";
 import { switchedOff, titled } from "./findings.js";
 
-export const NETWORK_KNOBS = ["ablate", "steer_toward", "steer_away", "steer_layer", "steer_strength"];
 // Each works on Pythia-160m and GPT-2 at layer 5 of 12.
 const EXAMPLES = {
   Weddings: [" wedding", " thing"],
@@ -21,6 +20,7 @@ const [DEPTH, STRENGTH] = [5 / 12, 0.6];
  * @param {{knobs: Knobs, text: string, layers: number, panel: Panel, change: (knobs: Knobs) => void}} state
  */
 export function touchView({ knobs, text, layers, panel, change }) {
+  const network = panel.knobsOf("network");
   const off = switchedOff(knobs.ablate);
   const isSteered = Boolean(knobs.steer_strength && knobs.steer_toward);
   const compare = async (/** @type {Partial<Form>} */ form) => {
@@ -31,9 +31,9 @@ export function touchView({ knobs, text, layers, panel, change }) {
     ...{ name: place ? "changed" : "intact", model: "", settings: "Pinned from the panel" },
     pinned: without(panel.changed(own), ["token_healing"]),
   });
-  const beside = () => compare({ mode: "columns", columns: [without(knobs, NETWORK_KNOBS), knobs].map(column) });
+  const beside = () => compare({ mode: "columns", columns: [without(knobs, network), knobs].map(column) });
   const sweep = () => {
-    panel.set(Object.fromEntries(NETWORK_KNOBS.map((name) => [name, knobs[name]])));
+    panel.set(Object.fromEntries(network.map((name) => [name, knobs[name]])));
     const sweeps = [
       { knob: "steer_strength", values: "0, 0.3, 0.6, 1.2" },
       { knob: "", values: "" },
@@ -43,7 +43,7 @@ export function touchView({ knobs, text, layers, panel, change }) {
   const example = (/** @type {[string, string[]]} */ [name, [toward, away]]) => {
     const isOn = isSteered && knobs.steer_toward === toward;
     const own = { steer_toward: toward, steer_away: away, steer_layer: Math.round(DEPTH * layers) };
-    const none = Object.fromEntries(NETWORK_KNOBS.slice(1).map((knob) => [knob, undefined]));
+    const none = Object.fromEntries([...Object.keys(own), "steer_strength"].map((knob) => [knob, undefined]));
     const choose = () => change(isOn ? none : { ...own, steer_strength: STRENGTH });
     return button(name, choose, { class: "chip", "aria-pressed": String(isOn) });
   };

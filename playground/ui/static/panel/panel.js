@@ -7,10 +7,12 @@ import { el, fill, Messages } from "../shared/dom.js";
 import { shortened } from "../shared/format.js";
 import { theShell } from "../shared/views.js";
 import { Preference } from "../store/preference.js";
+import { without } from "../text/replay.js";
 import { stageTitles } from "../text/shading.js";
 import { Addons } from "./addons.js";
 import { Boxes } from "./boxes.js";
 import { Presets } from "./presets.js";
+import { samplerNews } from "./samplers.js";
 import { searchBox } from "./search.js";
 
 const ADDONS = { hooks: "Hooks", soft_prompt: "Soft prompt" };
@@ -21,7 +23,8 @@ const ADDONS = { hooks: "Hooks", soft_prompt: "Soft prompt" };
  * @property {string} first
  * @property {Knobs} neutral
  * @property {Record<string, string[]>} groups
- * @property {Record<string, {title: string, otherNames: string, help: string, group: string, slider: number[] | null}>} knobs
+ * @property {Record<string, {title: string, otherNames: string, help: string, group: string, scope: string, slider: number[] | null}>} knobs
+ * @property {{layout: string, watch: boolean}} samplers
  * @property {{hooks: string[], softPrompts: string[]}} addons
  */
 
@@ -73,6 +76,7 @@ export class Panel {
     fill(
       view.root,
       el(".panel-head", {}, this.presets.element, searchBox(this, view, Object.keys(setup.groups))),
+      samplerNews(this, setup.samplers),
       this.messages.element,
     );
     this.setAll(knobs);
@@ -84,14 +88,28 @@ export class Panel {
     this.#listeners.push(listener);
   }
 
+  /** Have the listeners draw again, as when a sampler's code has changed. */
+  announce() {
+    for (const listener of this.#listeners) listener(this.knobs);
+  }
+
   /**
+   * The names of the knobs that act on a step, a sequence, a whole run or the network.
+   * @param {"step" | "sequence" | "run" | "network"} scope
+   */
+  knobsOf(scope) {
+    return Object.keys(this.declared).filter((name) => this.declared[name].scope === scope);
+  }
+
+  /**
+   * Those away from their defaults. A custom sampler that this server lacks is among them, so that it is not overlooked.
    * @param {Knobs} values
    * @returns {Knobs}
    */
   changed(values) {
     const isChanged = (/** @type {[string, unknown]} */ [name, value]) =>
       value !== undefined &&
-      (name in this.neutral ? value !== this.neutral[name] : name in ADDONS && String(value) !== "");
+      (name in this.neutral ? value !== this.neutral[name] : !(name in ADDONS) || String(value) !== "");
     return Object.fromEntries(Object.entries(values).filter(isChanged));
   }
 
@@ -126,7 +144,10 @@ export class Panel {
         const value = given ?? this.neutral[name];
         return [name, { value: value === "" && this.declared[name].slider ? null : value, ...this.ends(name, value) }];
       });
-    const all = this.changed({ ...this.knobs, ...knobs });
+    const lacking = Object.keys(this.changed(knobs)).filter((name) => !(name in this.declared || name in ADDONS));
+    // After the caller's own message, which would replace this one.
+    if (lacking.length) queueMicrotask(() => this.#sayLacking(lacking));
+    const all = without(this.changed({ ...this.knobs, ...knobs }), lacking);
     this.addons.set(all);
     this.#boxes.update(Object.fromEntries(updates));
     this.#take(all);
@@ -209,11 +230,17 @@ export class Panel {
     this.#preference.set({ preset: this.presets.chosen, knobs: this.knobs, adopted: this.#adopted });
   }
 
+  /** @param {string[]} names */
+  #sayLacking(names) {
+    const text = `Left out, as this server has no such sampler: ${names.join(", ")}. Its operator can add it with --sampler.`;
+    this.messages.element.append(el("p.notice", {}, text));
+  }
+
   /** @param {Knobs} knobs */
   #take(knobs) {
     const isNews = this.differences(knobs).length > 0;
     this.knobs = knobs;
-    if (isNews) for (const listener of this.#listeners) listener(knobs);
+    if (isNews) this.announce();
     this.presets.draw();
     if (this.differences(this.#preference.value.knobs).length) this.save();
     const labels = Object.entries(this.#groups).map(([title, names]) => {

@@ -23,7 +23,6 @@ const NAMES = {
 };
 const EXAMPLE =
   "It was the best of times, it was the worst of times, it was the age of wisdom, it was the age of foolishness.";
-const NOT_IN_A_SCORE = ["token_healing", "json_schema", "regex", "grammar", "num_beams"];
 const UNUSED = ["max_new_tokens", "seed"]; // a score depends on neither
 
 /**
@@ -77,7 +76,7 @@ export default async function score(view, offer) {
     const [start, ...written] = record.tokens.slice(0, place).map(({ id }) => id);
     const state = stateAfter(record.tokens[place - 1]);
     const order = { model: record.model, prompt: "", start, written, sample: 0, state };
-    const fixed = Object.fromEntries(NOT_IN_A_SCORE.map((name) => [name, undefined]));
+    const fixed = Object.fromEntries(panel.knobsOf("run").map((name) => [name, undefined]));
     why.show({ order, place, token, knobs: record.knobs, defaults: {}, fixed, mayBranch: false }, true);
   }
 

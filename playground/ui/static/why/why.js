@@ -5,7 +5,6 @@
 /** @import {Hypothesis, Knobs, RunNode, Token} from "../store/records.js" */
 import { picture, saveButtons } from "../charts/chart.js";
 import { Inside } from "../inside/inside.js";
-import { NETWORK_KNOBS } from "../inside/touch.js";
 import { button, el, fill, Messages, progress, refill } from "../shared/dom.js";
 import { bits, visible } from "../shared/format.js";
 import { ask } from "../shared/views.js";
@@ -72,7 +71,7 @@ export class Why {
       askAgain: () => this.#askNow(),
       change: (knobs) => {
         // As written, the position may have other changes than the panel has.
-        const shown = NETWORK_KNOBS.map((name) => [name, this.#result?.knobs[name]]);
+        const shown = controls.panel.knobsOf("network").map((name) => [name, this.#result?.knobs[name]]);
         [this.#maySpend, this.#followsPanel] = [true, true];
         controls.panel.set({ ...Object.fromEntries(shown), ...knobs });
         if (!this.#asking) this.#refresh();
