@@ -10,7 +10,7 @@ from statistics import median
 
 import playground
 
-ROUNDS, TOKENS = 9, 24
+ROUNDS, TOKENS = 25, 24
 COMMON = {"temperature": 0.7, "seed": 1, "max_new_tokens": TOKENS, "ban_eos": True}
 SETTINGS = {"none": {}, **{name: {name: 0.1} for name in ("min_p", "my_min_p")}}
 SETTINGS |= {name: {name: 0.9} for name in ("top_p", "my_top_p")}

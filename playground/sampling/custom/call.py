@@ -10,7 +10,7 @@ import numpy as np
 from playground.errors import PlaygroundError, brief
 from playground.sampling.custom.source import describe_failure
 from playground.sampling.custom.watchdog import WATCHDOG, Overdue
-from playground.sampling.distribution import Distribution, Floats
+from playground.sampling.distribution import Distribution, Floats, Mask
 from playground.sampling.position import Position
 from playground.sampling.token_sets import as_ids
 from playground.tokenizer import Tokenizer
@@ -51,6 +51,15 @@ class SamplerDraft:
         return self._at.noise.generator()
 
 
+def _whole_row(live: Distribution, size: int) -> Floats:
+    """A new array with a logit for each id, and -inf for those that are not live."""
+    if live.size == size:
+        return live.logits.astype(np.float64)
+    row = np.full(size, -np.inf)
+    row[live.ids] = live.logits
+    return row
+
+
 @dataclass(frozen=True)
 class SamplerCall:
     """A user's function as the `apply` of a stage."""
@@ -62,8 +71,7 @@ class SamplerCall:
     keywords: tuple[str, ...]  # its further knobs
 
     def __call__(self, live: Distribution, at: Position) -> Distribution:
-        logits = np.full(at.token_sets.vocabulary_size, -np.inf)
-        logits[live.ids] = live.logits
+        logits = _whole_row(live, at.token_sets.vocabulary_size)
         value = getattr(at.settings, self.name)
         arguments = (logits, value, SamplerDraft(self.name, at)) if self.takes_draft else (logits, value)
         keywords = {name: getattr(at.settings, name) for name in self.keywords}
@@ -95,25 +103,31 @@ class SamplerCall:
         return array
 
     def _distribution(self, array: Floats, live: Distribution, at: Position) -> Distribution:
-        edited = array[live.ids].astype(np.float64, copy=False)
+        is_kept = ~(array <= np.float64(-_HUGE))  # NaN too
         if live.size < len(array):
-            self._notice_revived(array, live, at)
-        if np.array_equal(edited, live.logits):
+            is_live = np.zeros(len(array), np.bool_)
+            is_live[live.ids] = True
+            self._notice_revived(is_kept & ~is_live, array, at)
+            is_kept &= is_live
+        (ids,) = is_kept.nonzero()
+        if not len(ids):
+            raise self._error(at, "removed every token; keep at least one")
+        edited = array[ids].astype(np.float64, copy=False)
+        if len(ids) == live.size and np.array_equal(edited, live.logits):
             return live
         if not (best := edited.max()) < _HUGE:
             place = int((~(edited < _HUGE)).argmax())
-            raise self._error(at, f"returned {edited[place]:g} for the token {live.ids[place]}; give a number or -inf")
-        if best <= -_HUGE:
-            raise self._error(at, "removed every token; keep at least one")
+            raise self._error(at, f"returned {edited[place]:g} for the token {ids[place]}; give a number or -inf")
         if 0 < best <= 1 and len(array) > 1 and array.min() >= 0 and abs(array.sum() - 1) < 1e-4:
             raise self._error(at, "returned probabilities; return their logarithm")
-        return live.with_logits(edited).keep(edited > -_HUGE)
+        return live.with_logits(edited) if len(ids) == live.size else Distribution(ids, edited)
 
-    def _notice_revived(self, array: Floats, live: Distribution, at: Position) -> None:
-        sets, revived = at.token_sets, array > np.float64(-_HUGE)
-        revived[live.ids] = revived[sets.unwritable_ids] = False
-        revived[as_ids(sets.tokenizer.padding_ids if sets.tokenizer else ())] = False
-        if revived.any():
+    def _notice_revived(self, revived: Mask, array: Floats, at: Position) -> None:
+        if not revived.any():
+            return
+        sets = at.token_sets
+        revived[sets.unwritable_ids] = revived[as_ids(sets.tokenizer.padding_ids if sets.tokenizer else ())] = False
+        if np.isfinite(array[revived]).any():
             sets.notices[self.name] = (
                 f"{self.name} gave logits to tokens that an earlier stage had removed, and they stay removed; "
                 "move it before that stage to keep them."
