@@ -23,18 +23,18 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 RESERVED = frozenset(
     """
     adapter against allow_origin api_key auth bad_words ban_eos_token banned_strings banned_tokens beam beam_k
-    bypass_eos chat_template contrasts custom_token_bans data description device devices draft dry_penalty_last_n ebnf
-    echo edits error examples first_sample forced frmtadsnsp frmtrmblln frmtrmspch frmttriminc genkey grammar_string
-    guided_choice guided_grammar guided_json guided_regex heads height history hooks host inline judge length library
-    logits logprobs max max_completion_tokens max_context_length max_length max_memory max_probability_mass max_tokens
-    memory messages min min_tokens mirostat mirostat_mode model n_cmpl n_keep n_predict n_probs negative_logits nsigma
-    num_predict numseqs open_browser options out port post_sampling_probs precision preset prompt prompt_length prompts
-    recursive_depth recursive_refresh references regex_pattern render_special rep_pen rep_pen_range rep_pen_slope repeat
-    repeat_last_n repeat_penalty repetition_penalty_range response_format retfultxt revision root_path sampler_seed
-    samplers seeds self settings share singleline sites soft_prompt soft_prompts started stop_sequence stopping_strings
-    story stream stream_options structured_outputs temperature_lens text texts tfs_z title token tokenizer tool_choice
-    top_k_lens top_logprobs topa trace trim_stop truncation_length typical typical_mass use_alt_rep_pen
-    use_default_badwordsids user versus written
+    bypass_eos chat_template context contrasts custom_token_bans data description device devices draft
+    dry_penalty_last_n ebnf echo edits error examples first_sample forced frmtadsnsp frmtrmblln frmtrmspch frmttriminc
+    genkey grammar_string guided_choice guided_grammar guided_json guided_regex heads height history hooks host inline
+    judge length library logits logprobs max max_completion_tokens max_context_length max_length max_memory
+    max_probability_mass max_tokens memory messages min min_tokens mirostat mirostat_mode model n_cmpl n_keep n_predict
+    n_probs negative_logits nsigma num_predict numseqs open_browser options out port post_sampling_probs precision
+    preset prompt prompt_length prompts recursive_depth recursive_refresh references regex_pattern render_special
+    rep_pen rep_pen_range rep_pen_slope repeat repeat_last_n repeat_penalty repetition_penalty_range response_format
+    retfultxt revision root_path sampler_seed samplers seeds self settings share singleline sites soft_prompt
+    soft_prompts started stop_sequence stopping_strings story stream stream_options structured_outputs temperature_lens
+    text texts tfs_z title token tokenizer tool_choice top_k_lens top_logprobs topa trace trim_stop truncation_length
+    typical typical_mass use_alt_rep_pen use_default_badwordsids user versus written
     """.split()  # noqa: SIM905
 )
 # While a file is being run, its stages collect here, so that one with an error changes nothing.

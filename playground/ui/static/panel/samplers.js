@@ -1,7 +1,7 @@
 // News of the server's custom samplers: a saved file, an error in it, and knobs that this page does not have yet.
 
 /** @import {Panel} from "./panel.js" */
-import { button, el, Messages } from "../shared/dom.js";
+import { button, el, fill, Messages } from "../shared/dom.js";
 import { ask } from "../shared/views.js";
 
 const POLL_MS = 1000;
@@ -11,6 +11,7 @@ const POLL_MS = 1000;
  * @param {{layout: string, watch: boolean}} setup
  */
 export function samplerNews(panel, { layout, watch }) {
+  const element = el(".sampler-news");
   const [errors, news] = [new Messages(), new Messages()];
   /** @type {{layout: string, code: Record<string, string>, problems: string[]} | undefined} */
   let last;
@@ -31,6 +32,10 @@ export function samplerNews(panel, { layout, watch }) {
     } else {
       news.show(changed.length ? [`New code is in use, since ${new Date().toLocaleTimeString()}.`] : [], "good");
     }
+    fill(
+      element,
+      [errors.element, news.element].filter((part) => part.hasChildNodes()),
+    );
     if (changed.some((name) => name in panel.knobs)) panel.announce();
   }
 
@@ -39,5 +44,5 @@ export function samplerNews(panel, { layout, watch }) {
     addEventListener("focus", check);
   }
   if (watch) setInterval(check, POLL_MS);
-  return el(".sampler-news", {}, errors.element, news.element);
+  return element;
 }
