@@ -119,6 +119,7 @@ def test_the_order_changes_by_dragging_and_from_the_keyboard(visitor, tales):
     expect(typed).to_have_value(re.compile("dry_multiplier, top_p, temperature"))
     stage("top_k").press("ArrowUp")
     visitor.page.keyboard.press("ArrowUp")
+    visitor.page.keyboard.press("ArrowUp")
     expect(typed).to_have_value(re.compile("top_p, top_k, temperature"))
     visitor.set(temperature=4)
     expected = tales.generate(
