@@ -5,18 +5,20 @@ import os
 import sys
 import warnings
 from collections.abc import Sequence
+from typing import Any
 
-from playground.cli import choose, generate, score, serve, space, study, train, why
+from playground.cli import causes, choose, generate, score, serve, space, study, train, why
 from playground.cli.arguments import Parser, load_named_samplers
 from playground.cli.terminal import flushed_output, make_output_safe
 from playground.errors import PlaygroundError, PlaygroundWarning
 
-_COMMANDS = {
+_COMMANDS: dict[str, Any] = {
     "serve": serve,
     "generate": generate,
     "score": score,
     "choose": choose,
     "why": why,
+    **causes.COMMANDS,
     "study": study,
     "train": train,
     "space": space,

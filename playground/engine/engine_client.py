@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from typing import Any, Protocol, Self
@@ -44,11 +44,23 @@ class Program:
         """The program that publishes what a generator yields. Other jobs get their turn at each `yield`."""
         return cls(partial(_step_through, steps), passes=passes, memory=memory)
 
+    def then(self, other: "Program") -> "Program":
+        """The program that runs this one and then the other, as one job and so in one GPU call."""
+        decoder = partial(_in_sequence, self.decoder, other.decoder)
+        return replace(self, decoder=decoder, passes=self.passes + other.passes, memory=max(self.memory, other.memory))
+
     @classmethod
     def asking(cls, requests: Sequence[ModelRequest], waits_in_line: bool = True) -> Self:
         """The program that makes these requests together, and publishes the list of their answers."""
         first = requests[0]
         return cls(partial(_ask, requests), first.text if isinstance(first, CachedRequest) else None, waits_in_line)
+
+
+def _in_sequence(
+    first: Callable[[Publish], Decoder], second: Callable[[Publish], Decoder], publish: Publish
+) -> Decoder:
+    yield from first(publish)
+    yield from second(publish)
 
 
 def _ask(requests: Sequence[ModelRequest], publish: Publish) -> Decoder:

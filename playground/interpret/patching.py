@@ -12,6 +12,7 @@ from torch import Tensor
 from playground.engine.engine_client import Program
 from playground.engine.model_info import ModelInfo
 from playground.engine.model_requests import ModelAccess, ModelInput, finite, of_real_ids
+from playground.errors import PlaygroundError
 from playground.interpret.analysis import Analysed, Baselines, Progress, PromptPair, baselines, finish, whole
 from playground.interpret.reruns import Rerun, leads_after
 from playground.interpret.why import Pair
@@ -69,15 +70,21 @@ def patch(model: Analysed, pairs: Sequence[PromptPair]) -> Effects:
     return effects
 
 
-def patching_program(info: ModelInfo, pairs: Sequence[PromptPair]) -> Program:
-    """The program whose result is `Effects`. For one pair, each `Progress` has the effects just found."""
+def patching_program(info: ModelInfo, pairs: Sequence[PromptPair], by_position: bool = False) -> Program:
+    """The program that publishes `Effects` and, if asked, then `positions_program`'s array.
+
+    For one pair, each `Progress` has the effects just found.
+    """
     # Before the output matrix a head is smaller, and the patch the same, unless a norm follows.
     sites = _components(info, "head" if info.config.block == "sandwich" else "z")
-    return _program(partial(_patch_components, pairs, sites), info, [pair.clean for pair in pairs], len(sites))
+    program = _program(partial(_patch_components, pairs, sites), info, [pair.clean for pair in pairs], len(sites))
+    return program.then(positions_program(info, pairs)) if by_position else program
 
 
 def positions_program(info: ModelInfo, pairs: Sequence[PromptPair]) -> Program:
     """The program whose result is `Effects.by_position` as an array, for pairs of one length."""
+    if len({len(pair.clean.tokens) for pair in pairs}) > 1:
+        raise PlaygroundError("by_position needs pairs of one length, and these differ; leave it out.")
     sites = [info.site(f"resid {layer}") for layer in range(info.config.layers + 1)]
     reruns = len(sites) * len(pairs[0].clean.tokens) // 2
     return _program(partial(_patch_positions, pairs, sites), info, [pair.clean for pair in pairs], reruns)
