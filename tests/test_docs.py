@@ -90,6 +90,7 @@ def write_the_files_that_examples_name():
     files = {
         **dict.fromkeys(["book.txt", "books/one.txt", "notes.txt", "lilac-fairy-book.txt"], book * 8),
         **dict.fromkeys(["no_dragons.lua", "kaipreset_you_bias.lua"], example("userscripts.md", "lua")),
+        "reviews.csv": "review,stars\n" + "".join(f'"{line.strip()}",5\n' for line in CORPUS * 4),
         "chapter1.txt": CORPUS[0],
         "prompts.csv": "prompt\nOnce upon a time\nThe king\n",
         "questions.jsonl": example("data.md", "json"),
@@ -137,14 +138,15 @@ def test_a_pages_examples_run_in_their_order(page, server, tmp_path, monkeypatch
     names = {"__name__": "__main__", "playground": playground, "model": playground.load("gpt2"), "prompt": "Once"}
     names |= {"prompts": ["Once upon a", "The king"], "humans": [" time", " slept"]}
     try:
-        for language, code in blocks(page, "python", "sh"):
+        for number, (language, code) in enumerate(blocks(page, "python", "sh")):
             for long, short in SHORTER.items():
                 code = code.replace(long, short)
             if language == "sh":
                 run_shell(code, server.http)
                 continue
             code = code.replace(ADDRESS, server.url.rstrip("/")).replace("import main", "import main as _")
-            program = compile(code, page.name, "exec")
+            (file := tmp_path / f"block_{number}.py").write_text(code, encoding="utf-8")  # a sampler's source is read
+            program = compile(code, file, "exec")
             if "devices=" not in code:  # ranks are other processes, where an alias means the real model
                 exec(program, names := {"main": run_command} | names)
     finally:

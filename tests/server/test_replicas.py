@@ -18,6 +18,7 @@ from playground.server.replicas.cluster import even_resources
 from tests.support.browser import eventually
 from tests.support.process import assert_every_dialect_writes, serving
 from tests.support.samplers import assert_follows_its_file, forcing
+from tests.support.stopping import assert_stop_keeps_the_best_of
 
 # It notes which process wrote each token of a seed, and slows that process down if a file says so.
 WITNESS = """
@@ -106,14 +107,7 @@ def test_the_page_scores_why_and_userscripts_work(server, model):
 
 
 def test_stop_keeps_the_best_of_so_far(server):
-    knobs = {"seed": 77, "best_of": 2, "max_new_tokens": 20_000, "ban_eos": True, **WATCHED}
-    order = {"model": "tales-byte", "prompt": "Once", "knobs": knobs}
-    with server.http.stream("POST", "/playground/api/write", json=order) as response:
-        messages = (one for line in response.iter_lines() if line.startswith("data: ") for one in json.loads(line[6:]))
-        ticket = next(message["ticket"] for message in messages if message["type"] == "start")
-        eventually(lambda: len(writers(server, 77)) >= 10)
-        server.http.post("/playground/api/stop", json={"ticket": ticket}).raise_for_status()
-        assert 4 <= sum(len(message["tokens"]) for message in messages if message["type"] == "tokens") < 20_000
+    assert_stop_keeps_the_best_of(server.http, lambda: len(writers(server, 77)) >= 10, seed=77, **WATCHED)
 
 
 def test_ray_stays_on_loopback(server):

@@ -11,8 +11,15 @@ from tests.support.browser import BALANCED, PROMPT, eventually
 from tests.support.models import random_reference
 from tests.support.process import ON_A_SPACE, assert_every_dialect_writes, serving
 from tests.support.samplers import assert_follows_its_file, forcing
+from tests.support.stopping import assert_stop_keeps_the_best_of
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="ZeroGPU is Linux")
+WITNESS = """import pathlib
+
+def on_token(draft):
+    if len(draft.token_ids) == 8:
+        pathlib.Path(__file__).with_name("written").touch()
+"""
 
 
 @pytest.fixture(scope="module")
@@ -37,6 +44,8 @@ def on_zero_gpu(scheduler, place, *flags):
 def space(scheduler, bpe_folder, tmp_path_factory):
     flags = ["--model", "tales-byte", "--model", bpe_folder, "--hook", "no_letter_e"]
     (file := tmp_path_factory.mktemp("sampler") / "mine.py").write_text(forcing("x"))
+    (hook := file.with_name("witness.py")).write_text(WITNESS)
+    flags += ["--hook", hook]
     with on_zero_gpu(scheduler, tmp_path_factory.mktemp("zero"), *flags, "--sampler", file) as server:
         server.sampler_file = file
         yield server
@@ -79,6 +88,11 @@ def test_hanging_up_gives_the_gpu_back(space, scheduler):
         next(response.iter_lines())
     eventually(lambda: scheduler.released == len(scheduler.calls), seconds=10)
     eventually(lambda: space.http.get("/health").json()["runs"] == 0)
+
+
+def test_stop_keeps_the_best_of_so_far(space, scheduler):
+    assert_stop_keeps_the_best_of(space.http, space.sampler_file.with_name("written").exists, hooks=["witness"])
+    eventually(lambda: scheduler.released == len(scheduler.calls), seconds=10)
 
 
 def test_on_the_page_only_a_click_spends_quota(space, scheduler, visit, tales):

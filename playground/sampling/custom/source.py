@@ -73,7 +73,7 @@ def forgets_result(function: Callable[..., Any]) -> bool:
     """Whether a function ends in `name = ...`, which has no effect. One without source is given the benefit."""
     try:
         definition = ast.parse(textwrap.dedent(inspect.getsource(function))).body[0]
-    except (OSError, SyntaxError):
+    except (OSError, SyntaxError, IndexError):
         return False
     if not isinstance(definition, ast.FunctionDef) or not isinstance(last := definition.body[-1], ast.Assign):
         return False
