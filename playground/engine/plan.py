@@ -58,7 +58,7 @@ class Plan:
         self.context = PromptContext(request, tokenizer, self.window, self.seed, scope.salt)
         self._asked_tokens = self.most_tokens
         if chat := self.context.chat:
-            self.most_tokens = chat.room(len(self.written), self.most_tokens)
+            self.most_tokens = chat.new_tokens_that_fit(len(self.written), self.most_tokens)
         self._token_sets = TokenSets(settings, tokenizer, len(tokenizer))
         if earlier:
             self._token_sets.notices = earlier.stage_notices
@@ -142,7 +142,9 @@ class Plan:
         if self.context.may_change:
             return 1
         cut = [self.context.chat.ids(step)] if self.context.chat else []
-        return 1 + min(self.window.room(len(start) + step) for start in (self.context.ids, *cut, *self._negative))
+        return 1 + min(
+            self.window.tokens_until_shift(len(start) + step) for start in (self.context.ids, *cut, *self._negative)
+        )
 
     def sampling_step(
         self, generated: Sequence[int], logits: Sequence[Floats], sample: int, state: ChainState = ()

@@ -32,7 +32,7 @@ class Window:
         stride = max(1, self.length // 4)
         return max(0, -((self.length - text_length) // stride) * stride)
 
-    def room(self, text_length: int) -> int:
+    def tokens_until_shift(self, text_length: int) -> int:
         """How many more tokens fit before the window shifts again."""
         return self.length + self.dropped(text_length) - text_length
 
@@ -80,7 +80,7 @@ class ChatWindow:
         """The prompt's token ids, as truncated once so many tokens have been generated."""
         return self._from(self._cut(generated))
 
-    def room(self, written: int, wanted: int) -> int:
+    def new_tokens_that_fit(self, written: int, wanted: int) -> int:
         """How many of the `wanted` new tokens fit in the context behind the `written` ones."""
         if len(self._rendered[0]) + written + wanted <= self._window.length:
             return wanted
