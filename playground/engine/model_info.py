@@ -43,6 +43,14 @@ class ModelInfo:
     def with_note(self, note: str) -> "ModelInfo":
         return replace(self, note=f"{self.note} · {note}" if self.note else note)
 
+    def check_has_known_parts(self) -> None:
+        """Refuse an analysis of heads, MLPs or neurons for a network whose submodules may be anything."""
+        if self.is_foreign:
+            raise PlaygroundError(
+                f"{self.name} is a network of your own, whose heads and neurons we cannot tell; "
+                "use activations and edits on its submodules."
+            )
+
     def site(self, name: object) -> Site:
         """The site of this name, or a refusal if the model lacks it."""
         if self.is_foreign:

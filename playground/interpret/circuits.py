@@ -94,6 +94,7 @@ def testing_program(info: ModelInfo, pairs: Sequence[PromptPair], edges: list[Ed
 
 def _program(steps: Callable[..., Iterator[Any]], info: ModelInfo, pairs: Sequence[PromptPair], passes: int) -> Program:
     config = info.config
+    info.check_has_known_parts()
     if info.sites is not None or config.block == "post_norm":
         cause = "normalises its state after every sum" if info.sites is None else "does not run on our own network"
         raise PlaygroundError(f"{info.name} {cause}, so it has no edges to cut; use patch.")

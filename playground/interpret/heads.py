@@ -27,6 +27,7 @@ _LENGTH, _SEQUENCES = 25, 6
 
 def head_scores_program(info: ModelInfo) -> Program:
     """The program whose result is `HeadScores`. It draws the same tokens each time."""
+    info.check_has_known_parts()
     sites = [info.site(f"attention {layer}") for layer in range(info.config.layers)]
     return Program.stepping(partial(_scores, sites), passes=_SEQUENCES)
 

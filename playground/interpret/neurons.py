@@ -43,6 +43,7 @@ class Neuron(NamedTuple):
 
 def top_activations_program(model: Analysed, texts: Iterable[Any], names: Sequence[str], k: int) -> Program:
     """The program whose result has a list of `Example`s for each named neuron, the strongest first."""
+    model.client.info.check_has_known_parts()
     info, sites = model.client.info, list(map(model.client.info.site, names))
     if wrong := [site for site in sites if site.kind != "neurons" or site.unit is None]:
         raise PlaygroundError(f"{wrong[0]} has more than one figure for each token; name a neuron, as in neuron 3.100.")

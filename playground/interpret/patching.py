@@ -101,6 +101,7 @@ def total_effects_program(info: ModelInfo, text: ModelInput, pair: Pair) -> Prog
 
 def _components(info: ModelInfo, head_kind: str) -> dict[str, Site]:
     """The site of each head and MLP, by the part's name."""
+    info.check_has_known_parts()
     sites: dict[str, str] = {}
     for layer in range(info.config.layers):
         sites |= {f"head {layer}.{head}": f"{head_kind} {layer}.{head}" for head in range(info.config.heads)}

@@ -95,6 +95,19 @@ def test_patching_works_through_transformers_and_circuits_are_refused(byte_model
         live.circuit(PROMPTS, CONTRASTS, 70, 9)
 
 
+def test_a_network_of_ones_own_is_pointed_to_its_submodules(byte_model):
+    model = playground.load(torch.nn.Embedding(256, 256), tokenizer=byte_model.tokenizer, context=16)
+    calls = [
+        (model.patch, "ab", "cb"),
+        (model.circuit, "ab", "cb"),
+        (model.head_scores,),
+        (model.top_activations, "a", "0"),
+    ]
+    for method, *arguments in calls:
+        with pytest.raises(PlaygroundError, match="use activations and edits on its submodules"):
+            method(*arguments)
+
+
 def test_faithfulness_matches_a_run_edge_by_edge(twins):
     model, reference = twins
     hooked, graph = Hooked(reference), EdgeGraph(model.config)
