@@ -250,12 +250,23 @@ def released(part):
     return {name: fact for file in files for name, fact in file.get(part, {}).items()}
 
 
+# The facts that list every stage. The released stages must keep their order; these were added, and are off by default.
+ORDERS = {"Settings.sampler_order", "/llama/completion answers generation_settings sampler_order"}
+LATER_STAGES = ("top_h", "p_less")
+
+
+def without_later_stages(fact):
+    return [without_later_stages(part) for part in fact if part not in LATER_STAGES] if isinstance(fact, list) else fact
+
+
 @pytest.mark.parametrize("part", PARTS)
 def test_all_that_was_released_still_stands(part, tales, tales_server):
     today, expected = facts_of(part, tales, tales_server.http), released(part)
     assert expected
     if part == "numbers":
         expected = {name: pytest.approx(fact, abs=1e-3) for name, fact in expected.items()}
+    for name in ORDERS & expected.keys() & today.keys():
+        today[name] = without_later_stages(today[name])
     assert {name: today.get(name, "REMOVED") for name in expected} == expected
 
 
