@@ -45,9 +45,9 @@ def speed(name: str, texts: list[str]) -> None:
     rows, trials = list(map(ours.tokenizer.encode, texts)), {}
     ours.score(["Warm up the kernels.", "And once more."])
     padded(theirs, rows[:8], 8)
-    for batch in (4, 8, 16, 32, 64):  # on texts of one length, which is what its sorted batches are
+    for batch in (16, 32, 64, 128):  # on texts of one length, which is what its sorted batches are
         began = time.perf_counter()
-        padded(theirs, sorted(rows, key=len)[len(rows) // 2 :][:64], batch)
+        padded(theirs, sorted(rows, key=len)[len(rows) // 2 :][:128], batch)
         trials[batch] = time.perf_counter() - began
     best, seconds, gap = min(trials, key=trials.__getitem__), [0.0, 0.0], 0.0
     for start in range(0, len(texts), 500):  # in turns

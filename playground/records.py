@@ -107,8 +107,10 @@ class Column(NamedTuple):
     ) -> "Column":
         """The column of this name, or else the first of the `usual` ones. Plain text gives a record for each line."""
         wanted = usual if column is None else [column.strip().lower()]
+        # In a list of texts, a later line that happens to be "prompt" must not pass for a header.
+        may_be_table = column is not None or wanted[0] in re.findall(r"\w+", text[:1000].partition("\n")[0].lower())
         try:
-            found = records_in(text, file_name, wanted, column is not None, anywhere=wanted[:1])
+            found = records_in(text, file_name, wanted, column is not None, wanted[:1] if may_be_table else ())
         except NoHeaderError as error:
             raise PlaygroundError(
                 f"{file_name} has no column called {wanted[0]}, and begins with {error.start}; "

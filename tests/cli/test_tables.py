@@ -124,6 +124,11 @@ def test_score_takes_records_and_lines(command, byte_model, byte_folder):
     assert len(command("score in.csv --raw").out.splitlines()) == 1
 
 
+def test_a_line_of_a_list_is_no_header():
+    assert Column.read("Be\nprompt\nnow", "a.txt", None, ["prompt"], str).texts() == ["Be", "prompt", "now"]
+    assert Column.read("id,Prompt\n1,now", "a.txt", None, ["prompt"], str).texts() == ["now"]
+
+
 def questions_in(text, name, form=None):
     column = Column.read(text, name, None, QUESTION_NAMES, str)
     return [question[1:] for question in read_questions(column, None, form, str)]
