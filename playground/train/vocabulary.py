@@ -17,7 +17,7 @@ _FEWEST_TOKENS, _MOST_TOKENS = 260, 100_000  # the bytes and the special tokens 
 _SAMPLE_BYTES = 10**7  # more changes few merges, and a trainer takes up to a hundred times its input in memory
 _PIECE = re.compile(r"(?s).{0,999}\S(?=\s|\Z)|.{1,1000}")  # ends with a word, if one ends there
 _FILES = {"bpe": "tokenizer.json", "sentencepiece": "tokenizer.model"}
-_CONFIGS = {
+_CONFIGS: dict[str, dict[str, str | bool]] = {
     "bpe": {"tokenizer_class": "PreTrainedTokenizerFast"},
     "sentencepiece": {
         **{"tokenizer_class": "LlamaTokenizer", "unk_token": "<unk>", "legacy": False},
