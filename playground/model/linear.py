@@ -87,7 +87,7 @@ class StoredLinear(FrozenLinear):
 class PanelLinear(FrozenLinear):
     """A linear layer on packed panels, in plain PyTorch.
 
-    Only the weights are quantised. Rounding the activations too wrecks a Pythia's probabilities.
+    Only the weights are quantised. Rounding the activations to 8 bits too wrecks a Pythia's probabilities.
     """
 
     def __init__(self, panels: Panels, outputs: int, bias: Tensor | None) -> None:
@@ -107,8 +107,8 @@ class PanelLinear(FrozenLinear):
 
     def _blocks(self, x: Tensor) -> Iterator[Tensor]:
         """The weights in float32, a few panels at a time."""
-        panels, (count, inputs, _) = self.panels, self.values.shape
-        step = max(1, _widened_at_once(x) // (PANEL * inputs))
+        panels, count = self.panels, len(self.values)
+        step = max(1, _widened_at_once(x) // (PANEL * panels.inputs))
         return (panels.weights(slice(start, start + step)) for start in range(0, count, step))
 
     def _dense_weight(self) -> Tensor:
@@ -169,4 +169,5 @@ class CentredLinear(nn.Module):
         if logits.device.type != "cpu" or logits.requires_grad:
             return logits + shift
         # PyTorch would wake its own threads for so long a row, and they would then spin on the kernels' cores.
-        return torch.from_numpy(logits.numpy() + shift.numpy())
+        logits.numpy()[:] += shift.numpy()
+        return logits

@@ -16,6 +16,7 @@ from torch import Tensor
 
 PANEL = 64
 SUPER_BLOCK = 256  # inputs that share a super scale
+WORDS = {8: torch.int16, 4: torch.int32}  # what holds paired levels of so many bits
 _LARGE_MATRIX = 2**24  # weights
 _ELEMENTS_AT_ONCE = 2**19  # keeps the temporaries in the processor's cache
 _REFITS = 2
@@ -28,13 +29,29 @@ class Panels(NamedTuple):
     Levels of 8 bits are signed. Narrower ones are stored in bit planes (see `planes`), and without offsets they count
     from the middle of their range. With `super_scales`, as in GGUF's K-quants, `scales` and `offsets` are int8
     multiples of those of a larger block.
+
+    Levels that we rounded ourselves are paired instead, for integer dot products: a word holds one output's levels
+    for several inputs, the even inputs' in its lower half and the odd inputs' in its upper.
     """
 
-    values: Tensor  # panels x inputs x 64, or x 8 bytes for each bit of a narrow level
+    values: Tensor  # panels x inputs x 64, or x 8 bytes for each bit of a narrow level; or panels x words x 64
     scales: Tensor | None = None  # panels x groups x 64
     offsets: Tensor | None = None  # likewise
     super_scales: Tensor | None = None  # panels x blocks x 64
     super_offsets: Tensor | None = None  # likewise
+
+    @property
+    def is_paired(self) -> bool:
+        return self.values.dtype in WORDS.values()
+
+    @property
+    def bits(self) -> int:
+        """Of a quantised weight's level."""
+        return next((bits for bits, word in WORDS.items() if word == self.values.dtype), self.values.shape[-1] // 8)
+
+    @property
+    def inputs(self) -> int:
+        return self.values.shape[1] * (8 * self.values.element_size() // self.bits if self.is_paired else 1)
 
     @property
     def kind(self) -> str:
@@ -42,7 +59,7 @@ class Panels(NamedTuple):
         if self.scales is None:
             return str(self.values.dtype).removeprefix("torch.")
         marks = "+offsets" * (self.offsets is not None) + "+nested" * (self.super_scales is not None)
-        return f"int{self.values.shape[-1] // 8}{marks}"
+        return f"int{self.bits}{marks}"
 
     def weights(self, chosen: slice) -> Tensor:
         """The chosen panels, dequantised to float32, as panels x inputs x 64."""
@@ -61,8 +78,10 @@ class Panels(NamedTuple):
 
     def _widened(self, take: Callable[[Tensor, Tensor], Tensor], columns: Tensor) -> Tensor:
         """Dequantise these columns to float32. `take` gathers from a table along its last dimension."""
-        columns, bits = columns.to(self.values.device), self.values.shape[-1] // 8
-        if self.values.dtype == torch.uint8:
+        columns, bits = columns.to(self.values.device), self.bits
+        if self.is_paired:
+            weights = _unpaired(take(self.values, columns), bits).float()
+        elif self.values.dtype == torch.uint8:
             levels = sum(
                 (take(self.values, 8 * low + bit // 8) >> (bit % 8).byte() & 2**size - 1) << low
                 for low, size in planes(bits)
@@ -105,6 +124,25 @@ def _in_planes(levels: Tensor, bits: int) -> Tensor:
         merged = reduce(torch.bitwise_or, (field << index * size for index, field in enumerate(fields)))
         stored.append(merged.mT.flatten(-2))  # from bytes x words
     return torch.cat(stored, dim=-1)
+
+
+def _places_in_word(bits: int, device: torch.device) -> Tensor:
+    """The lowest bit of each input's level, as a column."""
+    half = 4 * WORDS[bits].itemsize
+    inputs = torch.arange(2 * half // bits, dtype=WORDS[bits], device=device)[:, None]
+    return torch.as_tensor(inputs % 2 * half + inputs // 2 * bits)
+
+
+def _paired(levels: Tensor, bits: int) -> Tensor:
+    """Levels of panels x inputs x 64, as words."""
+    places = _places_in_word(bits, levels.device)
+    fields = (levels.to(places.dtype) & 2**bits - 1).unflatten(1, (-1, len(places))) << places
+    return reduce(torch.bitwise_or, fields.unbind(2))
+
+
+def _unpaired(words: Tensor, bits: int) -> Tensor:
+    fields = (words[:, :, None] >> _places_in_word(bits, words.device)).flatten(1, 2)
+    return fields.to(torch.int8) if bits == 8 else fields.bitwise_and_(15)
 
 
 def _group_size(bits: int, weights: int) -> int:
@@ -171,10 +209,15 @@ def _allocate(shape: tuple[int, ...], like: Tensor) -> Tensor:
 
 
 def _quantised(panels: Tensor, bits: int, group_size: int) -> list[Tensor]:
+    def stored(levels: Tensor) -> Tensor:
+        if group_size % 8 == 0:  # else a word might hold parts of two groups
+            return _paired(levels, bits)
+        return levels.to(torch.int8) if bits == 8 else _in_planes(levels.to(torch.uint8), bits)
+
     groups = panels.contiguous().float().unflatten(1, (-1, group_size))
     if bits == 8:
         scales = (groups.abs().amax(2, keepdim=True) / 127).half()
-        return [_levels(groups, scales, -127, 127).to(torch.int8).flatten(1, 2), scales[:, :, 0]]
+        return [stored(_levels(groups, scales, -127, 127).flatten(1, 2)), scales[:, :, 0]]
     offsets = groups.amin(2, keepdim=True)
     scales = (groups.amax(2, keepdim=True) - offsets) / 15
     mean = groups.mean(2, keepdim=True)
@@ -185,8 +228,8 @@ def _quantised(panels: Tensor, bits: int, group_size: int) -> list[Tensor]:
         scales = (levels * groups).sum(2, keepdim=True) / levels.square_().sum(2, keepdim=True).clamp_min(1e-6)
         offsets = mean - scales * middle
     scales, offsets = scales.half(), offsets.half()
-    levels = _levels(groups - offsets.float(), scales, 0, 15).to(torch.uint8).flatten(1, 2)
-    return [_in_planes(levels, bits), scales[:, :, 0], offsets[:, :, 0]]
+    levels = _levels(groups - offsets.float(), scales, 0, 15).flatten(1, 2)
+    return [stored(levels), scales[:, :, 0], offsets[:, :, 0]]
 
 
 def _levels(values: Tensor, scales: Tensor, lowest: int, highest: int) -> Tensor:

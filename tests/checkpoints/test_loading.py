@@ -234,7 +234,8 @@ def test_every_weight_is_registered_and_placed(tmp_path, precision, device):
         random_reference("gptj", seed=seed).save_pretrained(tmp_path / str(seed))
     first, second = (playground.load(tmp_path / name, precision=precision, device=device) for name in "01")
     weights = second.runner.executor.network.state_dict()
-    count = sum(tensor.numel() * (2 if tensor.dtype == torch.uint8 else 1) for tensor in weights.values())
+    levels = {torch.uint8: 2, torch.int16: 2, torch.int32: 8}  # in one element
+    count = sum(tensor.numel() * levels.get(tensor.dtype, 1) for tensor in weights.values())
     assert count >= second.config.parameters
     assert {tensor.device.type for tensor in weights.values()} == {device}
     first.runner.executor.network.load_state_dict(weights)

@@ -12,10 +12,11 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from playground.model.attention import KVCache, Span, positions_and_slots
-from playground.model.backends.cpu.attention import SLOTS_AHEAD, attention_kernel
+from playground.model.backends.cpu.attention import SPARE_SLOTS, attention_kernels, scratch_floats
 from playground.model.backends.cpu.elementwise import activation_kernel, norm_kernel, qk_norm_kernel, sum_kernel
+from playground.model.backends.cpu.integer_matmul import integer_matmul_kernel, rounded_width, rounding_kernel
 from playground.model.backends.cpu.matmul import matmul_kernel
-from playground.model.backends.cpu.replay import CURRENT
+from playground.model.backends.cpu.replay import CURRENT, row_tasks
 from playground.model.backends.cpu.thread_pool import ARGUMENTS, THREAD_POOL
 from playground.model.backends.cpu.vectors import address_of
 from playground.model.config import ModelConfig
@@ -25,6 +26,7 @@ from playground.model.panels import PANEL, Panels
 from playground.model.rotary import frequencies
 
 _TASKS_PER_THREAD = 6
+_MOST_ATTENTION_PARTS = 8  # of a key head's tokens; each takes scratch memory
 
 
 def _padded(used: int, *arguments: int) -> tuple[int, ...]:
@@ -36,29 +38,35 @@ class KernelLinear(PanelLinear):
     """A linear layer on the matmul kernel."""
 
     def __init__(self, panels: Panels, outputs: int, bias: Tensor | None) -> None:
-        count, inputs, _ = panels.values.shape
+        count, inputs = len(panels.values), panels.inputs
         width = count * PANEL
         padded_bias = F.pad(torch.zeros(outputs) if bias is None else bias, (0, width - outputs))
         super().__init__(panels, outputs, None if bias is None else padded_bias[:outputs])
         THREAD_POOL.match_torch()
         self._inputs, self.width, self._tasks = inputs, width, min(count, _TASKS_PER_THREAD * THREAD_POOL.size)
-        self._kernel = matmul_kernel(panels.kind).address
         groups, blocks = (1 if table is None else table.shape[1] for table in (panels.scales, panels.super_scales))
+        self._rounding = None
+        if panels.is_paired:
+            self._kernel = integer_matmul_kernel(panels.bits).address
+            rounding = rounding_kernel(inputs // groups).address
+            self._rounding = _RowKernel(torch.clone, rounding, rounded_width(inputs, groups), inputs)
+        else:
+            self._kernel = matmul_kernel(panels.kind).address
         self._keeps = (*panels, padded_bias)  # the parameters' own memory
         self._arguments = _padded(
             4, inputs, count, groups, blocks, *(0 if array is None else array.data_ptr() for array in self._keeps)
         )
 
-    def launch_for(self, x: Tensor, out: int, out_width: int) -> tuple[int, ...]:
-        """The launch that writes `self.width` columns, padding included, to rows of `out_width` at address `out`."""
-        rows, inputs = x.shape
+    def write(self, x: Tensor, out: int, out_width: int) -> None:
+        """Write `self.width` columns, padding included, to rows of `out_width` at address `out`."""
+        launcher, (rows, inputs) = CURRENT.launcher, x.shape
         assert (inputs, x.dtype) == (self._inputs, torch.float32)
-        return (self._kernel, self._tasks, x.data_ptr(), rows, out, 4 * out_width, *self._arguments)
+        x = self._rounding.launch(x) if self._rounding else launcher.contiguous(x)
+        launcher.run((self._kernel, self._tasks, x.data_ptr(), rows, out, 4 * out_width, *self._arguments))
 
     def product(self, x: Tensor) -> Tensor:
-        launcher = CURRENT.launcher
-        x, out = launcher.contiguous(x), launcher.buffer(x, x.shape[0], self.width, self.outputs)
-        launcher.run(self.launch_for(x, out.data_ptr(), self.width))
+        out = CURRENT.launcher.buffer(x, x.shape[0], self.width, self.outputs)
+        self.write(x, out.data_ptr(), self.width)
         return out
 
     __call__ = PanelLinear.forward  # a module's own takes longer than a small matmul
@@ -76,10 +84,9 @@ class KernelStackedLinear(StackedLinear):
     def forward(self, x: Tensor) -> Tensor:
         if x.requires_grad:
             return super().forward(x)
-        launcher = CURRENT.launcher
-        x, out = launcher.contiguous(x), launcher.buffer(x, x.shape[0], self._width, self._outputs)
+        out = CURRENT.launcher.buffer(x, x.shape[0], self._width, self._outputs)
         for part, start in self._placed:
-            launcher.run(part.launch_for(x, out.data_ptr() + 4 * start, self._width))
+            part.write(x, out.data_ptr() + 4 * start, self._width)
         return out
 
     __call__ = forward
@@ -97,8 +104,9 @@ class _RowKernel:
         self._arguments = _padded(3, width, *arguments)
 
     def __call__(self, x: Tensor) -> Tensor:
-        if x.requires_grad:
-            return self._reference(x)
+        return self._reference(x) if x.requires_grad else self.launch(x)
+
+    def launch(self, x: Tensor) -> Tensor:
         rows, launcher = x.shape[0], CURRENT.launcher
         x, out = launcher.contiguous(x), launcher.buffer(x, rows, self._width)
         launcher.run_by_rows(self._kernel, self._few_tasks, x, out.data_ptr(), *self._arguments)
@@ -110,7 +118,7 @@ class KernelOperations(Operations):
 
     def __init__(self, config: ModelConfig) -> None:
         super().__init__(config)
-        attention_kernel(config.head_size, config.score_scale)  # compiled now, and not at the first token
+        attention_kernels(config.head_size, config.score_scale)  # compiled now, and not at the first token
         self._sum, self._sum_padding = sum_kernel.address, _padded(5)
 
     def norm(self, weight: Tensor, bias: Tensor | None) -> Rowwise:
@@ -145,41 +153,43 @@ class KernelOperations(Operations):
 
 
 class KernelAttention:
-    """`PackedAttention` as one kernel launch per layer."""
+    """`PackedAttention` as two kernel launches per layer."""
 
     def __init__(self, cache: KVCache, spans: Sequence[Span]) -> None:
         self._config = config = cache.config
         positions, new_slots = positions_and_slots(spans)
         THREAD_POOL.begin_pass(len(positions))
         self.positions, self.new_slots = torch.from_numpy(positions), torch.from_numpy(new_slots)
-        slots = np.concatenate([*(span.slots for span in spans), np.zeros(SLOTS_AHEAD, np.int64)])
+        slots = np.concatenate([*(span.slots for span in spans), np.zeros(SPARE_SLOTS, np.int64)])
         starts = np.cumsum([0, *(len(span.slots) for span in spans[:-1])]).repeat([span.new for span in spans])
         kinds = (False, True) if config.local_layers else (False,)
         angles = np.concatenate(
             [positions.astype(np.float32)[:, None] * frequencies(config, local).numpy() for local in kinds]
         )
-        longest = max(len(span.slots) for span in spans) + 16  # so that threads share no cache line
         turns, seen = (
             np.concatenate([np.cos(angles), np.sin(angles)], axis=1),
             np.stack([starts, positions + 1], axis=1),
         )
-        scratch = np.empty((config.kv_heads, longest), np.float32)
+        parts = min(len(positions), -(-_TASKS_PER_THREAD * THREAD_POOL.size // config.kv_heads), _MOST_ATTENTION_PARTS)
+        store, attend = attention_kernels(config.head_size, config.score_scale)
+        self.tasks = {store.address: row_tasks(len(positions), 1), attend.address: parts * config.kv_heads}  # by kernel
+        room = scratch_floats(config.head_size, max(len(span.slots) for span in spans))
+        scratch = cache.keys.new_empty(parts * config.kv_heads, room)
         self._keeps = (slots, turns, seen, scratch)
         self._shape = (len(positions), config.heads * config.head_size)
-        self.kernel, self._tasks = attention_kernel(config.head_size, config.score_scale).address, config.kv_heads
         self._keys, self._values, self._layer_bytes = (
             cache.keys.data_ptr(),
             cache.values.data_ptr(),
             4 * cache.keys.stride(0),
         )
-        sizes = (len(positions), config.heads, len(cache.states))
+        sizes = (len(positions), config.heads, config.kv_heads, len(cache.states))
         places = (
             address_of(turns),
             config.rotary_dims // 2,
             address_of(slots),
             address_of(seen),
-            address_of(scratch),
-            longest,
+            scratch.data_ptr(),
+            room,
         )
         self.arguments = _padded(5, *sizes, *places)  # the last ones, which differ from pass to pass
 
@@ -187,5 +197,6 @@ class KernelAttention:
         launcher, offset = CURRENT.launcher, layer * self._layer_bytes
         qkv, out = launcher.contiguous(qkv), launcher.buffer(qkv, *self._shape)
         arrays = (qkv.data_ptr(), self._keys + offset, self._values + offset, out.data_ptr())
-        launcher.run((self.kernel, self._tasks, *arrays, self._config.window_of(layer), *self.arguments))
+        for kernel, tasks in self.tasks.items():
+            launcher.run((kernel, tasks, *arrays, self._config.window_of(layer), *self.arguments))
         return out

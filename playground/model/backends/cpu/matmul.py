@@ -1,6 +1,7 @@
 """Matmul of float32 activations with packed weights, which are converted to float32 in the registers.
 
-For many rows, quantised weights are converted once, a block at a time, to the same floats for the same sums.
+It serves `exact`, and so the quantised weights of a GGUF file too. For many rows those are converted once, a block at
+a time, to the same floats for the same sums.
 """
 
 import math
@@ -14,24 +15,11 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from playground.model.backends.cpu.compiling import task
-from playground.model.backends.cpu.vectors import (
-    FEATURES,
-    FLOAT,
-    HALF,
-    I8,
-    I16,
-    I32,
-    I64,
-    Vectors,
-    floats,
-    integers_at,
-)
+from playground.model.backends.cpu.tiles import LANES, MOST_ROWS, PREFETCH_BYTES, SUMS_IN_REGISTERS, Sums, each_pass
+from playground.model.backends.cpu.vectors import FLOAT, HALF, I8, I16, I32, I64, Vectors, floats, integers_at
 from playground.model.panels import PANEL, SUPER_BLOCK, planes
 
 _FLOAT_BITS = {"float32": 32, "float16": 16, "bfloat16": 16}
-_MOST_ROWS = 6
-_LANES, _SUMS_IN_REGISTERS = (16, 24 * 16) if "avx512f" in FEATURES else (8, 96)
-_PREFETCH_BYTES = 2048
 _FEW_ROWS = 48  # with more, waiting for memory is a small part of the time
 _BLOCK = 128  # inputs whose weights fit the nearest cache beside the next block's
 _ROWS_TO_WIDEN = 20  # from here on that pays, and every tile has five or six rows
@@ -71,23 +59,23 @@ def _bits(kind: str) -> int:
 
 def _widest_pass(kind: str) -> int:
     """In columns. Narrow levels need registers for their scales and offsets too."""
-    return 4 * _LANES if _bits(kind) < 8 else PANEL
+    return 4 * LANES if _bits(kind) < 8 else PANEL
 
 
 def _narrow_levels(code: Vectors, kind: str, line: Any, column: int) -> Any:
     """Unpack a vector of unsigned levels from their bit planes, each times 2 to the power of its `_excess`."""
-    build, integers, levels = code.ir, ir.VectorType(I32, _LANES), None
-    columns = range(column, column + _LANES)
+    build, integers, levels = code.ir, ir.VectorType(I32, LANES), None
+    columns = range(column, column + LANES)
     for low, size in planes(_bits(kind)):
         words = code.load(code.at(line, 8 * low, 1), I32, 2 * size)
-        words = build.shuffle_vector(words, words, integers([each % (2 * size) for each in columns]))
+        words = code.shuffle(words, words, [each % (2 * size) for each in columns])
         excess = _excess(kind, column)
         shifts = [each // (2 * size) * size - left for each, left in zip(columns, excess, strict=True)]
         mask = integers([2**size - 1 << left for left in excess])
-        if _LANES == 8 and _bits(kind) == 4 and excess != [0] * _LANES:
+        if LANES == 8 and _bits(kind) == 4 and excess != [0] * LANES:
             mask = code.opaque(mask)
         field = build.and_(build.lshr(words, integers(shifts)), mask)
-        field = build.shl(field, integers([low] * _LANES))
+        field = build.shl(field, integers([low] * LANES))
         levels = field if levels is None else build.or_(levels, field)
     return levels
 
@@ -96,37 +84,37 @@ def _excess(kind: str, column: int) -> list[int]:
     """How many bits up each of a vector's levels is left. The scales undo that exactly, which saves a shift."""
     bits = _bits(kind)
     if bits not in (2, 4):
-        return [0] * _LANES
-    places = [each // (2 * bits) * bits for each in range(column, column + _LANES)]
+        return [0] * LANES
+    places = [each // (2 * bits) * bits for each in range(column, column + LANES)]
     return places if places[-1] + bits < 32 else [place - places[0] for place in places]  # clear of the sign
 
 
 def _stored(code: Vectors, kind: str, line: Any, column: int) -> Any:
     """A vector of one input's weights as floats; if quantised, their levels."""
-    build, integers, result = code.ir, ir.VectorType(I32, _LANES), floats(_LANES)
+    build, integers, result = code.ir, ir.VectorType(I32, LANES), floats(LANES)
     if _bits(kind) < 8:
         return build.sitofp(_narrow_levels(code, kind, line, column), result)
     address = code.at(line, column, _bits(kind) // 8)
     if _bits(kind) == 8:
-        return build.sitofp(code.load(address, I8, _LANES), result)
+        return build.sitofp(code.load(address, I8, LANES), result)
     if kind == "bfloat16":
-        halves = build.zext(code.load(address, I16, _LANES), integers)
-        return build.bitcast(build.shl(halves, integers([16] * _LANES)), result)
+        halves = build.zext(code.load(address, I16, LANES), integers)
+        return build.bitcast(build.shl(halves, integers([16] * LANES)), result)
     if kind == "float16":
-        return build.fpext(code.load(address, HALF, _LANES), result)
-    return code.load(address, FLOAT, _LANES)
+        return build.fpext(code.load(address, HALF, LANES), result)
+    return code.load(address, FLOAT, LANES)
 
 
 def _group_factors(code: Vectors, kind: str, column: int, group: Any, tile: Tile, tables: Factors) -> tuple[Any, Any]:
     """What to multiply a vector of `_stored` levels by, and what to add then, if anything."""
-    build, vector = code.ir, floats(_LANES)
+    build, vector = code.ir, floats(LANES)
 
     def entry(table: Any, index: Any, element: Any) -> Any:
         size, widen = (1, build.sitofp) if element is I8 else (2, build.fpext)
         address = code.at(code.at(table, index, size * PANEL), column, size)
         if column * size % 64 == 0:
             code.prefetch(code.at(address, 4, size * PANEL), 1)
-        return widen(code.load(address, element, _LANES), vector)
+        return widen(code.load(address, element, LANES), vector)
 
     def factor(table: Any, super_table: Any) -> Any:
         if "nested" not in kind:
@@ -138,7 +126,7 @@ def _group_factors(code: Vectors, kind: str, column: int, group: Any, tile: Tile
     if "offsets" in kind:
         offset = factor(tables.offsets, tables.super_offsets)
     elif _bits(kind) < 8:
-        offset = build.fmul(scale, vector([-(2.0 ** (_bits(kind) - 1))] * _LANES))
+        offset = build.fmul(scale, vector([-(2.0 ** (_bits(kind) - 1))] * LANES))
     return build.fmul(scale, vector([2.0**-left for left in _excess(kind, column)])), offset
 
 
@@ -168,18 +156,15 @@ def _each_run(
             start, left = code.at(start, runs, size), code.at(left, runs, -size)
 
 
-class _Sums:
-    """Some rows' and columns' sums, kept in registers during one pass over a block. `tile` holds IR values."""
+class _Sums(Sums):
+    """The sums of one pass over a block. `tile` holds IR values."""
 
     def __init__(self, code: Vectors, rows: int, columns: range, tile: Tile) -> None:
-        self._code, self.rows, self.columns, self._tile = code, rows, columns, tile
-        self._sums = {
-            (row, column): cgutils.alloca_once_value(
-                code.ir, code.load(code.at(code.at(tile.initial, row, tile.initial_stride), column, 4), FLOAT, _LANES)
-            )
-            for row in range(rows)
-            for column in columns
-        }
+        def initial(row: int, column: int) -> Any:
+            return code.load(code.cell(tile.initial, row, tile.initial_stride, column), FLOAT, LANES)
+
+        super().__init__(code, rows, columns, initial)
+        self._tile = tile
         # Only the first pass over a block waits for memory, so each pass prefetches an equal slice of the next block.
         span = columns.stop - columns.start
         self.passes = PANEL // span
@@ -187,34 +172,18 @@ class _Sums:
         self._ahead = code.at(tile.prefetch, code.ir.mul(tile.length, self._pace), columns.start // span)
 
     def prefetch(self, k: Any, size: int) -> None:
-        self._code.prefetch(self._code.at(self._ahead, k, self._pace), size)
+        self.code.prefetch(self.code.at(self._ahead, k, self._pace), size)
 
-    def add(self, k: Any, weights: Callable[[int], Any]) -> None:
-        """Add the products of one input."""
-        code, tile, vectors = self._code, self._tile, {}
-        for row in range(self.rows):
-            factor = code.splat(code.load(code.at(tile.x, code.at(k, row, tile.x_stride), 4), FLOAT), _LANES)
-            for column in self.columns:
-                if row == 0:
-                    vectors[column] = weights(column)
-                total = self._sums[row, column]
-                code.ir.store(code.fma(vectors[column], factor, code.ir.load(total)), total)
-
-    def store(self) -> None:
-        code, tile = self._code, self._tile
-        for (row, column), total in self._sums.items():
-            code.store(code.at(code.at(tile.out, row, tile.out_stride), column, 4), code.ir.load(total))
+    def add_input(self, k: Any, weights: Callable[[int], Any]) -> None:
+        code, tile = self.code, self._tile
+        self.add(lambda row: code.load(code.at(tile.x, code.at(k, row, tile.x_stride), 4), FLOAT), weights, code.fma)
 
 
 def _each_pass(code: Vectors, rows: Any, fewest: int, widest: int, tile: Tile) -> Iterator[_Sums]:
-    """Branch on the number of rows, and cut the panel's columns into as many passes as the registers demand."""
-    for count in range(fewest, _MOST_ROWS + 1):
-        span = next(span for span in (widest, 32, 16) if count * span <= _SUMS_IN_REGISTERS)
-        with code.ir.if_then(code.ir.icmp_signed("==", rows, I64(count))):
-            for start in range(0, PANEL, span):
-                sums = _Sums(code, count, range(start, start + span, _LANES), tile)
-                yield sums
-                sums.store()
+    for count, columns in each_pass(code, rows, PANEL, widest, fewest):
+        sums = _Sums(code, count, columns, tile)
+        yield sums
+        sums.store(tile.out, tile.out_stride)
 
 
 @intrinsic(prefer_literal=True)
@@ -229,7 +198,7 @@ def _multiply_tile(_: Any, kind: Any, rows: Any, tile: Any, tables: Any) -> Any:
             for run in _each_run(code, name, sums.columns, operands, factors, unroll):
                 sums.prefetch(run[0][0], len(run) * _bits(name) * PANEL // 8 // sums.passes)
                 for k, weights in run:
-                    sums.add(k, weights)
+                    sums.add_input(k, weights)
 
     return (types.void(kind, rows, tile, tables), generate) if isinstance(kind, types.Literal) else None
 
@@ -240,12 +209,12 @@ def _multiply_widened(_: Any, rows: Any, tile: Any) -> Any:
 
     def generate(context: Any, build: Any, signature: Any, given: Any) -> None:
         code, tile = Vectors(build), Tile(*cgutils.unpack_tuple(build, given[1]))
-        for sums in _each_pass(code, given[0], _MOST_ROWS - 1, PANEL, tile):
+        for sums in _each_pass(code, given[0], MOST_ROWS - 1, PANEL, tile):
             with cgutils.for_range(build, build.sdiv(tile.length, I64(_UNROLL))) as step:
                 first = build.mul(step.index, I64(_UNROLL))
                 sums.prefetch(first, 1)  # enough, as several tiles share the work
                 for k in (code.at(first, offset, 1) for offset in range(_UNROLL)):
-                    sums.add(k, partial(_stored, code, "float32", code.at(tile.weights, k, 4 * PANEL)))
+                    sums.add_input(k, partial(_stored, code, "float32", code.at(tile.weights, k, 4 * PANEL)))
 
     return types.void(rows, tile), generate
 
@@ -256,7 +225,7 @@ def _widen(_: Any, kind: Any, tile: Any, tables: Any) -> Any:
 
     def generate(context: Any, build: Any, signature: Any, given: Any) -> Any:
         code, operands = Vectors(build), Tile(*cgutils.unpack_tuple(build, given[1]))
-        factors, columns = Factors(*cgutils.unpack_tuple(build, given[2])), range(0, PANEL, _LANES)
+        factors, columns = Factors(*cgutils.unpack_tuple(build, given[2])), range(0, PANEL, LANES)
         with build.goto_entry_block():
             memory = build.alloca(ir.ArrayType(FLOAT, _BLOCK * PANEL))
             memory.align = 64
@@ -273,17 +242,17 @@ def _widen(_: Any, kind: Any, tile: Any, tables: Any) -> Any:
 def matmul_kernel(kind: str) -> Any:
     line_bytes, factor_bytes = _bits(kind) * PANEL // 8, PANEL * (1 if "nested" in kind else 2)
     quantised = kind.startswith("int")
-    one_pass = _SUMS_IN_REGISTERS // PANEL if _widest_pass(kind) == PANEL else 0  # the most rows that need no more
+    one_pass = SUMS_IN_REGISTERS // PANEL if _widest_pass(kind) == PANEL else 0  # the most rows that need no more
 
     @task()
     def matmul(index: int, tasks: int, arguments: int) -> None:
         x, rows, out, out_stride, inputs, panels, groups, super_blocks = integers_at(arguments, 8)
         values, scales, offsets, super_scales, super_offsets, bias = integers_at(arguments + 64, 6)
-        tiles = (rows + _MOST_ROWS - 1) // _MOST_ROWS
+        tiles = (rows + MOST_ROWS - 1) // MOST_ROWS
         group_size, share = inputs // groups, (line_bytes + tiles - 1) // tiles
         widens = quantised and rows >= _ROWS_TO_WIDEN and group_size % _UNROLL == 0
         in_blocks = widens or one_pass < rows <= _FEW_ROWS
-        streams = not in_blocks and min(rows, _MOST_ROWS) <= one_pass
+        streams = not in_blocks and min(rows, MOST_ROWS) <= one_pass
         block = inputs
         if in_blocks:  # whole groups, or equal parts of one
             block = _BLOCK if groups == 1 else _BLOCK // group_size * group_size or math.gcd(group_size, _BLOCK)
@@ -309,7 +278,7 @@ def matmul_kernel(kind: str) -> Any:
                         initial_stride=out_stride if k else 0,
                         out=target,
                         out_stride=out_stride,
-                        prefetch=lines + (_PREFETCH_BYTES if streams else (line_bytes + number * share) * length),
+                        prefetch=lines + (PREFETCH_BYTES if streams else (line_bytes + number * share) * length),
                         prefetch_stride=line_bytes if streams else share,
                     )
                     if widens:

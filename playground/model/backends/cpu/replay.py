@@ -47,10 +47,10 @@ class Launcher:
     def run_by_rows(self, kernel: int, few_tasks: int, x: Tensor, *arguments: int) -> None:
         """For a kernel whose tasks are groups of rows. Even a few rows are shared among `few_tasks`."""
         rows = x.shape[0]
-        self.run((kernel, _row_tasks(rows, few_tasks), x.data_ptr(), rows, *arguments))
+        self.run((kernel, row_tasks(rows, few_tasks), x.data_ptr(), rows, *arguments))
 
 
-def _row_tasks(rows: int, few_tasks: int) -> int:
+def row_tasks(rows: int, few_tasks: int) -> int:
     return max(min(rows, few_tasks), 1 + rows // _ROWS_PER_TASK)
 
 
@@ -104,7 +104,8 @@ class _Recording(Launcher):
         if not self.is_replayable:
             logger.info("Passes are not replayed, as they use %s.", self._watcher.obstacle)
         self._table = np.array(self._launches, np.int64)
-        self._is_attention = self._table[:, 0] == attention.kernel
+        self._attention_launches = {kernel: np.flatnonzero(self._table[:, 0] == kernel) for kernel in attention.tasks}
+        self._is_attention = np.isin(self._table[:, 0], list(attention.tasks))
 
     def contiguous(self, x: Tensor) -> Tensor:
         is_ours = x is self._input or any(view() is x for _, view in self._buffers)
@@ -139,9 +140,11 @@ class _Recording(Launcher):
         if (rows := x.shape[0]) != self._last_rows:
             self._table[~self._is_attention, _ROWS_COLUMN] = self._last_rows = rows
             for few_tasks, numbers in self._by_rows.items():
-                self._table[numbers, _TASKS_COLUMN] = _row_tasks(rows, few_tasks)
+                self._table[numbers, _TASKS_COLUMN] = row_tasks(rows, few_tasks)
         self._input_rows[:rows] = x
         self._table[self._is_attention, -len(attention.arguments) :] = attention.arguments
+        for kernel, tasks in attention.tasks.items():
+            self._table[self._attention_launches[kernel], _TASKS_COLUMN] = tasks
         THREAD_POOL.run_all(self._table)
         return self.output.as_strided((rows, self.output.shape[1]), self.output.stride())
 

@@ -31,7 +31,7 @@ _UNCLAIMED, _DONE, _THREADS, _LAUNCH = 0, 128, 256, 384
 _IDLE_SPINS = 400_000  # some milliseconds: longer than the sampling between two passes
 _LIBC: Any = ctypes.PyDLL(None) if sys.platform == "linux" else None
 _LONG_PASS = 24  # rows; from here on a stalled task costs less than a thread fewer would, even beside a busy process
-ARGUMENTS = 14  # of every kernel, padded with zeros, so that one compiled `_run` serves them all
+ARGUMENTS = 15  # of every kernel, padded with zeros, so that one compiled `_run` serves them all
 
 
 @intrinsic

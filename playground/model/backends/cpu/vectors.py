@@ -1,5 +1,6 @@
 """Building blocks for vector code in LLVM's IR, which LLVM fits to the processor at hand."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numba
@@ -50,6 +51,10 @@ class Vectors:
         index, size = (I64(value) if isinstance(value, int) else value for value in (index, size))
         return self.ir.add(address, self.ir.mul(index, size))
 
+    def cell(self, address: Any, row: Any, stride: Any, column: Any) -> Any:
+        """The address of an entry of 32 bits, in rows that are `stride` bytes apart."""
+        return self.at(self.at(address, row, stride), column, 4)
+
     def load(self, address: Any, element: Any, count: int | None = None) -> Any:
         kind = ir.VectorType(element, count) if count else element
         return self.ir.load(self.ir.inttoptr(address, kind.as_pointer()), align=1)
@@ -59,7 +64,11 @@ class Vectors:
 
     def splat(self, value: Any, count: int) -> Any:
         single = self.ir.insert_element(ir.VectorType(value.type, 1)(ir.Undefined), value, I32(0))
-        return self.ir.shuffle_vector(single, single, ir.VectorType(I32, count)([0] * count))
+        return self.shuffle(single, single, [0] * count)
+
+    def shuffle(self, first: Any, second: Any, lanes: Sequence[int]) -> Any:
+        """These lanes of two vectors that stand side by side."""
+        return self.ir.shuffle_vector(first, second, ir.VectorType(I32, len(lanes))(list(lanes)))
 
     def opaque(self, constant: Any) -> Any:
         """A vector of int32 that LLVM cannot see through, so that it is kept whole and not broadcast at each use."""
@@ -70,20 +79,15 @@ class Vectors:
     def fma(self, first: Any, second: Any, addend: Any) -> Any:
         return self.call(f"llvm.fma.v{first.type.count}f32", first.type, first, second, addend)
 
-    def total(self, vector: Any) -> Any:
-        return self.call(
-            f"llvm.vector.reduce.fadd.v{vector.type.count}f32", FLOAT, FLOAT(0), vector, fastmath=("reassoc", "nsz")
-        )
-
     def prefetch(self, address: Any, size: int) -> None:
         """Start fetching `size` bytes. An address beyond the data does no harm."""
         for line in range(0, size, 64):
             pointer = self.ir.inttoptr(self.at(address, line, 1), I8.as_pointer())
             self.call("llvm.prefetch.p0", ir.VoidType(), pointer, I32(0), I32(3), I32(1))
 
-    def call(self, name: str, result: Any, *arguments: Any, **options: Any) -> Any:
+    def call(self, name: str, result: Any, *arguments: Any) -> Any:
         signature = ir.FunctionType(result, [argument.type for argument in arguments])
-        return self.ir.call(cgutils.get_or_insert_function(self.ir.module, signature, name), arguments, **options)
+        return self.ir.call(cgutils.get_or_insert_function(self.ir.module, signature, name), arguments)
 
 
 def floats(count: int) -> Any:
