@@ -2,27 +2,47 @@
 
 import base64
 import zlib
-from typing import Any
+from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import Field, FiniteFloat, StrictBool, StrictInt, StrictStr
 
 from playground.errors import ClosedModel, ItemDict, ItemList, Items, PlaygroundError
 
-VERSIONS = ("1", "2", "3")  # 2 adds `forced`, `messages` and some knobs, and 3 `started`
+VERSIONS = ("1", "2", "3")  # 2 adds `forced`, `messages` and some knobs, and 3 `started`, `view` and `lesson`
 _LARGEST = 2**24  # bytes, unpacked
 _MOST_VALUES = 500_000  # parsing takes up to 200 bytes for each, and a few bytes of a link can stand for thousands
 
 
-class Link(ClosedModel):
-    """All that is needed to generate a text again: model, prompt, knobs and the tokens that the seed does not give."""
+class Column(ClosedModel):
+    """A column of Compare."""
 
-    model: str
-    prompt: str
-    # With these, the prompt is the start of their answer.
-    messages: ItemList[ItemDict[str, str]] = Field(default=[])
-    knobs: dict[str, Any] = Field(default={})  # those away from their defaults, the seed among them
-    soft_prompt: str = ""  # names among those that the server offers
-    hooks: Items[str] = ()
+    model: str = ""
+    knobs: ItemDict[str, Any] = Field(default={})
+
+
+class View(ClosedModel):
+    """How a text is shown: the tab with its own form, the selected token and its rival, and the open view."""
+
+    tab: Literal["write", "compare", "score"] = "write"
+    view: Literal["candidates", "distribution", "beams", "inside", "what-if", "circuit", "forks", "training"] | None = (
+        None
+    )
+    token: Annotated[StrictInt, Field(ge=1)] | StrictStr | None = None  # its place from 1, or its text
+    rival: Annotated[StrictInt, Field(ge=0)] | StrictStr | None = None  # its id, or its text
+    shade: Literal["surprise", "probability", "entropy", "grammar", "disagreement", "nothing"] | None = None
+    contrast: str = ""  # the changed text of "What if"
+    outcome: str = ""  # that forks are sought for
+    sweep: dict[str, Annotated[ItemList[StrictBool | int | FiniteFloat], Field(min_length=1)]] = Field({}, max_length=2)
+    columns: ItemList[Column] = Field(default=[], max_length=4)
+    seeds: ItemList[Annotated[int, Field(ge=0, lt=2**64)]] = Field(default=[1], min_length=1)
+    many: bool = False  # whether each line is a prompt of a study
+    against: str = ""  # Score's second model
+    bytes: bool = False  # whether Score shows ids and bytes
+
+
+class Replay(ClosedModel):
+    """What a run needs beside its prompt and knobs to write the same tokens again."""
+
     sample: int = Field(default=0, ge=0, lt=2**32)
     # The tokens up to the last branch or change of settings. The seed gives the rest.
     written: ItemList[int] = Field(default=[])
@@ -31,6 +51,20 @@ class Link(ClosedModel):
     picked: ItemList[int] = Field(default=[])  # places in the whole text
     drawn: int = Field(default=0, ge=0, le=10**9)  # how many tokens follow `written`
     started: int = Field(default=0, ge=0)  # characters at the prompt's end from which a grammar goes on
+
+
+class Link(Replay):
+    """All that is needed to generate a text again, and to show it as it was shown."""
+
+    model: str
+    prompt: str
+    # With these, the prompt is the start of their answer.
+    messages: ItemList[ItemDict[str, str]] = Field(default=[])
+    knobs: dict[str, Any] = Field(default={})  # those away from their defaults, the seed among them
+    soft_prompt: str = ""  # names among those that the server offers
+    hooks: Items[str] = ()
+    view: View = View()
+    lesson: str = ""  # the one that was open, as NAME/STEP
 
     def encode(self) -> str:
         packed = zlib.compress(_checked(self.model_dump_json(exclude_defaults=True).encode()), 9)
