@@ -48,6 +48,18 @@ class InstalledHook:
         return callable(getattr(self.code, function, None))
 
 
+class Search(NamedTuple):
+    """The words for refusals of a decoder that follows several texts, and settles on one only at the end."""
+
+    noun: str
+    remedy: str
+
+
+def sequences_of(settings: Settings) -> int:
+    """How many texts a run follows side by side."""
+    return int(max(settings.n * settings.particles, settings.best_of, settings.num_beams))
+
+
 @dataclass(frozen=True)
 class Request:
     """Everything that one `generate` call asks for. Hooks receive it."""
@@ -66,7 +78,7 @@ class Request:
     story: Story | None = None  # with one, the prompt is its next turn
     soft_prompt: SoftPrompt | None = None
     hooks: tuple[InstalledHook, ...] = ()
-    watch_beams: bool = False  # whether beam search reports its hypotheses as it goes, in steps without a token
+    watch_beams: bool = False  # whether beams or particles are reported as they go, in steps without a token
     scoring: bool = False  # whether teacher-forced tokens are judged over both of XTC's outcomes, and not by the seed
     messages: tuple[Message, ...] = ()  # a conversation to answer; the prompt is then the start of the answer
     must_fit: bool = False  # whether a prompt that is longer than the context is refused, and not cut
@@ -76,8 +88,16 @@ class Request:
 
     @property
     def holds_text_back(self) -> bool:
-        """Whether its text comes only when the run ends: with `best_of`, or a hook that edits it."""
-        return self.settings.best_of > self.settings.n or any(hook.has("edit_text") for hook in self.hooks)
+        """Whether its text comes only when the run ends: with `best_of`, particles, or a hook that edits it."""
+        is_chosen_late = self.settings.best_of > self.settings.n or self.settings.particles > 1
+        return is_chosen_late or any(hook.has("edit_text") for hook in self.hooks)
+
+    @property
+    def search(self) -> Search | None:
+        """The search that it asks for, by beams or by particles; None if it samples token by token."""
+        if self.settings.particles > 1:
+            return Search("particles", "set particles to 1")
+        return Search("beams", "set num_beams to 1") if self.settings.num_beams > 1 else None
 
     @classmethod
     def of_chat(cls, messages: object) -> "Request":
@@ -132,11 +152,11 @@ class Step:
 
 @dataclass(frozen=True, slots=True)
 class Hypothesis:
-    """A beam that one step of the search kept."""
+    """A beam or a particle that one step of the search kept."""
 
     parent: int  # its index among the previous step's hypotheses
     step: Step  # for its newest token
-    score: float  # the sum of log-probabilities, after penalties
+    score: float  # the sum of log-probabilities, after penalties; for a particle, the log of its share of weight
     ended: bool
 
 
@@ -153,6 +173,10 @@ class Sample:
     retracted: int = 0  # characters at the end of the `written` text that began that stop string
     noise_index: int = 0  # pass as `Request.first_sample` to go on with the same random numbers
     story: Story | None = None  # as Lua userscripts left it, with the prompt and this text as its last turns
+    # With particles: the estimated log-probability that the other knobs alone would have met the grammar and the bans,
+    # and the least effective number of particles at any step.
+    constraint_logprob: float | None = None
+    effective_particles: float | None = None
     passes: int = field(default=0, compare=False, repr=False)  # of the model; with speculation, fewer than tokens
 
 

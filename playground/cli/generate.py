@@ -105,6 +105,8 @@ def run(arguments: argparse.Namespace) -> None:
     speed = f"{tokens / seconds:.0f} tokens/s"
     if round(generation.tokens_per_pass, 1) > 1:
         speed += f" · {generation.tokens_per_pass:.1f} tokens per pass"
+    if (met := generation.constraint_probability) is not None:
+        speed += f" · the model meets the constraints by itself with probability {met:.2g}"
     say(*generation.notices, f"{tokens} tokens · {speed} · seed {generation.seed} · stopped: {reasons}")
 
 

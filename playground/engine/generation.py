@@ -12,6 +12,7 @@ from statistics import fmean
 from typing import Any, Protocol
 
 from playground.engine.decoders.beam import beam_search
+from playground.engine.decoders.particles import particle_filter
 from playground.engine.decoders.sample import sample
 from playground.engine.job import Deferred, Job
 from playground.engine.job_handle import JobHandle, JobLimits
@@ -95,6 +96,8 @@ class LocalGeneration:
         ]
         if plan.settings.num_beams > 1:
             return [beam_search(plan, self._sequences)]
+        if plan.settings.particles > 1:
+            return [particle_filter(sequence) for sequence in self._sequences]
         if speculating is None:
             return [sample(plan, sequence, None) for sequence in self._sequences]
         return [
@@ -122,7 +125,7 @@ class LocalGeneration:
         if self.job.exceeded_cache:
             notices.append(
                 "The cache cannot hold this run's sequences side by side, so each step prefills them again, which is "
-                "slow; shorten the text or the negative prompt, use fewer beams, or allow more memory."
+                "slow; shorten the text or the negative prompt, use fewer beams or particles, or allow more memory."
             )
         if limits and not plan.settings.max_time and any(sample.finish_reason == "time" for sample in self.samples):
             notices.append(f"This server ended the run after {limits.seconds} seconds (--limit-seconds).")

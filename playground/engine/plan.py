@@ -73,9 +73,9 @@ class Plan:
         if settings.guidance_scale != 1:
             negative = tokenizer.encode(settings.negative_prompt) if settings.negative_prompt else []
             self._negative.append(negative or self.context.ids[-1:])
-        if settings.num_beams > 1 and (watchers := [hook.name for hook in request.hooks if hook.has("on_token")]):
+        if (search := request.search) and (watchers := [hook.name for hook in request.hooks if hook.has("on_token")]):
             raise PlaygroundError(
-                f"{watchers[0]} follows the text token by token, which beams do not write; set num_beams to 1."
+                f"{watchers[0]} follows the text token by token, which {search.noun} do not write; {search.remedy}."
             )
 
     def _compiled_grammar(self) -> "Grammar | None":
@@ -147,13 +147,18 @@ class Plan:
         )
 
     def sampling_step(
-        self, generated: Sequence[int], logits: Sequence[Floats], sample: int, state: ChainState = ()
+        self,
+        generated: Sequence[int],
+        logits: Sequence[Floats],
+        sample: int,
+        state: ChainState = (),
+        grammar_state: int | None = None,
     ) -> Generator[list[SimilarityRequest], list[Floats], SamplingStep]:
         """Run the chain for the token after `generated`. `logits` answer `logits_requests(generated)`.
 
         Only contrastive search makes further requests.
         """
-        position = self.position(generated, sample, state, grammar_state=sample)
+        position = self.position(generated, sample, state, sample if grammar_state is None else grammar_state)
         position.negative_logits = logits[1][0] if len(logits) > 1 else None
         step = SamplingStep(self._chain, logits[0][0], position, self.request.candidates)
         if rivals := step.rivals.tolist():

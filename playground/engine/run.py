@@ -105,6 +105,15 @@ class Run(Drawable):
         return self._written_text[: len(self._written_text) - sample.retracted] + sample.text
 
     @property
+    def constraint_probability(self) -> float | None:
+        """With particles, the estimated probability that the model would have met the grammar and the bans by itself.
+
+        It is the mean over the samples, and None with a `power` or for a run that was stopped. Waits for the end.
+        """
+        estimates = [math.exp(each.constraint_logprob) for each in self.samples if each.constraint_logprob is not None]
+        return sum(estimates) / len(estimates) if estimates else None
+
+    @property
     def notices(self) -> list[str]:
         """Warnings so far: of knobs that have no effect, and of text that has left the context."""
         return [*idle_knob_notices(self.settings), *self._generation.notices]

@@ -31,6 +31,11 @@ class SamplingStep:
         has_choice = self._chain.is_contrastive and len(self.final) > 1
         return self.final.top(self._position.settings.top_k if has_choice else 0)
 
+    @property
+    def unconstrained(self) -> Distribution:
+        """With particles, the distribution before the grammar and the bans."""
+        return self._outcome.before(self._chain.weighed)
+
     def contrast(self, similarities: Floats) -> None:
         self._outcome = contrasted(self._outcome, self.rivals, similarities, self._position.settings.penalty_alpha)
         self.final = self._outcome.final

@@ -161,7 +161,7 @@ def restarted_plan(plan: Plan, session: Session, output: str) -> Plan | None:
     """The plan for another generation, if a Lua userscript's `outmod` asked for one."""
     if not session.restarted_by:
         return None
-    if plan.settings.num_beams > 1:
-        raise PlaygroundError(f"{session.restarted_by} restarts the run, which beams cannot; set num_beams to 1.")
+    if search := plan.request.search:
+        raise PlaygroundError(f"{session.restarted_by} restarts the run, which {search.noun} cannot; {search.remedy}.")
     request = session.restart(output, plan.request)
     return plan.with_request(request) if request else None

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from playground.engine.run import Run
 from playground.engine.token_budget import DECODES_PER_TICK
-from playground.request import Step
+from playground.request import Step, sequences_of
 
 _POLL_SECONDS = 0.1
 Result = TypeVar("Result")
@@ -39,11 +39,11 @@ def as_finished(
             running.pop(index, None)
             finished[index] = end.value
             return 1
-        return _sequences_of(running[index][1])
+        return sequences_of(running[index][1].settings)
 
     try:
         while True:
-            load = sum(_sequences_of(run) for _, run in running.values())
+            load = sum(sequences_of(run.settings) for _, run in running.values())
             while load < sequences and (entry := next(waiting, None)):
                 load += resume(*entry, None)
             if not (running or finished):
@@ -66,7 +66,3 @@ def in_order(tasks: Iterable[Task[Result]]) -> Generator[Result, None, None]:
             while due in early:
                 yield early.pop(due)
                 due += 1
-
-
-def _sequences_of(run: Run) -> int:
-    return int(max(run.settings.num_beams, run.settings.n, run.settings.best_of))

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 
 from playground.sampling.distribution import Distribution
 from playground.sampling.position import ChainState, Position
-from playground.sampling.registry import Stage, enabled_stages
+from playground.sampling.registry import Stage, constraints, enabled_stages
 from playground.sampling.settings import Settings
 from playground.sampling.token_sets import as_ids
 from playground.sampling.trace import Outcome
@@ -26,6 +26,9 @@ class Chain:
         self.is_contrastive = len(self._stages) < len(enabled)  # whether the engine's lookahead replaces the draw
         front = sum(stage.place == "front" for stage in enabled)
         self._stages[front:front] = [Stage(name, hook, "ban", {}, "front") for name, hook in (hooks or {}).items()]
+        # Particles weigh what the constraints take from the other knobs' distribution, so for them these run last.
+        self.weighed = constraints(settings) if settings.particles > 1 else []
+        self._stages.sort(key=lambda stage: stage.name in self.weighed)
         self.stages = [stage.name for stage in self._stages]
         self._stateful = [stage for stage in self._stages if stage.state]
         # With state, a text is teacher-forced before it is continued.

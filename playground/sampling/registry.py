@@ -217,6 +217,11 @@ def enabled_stages(settings: Settings) -> list[Stage]:
     return [each for each in enabled if not final or each not in replaced_by(final)]
 
 
+def constraints(settings: Settings) -> list[str]:
+    """The grammars and bans that these settings switch on. Token healing is none: it belongs to the prompt."""
+    return [each.name for each in enabled_stages(settings) if each.kind == "ban" and each.name != "token_healing"]
+
+
 def replaced_by(final: Stage) -> list[Stage]:
     """The stages that do not run beside this final one."""
     return [each for each in STAGES.values() if each is not final and (each.place == "final" or final.replaces(each))]

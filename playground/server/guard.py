@@ -11,12 +11,13 @@ from playground.engine.guard import Guard
 from playground.engine.job_handle import JobHandle
 from playground.engine.plan import Plan
 from playground.errors import PlaygroundError
-from playground.request import Request
+from playground.request import Request, sequences_of
 from playground.server.limits import Limits
 from playground.tokenizer import Tokenizer
 from playground.tokenizer.chat import chat_format
 
 _RUN_BYTES, _SEQUENCE_BYTES, _ID_BYTES = 20_000, 4000, 16
+_LOGIT_BYTES = 48  # with what the stages make of it
 
 
 class ServerGuard(Guard):
@@ -47,9 +48,10 @@ class ServerGuard(Guard):
             self.limits.check_queue(len(open_jobs), visitors, sum(job.connection is connection for job in open_jobs))
 
     def hold_memory(self, plan: Plan) -> None:
-        sequences = max(plan.settings.n, plan.settings.best_of, plan.settings.num_beams)
+        sequences = sequences_of(plan.settings)
         ids = len(plan.context.ids) + sequences * len(plan.written)
-        hold(_RUN_BYTES + sequences * _SEQUENCE_BYTES + ids * _ID_BYTES)
+        logits = sequences * len(plan.tokenizer) if plan.settings.particles > 1 else 0  # all are kept until a step ends
+        hold(_RUN_BYTES + sequences * _SEQUENCE_BYTES + ids * _ID_BYTES + logits * _LOGIT_BYTES)
 
     def cache_scope(self, request: Request) -> CacheScope:
         if self._serves_owner():

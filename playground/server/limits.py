@@ -37,6 +37,7 @@ class Limits:
     tokens: int = _limit(32_768, "new tokens in a sample")
     samples: int = _limit(128, "samples of a prompt")
     beams: int = _limit(32, "beams")
+    particles: int = _limit(128, "particles in a run, over all its samples")
     stops: int = _limit(256, "stop strings")
     biases: int = _limit(2048, "biases, banned phrases or DRY breakers")
     running: int = _limit(32, "requests served at once; later ones wait in line")
@@ -88,6 +89,7 @@ class Limits:
         self.check("samples", max(settings.n, settings.best_of))
         self.check("samples", settings.top_k if settings.penalty_alpha else 0)  # each is a sequence of its own
         self.check("beams", settings.num_beams)
+        self.check("particles", settings.n * settings.particles if settings.particles > 1 else 0)
         self.check("stops", len(settings.stop))
         self.check(
             "biases", max(map(len, (settings.logit_bias, settings.banned_phrases, settings.dry_sequence_breakers)))

@@ -17,6 +17,7 @@ from tests.support.models import driven
 SMALL = Limits(
     **{"body_mb": 3, "upload_mb": 1, "json_depth": 6, "prompt": 50, "story": 80, "entries": 3, "batch": 3},
     **{"tokens": 200, "samples": 4, "beams": 2, "stops": 2, "biases": 4, "queue": 3, "seconds": 1},
+    particles=5,
 )
 ENDLESS = {"max_new_tokens": 30_000, "ignore_eos": True}
 
@@ -41,6 +42,7 @@ def upload(name, content):
         ({"max_tokens": 201}, "tokens"),
         ({"best_of": 5}, "samples"),
         ({"num_beams": 3}, "beams"),
+        ({"particles": 3, "n": 2}, "particles"),
         ({"stop": ["a", "b", "c"]}, "stops"),
         ({"logit_bias": dict.fromkeys("12345", 1)}, "biases"),
         ({"max_time": 2}, "seconds"),

@@ -79,6 +79,7 @@ CASES = {
     "samples": {"n": 3, "regex": "[ab ]+", "stop": ["aab"]},
     "best of": {"n": 2, "best_of": 3},
     "beams": {"num_beams": 2, "request": {"watch_beams": True}},
+    "particles": {"particles": 3, "power": 2, "request": {"watch_beams": True}},
     "a hook": {"hooks": [Shouting()]},
 }
 

@@ -147,6 +147,27 @@ def test_beams_have_a_view_and_are_described_as_beams(visitor, tales):
     assert visitor.text() == PROMPT + tales.generate(PROMPT, num_beams=3, max_new_tokens=steps, ban_eos=True).text
 
 
+def test_particles_live_and_die_in_the_beams_view_which_says_how_likely_the_constraint_was(visitor, tales):
+    page, knobs = visitor.page, {"particles": 12, "regex": "( [a-df-z]+){3}", "top_p": 1, "seed": 5, "n": 2}
+    visitor.set(**knobs, max_new_tokens=12)
+    visitor.run()
+    samples = tales.generate(PROMPT, **BALANCED | knobs, max_new_tokens=12).samples
+    assert visitor.samples() == [sample.text for sample in samples]
+    finding = page.locator("#write .beams .finding")
+    expect(finding).to_contain_text("Left to itself, the model would have met the constraints")
+    percentage = float(re.search(r"([\d.]+)% of the time", finding.text_content())[1])
+    assert percentage == pytest.approx(100 * math.exp(samples[0].constraint_logprob), rel=0.06)
+    chosen = page.locator("#write .beam.chosen text:first-of-type").all_text_contents()
+    assert chosen
+    assert samples[0].text.startswith("".join(chosen).replace("␣", " "))
+    assert page.locator("#write .beam.died").count() > 0
+
+    visitor.start_long_run(regex="", n=1)
+    visitor.click("Stop")
+    expect(visitor.status).to_contain_text("12 particles · seed 5 · stopped: by you")
+    assert visitor.tokens().count() > 0
+
+
 def test_the_tokens_that_samples_share_can_be_selected(visitor):
     text = visitor.run()
     visitor.set(n=3)

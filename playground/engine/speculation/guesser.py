@@ -52,7 +52,7 @@ def can_speculate(plan: Plan, runner: Runner) -> bool:
     # A hook would see the samples in another order, and an edit would see tokens that are never written.
     if samples > MOST_SEQUENCES or (samples > 1 and plan.request.hooks) or plan.request.edits:
         return False
-    return runner.speculates and settings.num_beams == 1 and not (settings.penalty_alpha and settings.top_k)
+    return runner.speculates and not plan.request.search and not (settings.penalty_alpha and settings.top_k)
 
 
 class Acceptance:

@@ -100,8 +100,8 @@ class Session:
         self._catch_up(number, ids)
         self._steps[number] += 1
         edited, *_ = self._call(number, "genmod", logits.tobytes())
-        if draft.request.settings.num_beams > 1 and (members.halts or members.has_changed or members.rewritten):
-            raise UserscriptError(f"{name} halts or changes the run in genmod, which beams cannot; set num_beams to 1.")
+        if (search := draft.request.search) and (members.halts or members.has_changed or members.rewritten):
+            raise UserscriptError(f"{name} halts or changes the run in genmod, which {search.noun} cannot; {search.remedy}.")
         if len(ids) < len(written):  # teacher forcing: what came next is settled
             self.halted_by = members.rewritten = None
         if members.generated != ids and members.rewritten:
@@ -292,7 +292,7 @@ def start_scripts(request: Request, tokenizer: Tokenizer, context_length: int, s
     session = Session(Opening(scripts, configs, replace(request, hooks=()), context_length))
     try:
         session.start(tokenizer, is_replay=False)
-        skips_search = session.halted_by and request.settings.num_beams > 1
+        skips_search = session.halted_by and request.search
         return session.applied_to(replace(request, most_tokens=0) if skips_search else request)
     except BaseException:
         session.close()

@@ -6,6 +6,7 @@ import sys
 import time
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
+from itertools import count
 from pathlib import Path
 from weakref import WeakKeyDictionary
 
@@ -106,6 +107,7 @@ class Grammar:
         self._readings: dict[int, tuple[Reading, list[int]]] = {}  # for unique items, like `_matchers`
         self._ends = np.fromiter(tokenizer.eos_ids, np.int64)
         self._matchers: dict[int, tuple[LLMatcher, list[int]]] = {}  # per sample, with the ids that it has consumed
+        self._fork_keys = count(-1, -1)
         self._started = [len(tokenizer) + value for value in started.encode()]
         self._check_start(started)
         self._reading_after(self._started, 0)
@@ -140,6 +142,23 @@ class Grammar:
     def is_exhausted(self, generated: Sequence[int], sample: int) -> bool:
         """Whether the grammar allows nothing after the generated text but the end-of-text token."""
         return int(self.allowed(generated, sample).sum()) <= len(self._ends) * self.is_complete(generated, sample)
+
+    def fork(self, sample: int, copy: bool = True) -> int:
+        """A new key, to pass as `sample`, for a copy of that sample's parser, or for the parser itself."""
+        key = next(self._fork_keys)
+        if sample in self._matchers:
+            matcher, consumed = self._matchers[sample]
+            self._matchers[key] = matcher.deep_copy() if copy else matcher, consumed
+        if sample in self._readings:
+            self._readings[key] = self._readings[sample]
+        if not copy:
+            self.release(sample)
+        return key
+
+    def release(self, sample: int) -> None:
+        """Free a sample's parser."""
+        self._matchers.pop(sample, None)
+        self._readings.pop(sample, None)
 
     def _check_start(self, started: str) -> None:
         matcher = self._fresh.deep_copy()

@@ -62,7 +62,7 @@ def inspect(pool: ModelPool, payload: _InspectPayload) -> Updates:
             "vocabulary": len(model.tokenizer) - len(model.tokenizer.padding_ids),
             "entropy": trace.entropy,
             "curve": trace.curve and asdict(trace.curve),
-            "drawn": drawn if request.settings.num_beams == 1 else None,
+            "drawn": None if request.search else drawn,
             "notices": idle_knob_notices(request.settings),
         }
     ]

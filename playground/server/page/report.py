@@ -1,5 +1,6 @@
 """Convert a run's generated tokens to the JSON messages that the web page draws."""
 
+import math
 import time
 from collections import Counter
 from collections.abc import Iterable
@@ -86,7 +87,7 @@ class RunReport:
         self._unshown = [0] * run.settings.n  # characters in tokens, less characters released
         self._unedited = [""] * run.settings.n  # the tokens' own text, which a hook may not leave as it is
         self._notices: list[str] = []
-        self._beam_steps: list[list[Message]] = []
+        self._beam_steps: dict[int, list[list[Message]]] = {}  # by sample
         self._steps = 0
         self._changes: Counter[str] = Counter()
         self._mass_cut: dict[str, float] = {}
@@ -104,7 +105,7 @@ class RunReport:
     def progress(self, steps: Iterable[Step]) -> list[Message]:
         for step in steps:
             if step.beams:
-                self._beam_steps.append(list(map(self._hypothesis, step.beams)))
+                self._beam_steps.setdefault(step.sample, []).append(list(map(self._hypothesis, step.beams)))
             self._unshown[step.sample] += (
                 0 if step.echoed or self.run.text_is_edited else len(step.piece) - len(step.text)
             )
@@ -119,9 +120,8 @@ class RunReport:
                 knob: [self._changes[knob], round(mass / self._steps, 5)] for knob, mass in self._mass_cut.items()
             }
             messages.append({"type": "effects", "effects": effects})
-        if self._beam_steps:
-            messages.insert(0, {"type": "beams", "steps": self._beam_steps})
-            self._beam_steps = []
+        messages[:0] = [{"type": "beams", "sample": index, "steps": kept} for index, kept in self._beam_steps.items()]
+        self._beam_steps = {}
         if (notices := self.run.notices) != self._notices:
             self._notices = notices
             messages.append({"type": "notices", "notices": notices})
@@ -141,6 +141,8 @@ class RunReport:
                 ending = {"hidden": 0}
             if self._story and sample.story and (changes := _changed_notes(self._story, sample.story)):
                 ending["notes"] = changes
+            if sample.constraint_logprob is not None and sample.constraint_logprob > -math.inf:
+                ending["met"] = round(sample.constraint_logprob, 4)
             ends.append({"reason": describe_finish(sample), "sample": sample.noise_index, **ending})
         speed = {"seconds": time.perf_counter() - self._started, "perPass": round(self.run.tokens_per_pass, 1)}
         return [*messages, {"type": "end", "samples": ends, **speed}]

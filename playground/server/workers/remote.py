@@ -24,7 +24,7 @@ from playground.engine.plan import Plan
 from playground.errors import PlaygroundError, brief
 from playground.hooks import InstalledHook
 from playground.hooks.lua import close_scripts
-from playground.request import Request, Sample, Step
+from playground.request import Request, Sample, Step, sequences_of
 from playground.sampling.custom.files import SAMPLER_FILES, Shipment
 from playground.sampling.registry import custom_stages
 from playground.server.limits import Limits
@@ -268,7 +268,7 @@ class RemoteClient:
             hooks=tuple(map(self.dispatcher.portable, request.hooks)),
             samplers=SAMPLER_FILES.shipment() if custom_stages(settings) else Shipment(),
             tokens=work.most_tokens,
-            sequences=max(settings.n, settings.best_of, settings.num_beams),
+            sequences=sequences_of(settings),
             prefill=len(work.written),
             scope=work.scope,
             holds_text_back=request.holds_text_back or settings.num_beams > 1,

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from playground.engine.connection import CONNECTION
 from playground.errors import PlaygroundError
-from playground.request import Request, Sample, Step
+from playground.request import Request, Sample, Step, sequences_of
 from playground.server.workers.remote import RemoteCall, RemoteTask, RemoteUpdate
 
 _STALLED_SECONDS = 0.1
@@ -128,8 +128,7 @@ def _ids(steps: list[_Delivered]) -> list[int]:
 
 
 def _is_one_sequence(request: Request) -> bool:
-    settings = request.settings
-    return max(settings.n, settings.best_of, settings.num_beams) == 1 and not request.echo
+    return sequences_of(request.settings) == 1 and not request.echo
 
 
 def _diverged() -> RemoteUpdate:

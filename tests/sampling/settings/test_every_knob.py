@@ -86,6 +86,8 @@ CASES = {
     "n": (2, {}),
     "best_of": (8, {}),
     "num_beams": (3, {}),
+    "particles": (4, {"regex": " (king|wolf)+"}),
+    "power": (4, {"particles": 4}),
     "length_penalty": (-2, {"num_beams": 4, "logit_bias": {0: 5}}),
     "temperature_schedule": ([(0.1, 20)], {}),
     "top_k_schedule": ([(1, 20)], {}),

@@ -59,7 +59,10 @@
 
 /** @typedef {{role: string, content: string}} Message */
 /** @typedef {{system: string, messages: Message[], after?: number}} Turn `after` is the node of the answer before */
-/** @typedef {{reason: string, hidden: number, edited?: string, notes?: ScriptEdits}} Ending */
+/**
+ * `met` is the particles' estimate of the log-probability that the model meets the constraints by itself.
+ * @typedef {{reason: string, hidden: number, edited?: string, notes?: ScriptEdits, met?: number}} Ending
+ */
 /** @typedef {{fields: Partial<Notes>, entries: {at: number, entry: Entry}[]}} ScriptEdits what userscripts changed */
 /** @typedef {{parent: number, token: Token, score: number, ended: boolean}} Hypothesis */
 
@@ -84,7 +87,7 @@
  * @property {number} [perPass] tokens per pass of the model, if speculation gained any
  * @property {Record<string, [number, number]>} [effects] per stage: steps changed, and mean probability cut
  * @property {string[]} [notices]
- * @property {Hypothesis[][]} [search] per step of a beam search
+ * @property {Hypothesis[][]} [search] per step of a search by beams or particles
  */
 
 /**

@@ -39,7 +39,7 @@ const token = shape({
   ...optional({ label: text, cut: text, lp: number, h: number, q: number, g: number, kl: number, best }),
 });
 const tokens = listOf(token);
-const end = maybe(shape({ reason: text, hidden: whole, edited: maybe(text) }));
+const end = maybe(shape({ reason: text, hidden: whole, edited: maybe(text), met: maybe(number) }));
 const entries = listOf(
   shape({
     ...{ keys: texts, secondary_keys: texts, content: text, constant: flag, disabled: flag },

@@ -22,6 +22,11 @@ export function isBeamSearch({ knobs }) {
   return Number(knobs.num_beams ?? 1) > 1;
 }
 
+/** @param {{knobs: Knobs}} run */
+export function hasParticles({ knobs }) {
+  return Number(knobs.particles ?? 1) > 1;
+}
+
 /**
  * Whether one run could have written both.
  * @param {RunNode} earlier
@@ -52,7 +57,8 @@ export function replayOf(tree, node) {
   const tokens = tree.tokens(node);
   const ids = tokens.map(({ id }) => id);
   let first = runs.length - 1;
-  while (first > 0 && !isBeamSearch(node) && drawsAlike(runs[first - 1], runs[first])) first--;
+  const isSearch = isBeamSearch(node) || hasParticles(node);
+  while (first > 0 && !isSearch && drawsAlike(runs[first - 1], runs[first])) first--;
   const start = Math.min(ids.length, runs[first].start + runs[first].given);
   return {
     model: node.model,
@@ -61,8 +67,8 @@ export function replayOf(tree, node) {
     knobs: { ...without(node.knobs, ABOUT_THE_BATCH), seed: node.seed },
     sample: isBeamSearch(node) ? 0 : node.sample,
     written: ids.slice(0, start),
-    // What beams find depends on how far they went, and on which of them was chosen.
-    forced: ids.slice(start, isBeamSearch(node) ? ids.length : start + runs[first].forced),
+    // What beams or particles find depends on how far they went, and on which of them was chosen.
+    forced: ids.slice(start, isSearch ? ids.length : start + runs[first].forced),
     picked: tokens.flatMap((token, place) => (token.picked ? [place] : [])),
     most_tokens: ids.length - start,
   };
@@ -75,13 +81,14 @@ export function replayOf(tree, node) {
  */
 export function codeOf(tree, node) {
   const replay = replayOf(tree, node);
-  const isBestBeam = isBeamSearch(node) && !node.given && !node.forced && tree.batch(node)[0].id === node.id;
+  const isBestBeam = isBeamSearch(node) && tree.batch(node)[0].id === node.id;
   if (
-    isBestBeam &&
+    (isBestBeam || hasParticles(node)) &&
+    !(node.given || node.forced) &&
     ["length", "end of text", "stop string"].includes(node.end?.reason ?? "") &&
     node.search?.length !== 1
   ) {
-    return { ...replay, knobs: without(replay.knobs, ["seed"]), forced: [], most_tokens: undefined };
+    return { ...replay, knobs: without(replay.knobs, isBestBeam ? ["seed"] : []), forced: [], most_tokens: undefined };
   }
   if (Number(replay.knobs.min_new_tokens ?? 0) <= replay.most_tokens) return replay;
   const forced = tree.tokens(node).slice(replay.written.length);

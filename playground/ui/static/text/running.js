@@ -57,7 +57,9 @@ export async function stream(tree, request, listener, signal) {
   ];
   /** @type {RunNode[]} */
   let nodes = [];
-  let [began, saved, isBestSoFar] = [0, 0, false];
+  let [began, saved] = [0, 0];
+  /** @type {Set<RunNode>} those that show a search's best hypothesis until their text comes */
+  const provisional = new Set();
 
   const marked = (/** @type {Token} */ token, /** @type {number} */ place) =>
     picked.includes(start + place) ? { ...token, picked: true } : token;
@@ -98,18 +100,18 @@ export async function stream(tree, request, listener, signal) {
       listener.save(nodes);
       listener.started(nodes, ticket);
     },
-    beams: ({ steps }) => {
-      const [node] = nodes;
+    beams: ({ sample: index, steps }) => {
+      const node = nodes[index];
       node.search = [...(node.search ?? []), ...steps];
       if (given.length) return;
       // The search gives its texts only at the end, and Stop hangs up before that.
       node.tokens = bestSoFar(node.search).map(marked);
-      isBestSoFar = true;
+      provisional.add(node);
       grew();
     },
     tokens: ({ sample: index, tokens }) => {
       const node = nodes[index];
-      if (isBestSoFar && !index && tokens.length) [node.tokens, isBestSoFar] = [[], false];
+      if (tokens.length && provisional.delete(node)) node.tokens = [];
       for (const token of tokens) node.tokens.push(marked(token, node.tokens.length));
       grew();
     },
@@ -120,6 +122,7 @@ export async function stream(tree, request, listener, signal) {
     },
     end: ({ samples, seconds, perPass }) => {
       nodes[0].seconds = seconds;
+      for (const node of provisional) node.tokens = []; // the search has settled on an empty text
       if (perPass > 1) nodes[0].perPass = perPass;
       for (const [index, { sample: noise, ...end }] of samples.entries()) {
         if (end.reason === "cancelled") end.reason = "by you";

@@ -5,7 +5,7 @@
 /** @import {Knobs, RunNode} from "../store/records.js" */
 import { button, el } from "../shared/dom.js";
 import { count, percent } from "../shared/format.js";
-import { isBeamSearch, without } from "./replay.js";
+import { hasParticles, isBeamSearch, without } from "./replay.js";
 import { shadeBy } from "./shading.js";
 
 /**
@@ -21,6 +21,7 @@ export function statusOf(node, batch, otherwise) {
     count(tokens, "token") + (batch.length > 1 ? ` in ${batch.length} samples` : ""),
     tokens && seconds && `${(tokens / seconds).toFixed(tokens / seconds < 10 ? 1 : 0)} tokens/s`,
     perPass && `${perPass.toFixed(1)} tokens per pass`,
+    hasParticles(node) && `${node.knobs.particles} particles`,
     isBeamSearch(node) ? `${node.knobs.num_beams} beams` : `seed ${node.seed}`,
     node.end ? `stopped: ${node.end.reason}` : otherwise,
   ];

@@ -356,7 +356,7 @@ export class Writer {
     const tokens = this.#tree.tokens(run);
     const { story, mayBranch } = this.#host.contextOf(run);
     const written = tokens.slice(0, place).map(({ id }) => id);
-    const beams = this.#tree.batch(run)[0].search;
+    const beams = run.search ?? this.#tree.batch(run)[0].search;
     this.why.show(
       {
         ...{ run, place, token: tokens[place], story, beams, mayBranch: mayBranch && !this.busy },

@@ -1,4 +1,4 @@
-// A beam search, step by step: which hypotheses lived, which died, and which became the text.
+// A search by beams or particles, step by step: which hypotheses lived, which died, and which became the text.
 
 /** @import {Chart} from "../charts/chart.js" */
 /** @import {Hypothesis} from "../store/records.js" */
@@ -26,29 +26,63 @@ export function fates(search, ids) {
 }
 
 /**
+ * @typedef {object} Style
+ * @property {string} title
+ * @property {string} legend
+ * @property {number} rows the most hypotheses to draw at a step
+ * @property {(score: number) => string} figure
+ */
+
+/** @type {Style} */
+export const BEAMS = {
+  title: "Beam search",
+  legend: "Best first, with the sum of log-probabilities. Bold is this text; ✕ died, as others overtook it; ∎ ended.",
+  rows: Infinity,
+  figure: (score) => score.toFixed(2).replace("-", "−"),
+};
+
+/**
+ * The places of a step's hypotheses that get a row: the first ones, and always that of the text.
+ * @param {{isChosen: boolean}[]} step
+ * @param {number} rows
+ */
+export function placesShown(step, rows) {
+  const last = Math.max(
+    rows - 1,
+    step.findIndex(({ isChosen }) => isChosen),
+  );
+  return [...step.keys()].filter((place) => place < rows - 1 || place === last);
+}
+
+/**
  * @param {Hypothesis[][]} search
  * @param {number[]} ids
- * @param {{first: number, count: number, subtitle: string}} view which steps to draw
+ * @param {{first: number, count: number, subtitle: string, style: Style}} view which steps to draw, and how
  * @returns {Chart}
  */
-export function beamChart(search, ids, { first, count, subtitle }) {
-  const [steps, known] = [search.slice(first, first + count), fates(search, ids).slice(first, first + count)];
+export function beamChart(search, ids, { first, count, subtitle, style }) {
+  const all = fates(search, ids);
+  const [steps, known] = [search.slice(first, first + count), all.slice(first, first + count)];
+  const shown = (/** @type {number} */ step) => placesShown(all[first + step], style.rows);
   const nameOf = (/** @type {Hypothesis} */ { token }) => visible({ label: token.label, text: token.text });
   const spoken = steps.map(
     (beams, step) =>
-      `Step ${first + step + 1}: ${beams.map((beam, place) => `${nameOf(beam)} ${known[step][place].fate}`).join(", ")}.`,
+      `Step ${first + step + 1}: ${shown(step).map((place) => `${nameOf(beams[place])} ${known[step][place].fate}`).join(", ")}.`,
   );
   const rows = Math.max(...search.map((beams) => beams.length));
+  const leastHeight = 20 + ROW * Math.min(rows, style.rows + 0.7);
   return {
-    ...{ title: "Beam search", subtitle, spoken: spoken.join(" "), leastHeight: 20 + ROW * rows },
+    ...{ title: style.title, subtitle, spoken: spoken.join(" "), leastHeight },
     draw(palette, width) {
       const pitch = width / count;
       const [gap, middle] = [30, (/** @type {number} */ place) => 20 + ROW * place + 16];
       return steps.map((beams, step) => {
         const x = step * pitch + gap;
-        const boxes = beams.map((beam, place) => {
-          const { isChosen, fate } = known[step][place];
-          const [from, y] = [first + step ? middle(beam.parent) : middle(0), middle(place)];
+        const [places, parents] = [shown(step), first + step ? shown(step - 1) : [0]];
+        const below = middle(style.rows) - 8;
+        const boxes = places.map((place, row) => {
+          const [beam, { isChosen, fate }] = [beams[place], known[step][place]];
+          const [from, y] = [parents.includes(beam.parent) ? middle(parents.indexOf(beam.parent)) : below, middle(row)];
           const stroke = { stroke: isChosen ? palette.accent : palette.raw, "stroke-width": isChosen ? 2.5 : 1 };
           return svg(
             "g",
@@ -78,7 +112,7 @@ export function beamChart(search, ids, { first, count, subtitle }) {
                 ...{ "font-weight": isChosen ? 700 : 400, "font-family": "ui-monospace, Menlo, Consolas, monospace" },
               },
             ),
-            label(x + 5, y + 11, beam.score.toFixed(2).replace("-", "−"), palette.muted, "start", { "font-size": 9.5 }),
+            label(x + 5, y + 11, style.figure(beam.score), palette.muted, "start", { "font-size": 9.5 }),
             fate !== "lived" &&
               label(
                 x + pitch - gap - 6,
@@ -89,7 +123,12 @@ export function beamChart(search, ids, { first, count, subtitle }) {
               ),
           );
         });
-        return [label(x + 5, 11, `step ${first + step + 1}`, palette.muted), boxes];
+        const more = beams.length - places.length;
+        return [
+          label(x + 5, 11, `step ${first + step + 1}`, palette.muted),
+          boxes,
+          more > 0 && label(x + 5, below + 4, `${more} more`, palette.muted),
+        ];
       });
     },
   };

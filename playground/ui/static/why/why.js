@@ -8,11 +8,12 @@ import { Inside } from "../inside/inside.js";
 import { button, el, fill, Messages, progress, refill } from "../shared/dom.js";
 import { bits, visible } from "../shared/format.js";
 import { ask } from "../shared/views.js";
-import { isBeamSearch, without } from "../text/replay.js";
+import { hasParticles, isBeamSearch, without } from "../text/replay.js";
 import { panelFor } from "../text/status.js";
-import { beamChart } from "./beams.js";
+import { BEAMS, beamChart } from "./beams.js";
 import { candidateChart, candidateTable, funnel, rowsOf } from "./candidates.js";
 import { curveChart } from "./curve.js";
+import { findingOf, PARTICLES } from "./particles.js";
 
 const ABOUT_THE_RUN = ["n", "best_of", "max_time"];
 const HINT = "Select a token to see what else the model had in mind, and what each knob did about it.";
@@ -247,7 +248,9 @@ export class Why {
     };
     const note = isBeamSearch({ knobs })
       ? "Beams draw nothing: they keep the likeliest whole texts."
-      : !inspection.stages.length && "No knob is on, so tokens are drawn as the model gives them.";
+      : hasParticles({ knobs })
+        ? "With particles, a token's chance also depends on the texts that can follow it."
+        : !inspection.stages.length && "No knob is on, so tokens are drawn as the model gives them.";
     fill(
       this.#title,
       token ? ["Why ", el("code", {}, name), " ?"] : question,
@@ -347,15 +350,14 @@ export class Why {
    */
   #beams(run, search) {
     const width = Math.max(300, this.#body.clientWidth);
-    const count = Math.floor(width / 115);
+    const [count, style] = [Math.floor(width / 115), hasParticles(run) ? PARTICLES : BEAMS];
     const first = Math.max(0, Math.min(this.#firstStep, search.length - count));
     const chart = (/** @type {number} */ steps) =>
       beamChart(
         search,
         run.tokens.slice(run.given).map(({ id }) => id),
         {
-          first,
-          count: steps,
+          ...{ first, count: steps, style },
           subtitle: `${run.model} · ${this.#controls.panel.describe(run.knobs)} · ✕ died, ∎ ended`,
         },
       );
@@ -372,16 +374,13 @@ export class Why {
     return el(
       ".beams",
       {},
+      hasParticles(run) && el("p.finding", {}, findingOf(run, search)),
       picture(shown, width, shown.leastHeight ?? 0),
       el(
         "footer",
         {},
         [page("‹ Earlier", first - count, first > 0), page("Later ›", first + count, first + count < search.length)],
-        el(
-          "span.hint",
-          {},
-          "Best first, with the sum of log-probabilities. Bold is this text; ✕ died, as others overtook it; ∎ ended.",
-        ),
+        el("span.hint", {}, style.legend),
         saveButtons("Beams", () => chart(Math.min(count, 5))),
       ),
     );
