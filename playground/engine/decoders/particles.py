@@ -180,7 +180,9 @@ class _Population:
             }
         remedy = "use more particles, or loosen the constraints"
         if cutting:
-            remedy = f"with particles they choose among the tokens that other knobs leave, so loosen {', '.join(cutting)}"
+            remedy = (
+                f"with particles they choose among the tokens that other knobs leave, so loosen {', '.join(cutting)}"
+            )
         self._notify("none left", f"No particle is left, as the constraints allowed none of them to go on; {remedy}.")
 
     def finish(self, interrupted: FinishReason | None) -> None:

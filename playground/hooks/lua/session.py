@@ -101,7 +101,9 @@ class Session:
         self._steps[number] += 1
         edited, *_ = self._call(number, "genmod", logits.tobytes())
         if (search := draft.request.search) and (members.halts or members.has_changed or members.rewritten):
-            raise UserscriptError(f"{name} halts or changes the run in genmod, which {search.noun} cannot; {search.remedy}.")
+            raise UserscriptError(
+                f"{name} halts or changes the run in genmod, which {search.noun} cannot; {search.remedy}."
+            )
         if len(ids) < len(written):  # teacher forcing: what came next is settled
             self.halted_by = members.rewritten = None
         if members.generated != ids and members.rewritten:

@@ -17,7 +17,9 @@ def _nothing_to_weigh(settings: Settings) -> str:
 
 
 def _no_particles(settings: Settings) -> str:
-    return "" if settings.particles > 1 else "power weighs whole texts, which takes particles; set particles, say to 16."
+    return (
+        "" if settings.particles > 1 else "power weighs whole texts, which takes particles; set particles, say to 16."
+    )
 
 
 declare(
