@@ -50,7 +50,7 @@ def test_the_power_applies_to_a_text_and_not_to_each_of_its_spellings(model):
 
 
 def test_the_odds_are_those_of_the_other_knobs_without_the_constraint(model):
-    odds = np.where(ODDS >= 0.2 * ODDS.max(axis=1, keepdims=True), ODDS, 0) ** 2
+    odds = np.where(ODDS / ODDS.max(axis=1, keepdims=True) >= 0.2, ODDS, 0) ** 2
     odds /= odds.sum(axis=1, keepdims=True)
     expected = odds_of(lambda text: "bc" not in text, 3, odds)
     knobs = {"min_p": 0.2, "temperature": 0.5, "sampler_order": ["min_p", "temperature"], "max_new_tokens": 3}

@@ -65,10 +65,10 @@ export function beamChart(search, ids, { first, count, subtitle, style }) {
   const [steps, known] = [search.slice(first, first + count), all.slice(first, first + count)];
   const shown = (/** @type {number} */ step) => placesShown(all[first + step], style.rows);
   const nameOf = (/** @type {Hypothesis} */ { token }) => visible({ label: token.label, text: token.text });
-  const spoken = steps.map(
-    (beams, step) =>
-      `Step ${first + step + 1}: ${shown(step).map((place) => `${nameOf(beams[place])} ${known[step][place].fate}`).join(", ")}.`,
-  );
+  const spoken = steps.map((beams, step) => {
+    const told = shown(step).map((place) => `${nameOf(beams[place])} ${known[step][place].fate}`);
+    return `Step ${first + step + 1}: ${told.join(", ")}.`;
+  });
   const rows = Math.max(...search.map((beams) => beams.length));
   const leastHeight = 20 + ROW * Math.min(rows, style.rows + 0.7);
   return {
