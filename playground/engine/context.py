@@ -8,6 +8,7 @@ from playground.engine.window import ChatWindow, ContextLengthError, Window
 from playground.errors import PlaygroundError, brief
 from playground.request import Prompt, Request
 from playground.sampling.distribution import Ids
+from playground.sampling.settings import Settings
 from playground.sampling.token_sets import as_ids
 from playground.story.context import assemble_with
 from playground.story.scanning import Active, Scanner
@@ -22,6 +23,11 @@ def prompt_ids(prompt: Prompt, tokenizer: Tokenizer) -> list[int]:
     if isinstance(prompt, bytes):
         raise PlaygroundError(f"The prompt must be text or a list of token ids; decode {brief(prompt)} first.")
     return tokenizer.encode(prompt) if isinstance(prompt, str) else tokenizer.checked(prompt, "The prompt")
+
+
+def start_ids(settings: Settings, tokenizer: Tokenizer) -> tuple[int, ...]:
+    """The ids that open a text, and stay when the context shifts: the tokenizer's own, or the one that a knob adds."""
+    return tokenizer.prefix_ids or ((tokenizer.start_id,) if settings.start_token else ())
 
 
 def with_end_of_turn(request: Request, tokenizer: Tokenizer) -> Request:
@@ -42,7 +48,8 @@ class PromptContext:
 
     def __init__(self, request: Request, tokenizer: Tokenizer, window: Window, seed: int, cache_salt: int) -> None:
         self._tokenizer, self._story = tokenizer, request.story
-        self._budget = window.length - request.settings.max_new_tokens
+        self._start = list(window.prefix) if request.settings.start_token else []
+        self._budget = window.length - request.settings.max_new_tokens - len(window.prefix) + len(tokenizer.prefix_ids)
         self._submitted = request.prompt if isinstance(request.prompt, str) else ""
         if self._story and not isinstance(request.prompt, str):
             raise PlaygroundError("With a story, the prompt is its next turn and must be text, not token ids.")
@@ -60,18 +67,20 @@ class PromptContext:
             ids = render(request.messages)
         else:
             ids = self._story_ids(self._scanner.active()) if self._scanner else prompt_ids(request.prompt, tokenizer)
-        if request.must_fit and len(ids) > window.length:
+        self.length = len(self._started(ids))
+        if request.must_fit and self.length > window.length:
             part = "messages" if request.messages else "prompt"
             raise ContextLengthError(  # clients look for OpenAI's words
                 f"This model's maximum context length is {window.length} tokens. However, your {part} resulted in "
-                f"{len(ids)} tokens. Please reduce the length of the {part}."
+                f"{self.length} tokens. Please reduce the length of the {part}."
             )
         self.notices: list[str] = []
         if request.messages:
             self.notices += chat_format(tokenizer).unread_notices(variables)
         elif variables:
             self.notices.append("chat_template_kwargs has no effect without a conversation.")
-        self.length = len(ids)
+        if self._start and ids[: len(self._start)] == self._start:
+            self.notices.append("start_token has no effect, as the prompt begins with that token already.")
         self._healed = ids[-1] if ids and request.settings.token_healing and self._can_heal(ids[-1]) else None
         self.ids = self._healed_ids(ids)
         self.chat: ChatWindow | None = None
@@ -130,7 +139,11 @@ class PromptContext:
 
     def _healed_ids(self, ids: list[int]) -> Sequence[int]:
         """The ids without the last token if token healing removes it; the start token if none is left."""
-        return array("q", (ids[:-1] if ids[-1:] == [self._healed] else ids) or [self._tokenizer.start_id])
+        return array("q", self._started(ids[:-1] if ids[-1:] == [self._healed] else ids) or [self._tokenizer.start_id])
+
+    def _started(self, ids: list[int]) -> list[int]:
+        """The ids behind the start token, if the knob asks for it and they lack it."""
+        return ids if ids[: len(self._start)] == self._start else self._start + ids
 
     def _can_heal(self, token: int) -> bool:
         tokenizer = self._tokenizer

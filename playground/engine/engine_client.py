@@ -55,6 +55,20 @@ class Program:
         first = requests[0]
         return cls(partial(_ask, requests), first.text if isinstance(first, CachedRequest) else None, waits_in_line)
 
+    @classmethod
+    def chained(cls, programs: Sequence["Program"]) -> Self:
+        """The program that runs these in turn, as one job. It publishes each result behind its program's index."""
+        passes, memory = sum(one.passes for one in programs), max(one.memory for one in programs)
+        return cls(partial(_in_turn, [one.decoder for one in programs]), passes=passes, memory=memory)
+
+
+def _in_turn(decoders: Sequence[Callable[[Publish], Decoder]], publish: Publish) -> Decoder:
+    def tagged(index: int, result: Any) -> None:
+        publish((index, result))
+
+    for index, decoder in enumerate(decoders):
+        yield from decoder(partial(tagged, index))
+
 
 def _in_sequence(
     first: Callable[[Publish], Decoder], second: Callable[[Publish], Decoder], publish: Publish

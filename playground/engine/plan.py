@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from playground.engine.cache_scope import UNSCOPED, CacheScope
-from playground.engine.context import PromptContext
+from playground.engine.context import PromptContext, start_ids
 from playground.engine.hook_calls import hook_stages
 from playground.engine.interventions import check_needs_no_layers, intervention_of
 from playground.engine.model_info import ModelInfo
@@ -54,7 +54,7 @@ class Plan:
             check_needs_no_layers(request, info.name)
         self._soft_ids = _soft_ids(request, info.context, info.config.width)
         self._intervention = intervention_of(request, tokenizer, info, scope.salt)
-        self.window = Window(info.context - len(self._soft_ids), tokenizer.prefix_ids)
+        self.window = Window(info.context - len(self._soft_ids), start_ids(settings, tokenizer))
         self.context = PromptContext(request, tokenizer, self.window, self.seed, scope.salt)
         self._asked_tokens = self.most_tokens
         if chat := self.context.chat:
@@ -72,6 +72,8 @@ class Plan:
         self._negative: list[Sequence[int]] = []
         if settings.guidance_scale != 1:
             negative = tokenizer.encode(settings.negative_prompt) if settings.negative_prompt else []
+            if negative and tuple(negative[: len(start := self.window.prefix)]) != start:
+                negative[:0] = start
             self._negative.append(negative or self.context.ids[-1:])
         if (search := request.search) and (watchers := [hook.name for hook in request.hooks if hook.has("on_token")]):
             raise PlaygroundError(

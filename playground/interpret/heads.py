@@ -9,9 +9,9 @@ import torch
 
 from playground.engine.engine_client import Program
 from playground.engine.model_info import ModelInfo
-from playground.engine.model_requests import ModelAccess
+from playground.engine.model_requests import ModelAccess, ModelInput
 from playground.errors import PlaygroundError
-from playground.interpret.analysis import Progress
+from playground.interpret.analysis import Progress, whole
 from playground.model.executor import Work
 from playground.model.sites import Site
 from playground.results import frame
@@ -30,6 +30,24 @@ def head_scores_program(info: ModelInfo) -> Program:
     info.check_has_known_parts()
     sites = [info.site(f"attention {layer}") for layer in range(info.config.layers)]
     return Program.stepping(partial(_scores, sites), passes=_SEQUENCES)
+
+
+def patterns_program(info: ModelInfo, text: ModelInput, layers: Sequence[int], last: int) -> Program:
+    """The program whose result is these layers' attention among a text's `last` tokens: [layer, head, query, key].
+
+    Each weight is a byte, in 255ths. If the text is longer, a first key stands for all earlier tokens together.
+    """
+    sites = [info.site(f"attention {layer}") for layer in layers]
+    memory = 8 * len(sites) * info.config.heads * len(text.tokens) ** 2
+    return Program.stepping(partial(_patterns, text, sites, last), passes=1, memory=memory)
+
+
+def _patterns(text: ModelInput, sites: Sequence[Site], last: int, model: ModelAccess) -> Iterator[Any]:
+    (found,) = model.executor.activations([whole(text)], sites)
+    rows = torch.stack([found[site][:, -last:] for site in sites])
+    if len(text.tokens) > last:
+        rows = torch.cat([rows[..., :-last].sum(-1, keepdim=True), rows[..., -last:]], -1)
+    yield (255 * rows).round().byte().cpu().numpy()
 
 
 def scores_frame(scores: HeadScores) -> "DataFrame":

@@ -130,8 +130,7 @@ class Why(Drawable):
     @property
     def words(self) -> list[str]:
         """The text of each of `token_ids`."""
-        decoder = TextDecoder(self._tokenizer)
-        return ["▪" if token < 0 else decoder.push(token) for token in self.token_ids]
+        return words_of(self.token_ids, self._tokenizer)
 
     def to_dict(self) -> dict[str, Any]:
         """Its fields as JSON values, without the attention."""
@@ -152,6 +151,12 @@ class Why(Drawable):
             step = float(np.abs(values).max(initial=1e-9)) / _LARGEST_LEVEL
             maps[name] = {"step": step, "levels": base64.b64encode(np.rint(values / step).astype("<i2")).decode()}
         return maps
+
+
+def words_of(ids: Sequence[int], tokenizer: Tokenizer) -> list[str]:
+    """The characters that each token completes, and ▪ for each row of a soft prompt."""
+    decoder = TextDecoder(tokenizer)
+    return ["▪" if token < 0 else decoder.push(token) for token in ids]
 
 
 def _single_token(name: str, given: Any, tokenizer: Tokenizer) -> int | None:

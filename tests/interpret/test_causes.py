@@ -145,6 +145,7 @@ def test_gpt2s_known_heads():
     model = real_model("gpt2")
     effects = model.patch(*IOI)
     assert (effects.clean, effects.effects["head 8.6"]) == pytest.approx((2.006, 0.147), abs=2e-3)
+    assert model.why(IOI[0], *IOI[2:], start_token=True).logit_difference == pytest.approx(3.36, abs=5e-3)
     assert "head 8.10" in repr(effects)
     assert "Share of the gap" in effects._repr_html_()
     scores = model.head_scores()

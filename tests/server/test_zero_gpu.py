@@ -115,6 +115,20 @@ def test_on_the_page_only_a_click_spends_quota(space, scheduler, visit, tales):
     visitor.click("Ask the model")
     expect(visitor.page.locator("#write .verdict")).to_contain_text("steering")
 
+    before, page = len(scheduler.calls), visitor.page
+    visitor.click("Total")
+    expect(page.locator("#write .verdict")).to_contain_text("It loses most")
+    copy = page.locator("#write .what-if").get_by_label("Change a word")
+    copy.fill(copy.input_value().replace("time", "king"))
+    visitor.click("Compare the two")
+    expect(page.locator("#write .by-word svg")).to_be_visible()
+    visitor.click("Find the circuit")
+    page.locator("#write .circuit g[data-key^=head]").first.click()
+    expect(page.locator("#write .closer svg")).to_be_visible()
+    assert len(scheduler.calls) == before + 4
+    visitor.click("Switch off " + page.locator("#write .circuit .closer b").first.text_content())
+    expect(visitor.button("Work it out")).to_be_visible()  # the total effects do not follow by themselves
+
 
 def test_the_page_says_that_it_waits_and_is_not_taken_for_a_program(space, scheduler, visit):
     visitor = visit(space.url)

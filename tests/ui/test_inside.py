@@ -80,6 +80,76 @@ def test_a_head_is_switched_off_by_keyboard_and_written_without(visitor, tales, 
     assert printed_by(*visitor.code(), tales_server.pool) == [steered] * 2
 
 
+def signed(value):
+    return f"{value:+.2f}".replace("-", "−")
+
+
+def test_total_effects_neurons_and_the_start_token(visitor, tales):
+    page, token = visitor.page, visitor.run()[len(PROMPT)]
+    look_inside(visitor)
+    why = tales.why(PROMPT, token)
+    visitor.click("Total")
+    for knobs in ({}, {"start_token": True}):
+        page.get_by_label("Put the start token first").locator("visible=true").set_checked(bool(knobs))
+        intact, without = (tales.why(PROMPT, token, why.versus_id, ablate=off, **knobs) for off in ("", "mlp 0"))
+        loss = signed(intact.logit_difference - without.logit_difference)
+        expect(cell(visitor, "mlp 0")).to_have_accessible_name(f"MLP 0, {loss}")
+        expect(page.locator("#write .verdict")).to_contain_text("It loses most without")
+    assert "Total effects" in "".join(assert_saves(visitor, "Contributions").itertext())
+    visitor.click("Direct")
+
+    visitor.unfold("Open a part")
+    page.get_by_label("Part to open").locator("visible=true").select_option("mlp 2")
+    opened, text = page.locator("#write .opened"), "<b>The</b> wolf ran into the wood, and the king came home."
+    name = opened.locator(".neurons b").first.text_content()
+    opened.get_by_label("A text in which").fill(text)
+    visitor.click("Find examples")
+    best = tales.top_activations([text], name, 1).iloc[0]
+    expect(opened.locator(".example").first).to_contain_text(f"{best.activation:.2f}")
+    visitor.click(f"Switch off {name}")
+    expect_gap(visitor, tales.why(PROMPT, token, why.versus_id, ablate=name, start_token=True))
+    expect(visitor.button(f"Switch on {name}")).to_be_focused()
+    assert page.locator("#write .grid .off").count() == 0
+    assert_usable(page)
+    opened.locator("summary").click()
+
+
+def test_from_a_changed_word_to_a_circuit_and_a_head_that_stays_off(visitor, tales):
+    page, token, copy = visitor.page, visitor.run()[len(PROMPT)], PROMPT.replace("time", "king")
+    look_inside(visitor)
+    section, asked = page.locator("#write .what-if"), []
+    section.get_by_label("Change a word").fill("Once upon a kingdom,")
+    visitor.click("Compare the two")
+    expect(section.locator(".refusal")).to_contain_text("k|i|n|g|d|o|m")
+    section.get_by_label("Change a word").fill(copy)
+    page.keyboard.press("Enter")
+    effects = tales.patch(PROMPT, copy, token)
+    expect(section.locator(".results .finding")).to_contain_text(
+        f"{signed(effects.clean)} to {signed(effects.contrast)}"
+    )
+    expect(section.locator(".by-word rect")).to_have_count(5 * 5)
+    visitor.click("Find the circuit")
+    expect(section.locator(".measured")).to_contain_text("faithfulness")
+
+    page.on("request", lambda request: asked.append(request.url.rpartition("/")[2]))
+    section.get_by_role("slider").press("End")
+    expect(section.locator(".circuit .finding")).to_contain_text("These 300 connections")
+    assert b"estimate" in visitor.download("Save Circuit as SVG")
+    for head in ("head 1.0", "head 2.1"):
+        section.locator(f"g[data-key='{head}']").press("Enter")
+        weight = tales.activations(PROMPT, [site := f"attention {head[5]}"])[site][int(head[7]), -1, -2]
+        shown = section.locator(".closer rect title").nth(-2)
+        expect(shown).to_have_text(f",, e: {100 * round(255 * float(weight)) / 255:.0f}%")
+    assert list(map(asked.count, ("patterns", "circuits", "what-if"))) == [1, 0, 0]
+
+    visitor.click("Switch off head 2.1")
+    expect(section.locator("g[data-key='head 2.1']")).to_have_accessible_name(re.compile("switched off"))
+    expect(section.locator(".circuit .finding").first).to_contain_text("These 300 connections")
+    assert_usable(page)
+    knobs = {"ablate": "head 2.1", "seed": 1, "max_new_tokens": 30, **BALANCED}
+    assert visitor.run() == PROMPT + tales.generate(PROMPT, **knobs).text
+
+
 def test_in_score_and_story_on_a_dark_phone(visit, tales_server, tales):
     visitor = visit(tales_server.url, color_scheme="dark", viewport={"width": 390, "height": 800})
     visitor.tab("Score")

@@ -8,7 +8,7 @@ from playground.checkpoints import aliases
 from playground.checkpoints.spec import ModelSpec
 from playground.cli import main
 from playground.server.options import Welcome
-from playground.server.page.loading import _ModelPayload, _SnapshotPayload, list_snapshots, write_at_snapshot
+from playground.server.page.training import _ModelPayload, _SnapshotPayload, list_snapshots, write_at_snapshot
 from playground.server.pool import ModelPool
 from tests.support.browser import BALANCED, Server, running
 from tests.support.training import LEARNER
@@ -48,7 +48,14 @@ def test_a_visitor_slides_through_training(visit, public_server, byte_folder):
         expect(card.get_by_role("status")).to_contain_text(f"{name} · ")
         text = public_server.pool.get(name).generate("The", seed=1, max_new_tokens=12, **BALANCED).text
         assert card.locator(".written").text_content() == "The" + text
-    expect(card.locator("circle")).to_have_count(8)
+    expect(card.locator(".loss circle")).to_have_count(8)
+    expect(card.locator(".induction circle")).to_have_count(3)  # the steps that were visited
+    visitor.click("Measure every step")
+    best = public_server.pool.get("learner@step40").head_scores()["induction"].max()
+    expect(card.locator(".induction circle")).to_have_count(4)
+    heights = card.locator(".induction circle").evaluate_all("dots => dots.map(dot => dot.cy.baseVal.value)")
+    assert (116 - heights[2]) / 88 == pytest.approx(best, abs=1e-5)
+    expect(card.locator(".induction > p")).to_contain_text("No induction head so far: at step 50")
     visitor.set(temperature=0.5)
     expect(card.locator(".written")).to_have_text("The")
     visitor.click("Write at this step")
@@ -70,7 +77,7 @@ def test_pythias_steps_come_from_the_hub(visit, hub, bpe_folder):
         assert list(server.pool.loaded()) == ["pythia-14m"]
         card.get_by_role("slider").press("Home")
         expect(card.get_by_role("status")).to_contain_text("pythia-14m@step0 · ")
-        expect(card.locator("circle")).to_have_count(2)
+        expect(card.locator(".loss circle")).to_have_count(2)
         card.get_by_role("slider").press("ArrowRight")
         expect(card.locator(".refusal")).to_contain_text("step1")
 

@@ -3,7 +3,7 @@
 from functools import partial
 
 from playground.sampling.registry import declare
-from playground.sampling.settings import BASIC, EDITS, GRAMMAR, SEARCH, STOPPING, UNLIMITED, Knob, Settings
+from playground.sampling.settings import BASIC, EDITS, GRAMMAR, GUIDANCE, SEARCH, STOPPING, UNLIMITED, Knob, Settings
 from playground.sampling.values import Components, Strings, TemplateVariables, Text
 
 
@@ -29,6 +29,9 @@ declare(
     chat_template_kwargs=Knob("Template variables", "", GRAMMAR, form="text", example='{"enable_thinking": false}',
         type=TemplateVariables, scope="run",
         help="A JSON object of variables for an instruct model's chat template."),
+    start_token=Knob("Start token", False, GUIDANCE, aliases="prepend bos, add bos, beginning of sequence",
+        scope="network",
+        help="Put the model's start token before a prompt that lacks it, as TransformerLens does by default."),
     ablate=Knob("Ablation", (), EDITS, form="strings", example="head 9.6", aliases="switch off heads, knock out",
         type=Components, scope="network",
         help="Set the output of these heads (head 9.6), MLPs (mlp 3) and neurons (neuron 3.100) to zero."),

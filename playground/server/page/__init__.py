@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from playground.server.page import generation, inspection, loading, panel, sharing, story, studies
+from playground.server.page import causes, generation, inspection, loading, panel, sharing, story, studies, training
 from playground.server.page.payloads import Updates
 from playground.server.pool import ModelPool
 
@@ -17,6 +17,12 @@ HANDLERS: dict[str, Callable[[ModelPool, Any], Updates]] = {
     "import-prompts": studies.import_prompts,
     "inspect": inspection.inspect,
     "why": inspection.look_inside,
+    "total-effects": causes.total_effects,
+    "what-if": causes.what_if,
+    "circuits": causes.find_circuits,
+    "patterns": causes.attention_patterns,
+    "neurons": causes.strongest_neurons,
+    "neuron-examples": causes.neuron_examples,
     "order": panel.stage_order,
     "samplers": panel.sampler_status,
     "check": panel.check_knobs,
@@ -27,8 +33,9 @@ HANDLERS: dict[str, Callable[[ModelPool, Any], Updates]] = {
     "may-upload": sharing.may_upload,
     "export-preset": sharing.export_preset,
     "import-presets": sharing.import_presets,
-    "snapshots": loading.list_snapshots,
-    "snapshot-text": loading.write_at_snapshot,
+    "snapshots": training.list_snapshots,
+    "snapshot-text": training.write_at_snapshot,
+    "snapshot-scores": training.score_snapshot,
     "chat-prompt": generation.show_prompt,
     "context": story.show_context,
     "import-story": story.import_story,

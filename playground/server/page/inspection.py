@@ -16,7 +16,9 @@ from playground.server.page.report import UPDATE_SECONDS, QueuePosition, token_m
 from playground.server.pool import ModelPool
 
 
-class _PositionPayload(RunPayload):
+class PositionPayload(RunPayload):
+    """The text before a selected token."""
+
     start: int | None = None  # a scored text's first token, in place of a prompt
     may_spend: bool = False  # whether the user asked for this, so that it may use their GPU quota
 
@@ -25,12 +27,12 @@ class _PositionPayload(RunPayload):
         return request if self.start is None else replace(request, prompt=[self.start])
 
 
-class _InspectPayload(_PositionPayload):
+class _InspectPayload(PositionPayload):
     state: Items[tuple[str, FiniteFloat | Items[FiniteFloat]]] = ()  # of the sampler chain, after the last token
     curve: bool = False
 
 
-class _WhyPayload(_PositionPayload):
+class _WhyPayload(PositionPayload):
     token: int | str | None = None
     versus: int | str | None = None
 

@@ -73,6 +73,7 @@ CASES = {
     "guidance_scale": (3, {}),
     "negative_prompt": ("The wolf\nsaid", {"guidance_scale": 3}),
     "token_healing": (True, {}),
+    "start_token": (True, {"temperature": 0}),
     "ablate": (["head 1.2", "mlp 0"], {}),
     "ablation_reference": ("The wolf ran.", {"ablate": ["mlp 0"]}),
     "steer_toward": (" wood", STEERED),

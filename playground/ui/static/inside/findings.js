@@ -1,5 +1,8 @@
 // The server's answer on one position, and what the views need of it.
 
+import { button } from "../shared/dom.js";
+import { visible } from "../shared/format.js";
+
 /** @typedef {{id: number, text: string}} Named */
 /** @typedef {{rank: number, logprob: number, top_token_ids: number[], top_tokens: string[]}} LensLayer */
 /** @typedef {{step: number, levels: string}} PackedMap */
@@ -56,19 +59,6 @@ export class Findings {
     return means;
   }
 
-  /**
-   * The components of a kind that push hardest one way.
-   * @param {string} kind
-   * @param {1 | -1} sign
-   * @param {number} count
-   */
-  largest(kind, sign, count) {
-    return Object.entries(this.answer.contributions)
-      .filter(([name, part]) => name.startsWith(kind) && sign * part >= 0.005)
-      .sort((one, other) => sign * (other[1] - one[1]))
-      .slice(0, count);
-  }
-
   /** @param {string} kind */
   total(kind) {
     return Object.entries(this.answer.contributions).reduce(
@@ -78,6 +68,32 @@ export class Findings {
   }
 }
 
+/**
+ * The parts of a kind whose figures are largest one way.
+ * @param {Record<string, number>} figures
+ * @param {string} kind
+ * @param {1 | -1} sign
+ * @param {number} count
+ */
+export function largest(figures, kind, sign, count) {
+  return Object.entries(figures)
+    .filter(([name, part]) => name.startsWith(kind) && sign * part >= 0.005)
+    .sort((one, other) => sign * (other[1] - one[1]))
+    .slice(0, count);
+}
+
+/** @param {import("../shared/dom.js").Children} items as "a, b and c" */
+export const listed = (items) =>
+  items.map((item, place) => [place > 0 && (place === items.length - 1 ? " and " : ", "), item]);
+
+/**
+ * @param {string[]} names
+ * @param {(name: string) => void} choose
+ */
+export const partLinks = (names, choose) =>
+  names.map((name) => button(titled(name), () => choose(name), { class: "link" }));
+
+export const nameOf = (/** @type {string} */ label) => visible({ label, text: "" });
 export const signed = (/** @type {number} */ value) => `${value <= -0.005 ? "−" : "+"}${Math.abs(value).toFixed(2)}`;
 export const titled = (/** @type {string} */ component) => component.replace("mlp", "MLP");
 
@@ -89,6 +105,7 @@ export function switchedOff(typed) {
   const parts = String(typed ?? "").split(/[\n,;]/);
   const spelt = (/** @type {string} */ part) => {
     const [layer, head] = (part.match(/\d+/g) ?? []).map(Number);
+    if (/neuron/i.test(part)) return `neuron ${layer}.${head}`;
     return head === undefined ? `mlp ${layer}` : `head ${layer}.${head}`;
   };
   return parts.filter((part) => /\d/.test(part)).map(spelt);

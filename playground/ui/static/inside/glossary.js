@@ -11,6 +11,13 @@ const TERMS = {
   "Looked, read":
     "Where a head's attention went, and how much what it found there helps this token (blue) or its rival (orange).",
   Ablation: "Switching a part off, to see whether it mattered.",
+  "Direct, total":
+    "What a part adds to the lead itself, and what the lead loses without it, by way of later layers too.",
+  Patching:
+    "Running a changed text with one part's output taken from the original, to see how much of the answer returns.",
+  Circuit:
+    "A few connections between parts that do a job alone. Its faithfulness is the share of the job that they do.",
+  Neuron: "One of an MLP's thousands of units. It fires on some words, and then pushes some tokens up.",
   "␣": "A space. Most tokens begin with one.",
 };
 

@@ -1,44 +1,48 @@
 // Every head and MLP as a cell, by layer. It is one stop for the keyboard, and the arrows move inside it.
 
 /** @import {Chart} from "../charts/chart.js" */
-/** @import {Findings} from "./findings.js" */
 import { label } from "../charts/chart.js";
 import { el, fill, svg } from "../shared/dom.js";
-import { shortened, visible } from "../shared/format.js";
-import { signed, titled } from "./findings.js";
+import { titled } from "./findings.js";
 
 const KEY_HEIGHT = 36;
 const MARKED = 0.3; // of the largest; from here on a cell also shows its sign
 /** @type {Record<string, [number, number]>} */
 const MOVES = { ArrowLeft: [0, -1], ArrowRight: [0, 1], ArrowUp: [-1, 0], ArrowDown: [1, 0] };
 
+/**
+ * @typedef {object} Figures
+ * @property {number} layers
+ * @property {number} heads
+ * @property {boolean} hasMlps
+ * @property {Record<string, number>} values by part; one that is missing is still to come, or not known
+ * @property {(value: number) => string} format
+ */
+
 const upTo = (/** @type {number} */ count) => [...Array(count).keys()];
 
 /**
- * The contributions that get the full colour. The MLPs' are often much the largest, so they have a scale of their own.
- * @param {Findings} findings
+ * The figures that get the full colour. The MLPs' are often much the largest, so they have a scale of their own.
+ * @param {Figures} figures
  */
-function scalesOf({ answer: { contributions } }) {
+function scalesOf({ values }) {
   const most = (/** @type {string} */ kind) =>
-    Math.max(
-      1e-6,
-      ...Object.entries(contributions).map(([name, part]) => (name.startsWith(kind) ? Math.abs(part) : 0)),
-    );
+    Math.max(1e-6, ...Object.entries(values).map(([name, part]) => (name.startsWith(kind) ? Math.abs(part) : 0)));
   return [most("head"), Math.max(most("head"), most("mlp"))];
 }
 
 /**
  * Rows of cells, the MLPs last.
- * @param {Findings} findings
+ * @param {Figures} figures
  */
-function rowsOf(findings) {
-  const { layers, heads, contributions } = findings.answer;
-  const [ofHeads, ofMlps] = scalesOf(findings);
-  return upTo(heads + Number(findings.isSplit)).map((row) => ({
+function rowsOf(figures) {
+  const { layers, heads, values, hasMlps } = figures;
+  const [ofHeads, ofMlps] = scalesOf(figures);
+  return upTo(heads + Number(hasMlps)).map((row) => ({
     title: row < heads ? String(row) : "MLP",
     cells: upTo(layers).map((layer) => {
       const name = row < heads ? `head ${layer}.${row}` : `mlp ${layer}`;
-      const part = contributions[name] ?? 0;
+      const part = values[name] ?? 0;
       const level = Math.abs(part) / (row < heads ? ofHeads : ofMlps);
       return { name, part, level, sign: level < MARKED ? "" : part > 0 ? "+" : "−" };
     }),
@@ -46,12 +50,16 @@ function rowsOf(findings) {
 }
 
 export class Grid {
-  element = el("table.grid", { "aria-label": "Heads and MLPs, by layer" });
+  element = el("table.grid");
   /** @type {HTMLElement[][]} */
   #cells = [];
 
-  /** @param {{point: (name: string | null) => void, choose: (name: string) => void, toggle: (name: string) => void}} host */
-  constructor(host) {
+  /**
+   * @param {string} title
+   * @param {{point: (name: string | null) => void, choose: (name: string, isTap: boolean) => void, toggle: (name: string) => void}} host
+   */
+  constructor(title, host) {
+    this.element.ariaLabel = title;
     const nameAt = (/** @type {Event} */ { target }) => (target instanceof HTMLElement && target.dataset.key) || null;
     let isTouch = false;
     this.element.addEventListener("pointerover", (event) => event.pointerType === "mouse" && host.point(nameAt(event)));
@@ -59,11 +67,11 @@ export class Grid {
     this.element.addEventListener("pointerdown", (event) => {
       isTouch = event.pointerType === "touch";
     });
-    this.element.addEventListener("focusin", (event) => host.choose(nameAt(event) ?? ""));
+    this.element.addEventListener("focusin", (event) => host.choose(nameAt(event) ?? "", false));
     this.element.addEventListener("click", (event) => {
       const name = nameAt(event);
       // A finger cannot hover, so its tap only points.
-      if (name) isTouch && event.detail ? host.choose(name) : host.toggle(name);
+      if (name) isTouch && event.detail ? host.choose(name, true) : host.toggle(name);
     });
     this.element.addEventListener("keydown", (event) => {
       const [move, from] = [MOVES[event.key], /** @type {HTMLElement} */ (event.target)];
@@ -75,27 +83,31 @@ export class Grid {
   }
 
   /**
-   * @param {Findings} findings
+   * The cells stay the same elements, so that a click or the focus is not lost while figures come in.
+   * @param {Figures} figures
    * @param {string[]} off
    */
-  draw(findings, off) {
-    const focused = this.#cells.flat().find((cell) => cell === document.activeElement)?.dataset.key;
-    const [rows, { layers }] = [rowsOf(findings), findings.answer];
-    this.#cells = rows.map(({ cells }) =>
-      cells.map(({ name, part, level, sign }) => {
-        const state = off.includes(name) ? ", switched off" : findings.isSplit ? `, ${signed(part)}` : "";
-        return el(
-          `button.${off.includes(name) ? "off" : part > 0 ? "for" : "against"}`,
-          {
-            type: "button",
-            "data-key": name,
-            "aria-label": titled(name) + state,
-            style: `--level:${level.toFixed(3)}`,
-          },
-          off.includes(name) ? "✕" : sign,
-        );
-      }),
-    );
+  draw(figures, off) {
+    const rows = rowsOf(figures);
+    if (this.#cells.length !== rows.length || this.#cells[0]?.length !== figures.layers)
+      this.#build(rows, figures.layers);
+    for (const [row, { cells }] of rows.entries())
+      for (const [layer, { name, part, level, sign }] of cells.entries()) {
+        const [cell, isOff, isKnown] = [this.#cells[row][layer], off.includes(name), name in figures.values];
+        cell.dataset.key = name;
+        cell.className = isOff ? "off" : !isKnown ? "unknown" : part > 0 ? "for" : "against";
+        cell.ariaLabel = titled(name) + (isOff ? ", switched off" : isKnown ? `, ${figures.format(part)}` : "");
+        cell.style.setProperty("--level", level.toFixed(3));
+        cell.textContent = isOff ? "✕" : sign;
+      }
+  }
+
+  /**
+   * @param {ReturnType<typeof rowsOf>} rows
+   * @param {number} layers
+   */
+  #build(rows, layers) {
+    this.#cells = rows.map(({ cells }) => cells.map(() => el("button", { type: "button" })));
     const heading = (/** @type {number} */ layer) =>
       el("th", { scope: "col" }, el(layers > 16 && layer % 2 ? "span.unseen" : "span", {}, String(layer)));
     fill(
@@ -114,7 +126,6 @@ export class Grid {
         ),
       ),
     );
-    if (focused) this.#cell(focused)?.focus({ preventScroll: true });
   }
 
   /**
@@ -137,25 +148,18 @@ export class Grid {
 
 /**
  * The grid for a slide.
- * @param {Findings} findings
- * @param {string} title
- * @param {string} subtitle
+ * @param {Figures} figures
+ * @param {{title: string, subtitle: string, keys: string[], unit: string}} names `keys` say what each sign means
  * @param {string[]} off the parts that were switched off
  * @returns {Chart}
  */
-export function gridChart(findings, title, subtitle, off) {
-  const rows = rowsOf(findings);
-  const [ofHeads, ofMlps] = scalesOf(findings).map((most) => most.toFixed(2));
-  const nameOf = (/** @type {{text: string}} */ { text }) => shortened(visible({ label: text, text }), 16);
-  const keys = [`+ for ${nameOf(findings.answer.token)}`, `− for ${nameOf(findings.answer.versus)}`];
+export function gridChart(figures, { title, subtitle, keys, unit }, off) {
+  const rows = rowsOf(figures);
+  const [ofHeads, ofMlps] = scalesOf(figures).map((most) => figures.format(most).replace("+", ""));
   return {
     ...{ title, subtitle, spoken: title, leastHeight: 14 * (rows.length + 1) + KEY_HEIGHT },
     draw(palette, width, height) {
-      const [left, across, down] = [
-        44,
-        (width - 44) / findings.answer.layers,
-        (height - KEY_HEIGHT) / (rows.length + 1),
-      ];
+      const [left, across, down] = [44, (width - 44) / figures.layers, (height - KEY_HEIGHT) / (rows.length + 1)];
       const text = (
         /** @type {number} */ column,
         /** @type {number} */ row,
@@ -173,10 +177,10 @@ export function gridChart(findings, title, subtitle, off) {
         }),
         label(left + 170 * place + 21, height - 20, words, palette.text),
       ]);
-      const scale = `Direct effects, in logits. The full colour is ${ofHeads} for a head and ${ofMlps} for an MLP.`;
+      const scale = `${unit}. The full colour is ${ofHeads} for a head and ${ofMlps} for an MLP.`;
       return [
         [key, label(left, height - 4, scale, palette.muted)],
-        [text(-1, -1, "Layer"), upTo(findings.answer.layers).map((layer) => text(layer, -1, String(layer)))],
+        [text(-1, -1, "Layer"), upTo(figures.layers).map((layer) => text(layer, -1, String(layer)))],
         rows.map(({ title, cells }, row) => [
           text(-1, row, row ? title : "Head 0"),
           cells.map(({ name, part, level, sign }, layer) => [
@@ -187,7 +191,7 @@ export function gridChart(findings, title, subtitle, off) {
             }),
             off.includes(name)
               ? text(layer, row, "✕", palette.paper)
-              : sign && text(layer, row, across > 34 ? signed(part) : sign),
+              : sign && text(layer, row, across > 34 ? figures.format(part) : sign),
           ]),
         ]),
       ];

@@ -1,26 +1,28 @@
 // "Inside the model": which parts, which words and which layers put one token above another.
 
+import { Analysis } from "../causes/analysis.js";
+import { Closer } from "../causes/closer.js";
+import { WhatIf } from "../causes/what-if.js";
 /** @import {Panel} from "../panel/panel.js" */
 /** @import {Knobs} from "../store/records.js" */
 /** @import {Candidate} from "../why/candidates.js" */
 import { saveButtons } from "../charts/chart.js";
 import { button, el, fill, Messages, refill, select } from "../shared/dom.js";
-import { percent, visible } from "../shared/format.js";
+import { percent, shortened } from "../shared/format.js";
 import { ask } from "../shared/views.js";
-import { Findings, signed, switchedOff, titled } from "./findings.js";
+import { Findings, largest, nameOf, signed, switchedOff, titled } from "./findings.js";
 import { glossary } from "./glossary.js";
 import { Grid, gridChart } from "./grid.js";
 import { lensView } from "./lens.js";
-import { touchView } from "./touch.js";
+import { directSentence, totalSentence } from "./sentences.js";
+import { interventionKnobs, touchView } from "./touch.js";
 import { Words } from "./words.js";
 
 // Only these and the network's own knobs change what it computes, so no other asks the model again.
 const SHAPE_THE_INPUT = ["token_healing", "soft_prompt", "hooks"];
 const SHAPE_A_STORY = ["max_new_tokens", "seed"];
-const LIMIT =
-  "Direct effects only: what a head does by way of later layers counts as theirs. MLPs have their own scale.";
-
-const nameOf = (/** @type {string} */ label) => visible({ label, text: "" });
+const DIRECT = "What each part adds itself, not by way of later layers. MLPs have their own scale.";
+const TOTAL = "What the lead loses when that part is set to zero. MLPs have their own scale.";
 
 /**
  * @typedef {object} Subject
@@ -38,12 +40,26 @@ export class Inside {
   #host;
   #messages = new Messages();
   #verdict = el(".verdict");
+  #sentence = el("p");
   #grid;
+  #total = new Analysis("total-effects", () => this.#drawGrid());
+  #isTotal = false;
   #pointer = el("p.pointer");
   #totals = el("footer");
   #parts;
   #reads = new Words("reads", "What was read from each word", signed);
   #attention = new Words("attention", "The attention to each word", percent);
+  #closer = new Closer((name) => this.#toggle(name));
+  #partMenu = el("p");
+  /** @type {HTMLDetailsElement} */
+  #opened = el(
+    "details.opened",
+    { ontoggle: () => this.#open(true) },
+    el("summary", {}, "Open a part: a head's whole attention pattern, or an MLP's neurons"),
+    [this.#partMenu, this.#closer.element],
+  );
+  #whatIf = new WhatIf((name) => this.#toggle(name));
+  #toWhatIf = button("What if it had said something else?", () => this.#whatIf.open(), { class: "link" });
   #lens = el(".lens");
   #touch = el(".touch");
   element;
@@ -51,7 +67,10 @@ export class Inside {
   #subject = null;
   /** @type {Findings | null} */
   #findings = null;
+  /** @type {import("../causes/what-if.js").Context | null} */
+  #context = null;
   #asked = "";
+  #isRivalChosen = false;
   /** @type {Map<string, number>} at this position, by pair */
   #intactGaps = new Map();
   /** @type {ResizeObserver | undefined} */
@@ -72,18 +91,25 @@ export class Inside {
   constructor(panel, host) {
     this.#panel = panel;
     this.#host = host;
-    this.#grid = new Grid({
+    this.#grid = new Grid("Heads and MLPs, by layer", {
       point: (name) => this.#point(name, this.#chosen),
-      choose: (name) => this.#point(null, name),
-      toggle: (name) => this.#toggle(name),
+      choose: (name, isTap) => this.#choose(name, isTap),
+      toggle: (name) => this.#toggle(name, this.#grid.element),
     });
-    this.#parts = el(".parts", {}, el(".scroller", {}, this.#grid.element), this.#pointer, this.#totals);
-    const sections = [this.#parts, this.#reads.element, this.#attention.element, this.#lens, this.#touch];
+    this.#parts = el(
+      ".parts",
+      {},
+      el(".scroller", {}, this.#grid.element),
+      this.#pointer,
+      this.#totals,
+      this.#total.element,
+    );
+    const sections = [this.#parts, this.#reads.element, this.#attention.element, this.#opened, this.#whatIf.element];
     this.element = el(
       ".inside.blank",
       {},
-      el(".lead", {}, this.#verdict, glossary(), this.#messages.element),
-      sections,
+      el(".lead", {}, this.#verdict, el(".further", {}, this.#toWhatIf, glossary()), this.#messages.element),
+      [sections, this.#lens, this.#touch],
     );
   }
 
@@ -100,7 +126,8 @@ export class Inside {
   async show(subject) {
     const { identity, order, knobs, token } = subject;
     if (identity !== this.#subject?.identity) this.#intactGaps.clear();
-    if (identity !== this.#subject?.identity || this.#wish) this.#pair = this.#wish ?? { token };
+    if (identity !== this.#subject?.identity || this.#wish)
+      [this.#pair, this.#isRivalChosen] = [this.#wish ?? { token }, Boolean(this.#wish)];
     [this.#subject, this.#wish] = [subject, null];
     const used = [...this.#panel.knobsOf("network"), ...SHAPE_THE_INPUT, ...(order.story ? SHAPE_A_STORY : [])];
     const question = { ...order, knobs: Object.fromEntries(used.map((name) => [name, knobs[name]])) };
@@ -118,40 +145,123 @@ export class Inside {
       throw error;
     } finally {
       this.element.classList.remove("outdated");
-      this.#draw();
+      if (pair === this.#pair) this.#draw(question);
     }
     if (!this.#findings) return;
     this.#pair = { token: this.#findings.answer.token.id, versus: this.#findings.answer.versus.id };
     this.#asked = asked();
   }
 
-  #draw() {
+  /** @param {{model: string, knobs: Knobs}} question that the findings answer */
+  #draw(question) {
     const findings = this.#findings;
     this.element.classList.toggle("blank", !findings);
     this.#messages.show(findings?.answer.notices.filter((notice) => !this.#subject?.alreadySaid.includes(notice)));
-    if (!findings) return void fill(this.#verdict, button("Look inside the model", this.#host.askAgain));
+    if (!findings) {
+      this.#total.clear();
+      return void fill(this.#verdict, button("Look inside the model", this.#host.askAgain));
+    }
     const { answer, isSplit } = findings;
-    this.#parts.hidden = this.#attention.element.hidden = !answer.layers;
+    for (const part of [this.#parts, this.#attention.element, this.#opened, this.#whatIf.element, this.#toWhatIf])
+      part.hidden = !answer.layers;
     this.#reads.element.hidden = !isSplit;
-    const off = switchedOff(this.#subject?.knobs.ablate);
-    this.#grid.draw(findings, off);
     for (const words of [this.#reads, this.#attention]) words.set(answer.words);
-    const changes = Object.fromEntries(
-      this.#panel.knobsOf("network").map((name) => [name, this.#subject?.knobs[name]]),
-    );
+    const off = switchedOff(question.knobs.ablate);
+    const changes = Object.fromEntries(this.#panel.knobsOf("network").map((name) => [name, question.knobs[name]]));
     const described = Object.values(changes).some(Boolean) ? ` · ${this.#panel.describe(changes)}` : "";
-    const subtitle = `${this.#subject?.order.model}${described} · after “${answer.words.length > 12 ? "…" : ""}${answer.words.slice(-12).join("")}”`;
+    const subtitle = `${question.model}${described} · after “${answer.words.length > 12 ? "…" : ""}${answer.words.slice(-12).join("")}”`;
+    this.#context = { question, answer, subtitle, off };
     refill(this.#lens, answer.lens.length > 0 && lensView(answer, subtitle));
-    const title = `What puts ${nameOf(answer.token.text)} above ${nameOf(answer.versus.text)}`;
-    refill(
-      this.#totals,
-      isSplit && [
-        el("span.hint", {}, LIMIT),
-        saveButtons("Contributions", () => gridChart(findings, title, subtitle, off)),
-      ],
+    this.#whatIf.show(
+      this.#context,
+      this.#subject?.candidates.map(({ label }) => label) ?? [],
+      this.#isRivalChosen,
+      interventionKnobs(this.#panel),
     );
     this.#drawWhatKnobsChange();
+    this.#showEffects(this.#isTotal, false);
+    this.#open(false);
+  }
+
+  /**
+   * @param {boolean} isTotal
+   * @param {boolean} isClick
+   */
+  #showEffects(isTotal, isClick) {
+    this.#isTotal = isTotal;
+    if (!this.#context) return;
+    const { question, answer } = this.#context;
+    if (isTotal && answer.layers)
+      this.#total.ask({ ...question, token: answer.token.id, versus: answer.versus.id }, {}, isClick);
+    else this.#total.clear();
+    this.#drawGrid();
+  }
+
+  #drawGrid() {
+    const [findings, total] = [this.#findings, this.#total.record];
+    if (!findings || !this.#context) return;
+    const { answer, subtitle, off } = this.#context;
+    const values = total?.figures ?? answer.contributions;
+    const figures = {
+      layers: answer.layers,
+      heads: answer.heads,
+      values,
+      hasMlps: Boolean(total) || findings.isSplit,
+      format: signed,
+    };
+    this.#grid.draw(figures, off);
+    const choose = (/** @type {string} */ name) => this.#choose(name, true);
+    refill(this.#sentence, total ? totalSentence(total, choose) : findings.isSplit && directSentence(findings, choose));
+    const [token, versus] = [answer.token, answer.versus].map(({ text }) => nameOf(text));
+    const names = {
+      ...{
+        title: `What puts ${token} above ${versus}`,
+        subtitle,
+        unit: `${total ? "Total" : "Direct"} effects, in logits`,
+      },
+      keys: [`+ for ${shortened(token, 16)}`, `− for ${shortened(versus, 16)}`],
+    };
+    const kind = (/** @type {string} */ name, /** @type {boolean} */ isTotal) =>
+      button(name, () => this.#showEffects(isTotal, true), {
+        class: "",
+        "aria-pressed": String(isTotal === this.#isTotal),
+      });
+    refill(
+      this.#totals,
+      el("span.segments", { role: "group", "aria-label": "Effects" }, kind("Direct", false), kind("Total", true)),
+      el("span.hint", {}, total ? TOTAL : findings.isSplit && DIRECT),
+      (total?.isDone ?? findings.isSplit) && saveButtons("Contributions", () => gridChart(figures, names, off)),
+    );
     this.#point(this.#pointed, this.#chosen);
+  }
+
+  /**
+   * @param {string | null} name
+   * @param {boolean} isClick
+   */
+  #choose(name, isClick) {
+    this.#point(null, name);
+    this.#open(isClick);
+  }
+
+  /**
+   * Show the chosen part, or else the strongest head, in the fold below the grid.
+   * @param {boolean} isClick
+   */
+  #open(isClick) {
+    if (!this.#context) return;
+    const { layers, heads, contributions } = this.#context.answer;
+    const name = this.#chosen ?? largest(contributions, "head", 1, 1)[0]?.[0] ?? "head 0.0";
+    const parts = Array.from({ length: this.#opened.open ? layers : 0 }, (_, layer) => [
+      ...Array.from({ length: heads }, (_, head) => `head ${layer}.${head}`),
+      `mlp ${layer}`,
+    ]);
+    const choices = parts.flat().map((part) => [part, titled(part)]);
+    refill(
+      this.#partMenu,
+      select("Part to open", choices, name, (part) => this.#choose(part, true)),
+    );
+    this.#closer.show(this.#context, parts.length ? name : null, isClick);
   }
 
   #drawWhatKnobsChange() {
@@ -162,10 +272,13 @@ export class Inside {
     for (const { id, label } of subject.candidates) if (id !== token.id) rivals.set(id, label);
     const choices = [...rivals].map(([id, label]) => [String(id), nameOf(label)]);
     const menu = select("Rival", choices, String(versus.id), (id) => {
-      this.#pair = { token: token.id, versus: Number(id) };
+      [this.#pair, this.#isRivalChosen] = [{ token: token.id, versus: Number(id) }, true];
       this.#host.askAgain();
     });
-    const [isChanged, pair] = [subject.knobs.ablate || subject.knobs.steer_strength, `${token.id} ${versus.id}`];
+    const [isChanged, pair] = [
+      subject.knobs.ablate || subject.knobs.steer_strength,
+      `${token.id} ${versus.id} ${subject.knobs.start_token}`,
+    ];
     if (!isChanged) this.#intactGaps.set(pair, gap);
     const intact = this.#intactGaps.get(pair);
     const times = Math.exp(Math.abs(gap));
@@ -181,41 +294,10 @@ export class Inside {
           isChanged &&
           ` In the intact model it ${intact < 0 ? "trails" : "leads"} by ${Math.abs(intact).toFixed(2)}.`,
       ),
-      findings.isSplit && el("p", {}, this.#sentence(findings)),
+      this.#sentence,
     );
     const state = { knobs: subject.knobs, text: words.join(""), layers: lens.length, panel: this.#panel };
     refill(this.#touch, lens.length > 0 && touchView({ ...state, change: this.#host.change }));
-  }
-
-  /** @param {Findings} findings */
-  #sentence(findings) {
-    const named = (/** @type {[string, number][]} */ parts) =>
-      parts.map(([name, part], place) => [
-        place > 0 && (place === parts.length - 1 ? " and " : ", "),
-        button(titled(name), () => this.#point(null, name), { class: "link" }),
-        `\u00a0(${signed(part)})`,
-      ]);
-    const [pro, contra] = [findings.largest("head", 1, 2), findings.largest("head", -1, 1)];
-    const mlps = [...findings.largest("mlp", 1, 1), ...findings.largest("mlp", -1, 1)];
-    const { contributions } = findings.answer;
-    const sums = Object.entries({ heads: "head", MLPs: "mlp", embedding: "embedding", biases: "bias" })
-      .concat("steering" in contributions ? [["steering", "steering"]] : [])
-      .map(([title, kind]) => `${title}\u00a0${signed(findings.total(kind))}`);
-    return [
-      pro.length > 0 && [
-        el("span.key.for"),
-        "Of the heads, ",
-        named(pro),
-        ` ${pro.length > 1 ? "do" : "does"} most for it. `,
-      ],
-      contra.length > 0 && [el("span.key.against"), "Most against it is ", named(contra), "."],
-      el(
-        "span.hint.sums",
-        {},
-        `In all: ${sums.join(", ")}. `,
-        mlps.length > 0 && ["Largest each way: ", named(mlps), "."],
-      ),
-    ];
   }
 
   /**
@@ -230,22 +312,26 @@ export class Inside {
     [this.#pointed, this.#chosen] = [pointed, layer < layers && head < heads ? chosen : null];
     const name = pointed ?? this.#chosen;
     const who = name?.startsWith("head") ? name : "all heads";
-    this.#grid.mark(this.#chosen, findings.largest("head", 1, 1)[0]?.[0] ?? "");
+    this.#grid.mark(this.#chosen, largest(contributions, "head", 1, 1)[0]?.[0] ?? "");
     this.#reads.shade(`What ${who} read`, findings.byWord("reads", name));
     this.#attention.shade(`Where ${who} looked`, findings.byWord("attention", name));
     const isOff = name !== null && switchedOff(this.#subject?.knobs.ablate).includes(name);
+    const figure = (this.#total.record?.figures ?? contributions)[name ?? ""];
+    const effect = figure === undefined ? " " : ` ${this.#total.record ? "is worth" : "adds"} ${signed(figure)}. `;
     const canChange = findings.answer.lens.length > 0;
     refill(
       this.#pointer,
       name
         ? [
             el("b", {}, titled(name)),
-            isOff ? " is off. " : findings.isSplit ? ` adds ${signed(contributions[name])}. ` : " ",
+            isOff ? " is off. " : effect,
             name !== this.#chosen
               ? canChange && el("span.hint", {}, `Click to switch it ${isOff ? "on" : "off"}.`)
               : [
                   canChange &&
-                    button(isOff ? "Switch on" : "Switch off", () => this.#toggle(name), { "data-key": "toggle" }),
+                    button(isOff ? "Switch on" : "Switch off", () => this.#toggle(name, this.#grid.element), {
+                      "data-key": "toggle",
+                    }),
                   button("All heads", () => this.#point(null, null)),
                 ],
           ]
@@ -253,23 +339,30 @@ export class Inside {
     );
   }
 
-  /** @param {string} name */
-  #toggle(name) {
+  /**
+   * @param {string} name
+   * @param {Element | null} held what must stay where it is on the screen
+   */
+  #toggle(name, held = document.activeElement?.closest(".closer") ?? null) {
     if (!this.#findings?.answer.lens.length) return; // only our own network can be changed
     const off = switchedOff(this.#subject?.knobs.ablate);
     const next = off.includes(name) ? off.filter((other) => other !== name) : [...off, name];
     if (this.#subject) this.#subject.knobs = { ...this.#subject.knobs, ablate: next.join("\n") };
-    this.#holdGrid();
+    if (held) this.#hold(held);
     this.#host.change({ ablate: next.join("\n") });
   }
 
-  /** Lines come and go above the grid after a click, and a second click must still meet the same cell. */
-  #holdGrid() {
-    const grid = this.#grid.element;
-    const top = grid.getBoundingClientRect().top;
+  /**
+   * Lines come and go above after a click, and a second click must still meet the same cell.
+   * @param {Element} part
+   */
+  #hold(part) {
+    const top = part.getBoundingClientRect().top;
     this.#holder?.disconnect();
-    const holder = new ResizeObserver(() => grid.offsetParent && scrollBy(0, grid.getBoundingClientRect().top - top));
-    holder.observe(grid.closest(".view") ?? grid);
+    const holder = new ResizeObserver(
+      () => part.checkVisibility() && scrollBy(0, part.getBoundingClientRect().top - top),
+    );
+    holder.observe(part.closest(".view") ?? part);
     this.#holder = holder;
     // Until the user moves on.
     for (const name of ["wheel", "pointerdown", "keydown"])

@@ -4,9 +4,8 @@
 import { barChart } from "../charts/bars.js";
 import { saveButtons } from "../charts/chart.js";
 import { el } from "../shared/dom.js";
-import { percent, visible } from "../shared/format.js";
-
-const nameOf = (/** @type {string} */ label) => visible({ label, text: "" });
+import { percent } from "../shared/format.js";
+import { nameOf } from "./findings.js";
 
 /**
  * @param {Answer} answer

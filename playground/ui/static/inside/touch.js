@@ -16,11 +16,14 @@ const EXAMPLES = {
 };
 const [DEPTH, STRENGTH] = [5 / 12, 0.6];
 
+/** @param {Panel} panel */
+export const interventionKnobs = (panel) => panel.knobsOf("network").filter((name) => name !== "start_token");
+
 /**
  * @param {{knobs: Knobs, text: string, layers: number, panel: Panel, change: (knobs: Knobs) => void}} state
  */
 export function touchView({ knobs, text, layers, panel, change }) {
-  const network = panel.knobsOf("network");
+  const network = interventionKnobs(panel);
   const off = switchedOff(knobs.ablate);
   const isSteered = Boolean(knobs.steer_strength && knobs.steer_toward);
   const compare = async (/** @type {Partial<Form>} */ form) => {
@@ -47,6 +50,10 @@ export function touchView({ knobs, text, layers, panel, change }) {
     const choose = () => change(isOn ? none : { ...own, steer_strength: STRENGTH });
     return button(name, choose, { class: "chip", "aria-pressed": String(isOn) });
   };
+  const start = el("input", {
+    ...{ type: "checkbox", checked: Boolean(knobs.start_token), "data-key": "start" },
+    onchange: () => change({ start_token: !knobs.start_token }),
+  });
   return [
     el("h3", {}, "Put it to the test"),
     el(
@@ -72,5 +79,6 @@ export function touchView({ knobs, text, layers, panel, change }) {
         button("Write on, beside the intact model", beside),
         isSteered && button("Sweep the strength", sweep),
       ),
+    el("label.switch", {}, start, "Put the start token first, as TransformerLens does"),
   ];
 }

@@ -1,4 +1,4 @@
-// The training-step slider: one prompt and seed at each of a model's snapshots, beside the loss curve.
+// The training-step slider: one prompt and seed at each of a model's snapshots, beside the loss and induction curves.
 
 /** @import {Panel} from "../panel/panel.js" */
 /** @import {Picker} from "../panel/picker.js" */
@@ -6,7 +6,8 @@ import { picture, saveButtons } from "../charts/chart.js";
 import { button, el, fill, Messages, progress } from "../shared/dom.js";
 import { Channel } from "../shared/server.js";
 import { ask } from "../shared/views.js";
-import { lossCurve } from "./loss-curve.js";
+import { Induction } from "./induction.js";
+import { stepCurve } from "./step-curve.js";
 
 /** @typedef {{stops: {step: number, model: string}[], losses: number[][], downloads: boolean}} History */
 /** @typedef {{model: string, prompt: string, knobs: Panel["knobs"]}} Asked */
@@ -25,7 +26,9 @@ export class Training {
   #place = el("p.place");
   #text = el("p.written", { tabindex: 0, role: "group", "aria-label": "Text at this step" });
   #status = el("p.hint", { role: "status" });
-  #chart = el("div");
+  #chart = el(".loss");
+  /** @type {Induction} */
+  #induction = new Induction(() => this.#open(true));
   #note = el("span.hint");
   #messages = new Messages();
   #body = el(
@@ -53,6 +56,7 @@ export class Training {
           this.#note,
           saveButtons("Loss curve", () => this.#curve()),
         ),
+        this.#induction.element,
       ),
     ),
   );
@@ -103,6 +107,7 @@ export class Training {
     this.#body.hidden = true;
     this.#written.clear();
     this.#scores.clear();
+    this.#induction.clear();
     this.#messages.show();
     if (!model || !this.element.open) return;
     /** @type {History} */
@@ -160,6 +165,7 @@ export class Training {
         const scores = this.#scores.get(asked.prompt) ?? new Map();
         if (written.bits !== null) this.#scores.set(asked.prompt, scores.set(stop.step, written.bits));
         this.#draw();
+        this.#induction.measure([stop], false);
       },
     };
     const payload = {
@@ -197,6 +203,7 @@ export class Training {
         button("Write at this step", () => this.#write()),
       );
     fill(this.#chart, picture(this.#curve(), Math.max(280, this.#chart.clientWidth), 220));
+    this.#induction.draw({ model: this.#model, stop, others: downloads ? [] : stops, axis: this.#axis });
     fill(
       this.#note,
       downloads && "Each step is a download of the whole model. ",
@@ -213,7 +220,7 @@ export class Training {
   }
 
   #curve() {
-    const { stops = [], losses = [], downloads = false } = this.#history ?? {};
+    const { losses = [] } = this.#history ?? {};
     const visited = [...(this.#scores.get(this.#prompt.value) ?? [])].sort(([one], [other]) => one - other);
     const lines = losses.length
       ? [
@@ -221,7 +228,11 @@ export class Training {
           { name: "Training", points: losses.map(([step, loss]) => [step, loss]) },
         ]
       : [{ name: "Prompt", points: visited }];
-    const last = stops.at(-1)?.step ?? 0;
-    return lossCurve(this.#model, lines, { step: this.#stop?.step ?? 0, last, logarithmic: downloads });
+    return stepCurve({ title: "Loss in bits per byte", subtitle: this.#model }, lines, this.#axis);
+  }
+
+  get #axis() {
+    const { stops = [], downloads = false } = this.#history ?? {};
+    return { step: this.#stop?.step ?? 0, last: stops.at(-1)?.step ?? 0, logarithmic: downloads };
   }
 }
