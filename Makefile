@@ -26,7 +26,7 @@ lint: $(READY_TO_TEST) $(SCRIPT_CHECKERS)
 	npm run lint --silent
 
 # llama.cpp is built here, for this processor, which needs a C++ compiler and some minutes.
-bench: $(READY_TO_TEST)
+bench: $(READY_TO_TEST) build/peers
 	$(BIN)/python -m pip install --no-binary llama-cpp-python llama-cpp-python==0.3.38 gguf
 	$(BIN)/python benchmarks/speed.py $(ARGS)
 	if [ "$$(uname -m)" = x86_64 ]; then $(MAKE) build/llama-avx2; fi
@@ -40,6 +40,11 @@ bench: $(READY_TO_TEST)
 	$(BIN)/python benchmarks/careless.py
 	$(BIN)/python benchmarks/classroom.py
 	$(BIN)/python benchmarks/replicas.py
+	$(BIN)/python benchmarks/peers.py
+
+build/peers: benchmarks/peers.txt | $(READY_TO_TEST)
+	rm -rf $@
+	$(BIN)/python -m pip install --no-deps --target $@ --requirement $<
 
 # A second llama.cpp, held to AVX2. pip's cache would hand back the first.
 build/llama-avx2: | $(READY_TO_TEST)

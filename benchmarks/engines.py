@@ -1,6 +1,7 @@
 """The engines under test, behind one interface. Each lives in a process of its own."""
 
 import itertools
+import json
 import multiprocessing
 import time
 import warnings
@@ -45,6 +46,10 @@ class Ours:
         seconds, ids = time.perf_counter() - began, [sample.token_ids for run in runs for sample in run.samples]
         return (sum(map(len, ids)) - written) / seconds, runs[0].tokens_per_pass, ids
 
+    def finish(self, prompts: list[list[int]], count: int) -> list[int]:
+        """Write `count` tokens after each prompt, all at once. Returns how many each got."""
+        return [len(ids) for ids in self.together(prompts, count)[2]]
+
     def logits(self, ids: list[int]) -> np.ndarray:
         self.model.next_logits(ids)
         return np.stack([self.model.next_logits(ids[: end + 1]).numpy() for end in range(len(ids))])
@@ -58,7 +63,8 @@ class Transformers:
         transformers.logging.set_verbosity_error()
         transformers.logging.disable_progress_bar()
         torch.set_num_threads(threads)
-        self.model = transformers.AutoModelForCausalLM.from_pretrained(f"EleutherAI/{name}", dtype=torch.float32)
+        repository = name if "/" in name else f"EleutherAI/{name}"
+        self.model = transformers.AutoModelForCausalLM.from_pretrained(repository, dtype=torch.float32)
 
     def times(self, ids: list[int], count: int) -> list[float]:
         import torch
@@ -102,6 +108,62 @@ class LlamaCpp:
         return model.scores[: len(ids)].copy()
 
 
+class OpenVino:
+    """OpenVINO GenAI as it comes, which is bfloat16 where the processor has it, or held to float32."""
+
+    def __init__(self, path: str, precision: str, threads: int) -> None:
+        import openvino_genai
+
+        self._path, self._properties = path, dict[str, Any](INFERENCE_NUM_THREADS=threads)
+        if precision == "float32":
+            self._properties.update(
+                INFERENCE_PRECISION_HINT="f32", KV_CACHE_PRECISION="f32", DYNAMIC_QUANTIZATION_GROUP_SIZE=0
+            )
+        scheduling = openvino_genai.SchedulerConfig()
+        scheduling.max_num_batched_tokens, scheduling.cache_size = 1024, 1  # any prompt in one pass; GB
+        self.model = openvino_genai.ContinuousBatchingPipeline(path, scheduling, "CPU", self._properties)
+
+    def finish(self, prompts: list[list[int]], count: int) -> list[int]:
+        import openvino
+        import openvino_genai
+
+        knobs = openvino_genai.GenerationConfig(max_new_tokens=count, ignore_eos=True, do_sample=True, **SAMPLING)
+        tensors = [openvino.Tensor(np.array([ids], np.int64)) for ids in prompts]
+        return [len(result.m_generation_ids[0]) for result in self.model.generate(tensors, [knobs] * len(prompts))]
+
+    def logits(self, ids: list[int]) -> np.ndarray:
+        """From the same file and properties, as a pipeline shows no logits."""
+        import openvino
+
+        model = openvino.Core().compile_model(f"{self._path}/openvino_model.xml", "CPU", self._properties)
+        inputs = {"input_ids": [ids], "attention_mask": [[1] * len(ids)], "position_ids": [range(len(ids))]}
+        arrays = {name: np.array(rows, np.int64) for name, rows in inputs.items()}
+        return model.create_infer_request().infer(arrays | {"beam_idx": np.zeros(1, np.int32)})["logits"][0]
+
+
+class CTranslate2:
+    def __init__(self, path: str, precision: str, threads: int) -> None:
+        import ctranslate2
+
+        self.model = ctranslate2.Generator(path, "cpu", compute_type=precision, intra_threads=threads)
+        self._tokens = json.loads(Path(path, "vocabulary.json").read_text(encoding="utf-8"))
+
+    def finish(self, prompts: list[list[int]], count: int) -> list[int]:
+        results = self.model.generate_batch(
+            [[self._tokens[each] for each in ids] for ids in prompts],
+            max_length=count,
+            end_token=[],
+            include_prompt_in_result=False,  # else it reads the prompt a token at a time
+            sampling_temperature=SAMPLING["temperature"],
+            sampling_topk=SAMPLING["top_k"],
+            sampling_topp=SAMPLING["top_p"],
+        )
+        return [len(result.sequences_ids[0]) for result in results]
+
+    def logits(self, ids: list[int]) -> np.ndarray:
+        return np.array(self.model.forward_batch([ids]))[0]
+
+
 _engine: Any = None
 _paused: Any = None
 
@@ -138,6 +200,13 @@ def _together(prompts: list[list[int]], count: int, knobs: dict[str, Any]) -> An
     return _engine.together(prompts, count, **knobs)
 
 
+def _finish(prompts: list[list[int]], count: int) -> float:
+    began = time.perf_counter()
+    if (lengths := _engine.finish(prompts, count)) != [count] * len(prompts):
+        raise RuntimeError(f"{type(_engine).__name__} wrote {lengths} tokens, and not {count} for each prompt")
+    return time.perf_counter() - began
+
+
 def _logits(ids: list[int]) -> np.ndarray:
     return _engine.logits(ids)
 
@@ -165,6 +234,11 @@ class Worker:
     def together(self, prompts: list[list[int]], count: int, **knobs: Any) -> tuple[float, float, list[list[int]]]:
         time.sleep(0.05)
         return self._process.submit(_together, prompts, count, knobs).result()
+
+    def finish(self, prompts: list[list[int]], count: int) -> float:
+        """The seconds that it takes to write `count` tokens after each of these prompts, given at once."""
+        time.sleep(0.05)
+        return self._process.submit(_finish, prompts, count).result()
 
     def begin(self, ids: list[int], count: int) -> None:
         """Start a run that pauses between calls of `go_on`."""

@@ -4,7 +4,6 @@ import ctypes
 from pathlib import Path
 
 import gguf
-import llama_cpp
 import torch
 
 from playground.checkpoints.opening import open_model
@@ -69,6 +68,8 @@ def _write_f16(name: str, path: Path) -> None:
 
 
 def _quantise(source: Path, target: Path, kind: str) -> None:
+    import llama_cpp
+
     options = llama_cpp.llama_model_quantize_default_params()
     options.ftype = getattr(llama_cpp, f"LLAMA_FTYPE_MOSTLY_{kind}")
     if llama_cpp.llama_model_quantize(bytes(source), bytes(target), ctypes.byref(options)):

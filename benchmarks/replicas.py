@@ -1,7 +1,7 @@
 """Two replicas against one, on a local Ray with one core each, and then with one killed in mid-stream.
 
 In turns, each server answers the same streamed requests. It exits with an error if a target is missed.
-Usage: python benchmarks/replicas.py [--model M] [--users N] [--tokens N] [--rounds N] [--pin]
+Usage: python benchmarks/replicas.py [--model M] [--users N] [--tokens N] [--rounds N] [--no-pin]
 """
 
 import argparse
@@ -38,12 +38,13 @@ class Server:
     def replicas(self) -> list[psutil.Process]:
         return [child for child in self.process.children(recursive=True) if "ServeReplica" in " ".join(child.cmdline())]
 
-    def pin_to_one_core(self) -> None:
-        core = min(os.sched_getaffinity(0))
+    def pin(self, count: int) -> None:
+        """Hold all of its processes to so many cores."""
+        cores = sorted(os.sched_getaffinity(0))[:count]
         for process in self.processes():
             for thread in process.threads():
                 with suppress(ProcessLookupError):  # it has ended since
-                    os.sched_setaffinity(thread.id, {core})
+                    os.sched_setaffinity(thread.id, cores)
 
     @contextmanager
     def suspended(self) -> Iterator[None]:
@@ -97,7 +98,12 @@ def main() -> None:
     parser.add_argument("--users", type=int, default=48)
     parser.add_argument("--tokens", type=int, default=24)
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--pin", action="store_true", help="one replica shares its core with its server and Ray")
+    parser.add_argument(
+        "--pin",
+        action=argparse.BooleanOptionalAction,
+        default=hasattr(os, "sched_setaffinity"),
+        help="one core for each replica, the server and Ray included",
+    )
     arguments = parser.parse_args()
     users, tokens = range(arguments.users * arguments.rounds), arguments.tokens
     classes = [users[at : at + arguments.users] for at in users[:: arguments.users]]
@@ -105,7 +111,8 @@ def main() -> None:
         with starting(arguments.model, 1) as single:
             lone, server, rounds = Server(single), Server(pair), []
             if arguments.pin:
-                lone.pin_to_one_core()
+                lone.pin(1)
+                server.pin(2)
             for numbers in classes:
                 with server.suspended():
                     first = lone.lesson(numbers, tokens)

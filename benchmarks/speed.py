@@ -2,7 +2,6 @@
 
 import argparse
 import random
-import time
 from collections.abc import Callable
 from pathlib import Path
 from pydoc_data.topics import topics
@@ -13,6 +12,7 @@ import torch
 from all_samplers import ALL_SAMPLERS
 from engines import LlamaCpp, Ours, Transformers, Worker
 from gguf_files import CPU, gguf_file
+from limits import bandwidth
 
 from playground.checkpoints.opening import open_model
 from playground.checkpoints.spec import LoadHost, ModelSpec
@@ -22,16 +22,6 @@ PEERS = {"exact": "F16", "int8": "Q8_0", "int4": "Q4_0"}
 PARTS = ["others", "ourselves", "samplers", "long"]
 NEW_TOKENS = 48
 WINDOW_STRIDE = 512  # once the window is full, it moves and is read again every so many tokens
-
-
-def bandwidth() -> float:
-    """Bytes per second that all cores can read from memory."""
-    data, best = torch.ones(2**28), 0.0
-    for _ in range(8):
-        began = time.perf_counter()
-        data.sum()
-        best = max(best, data.nbytes / (time.perf_counter() - began))
-    return best
 
 
 def rate(times: np.ndarray, samples: int = 1) -> float:
@@ -54,7 +44,7 @@ class Bench:
     def prompt(self, length: int) -> list[int]:
         """One that no cache has seen."""
         start = self._random.randrange(len(self.ids) - length)
-        return [self._random.randrange(1000, 50000), *self.ids[start : start + length - 1]]
+        return [self._random.randrange(1000, min(50000, self.config.vocab_size)), *self.ids[start : start + length - 1]]
 
     def in_turns(self, trials: dict[str, Callable[[], float]], rounds: int | None = None) -> dict[str, float]:
         results = [{name: trial() for name, trial in trials.items()} for _ in range(rounds or self.rounds)]
