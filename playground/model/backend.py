@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
 import torch
@@ -16,6 +17,7 @@ from playground.model.linear import CentredLinear, PanelLinear, StackedLinear, S
 from playground.model.operations import Operations
 from playground.model.panels import Panels, pack
 from playground.model.precision import QUANTISED_BITS, compute_dtype
+from playground.model.switches import one_torch_thread
 from playground.model.transformer import Attention, Transformer
 
 Forward = Callable[[Tensor, Tensor, Attention], Tensor]
@@ -35,6 +37,7 @@ class Backend:
     operations: type[Operations] = Operations
     forward: Callable[[Transformer], Forward] = plain_forward
     stacked_linear: type[StackedLinear] = StackedLinear
+    plain_pass: Callable[[], AbstractContextManager[None]] = nullcontext  # around a pass without edits
     note: str = ""  # why a CPU is slower than it could be
     capture: Callable[[torch.device], graphs.Capture] | None = None  # if decoding runs in graphs
 
@@ -74,4 +77,6 @@ def choose_backend(precision: str, device: torch.device) -> Backend:
     )
     from playground.model.backends.cpu.replay import Replayer
 
-    return Backend(precision, KernelLinear, KernelAttention, KernelOperations, Replayer, KernelStackedLinear)
+    return Backend(
+        precision, KernelLinear, KernelAttention, KernelOperations, Replayer, KernelStackedLinear, one_torch_thread
+    )

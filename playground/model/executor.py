@@ -145,7 +145,7 @@ class NativeExecutor(Executor):
         self.device, self._dtype = network.final_norm.weight.device, network.final_norm.weight.dtype
         self.slot_bytes = KVCache.slot_bytes(self.config, self._dtype)
         self._short_head = ShortHead(network, backend)
-        self._capture = backend.capture
+        self._capture, self._plain_pass = backend.capture, backend.plain_pass
 
     @cached_property
     def cache(self) -> KVCache:
@@ -167,10 +167,11 @@ class NativeExecutor(Executor):
                 self._fill(spans)
         if not (wanted := [part.slots[-part.count :] for part in work if part.count]):
             return None
-        states = self.cache.states.index_select(0, self._on_device(np.concatenate(wanted)))
-        if work[0].is_draft and self._short_head.is_short:
-            return self._short_head(states, [part.tokens for part in work])
-        return host_logits(self.network.head, states)
+        with self._plain_pass():
+            states = self.cache.states.index_select(0, self._on_device(np.concatenate(wanted)))
+            if not (work[0].is_draft and self._short_head.is_short):
+                return host_logits(self.network.head, states)
+        return self._short_head(states, [part.tokens for part in work])  # it makes a layer, which counts the threads
 
     @full_float32()
     def run_uncached(self, texts: Sequence[Work]) -> Tensor:
@@ -217,10 +218,11 @@ class NativeExecutor(Executor):
             states = self.final_states(spans, self.cache)
             self.cache.states.index_copy_(0, self._on_device(positions_and_slots(spans)[1]), states)
             return
-        x = self._embedded(spans)
-        if not (self._graphs and self._graphs.try_pass(x, spans)):
-            attention = self._attention(self.cache, spans)
-            self.cache.states.index_copy_(0, attention.new_slots, self.forward(x, attention.positions, attention))
+        with self._plain_pass():
+            x = self._embedded(spans)
+            if not (self._graphs and self._graphs.try_pass(x, spans)):
+                attention = self._attention(self.cache, spans)
+                self.cache.states.index_copy_(0, attention.new_slots, self.forward(x, attention.positions, attention))
 
     def _pass_edits(self, spans: Sequence[Work]) -> PassEdits:
         edits = PassEdits()

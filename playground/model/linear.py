@@ -166,8 +166,4 @@ class CentredLinear(nn.Module):
         # This shifts all logits alike, but the classic repetition penalty depends on it.
         logits: Tensor = self.rest(x)
         shift = (x * self.centre).sum(-1, keepdim=True)
-        if logits.device.type != "cpu" or logits.requires_grad:
-            return logits + shift
-        # PyTorch would wake its own threads for so long a row, and they would then spin on the kernels' cores.
-        logits.numpy()[:] += shift.numpy()
-        return logits
+        return logits + shift if logits.requires_grad else logits.add_(shift)

@@ -137,7 +137,7 @@ def _paired(levels: Tensor, bits: int) -> Tensor:
     """Levels of panels x inputs x 64, as words."""
     places = _places_in_word(bits, levels.device)
     fields = (levels.to(places.dtype) & 2**bits - 1).unflatten(1, (-1, len(places))) << places
-    return reduce(torch.bitwise_or, fields.unbind(2))
+    return torch.as_tensor(reduce(torch.bitwise_or, fields.unbind(2)))
 
 
 def _unpaired(words: Tensor, bits: int) -> Tensor:

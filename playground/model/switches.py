@@ -1,7 +1,9 @@
 """Context managers that set PyTorch's global flags during a pass, and then restore the user's values."""
 
-from collections.abc import Iterator
+import ctypes
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import cache
 
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
@@ -45,6 +47,26 @@ def without_dropout(model: torch.nn.Module) -> Iterator[None]:
     finally:
         for module in training:
             module.training = True
+
+
+@contextmanager
+def one_torch_thread() -> Iterator[None]:
+    """Keeps this thread's PyTorch calls off OpenMP, whose threads and the kernels' would spin on each other's cores."""
+    before = torch.get_num_threads()
+    _openmp_setter()(1)
+    try:
+        yield
+    finally:
+        _openmp_setter()(before)
+
+
+@cache
+def _openmp_setter() -> Callable[[int], object]:
+    """OpenMP's own, as `torch.set_num_threads` acts on later threads too. On Windows it is out of reach."""
+    try:
+        return ctypes.PyDLL(torch._C.__file__).omp_set_num_threads
+    except (AttributeError, OSError):
+        return lambda _: None
 
 
 def without_cudnn_attention(device: torch.device) -> AbstractContextManager[object]:

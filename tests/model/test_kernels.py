@@ -205,6 +205,21 @@ def test_the_code_for_avx2_gives_the_same_text(byte_folder, byte_model):
     assert result.stdout.decode() == byte_model.generate(CORPUS[0], seed=1).text + "\n"
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="OpenMP may be out of reach")
+def test_a_pass_wakes_none_of_pytorchs_threads_and_restores_their_count(byte_folder, monkeypatch):
+    model, before, counts = driven(byte_folder)[0], torch.get_num_threads(), []
+    network = model.runner.executor.network
+    for owner, name in ((network, "embed"), (network.head, "product")):
+        step = getattr(owner, name)
+        monkeypatch.setattr(owner, name, lambda x, step=step: counts.append(torch.get_num_threads()) or step(x))
+    torch.set_num_threads(3)
+    try:
+        model.next_logits(IDS)
+        assert (counts, torch.get_num_threads()) == ([1, 1], 3)
+    finally:
+        torch.set_num_threads(before)
+
+
 def _through_numpy(x):
     x.numpy()[:] *= 0.5
     return x
