@@ -1,7 +1,6 @@
 """The handlers that analyse without generating: a position's candidate tokens, logit attribution and scoring."""
 
-from dataclasses import asdict, replace
-from itertools import zip_longest
+from dataclasses import replace
 
 from pydantic import FiniteFloat
 
@@ -12,8 +11,9 @@ from playground.request import Request
 from playground.sampling.notices import idle_knob_notices, without_run_knobs
 from playground.server.page.loading import loaded_model
 from playground.server.page.payloads import RunPayload, Updates
-from playground.server.page.report import UPDATE_SECONDS, QueuePosition, token_message
+from playground.server.page.report import UPDATE_SECONDS, QueuePosition
 from playground.server.pool import ModelPool
+from playground.ui.messages import inspection_message, token_message
 
 
 class PositionPayload(RunPayload):
@@ -51,23 +51,8 @@ def inspect(pool: ModelPool, payload: _InspectPayload) -> Updates:
         yield [{"type": "result", "costs": True}]
         return
     trace, drawn = inspection
-    candidates = [
-        {"id": line.token_id, "label": model.tokenizer.label(line.token_id), "lp": line.raw_logprob}
-        | {"q": line.final_probability, "cut": line.removed_by, "path": path and asdict(path)}
-        for line, path in zip_longest(trace.candidates, trace.paths)
-    ]
-    yield [
-        {
-            "type": "result",
-            "candidates": candidates,
-            "stages": [asdict(stage) for stage in trace.stages],
-            "vocabulary": len(model.tokenizer) - len(model.tokenizer.padding_ids),
-            "entropy": trace.entropy,
-            "curve": trace.curve and asdict(trace.curve),
-            "drawn": None if request.search else drawn,
-            "notices": idle_knob_notices(request.settings),
-        }
-    ]
+    facts = {"drawn": None if request.search else drawn, "notices": idle_knob_notices(request.settings)}
+    yield [{"type": "result", **inspection_message(trace, model.tokenizer), **facts}]
 
 
 def look_inside(pool: ModelPool, payload: _WhyPayload) -> Updates:

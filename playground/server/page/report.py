@@ -8,52 +8,14 @@ from dataclasses import replace
 
 from playground.engine.run import Run
 from playground.request import Hypothesis, Step, describe_finish
-from playground.sampling.grammar import GRAMMARS
-from playground.sampling.trace import Trace
 from playground.server.page.payloads import Message
 from playground.story import Story
 from playground.tokenizer import Tokenizer
+from playground.ui.messages import token_message
 
 # Every update takes processor time from the model, in the server and in the browser.
 UPDATE_SECONDS = 0.2
 _FIRST_UPDATE_SECONDS, _SILENT_SECONDS = 0.05, 1.0
-
-
-def token_message(step: Step, tokenizer: Tokenizer) -> Message:
-    """One token as the page's JSON. Browsers store these, so a change to the keys needs a new storage version."""
-    assert step.token_id is not None
-    token: Message = {"id": step.token_id, "text": step.piece}
-    if (label := tokenizer.label(step.token_id)) != step.piece:
-        token["label"] = label
-    if (size := len(tokenizer.pieces[step.token_id] or b"")) != len(step.piece.encode()):
-        token["size"] = size  # in bytes
-    if step.trace and (chosen := step.chosen):
-        token |= {
-            "lp": round(chosen.raw_logprob, 4),
-            "h": round(step.trace.entropy, 3),
-            "q": float(f"{chosen.final_probability:.3g}"),
-        }
-        if chosen.removed_by:
-            token["cut"] = chosen.removed_by
-        if (taken := _taken_by_grammar(step.trace)) is not None:
-            token["g"] = float(f"{taken:.4g}")
-        if chosen.at_risk:
-            token["risk"] = True
-        if (best := step.trace.candidates[0]) is not chosen:
-            token["best"] = [tokenizer.label(best.token_id), round(best.raw_logprob, 3)]
-    if step.state:
-        token["state"] = step.state
-    return token
-
-
-def _taken_by_grammar(trace: Trace) -> float | None:
-    """The share of probability that the grammar's mask removed at this step, or None without a grammar."""
-    before = 1.0
-    for stage in trace.stages:
-        if stage.knob in GRAMMARS:
-            return max(0.0, 1 - stage.mass_left / before) if before else 0.0
-        before = stage.mass_left
-    return None
 
 
 class QueuePosition:
