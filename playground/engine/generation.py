@@ -26,7 +26,7 @@ from playground.engine.speculation.round_robin import RoundRobin
 from playground.hooks.lua import close_scripts, script_notices
 from playground.request import FinishReason, InstalledHook, Sample, Step
 
-_STEP_BYTES, _LINE_BYTES = 700, 200  # with a line of its trace
+_STEP_BYTES = 700  # without its trace
 
 
 class JobOutput(Protocol):
@@ -45,8 +45,7 @@ class JobOutput(Protocol):
 
 def step_bytes(step: Step) -> int:
     """An estimate of the bytes that a step takes in memory."""
-    lines = len(step.trace.candidates) + len(step.trace.stages) if step.trace else 0
-    return _STEP_BYTES * (1 + len(step.beams)) + _LINE_BYTES * lines
+    return _STEP_BYTES * (1 + len(step.beams)) + (step.trace.nbytes if step.trace else 0)
 
 
 def take_steps(output: JobOutput) -> list[Any]:

@@ -1,9 +1,9 @@
 """The typed requests that a decoder sends to the model runner, one type for each kind of answer."""
 
 from collections.abc import Generator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from playground.model.executor import Executor, Work
 from playground.model.interventions import Intervention
 from playground.request import SoftPrompt
 from playground.sampling.distribution import Distribution, Floats
+from playground.sampling.summary import AnyRow, Cut, has_finite_best
 from playground.tokenizer import Tokenizer
 
 _DRAFT_IDS = 256
@@ -49,17 +50,23 @@ class ModelAccess(Protocol):
     chunk: int  # how many tokens a pass may have, so that other jobs do not wait long
 
 
-def of_real_ids(logits: Floats, tokenizer: Tokenizer) -> Floats:
+Rows = list[AnyRow] | Floats  # of logits; the first only for a request with a `cut`
+_Rows = TypeVar("_Rows", list[AnyRow], Floats)
+
+
+def of_real_ids(logits: _Rows, tokenizer: Tokenizer) -> _Rows:
     """Rows of logits without the ids that only pad the output matrix: those are cut off, or -inf."""
+    if isinstance(logits, list):  # a summary is of the real ids
+        return logits
     logits = logits[:, : len(tokenizer)]
     if tokenizer.padding_ids:
         logits[:, tokenizer.padding_ids] = -np.inf
     return logits
 
 
-def finite(logits: Floats) -> Floats:
+def finite(logits: _Rows) -> _Rows:
     """Return the logits, or raise an error if a row has NaN or no finite maximum."""
-    if not np.isfinite(logits.max(axis=1)).all():
+    if not all(map(has_finite_best, logits)):
         raise PlaygroundError("The model gave NaN or infinite logits; use precision exact, or check its weights.")
     return logits
 
@@ -70,13 +77,14 @@ class CachedRequest:
 
     text: ModelInput
     count: int = 1  # the answer needs the logits after so many last tokens
+    cut: Cut | None = field(default=None, kw_only=True)  # with one, its rows may come with summaries
 
     @property
     def extra_cost(self) -> int:
         """Its cost to the token budget beyond the text's own tokens, in decode steps."""
         return 0
 
-    def answer(self, model: ModelAccess, part: Work, logits: Floats) -> Any:
+    def answer(self, model: ModelAccess, part: Work, logits: Any) -> Any:
         raise NotImplementedError
 
 
@@ -91,7 +99,7 @@ class LogitsRequest(CachedRequest):
     def extra_cost(self) -> int:
         return len(self.branches)
 
-    def answer(self, model: ModelAccess, part: Work, logits: Floats) -> Floats:
+    def answer(self, model: ModelAccess, part: Work, logits: _Rows) -> _Rows:
         logits = of_real_ids(logits, model.tokenizer)
         finite(logits[: self.count - self.guesses])  # the text need not go the way of a guess
         return logits

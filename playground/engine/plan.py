@@ -12,7 +12,7 @@ from playground.engine.context import PromptContext, start_ids
 from playground.engine.hook_calls import hook_stages
 from playground.engine.interventions import check_needs_no_layers, intervention_of
 from playground.engine.model_info import ModelInfo
-from playground.engine.model_requests import LogitsRequest, ModelInput, SimilarityRequest
+from playground.engine.model_requests import LogitsRequest, ModelInput, Rows, SimilarityRequest
 from playground.engine.sampling_step import SamplingStep
 from playground.engine.window import Window
 from playground.errors import PlaygroundError, brief
@@ -23,6 +23,7 @@ from playground.sampling.distribution import Floats
 from playground.sampling.grammar import GRAMMARS
 from playground.sampling.noise import Noise, fresh_seed
 from playground.sampling.position import ChainState, Position
+from playground.sampling.stages.truncation import expected_cut
 from playground.sampling.token_sets import TokenSets
 from playground.tokenizer import Tokenizer
 
@@ -65,6 +66,7 @@ class Plan:
         self.stage_notices: dict[str, str] = self._token_sets.notices
         hooks = hook_stages(request, lambda at: self.draft(at.generated.tolist()))
         self._chain: Chain = Chain(settings, hooks, earlier._chain if earlier else None)
+        self._cut = expected_cut(self._chain.stages, settings)
         self.custom_samplers = self._chain.custom
         self.has_state = self._chain.has_state
         self.keeps_raw_logits = not (self._chain.stages or self._chain.is_contrastive or tokenizer.unwritable_ids)
@@ -113,7 +115,7 @@ class Plan:
         With `count`, they also cover the `count - 1` positions before it.
         """
         starts = [self.context.before(generated), *self._negative]
-        return [LogitsRequest(self._model_input(start, generated), count) for start in starts]
+        return [LogitsRequest(self._model_input(start, generated), count, cut=self._cut) for start in starts]
 
     def first_input(self) -> ModelInput:
         """The model input for the run's first pass."""
@@ -151,7 +153,7 @@ class Plan:
     def sampling_step(
         self,
         generated: Sequence[int],
-        logits: Sequence[Floats],
+        logits: Sequence[Rows],
         sample: int,
         state: ChainState = (),
         grammar_state: int | None = None,
@@ -161,7 +163,7 @@ class Plan:
         Only contrastive search makes further requests.
         """
         position = self.position(generated, sample, state, sample if grammar_state is None else grammar_state)
-        position.negative_logits = logits[1][0] if len(logits) > 1 else None
+        position.negative_logits = np.asarray(logits[1][0]) if len(logits) > 1 else None
         step = SamplingStep(self._chain, logits[0][0], position, self.request.candidates)
         if rivals := step.rivals.tolist():
             asked = [SimilarityRequest(self.logits_requests([*generated, token])[0].text) for token in rivals]

@@ -2,10 +2,10 @@
 
 import os
 from collections.abc import Callable, Sequence
+from itertools import accumulate
 from time import perf_counter
 from typing import Any
 
-import numpy as np
 import torch
 
 from playground.engine.job_handle import as_playground_error
@@ -15,13 +15,15 @@ from playground.engine.model_requests import (
     LogitsRequest,
     ModelRequest,
     PendingRequests,
+    Rows,
     UncachedRequest,
 )
 from playground.engine.pass_costs import PassCosts
 from playground.engine.prefix_cache import PrefixCache, footprint
 from playground.engine.token_budget import TokenBudget
 from playground.model.executor import Executor, Work
-from playground.sampling.distribution import Floats, Ids
+from playground.sampling.distribution import LONG, Ids
+from playground.sampling.summary import Cut
 from playground.tokenizer import Tokenizer
 
 MOST_GUESSES = 11  # in one pass
@@ -51,6 +53,8 @@ class Runner:
         self._process, self._is_mid_pass = os.getpid(), False
         self.forward_passes = self.tokens_processed = self._uncached_ticks = 0
         self._next_uncached_at = 0.0
+        size = min(len(tokenizer), config.vocab_size)
+        self._summarise = executor.summariser(size) if size > LONG and not tokenizer.padding_ids else None
 
     def uncached(self, key: Sequence[int]) -> int:
         """How many of a text's tokens would have to be prefilled now. Safe from any thread."""
@@ -84,10 +88,10 @@ class Runner:
         began = perf_counter()
         try:
             finished = self._plan(batch, budget, work)
-            logits, answers = self._execute(work), list[Any]([None] * len(batch))
-            for number, request, part, rows in finished:
-                answers[number] = _or_refusal(request.answer, self, part, logits[:rows])
-                logits = logits[rows:]
+            logits = self._execute(work, [(request.cut, rows) for _, request, _, rows in finished])
+            answers: list[Any] = [None] * len(batch)
+            for (number, request, part, _), rows in zip(finished, logits, strict=True):
+                answers[number] = _or_refusal(request.answer, self, part, rows)
         except BaseException:
             for part in reversed(work):  # their keys and values may not have been written
                 self._prefixes.forget(part.slots[len(part.slots) - part.new :])
@@ -174,12 +178,23 @@ class Runner:
             return {}
         return prefixes if self._prefixes.reserve(held, missing) else None
 
-    def _execute(self, work: list[Work]) -> Floats:
-        result = self.executor.run(work)
+    def _execute(self, work: list[Work], wanted: list[tuple[Cut | None, int]]) -> list[Rows]:
+        """Run the pass, and return the logits of each request, which is given as its cut and its number of rows."""
+        summarise = self._summarise if any(cut for cut, _ in wanted) else None
+        logits = self.executor.run_on_device(work) if summarise else self.executor.run(work)
         if new := sum(part.new for part in work):
             self.forward_passes += 1
             self.tokens_processed += new
-        return np.empty(0) if result is None else result.float().cpu().numpy()
+        if logits is None:
+            return []
+        ends = accumulate(rows for _, rows in wanted)
+        parts = [(cut, slice(end - rows, end)) for (cut, rows), end in zip(wanted, ends, strict=True)]
+        if not summarise or logits.device.type != self.executor.device.type:
+            on_host = logits.float().cpu().numpy()
+            return [on_host[part] for _, part in parts]
+        logits, cuts = logits.float(), [cut or Cut() for cut, rows in wanted for _ in range(rows)]
+        summaries = summarise(logits[:, : len(self.tokenizer)], cuts)
+        return [summaries[part] if cut else logits[part].cpu().numpy() for cut, part in parts]
 
 
 def _speculation_of(request: CachedRequest) -> tuple[int, tuple[tuple[int, ...], ...]]:

@@ -11,13 +11,14 @@ from playground.sampling.deferred import raw_distribution
 from playground.sampling.distribution import Distribution, Floats, Ids
 from playground.sampling.position import ChainState, Position
 from playground.sampling.stages.contrastive import contrasted
+from playground.sampling.summary import AnyRow
 from playground.sampling.trace import Trace, curve_of, paths_of
 
 
 class SamplingStep:
     """The sampler chain's result at one position, for sampling, teacher forcing, beams and the page alike."""
 
-    def __init__(self, chain: Chain, logits: Floats, position: Position, candidates: int) -> None:
+    def __init__(self, chain: Chain, logits: AnyRow, position: Position, candidates: int) -> None:
         raw = raw_distribution(logits)
         if position.settings.num_beams > 1:  # beams add up log-probabilities, and transformers penalises those
             raw = raw.with_logits(raw.logprobs)
@@ -77,8 +78,7 @@ class SamplingStep:
 
     def record(self, token: int) -> Step:
         """The `Step` for choosing this token. Its sequence fills in the sample's index and the text."""
-        trace = self.trace([token])
-        logprob = next(line.raw_logprob for line in trace.candidates if line.token_id == token)
+        trace, logprob = self._outcome.lazy_trace(self._candidates, token)
         return Step(0, "", token, "", logprob, trace, state=self.state_after(token))
 
 

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Sequence
 
+import numpy as np
 from cachetools import LRUCache
 
 from playground.engine.model_requests import CachedRequest
@@ -41,7 +42,7 @@ class Inspector:
         with self._lock:
             answers = self._answers.get(key)
         if answers is None and ask:
-            answers = [answer.copy() for answer in ask(requests)]  # a view would keep a whole batch
+            answers = [np.array(answer) for answer in ask(requests)]  # a view would keep a whole batch
             with self._lock:
                 self._answers[key] = answers
         return answers

@@ -13,14 +13,17 @@ from playground.model.attention import MakeAttention, PackedAttention
 from playground.model.backends import cpu as kernels
 from playground.model.backends.gpu import graphs
 from playground.model.backends.gpu.attention import batched_attention
+from playground.model.backends.gpu.summaries import device_summaries
 from playground.model.linear import CentredLinear, PanelLinear, StackedLinear, StoredLinear
 from playground.model.operations import Operations
 from playground.model.panels import Panels, pack
 from playground.model.precision import QUANTISED_BITS, compute_dtype
 from playground.model.switches import one_torch_thread
 from playground.model.transformer import Attention, Transformer
+from playground.sampling.summary import AnyRow, Cut
 
 Forward = Callable[[Tensor, Tensor, Attention], Tensor]
+Summarise = Callable[[Tensor, Sequence[Cut]], list[AnyRow]]  # takes rows of logits, with a cut for each
 
 
 def plain_forward(network: Transformer) -> Forward:
@@ -40,6 +43,14 @@ class Backend:
     plain_pass: Callable[[], AbstractContextManager[None]] = nullcontext  # around a pass without edits
     note: str = ""  # why a CPU is slower than it could be
     capture: Callable[[torch.device], graphs.Capture] | None = None  # if decoding runs in graphs
+
+    def summariser(self, size: int) -> Summarise | None:
+        """What summarises rows of so many logits for the sampler; None if that is left to NumPy."""
+        if self.panel_linear is PanelLinear:
+            return device_summaries if self.attention is batched_attention else None
+        from playground.model.backends.cpu.sampling.summaries import KernelSummariser
+
+        return KernelSummariser(size)
 
     def linear(self, name: str, weight: Tensor, bias: Tensor | None) -> nn.Module:
         bits, dtype = QUANTISED_BITS.get(self.precision), compute_dtype(self.precision)

@@ -14,9 +14,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from playground.model.attention import EditedAttention, KVCache, Span, packed_rows, positions_and_slots
-from playground.model.backend import Backend
+from playground.model.backend import Backend, Summarise
 from playground.model.backends.gpu.graphs import Graphs
-from playground.model.backends.gpu.host_logits import host_logits
+from playground.model.backends.gpu.host_logits import ROWS_AT_ONCE, host_logits
 from playground.model.config import ModelConfig
 from playground.model.interventions import Intervention, MeanOf
 from playground.model.short_head import ShortHead
@@ -76,6 +76,14 @@ class Executor(ABC):
     @abstractmethod
     def run(self, work: Sequence[Work]) -> Tensor | None:
         """Fill the new slots, in order. Returns the wanted logits, one sequence's after another's."""
+
+    def run_on_device(self, work: Sequence[Work]) -> Tensor | None:
+        """Like `run`, but the logits may stay on the device, for the `summariser`."""
+        return self.run(work)
+
+    def summariser(self, size: int) -> Summarise | None:
+        """What summarises rows of so many logits for the sampler, if its backend can."""
+        return None
 
     @abstractmethod
     def run_uncached(self, texts: Sequence[Work]) -> Tensor:
@@ -146,6 +154,7 @@ class NativeExecutor(Executor):
         self.slot_bytes = KVCache.slot_bytes(self.config, self._dtype)
         self._short_head = ShortHead(network, backend)
         self._capture, self._plain_pass = backend.capture, backend.plain_pass
+        self._backend = backend
 
     @cached_property
     def cache(self) -> KVCache:
@@ -160,8 +169,17 @@ class NativeExecutor(Executor):
     def draft_ids(self) -> NDArray[np.int64] | None:
         return self._short_head.ids if self._short_head.is_short else None
 
-    @full_float32()
+    def summariser(self, size: int) -> Summarise | None:
+        return self._backend.summariser(size)
+
+    def run_on_device(self, work: Sequence[Work]) -> Tensor | None:
+        return self.run(work) if self.device.type == "cpu" else self._run(work, ROWS_AT_ONCE)
+
     def run(self, work: Sequence[Work]) -> Tensor | None:
+        return self._run(work, 0)
+
+    @full_float32()
+    def _run(self, work: Sequence[Work], most_on_device: int) -> Tensor | None:
         if spans := [part for part in work if part.new]:
             with without_cudnn_attention(self.device):
                 self._fill(spans)
@@ -170,7 +188,8 @@ class NativeExecutor(Executor):
         with self._plain_pass():
             states = self.cache.states.index_select(0, self._on_device(np.concatenate(wanted)))
             if not (work[0].is_draft and self._short_head.is_short):
-                return host_logits(self.network.head, states)
+                head = self.network.head
+                return head(states) if len(states) <= most_on_device else host_logits(head, states)
         return self._short_head(states, [part.tokens for part in work])  # it makes a layer, which counts the threads
 
     @full_float32()

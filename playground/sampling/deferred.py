@@ -3,23 +3,25 @@
 Often none does: top-k wants the few likeliest tokens, so bans, penalties and temperature are worked out for those.
 """
 
-import math
 from abc import ABC, abstractmethod
 from functools import cache, cached_property
 
 import numpy as np
 
-from playground.sampling.distribution import Curve, Distribution, Floats, Ids, Mask, entropy_from
+from playground.sampling.distribution import Curve, Distribution, Floats, Ids, Mask, entropy_from, scaling
+from playground.sampling.summary import LEADERS, AnyRow, Nucleus, Row
 
 Shifts = tuple[tuple[Ids, Floats], ...]  # ids, and what is added there
 
-_LEADERS = 64  # found once, for all who ask about fewer
+_LEADERS = LEADERS // 2  # found once, for all who ask about fewer
 _LEAST_SHARE = 1 / 16  # of the raw mass; with less left, the rounding of the raw sums would show
 _HIGHEST_GAP = 200  # above the best raw logit; its exponential must not overflow
 
 
-def raw_distribution(logits: Floats) -> Distribution:
+def raw_distribution(logits: AnyRow) -> Distribution:
     """The distribution of one logit per id. An id at -inf is not live."""
+    if isinstance(logits, Row):
+        return _Summarised(logits)
     whole = _Whole(_all_ids(len(logits)), logits)
     return whole if logits.min() > -np.inf else whole.keep(logits > -np.inf)
 
@@ -40,8 +42,8 @@ class _Whole(Distribution):
     def positions_of(self, ids: Ids) -> Ids:
         return ids
 
-    def survivors(self, ids: set[int]) -> set[int]:
-        return ids
+    def holds(self, ids: Ids) -> Mask:
+        return ids < self.size
 
     def with_logits(self, logits: Floats) -> Distribution:
         return _Whole(self.ids, logits)
@@ -58,6 +60,63 @@ class _Whole(Distribution):
 
     def _unedited(self) -> "_Edited":
         return _Edited(self, _all_alive(self.size), self.ids[:0], ())
+
+
+class _Summarised(_Whole):
+    """A whole vocabulary that answers from a backend's summary, and fetches its logits only if that falls short."""
+
+    def __init__(self, row: Row) -> None:
+        self._row, self._leaders = row, Distribution(row.leader_ids, row.leader_logits)
+        self.ids, self.size, self.total, self.weighted_gaps = _all_ids(row.size), row.size, row.total, row.weighted_gaps
+
+    @cached_property
+    def logits(self) -> Floats:  # type: ignore[override]
+        return self._row.fetch()
+
+    @property
+    def best_logit(self) -> float:
+        return self._leaders.best_logit
+
+    def only_best(self) -> Distribution:
+        return self._leaders.only_best()
+
+    def contenders(self, k: int) -> Distribution:
+        return self._leaders if k <= self._leaders.size else super().contenders(k)
+
+    def logits_of(self, ids: Ids) -> Floats:
+        if ids is self._leaders.ids:
+            return self._leaders.logits
+        if "logits" not in vars(self):
+            positions, found = self._leaders.find(ids)
+            if found.all():
+                return self._leaders.logits[positions]
+        return super().logits_of(ids)
+
+    def mass_of(self, ids: Ids) -> float:
+        return float(np.add.reduce(np.exp(self.logits_of(ids) - self.best_logit))) / self.total
+
+    def scaled(self, factor: float) -> Distribution:
+        return _Scaled(self, factor)
+
+    def known_nucleus(self, mass: float, scale: float = 1) -> Distribution | None:
+        nucleus = self._row.nucleus
+        return _Nucleus(nucleus, self._leaders) if nucleus and nucleus.cut == (scale, mass) else None
+
+
+class _Nucleus(Distribution):
+    """The nucleus of a summarised row, whose sums and likeliest tokens are known."""
+
+    def __init__(self, nucleus: Nucleus, raw_leaders: Distribution) -> None:
+        super().__init__(nucleus.ids, nucleus.logits)
+        self._nucleus, self._raw_leaders, self.total = nucleus, raw_leaders, nucleus.total
+
+    def mass_in(self, raw: Distribution) -> float:
+        return self._nucleus.raw_mass
+
+    def contenders(self, k: int) -> Distribution:
+        if k <= self._raw_leaders.size < self.size:
+            return self._raw_leaders.scaled(self._nucleus.cut.scale)
+        return super().contenders(k)
 
 
 class _Deferred(Distribution, ABC):
@@ -103,6 +162,17 @@ class _Reshaped(_Deferred):
         return Distribution(few.ids, self._curve(few.logits))
 
 
+class _Scaled(_Reshaped):
+    """A summarised row at a temperature."""
+
+    def __init__(self, base: _Summarised, factor: float) -> None:
+        super().__init__(base, scaling(factor))
+        self._summarised, self._factor = base, factor
+
+    def known_nucleus(self, mass: float) -> Distribution | None:
+        return self._summarised.known_nucleus(mass, self._factor)
+
+
 class _Edited(_Deferred):
     """A whole vocabulary with pending bans and logit shifts."""
 
@@ -139,8 +209,8 @@ class _Edited(_Deferred):
             return self
         return _Edited(self._whole, self._alive, self._banned, (*self._shifts, (ids, amounts)))
 
-    def survivors(self, ids: set[int]) -> set[int]:
-        return set(filter(self._alive.item, ids))
+    def holds(self, ids: Ids) -> Mask:
+        return self._alive[ids]
 
     def logits_of(self, ids: Ids) -> Floats:
         return self._shifted_logits()[ids] if self._shifts else self._whole.logits_of(ids)
@@ -152,18 +222,21 @@ class _Edited(_Deferred):
         """A few tokens that include the k likeliest: the shifted ones, and enough of the raw leaders."""
         wanted = 2 * k
         while True:
-            bar = self._whole.bar_for(wanted)
-            few = self._shifted_or_above(bar)
-            if bar == -math.inf or np.count_nonzero(few.logits >= bar) >= k:
+            leaders = self._whole.contenders(wanted)
+            few = self._edited(leaders)
+            if leaders.size == self._whole.size or np.count_nonzero(few.logits >= leaders.logits.min()) >= k:
                 return few
             wanted *= 2
 
-    def _shifted_or_above(self, bar: float) -> Distribution:
-        chosen = self._whole.logits >= bar
-        for ids, _ in self._shifts:
-            chosen[ids] = True
-        (listed,) = chosen.nonzero()
-        logits = self._whole.logits[listed].astype(np.float64)
+    def _edited(self, leaders: Distribution) -> Distribution:
+        """These raw tokens and all shifted ones, after the edits."""
+        listed = leaders.ids
+        if self._shifts:
+            chosen = np.zeros(self._whole.size, np.bool_)
+            for ids in (listed, *(ids for ids, _ in self._shifts)):
+                chosen[ids] = True
+            (listed,) = chosen.nonzero()
+        logits = self._whole.logits_of(listed).copy()
         for ids, amounts in self._shifts:
             logits[listed.searchsorted(ids)] += amounts
         return Distribution(listed, logits).keep(self._alive[listed])
@@ -173,12 +246,13 @@ class _Edited(_Deferred):
         """The entropy in nats, from the raw distribution's sums, corrected for the tokens that were edited."""
         whole, leaders = self._whole, self._leaders
         replaced = np.concatenate([leaders.ids, self._banned])
-        old_gaps, old_weights = whole.sums.gaps[replaced], whole.sums.weights[replaced].astype(np.float64)
+        old_gaps = whole.logits_of(replaced) - whole.best_logit
+        old_weights = np.exp(old_gaps)
         if leaders.best_logit - whole.best_logit < _HIGHEST_GAP:
             gaps = leaders.logits - whole.best_logit
             weights = np.exp(gaps)
-            total = whole.sums.total - float(np.add.reduce(old_weights)) + float(np.add.reduce(weights))
-            if total > _LEAST_SHARE * whole.sums.total:
+            total = whole.total - float(np.add.reduce(old_weights)) + float(np.add.reduce(weights))
+            if total > _LEAST_SHARE * whole.total:
                 change = float(np.add.reduce(gaps * weights)) - float(np.add.reduce(old_gaps * old_weights))
                 return entropy_from(total, whole.weighted_gaps + change)
         return super().entropy

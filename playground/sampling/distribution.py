@@ -13,7 +13,7 @@ Ids = NDArray[np.int64]
 Mask = NDArray[np.bool_]
 Curve = Callable[[Floats], Floats]  # gives new float64 logits, and never changes their order
 
-_LONG = 4096  # from this many tokens on, passes over all of them are what sampling costs
+LONG = 4096  # from this many tokens on, passes over all of them are what sampling costs
 # Up to this many, plain Python beats NumPy, whose code the last forward pass has swept out of the processor's caches.
 SHORT = 256
 _BLOCKS = 1024
@@ -52,12 +52,17 @@ class Distribution:
 
     @cached_property
     def sums(self) -> Sums:
-        logits = self.logits if self.size > _LONG else self.logits.astype(np.float64, copy=False)
+        is_long = len(self.logits) > LONG
+        logits = self.logits if is_long else self.logits.astype(np.float64, copy=False)
         gaps = logits - logits[self.best]
         # Gaps to the best logit are small where they matter, so for a long list float32 does.
-        gaps = gaps.astype(np.float32, copy=False) if self.size > _LONG else gaps
+        gaps = gaps.astype(np.float32, copy=False) if is_long else gaps
         weights = np.exp(gaps)
         return Sums(gaps, weights, float(np.add.reduce(weights)))
+
+    @cached_property
+    def total(self) -> float:
+        return self.sums.total
 
     @cached_property
     def weighted_gaps(self) -> float:
@@ -65,12 +70,12 @@ class Distribution:
 
     @cached_property
     def probs(self) -> Floats:
-        probs: Floats = np.divide(self.sums.weights, self.sums.total, dtype=np.float64)
+        probs: Floats = np.divide(self.sums.weights, self.total, dtype=np.float64)
         return probs
 
-    @cached_property
+    @property
     def log_total(self) -> float:
-        return self.best_logit + math.log(self.sums.total)
+        return self.best_logit + math.log(self.total)
 
     @cached_property
     def logprobs(self) -> Floats:
@@ -79,7 +84,7 @@ class Distribution:
 
     @property
     def entropy(self) -> float:
-        return entropy_from(self.sums.total, self.weighted_gaps)
+        return entropy_from(self.total, self.weighted_gaps)
 
     def mass_in(self, raw: "Distribution") -> float:
         """The total probability of the live tokens under `raw`, the model's own distribution."""
@@ -87,7 +92,7 @@ class Distribution:
 
     def mass_of(self, ids: Ids) -> float:
         """The total probability of these ids, which must be live."""
-        return float(np.add.reduce(self.sums.weights[self.positions_of(ids)])) / self.sums.total
+        return float(np.add.reduce(self.sums.weights[self.positions_of(ids)])) / self.total
 
     def positions_of(self, ids: Ids) -> Ids:
         """The index in `self.ids` of each id, which must be live."""
@@ -95,16 +100,14 @@ class Distribution:
 
     def find(self, ids: Ids) -> tuple[Ids, Mask]:
         """Each id's index in `self.ids`, and a mask of those that are live."""
-        if not self.size:
+        if not len(self.ids):
             return np.zeros(len(ids), np.int64), np.zeros(len(ids), np.bool_)
-        positions = np.minimum(self.positions_of(ids), self.size - 1)
+        positions = np.minimum(self.positions_of(ids), len(self.ids) - 1)
         return positions, self.ids[positions] == ids
 
-    def survivors(self, ids: set[int]) -> set[int]:
-        if self.size <= SHORT:
-            return ids.intersection(self.ids.tolist())
-        asked = np.fromiter(ids, np.int64, len(ids))
-        return set(asked[self.find(asked)[1]].tolist())
+    def holds(self, ids: Ids) -> Mask:
+        """Whether each id is live."""
+        return self.find(ids)[1]
 
     def logits_of(self, ids: Ids) -> Floats:
         """The logit of each id; an arbitrary number for one that is not live."""
@@ -119,7 +122,7 @@ class Distribution:
 
     def only_best(self) -> "Distribution":
         chosen = slice(self.best, self.best + 1)
-        return Distribution(self.ids[chosen], self.logits[chosen].astype(np.float64))
+        return Distribution(self.ids[chosen].copy(), self.logits[chosen].astype(np.float64))
 
     def with_logits(self, logits: Floats) -> "Distribution":
         return Distribution(self.ids, logits)
@@ -127,6 +130,14 @@ class Distribution:
     def reshaped(self, curve: Curve) -> "Distribution":
         """The distribution with an order-preserving function applied to its logits."""
         return self.with_logits(curve(self.logits))
+
+    def scaled(self, factor: float) -> "Distribution":
+        """The distribution with its logits multiplied by a positive factor."""
+        return self.reshaped(scaling(factor))
+
+    def known_nucleus(self, mass: float) -> "Distribution | None":
+        """The fewest tokens whose probabilities reach `mass`, if a backend has found them already."""
+        return None
 
     def without(self, ids: Ids) -> "Distribution":
         """The distribution without these distinct ids."""
@@ -165,14 +176,22 @@ class Distribution:
         return self if bar == -math.inf else self.keep(self.logits >= bar)
 
     def bar_for(self, k: int) -> float:
-        """A lower bound on the k-th largest logit: the k-th largest of the maxima of blocks of tokens."""
-        return -math.inf if self.size <= _LONG or k > _BLOCKS // 2 else float(self._block_peaks[-k])
+        """A lower bound on the k-th largest logit; of a long list, the k-th largest of the maxima of blocks."""
+        if len(self.ids) <= max(SHORT, k):
+            return -math.inf
+        if len(self.ids) <= LONG or k > _BLOCKS // 2:
+            return float(np.partition(self.logits, -k)[-k])
+        return float(self._block_peaks[-k])
 
     @cached_property
     def _block_peaks(self) -> Floats:
         peaks: Floats = self.logits[: self.size // _BLOCKS * _BLOCKS].reshape(-1, _BLOCKS).max(axis=0)
         peaks.sort()
         return peaks
+
+
+def scaling(factor: float) -> Curve:
+    return lambda logits: np.multiply(logits, factor, dtype=np.float64)
 
 
 def entropy_from(total: float, weighted_gaps: float) -> float:

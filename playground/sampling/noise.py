@@ -12,6 +12,9 @@ import numpy as np
 
 from playground.sampling.distribution import Floats, Ids
 
+_GOLDEN, _LAST_SHIFT, _SPARE_BITS = np.uint64(0x9E3779B97F4A7C15), np.uint64(31), np.uint64(12)
+_MIXERS = ((np.uint64(30), np.uint64(0xBF58476D1CE4E5B9)), (np.uint64(27), np.uint64(0x94D049BB133111EB)))
+
 
 def fresh_seed() -> int:
     return 1 + secrets.randbelow(999_999_999)  # short enough to read out, and exact in a browser
@@ -35,12 +38,20 @@ class Noise:
     def gumbel(self, ids: Ids) -> Floats:
         """Gumbel noise for each token id. The arg max of logits plus this is a draw from their softmax."""
         # SplitMix64's output function, with the id as the position in its sequence.
-        bits = ids.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(self._key("token"))
-        bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-        bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-        bits ^= bits >> np.uint64(31)
-        uniform = ((bits >> np.uint64(12)) + 0.5) / 2**52
-        noise: Floats = -np.log(-np.log(uniform))
+        # All in place, as for a long list a new array costs more than the arithmetic.
+        bits = ids.astype(np.uint64)
+        bits *= _GOLDEN
+        bits += np.uint64(self._key("token"))
+        for shift, factor in _MIXERS:
+            bits ^= bits >> shift
+            bits *= factor
+        bits ^= bits >> _LAST_SHIFT
+        bits >>= _SPARE_BITS
+        noise = bits.view(np.int64).astype(np.float64)
+        noise += 0.5
+        noise *= 2.0**-52
+        for _ in range(2):
+            np.negative(np.log(noise, noise), noise)
         return noise
 
     def _key(self, purpose: str) -> int:

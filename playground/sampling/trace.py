@@ -10,12 +10,14 @@ import numpy as np
 
 from playground.results import Drawable, frame
 from playground.sampling.distribution import Distribution, Floats, Ids
+from playground.sampling.excerpt import excerpts
 from playground.sampling.registry import Stage
 from playground.sampling.token_sets import as_ids
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
+_LINE_BYTES = 200
 _POINTS, _MOST_RANGES = 90, 40  # of a rank curve
 _CANDIDATE_COLUMNS = (
     "token_id",
@@ -71,7 +73,7 @@ class TokenPath:
 class _Described(Drawable):
     """A trace's token labels and chosen token, for display. They are no field, so not compared, pickled or sent."""
 
-    __slots__ = ("_description",)
+    __slots__ = ("_description", "_pending")  # the second is for `Outcome.lazy_trace`
 
     def describe(self, label: Callable[[int], str], chosen: int | None = None) -> None:
         object.__setattr__(self, "_description", (label, chosen))
@@ -86,6 +88,22 @@ class Trace(_Described):
     entropy: float  # of the raw distribution, in nats
     curve: RankCurve | None = None  # only if asked for, as it takes a sort
     paths: tuple[TokenPath, ...] = ()  # one for each candidate; only with the curve, as they need every stage in full
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            """Work out a lazy trace, whose fields are unset. Threads that do so at once get equal values."""
+            if name in self.__dataclass_fields__ and (pending := getattr(self, "_pending", None)):
+                outcome, count, token, _ = pending
+                self.__init__(*outcome.trace_fields(count, [token]))
+                object.__setattr__(self, "_pending", None)
+            return object.__getattribute__(self, name)
+
+    @property
+    def nbytes(self) -> int:
+        """About how much memory it takes. Asking does not work out a lazy trace."""
+        pending = getattr(self, "_pending", None)
+        return int(pending[-1]) if pending else _LINE_BYTES * (len(self.candidates) + len(self.stages))
 
     def __repr__(self) -> str:
         likeliest = ", ".join(f"{row[1]!r} {row[3]:.1%}" for row in self._rows()[:3])
@@ -127,15 +145,14 @@ class Outcome:
 
     def removed_by(self, ids: Ids) -> list[str | None]:
         """The stage that removed each id; None if it survived, or was out from the start."""
-        names: dict[int, str] = {}
-        alive, size = self.raw.survivors(set(ids.tolist())), self.raw.size
+        names: list[str | None] = [None] * len(ids)
+        alive, size = self.raw.holds(ids), self.raw.size
         for stage, live in self.after:
             if live.size < size:
-                survivors, size = live.survivors(alive), live.size
-                if len(survivors) < len(alive):
-                    names |= dict.fromkeys(alive - survivors, stage)
-                    alive = survivors
-        return [names.get(token) for token in ids.tolist()]
+                before, alive, size = alive, alive & live.holds(ids), live.size
+                for index in (before > alive).nonzero()[0].tolist():
+                    names[index] = stage
+        return names
 
     def final_probs(self, ids: Ids) -> Floats:
         """Each id's probability after the whole chain."""
@@ -146,12 +163,25 @@ class Outcome:
 
     def raw_logprobs(self, ids: Ids) -> Floats:
         """Each id's log-probability as the model gave it."""
-        positions, live = self.raw.find(ids)
-        return np.where(live, np.subtract(self.raw.logits[positions], self.raw.log_total, dtype=np.float64), -np.inf)
+        return np.where(self.raw.holds(ids), self.raw.logits_of(ids) - self.raw.log_total, -np.inf)
 
     def trace(self, count: int, also: Sequence[int] = ()) -> Trace:
         """The trace with the `count` likeliest tokens, and those in `also`."""
-        return Trace(self._candidates(count, also), self._funnel(), self.raw.entropy)
+        return Trace(*self.trace_fields(count, also))
+
+    def trace_fields(
+        self, count: int, also: Sequence[int]
+    ) -> tuple[tuple[Candidate, ...], tuple[StageResult, ...], float]:
+        return self._candidates(count, also), self._funnel(), self.raw.entropy
+
+    def lazy_trace(self, count: int, token: int) -> tuple[Trace, float]:
+        """`trace(count, [token])`, which is worked out from excerpts when it is read, and the token's raw logprob."""
+        if not (found := excerpts(self.raw, [live for _, live in self.after], count, token)):
+            return self.trace(count, [token]), float(self.raw_logprobs(as_ids([token]))[0])
+        short = Outcome(found.raw, [(name, live) for (name, _), live in zip(self.after, found.after, strict=True)], ())
+        trace = object.__new__(Trace)
+        object.__setattr__(trace, "_pending", (short, count, token, found.nbytes))
+        return trace, found.logit - found.raw.log_total
 
     def _candidates(self, count: int, also: Sequence[int]) -> tuple[Candidate, ...]:
         # The likeliest at the end may be far down the raw list, after a bias or a penalty.

@@ -2,15 +2,13 @@
 
 from time import monotonic
 
-import numpy as np
-
 from playground.engine.decoders.teacher_forcing import teacher_force
 from playground.engine.job import Interrupted
-from playground.engine.model_requests import Decoder, LogitsRequest
+from playground.engine.model_requests import Decoder, LogitsRequest, Rows
 from playground.engine.plan import Plan
 from playground.engine.sequence import SequenceState
 from playground.engine.speculation.guesser import Guesser
-from playground.sampling.distribution import Floats
+from playground.sampling.summary import has_finite_best
 
 _SECONDS_AT_ONCE = 0.05  # with a slow hook, other jobs run before the remaining guesses are judged
 
@@ -24,7 +22,7 @@ def sample(plan: Plan, sequence: SequenceState, guesser: Guesser | None = None) 
         noise_index, forced = sequence.sample.noise_index, iter(plan.forced)
         unguessed = max(1, len(plan.forced))  # the first token should not wait for a draft
         asked: list[LogitsRequest] = []
-        logits: list[Floats] = []
+        logits: list[Rows] = []
         until = 0.0
         while not sequence.finished:
             plan = sequence.plan
@@ -50,10 +48,10 @@ def sample(plan: Plan, sequence: SequenceState, guesser: Guesser | None = None) 
         sequence.finish(interruption.reason)
 
 
-def _guessed_answers(requests: list[LogitsRequest], asked: list[LogitsRequest], logits: list[Floats]) -> list[Floats]:
+def _guessed_answers(requests: list[LogitsRequest], asked: list[LogitsRequest], logits: list[Rows]) -> list[Rows]:
     """The requests' logits, if the last pass computed them speculatively; else an empty list."""
     answers = []
     for new, old, rows in zip(requests, asked, logits, strict=False):
-        if (row := old.row_for(new)) is not None and np.isfinite(rows[row].max()):
+        if (row := old.row_for(new)) is not None and has_finite_best(rows[row]):
             answers.append(rows[row:])
     return answers if len(answers) == len(requests) else []

@@ -5,13 +5,15 @@ from dataclasses import dataclass
 from time import monotonic
 from typing import Any
 
+import numpy as np
+
 from playground.engine.model_requests import CachedRequest, ModelAccess, finite, of_real_ids
 from playground.engine.plan import Plan
 from playground.engine.sequence import SequenceState
 from playground.model.executor import Work
 from playground.sampling.deferred import raw_distribution
-from playground.sampling.distribution import Floats
 from playground.sampling.position import ChainState
+from playground.sampling.summary import Cut
 
 _POSITIONS_AT_ONCE = 128  # one position's logits take 200 kB
 _SECONDS_AT_ONCE = 0.2  # then other jobs run, and the remaining positions are asked for again
@@ -23,11 +25,11 @@ class LogprobsRequest(CachedRequest):
 
     targets: Sequence[int]
 
-    def answer(self, model: ModelAccess, part: Work, logits: Floats) -> list[float]:
+    def answer(self, model: ModelAccess, part: Work, logits: Any) -> list[float]:
         # Row by row, which stays in the processor's cache, and gives sampling's numbers to the bit.
         rows = finite(of_real_ids(logits, model.tokenizer))
         pairs = zip(rows, self.targets, strict=True)
-        return [float(row[token]) - raw_distribution(row).log_total for row, token in pairs]
+        return [float(np.asarray(row)[token]) - raw_distribution(row).log_total for row, token in pairs]
 
 
 def passes_of(plans: Sequence[Plan], start: int = 0) -> Iterator[range]:
@@ -50,7 +52,7 @@ def teacher_force(plan: Plan, sequence: SequenceState) -> Generator[Sequence[Cac
     if plan.request.logprobs_only and plan.keeps_raw_logits:
         for span in passes_of([plan]):
             text = plan.logits_requests(written[: span.stop - 1])[0].text
-            (logprobs,) = yield [LogprobsRequest(text, len(span), targets=written[span.start : span.stop])]
+            (logprobs,) = yield [LogprobsRequest(text, len(span), cut=Cut(), targets=written[span.start : span.stop])]
             sequence.publish_block(span, logprobs)
         return state
     start = 0 if plan.request.echo or plan.has_state else len(written)

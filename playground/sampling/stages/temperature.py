@@ -37,7 +37,7 @@ def temperature(live: Distribution, at: Position) -> Distribution:
         level = low + (high - low) * (live.entropy / math.log(len(live))) ** settings.dynatemp_exponent
     if level < _GREEDY_BELOW:
         return live.only_best()
-    return live if level == 1 else live.reshaped(lambda logits: np.multiply(logits, 1 / level, dtype=np.float64))
+    return live if level == 1 else live.scaled(1 / level)
 
 
 @stage(

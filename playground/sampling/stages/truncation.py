@@ -1,6 +1,7 @@
 """Stages that cut unlikely tokens, and XTC. Each returns those that it keeps; the chain sees that one survives."""
 
 import math
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
@@ -9,6 +10,7 @@ from playground.sampling.distribution import SHORT, Distribution, Floats, Mask
 from playground.sampling.position import Position
 from playground.sampling.registry import declare, ordered, stage
 from playground.sampling.settings import BASIC, ORDER, TRUNCATION, UNLIMITED, Knob, Settings
+from playground.sampling.summary import Cut
 from playground.sampling.token_sets import TokenSets
 from playground.sampling.values import (
     TopKs,
@@ -17,16 +19,28 @@ from playground.sampling.values import (
 
 # Float32 logits cannot state a probability more finely, so .5 must count as having reached .5.
 _ROUNDING = 1e-7
-_HEAD_PROBABILITIES = (1e-4, 1e-5, 1e-6)
+_HEAD_PROBABILITIES = (1e-4, 1e-5)
+_SORTED_WHOLE, _BINNED_NATS, _BINS_PER_NAT = 512, 32, 64
+_COLDEST_CUT = 1e-3  # a temperature; below it, a step of one nat may be finer than float32
 _TOP_H_TOKENS = 100  # as in transformers
 
 
 @stage("truncation", Knob("Top-p", 1.0, BASIC, (0, 1, 0.01), aliases="nucleus sampling"))
 def top_p(live: Distribution, at: Position) -> Distribution:
     """Keep the likeliest tokens until they add up to this probability."""
-    head, probs = _likeliest_reaching(live, at.settings.top_p)
-    kept = head.keep(_lowest_until(-head.logits, probs, at.settings.top_p))
+    if not (kept := live.known_nucleus(at.settings.top_p - _ROUNDING)):
+        head, probs = _likeliest_reaching(live, at.settings.top_p)
+        kept = head.keep(_lowest_until(-head.logits, probs, at.settings.top_p))
     return _gated(live if kept.size == live.size else kept, live, at)
+
+
+def expected_cut(stages: Sequence[str], settings: Settings) -> Cut:
+    """The nucleus that a chain of these stages will ask of the model's own logits, for a backend to find ahead."""
+    is_tempered = stages[:1] == ["temperature"]
+    is_steady = settings.temperature > _COLDEST_CUT and not (settings.dynatemp_range or settings.temperature_schedule)
+    if stages[is_tempered:][:1] != ["top_p"] or (is_tempered and not is_steady):
+        return Cut()
+    return Cut(1 / settings.temperature if is_tempered else 1, settings.top_p - _ROUNDING)
 
 
 @stage(
@@ -191,15 +205,16 @@ def lowest(keys: Floats, count: int) -> Mask:
 def _lowest_until(keys: Floats, probs: Floats, mass: float) -> Mask:
     """The shortest run of tokens, by rising key, whose probabilities reach `mass`.
 
-    Only a head of the list is sorted, and it grows until it holds enough.
+    Of a long list, only the tokens near the cut are sorted, which a histogram finds.
     """
-    size = 512
-    while True:
-        head = np.flatnonzero(lowest(keys, size)) if size < len(keys) else np.arange(len(keys))
-        if size >= len(keys) or probs[head].sum() >= mass:
-            break
-        size *= 8
-    head = head[keys[head].argsort(kind="stable")]
-    keep = np.zeros(len(keys), np.bool_)
-    keep[head[: 1 + probs[head].cumsum().searchsorted(mass - _ROUNDING)]] = True
+    needed = mass - _ROUNDING
+    if len(keys) <= _SORTED_WHOLE:
+        keep, order = np.zeros(len(keys), np.bool_), keys.argsort(kind="stable")
+    else:
+        bins = (np.minimum(keys - keys.min(), _BINNED_NATS) * _BINS_PER_NAT).astype(np.intp)
+        reached = np.bincount(bins, probs).cumsum()
+        edge = min(int(reached.searchsorted(needed)), len(reached) - 1)
+        keep, (near,) = bins < edge, (bins == edge).nonzero()
+        order, needed = near[keys[near].argsort(kind="stable")], needed - (reached[edge - 1] if edge else 0)
+    keep[order[: 1 + probs[order].cumsum().searchsorted(needed)]] = True
     return keep

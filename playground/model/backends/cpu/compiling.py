@@ -26,12 +26,12 @@ class _CheckedFiles(IndexDataCacheFile):  # type: ignore[misc]
 
     def load(self, key: Any) -> Any:
         name = self._load_index().get(key)
-        return _read_checked(self._data_path(name), key) if name else None
+        return _read_checked(self._data_path(name), (self._source_stamp, key)) if name else None
 
     def save(self, key: Any, data: Any) -> None:
         content = self._dump(data)
         with suppress(OSError):  # a full disk only costs the next start a compilation
-            super().save(key, _checksum(key, content) + content)
+            super().save(key, _checksum((self._source_stamp, key), content) + content)
 
     def _save_data(self, name: str, data: bytes) -> None:
         with self._open_for_write(self._data_path(name)) as file:
@@ -62,7 +62,8 @@ def _cache_for(function: Any) -> Any:
         cache = FunctionCache(function)
     except RuntimeError:  # no folder can hold it
         return NullCache()
-    cache._cache_file = _CheckedFiles(cache.cache_path, cache._impl.filename_base, _SOURCE_DIGEST)
+    own = hashlib.sha256(Path(function.__code__.co_filename).read_bytes()).hexdigest()  # it may be in a subfolder
+    cache._cache_file = _CheckedFiles(cache.cache_path, cache._impl.filename_base, own)
     return cache
 
 

@@ -1,8 +1,4 @@
-"""Brings logits to the host, where the sampler chain runs.
-
-Whole rows travel, as the trace gives any token's exact probability and rank, and a penalty or a hook can raise any
-token. A row of 50,000 is only 200 kB.
-"""
+"""Brings whole rows of logits to the host, for requests that take no summary, and for passes with very many."""
 
 from collections.abc import Callable
 
