@@ -11,7 +11,8 @@ from typing import Any
 
 from playground.errors import PlaygroundError, listing
 from playground.story.decorators import decorated
-from playground.story.scanning import compiled, is_pattern, terms
+from playground.story.patterns import compiled, is_pattern
+from playground.story.scanning import terms
 from playground.story.story import Entry, Story, checked_entry
 
 # SillyTavern's `selectiveLogic`: what its second list of keys is to us, and whether all of them must occur.

@@ -1,15 +1,12 @@
 """Match world info keys (words, or regular expressions such as `/wol(f|ves)/i`) to find a story's active entries."""
 
 import hashlib
-import math
 import re
-import time
-from collections.abc import Sequence
-from functools import cached_property, lru_cache
-from typing import Any
+from collections.abc import Iterable, Sequence
+from functools import cached_property
 
-from playground.errors import PlaygroundError, brief
 from playground.story.decorators import decorated
+from playground.story.patterns import PatternIndex, TimedSearch, is_pattern
 from playground.story.rewriting import without_comments
 from playground.story.story import Entry, Story
 
@@ -17,13 +14,6 @@ Active = tuple[tuple[int, str], ...]  # each entry's index in the list, and why 
 
 _KEY_END = 4  # characters
 _PATTERN_REACH = 200  # characters by which a pattern's match in the output may reach back into the story
-_FORM = re.compile(r"/((?:[^\\/]|\\.)+)/([gimsuy]*)", re.DOTALL)
-_REPEAT = re.compile(r"(\)?)(?:\+|\{(\d+))")
-_NOT_JAVASCRIPT = re.compile(r"(?<!\\)(?:\\\\)*\(\?(?![:=!<])")  # such as flags that would hide a repeat from us
-_DIALECT = re.compile(r"\\u\{([0-9a-fA-F]{1,6})\}|\\k<(\w+)>|\[\^\]|\\.", re.DOTALL)
-_LONGEST = 2000
-_LARGEST_UNROLLED, _LARGEST_CACHED = 20_000, 300
-_SECONDS, _SECONDS_PER_TOKEN = 1.0, 0.025
 _BOTH = " & "
 
 
@@ -45,7 +35,7 @@ class Scanner:
             if entry.content and not entry.disabled and self._is_lucky(index, entry)
         ]
         if story.dynamic:
-            self._touched_by("")  # builds the index now, and not on the engine's thread
+            self._touched_by("")  # builds the indices now, and not on the engine's thread
 
     def active(self, output: str = "") -> Active:
         """The index of each active entry, with the reason, given this output. Entries do not trigger each other."""
@@ -54,7 +44,7 @@ class Scanner:
         outputs = {True: output, False: _folded(output)}
         if not output:
             return tuple(self._without_output.items())
-        touched = self._touched_by(outputs[False])
+        touched = self._touched_by(output)
         reasons = self._without_output | {index: self._full_reason(index, outputs) for index in touched}
         return tuple(sorted(pair for pair in reasons.items() if pair[1]))
 
@@ -69,10 +59,11 @@ class Scanner:
         return reason and reason + self._odds(entry) + self._entries[index].remark
 
     def _touched_by(self, output: str) -> set[int]:
-        """The indices of the entries with a key that may end in this lower-cased output, and so need a new check."""
-        inside, straddling = self._by_key_end
+        """The indices of the entries with a key that may end in this output, and so need a new check."""
+        found: list[Iterable[int]] = [index.possible_in(end + output) for end, index in self._by_literals.items()]
+        (inside, straddling), output = self._by_key_end, _folded(output)
         pieces = {output[at : at + size] for size in range(_KEY_END + 1) for at in range(len(output))}
-        found = [inside[piece] for piece in pieces & inside.keys()]
+        found += [inside[piece] for piece in pieces & inside.keys()]
         found += [straddling.get(output[:size], []) for size in range(1, _KEY_END)]
         return set().union(*found)
 
@@ -83,11 +74,25 @@ class Scanner:
         straddling: dict[str, list[int]] = {}
         for index, entry in self._candidates:
             for term in (term for key in entry.all_keys for term in (terms(key) if entry.patterns else [key])):
-                end = "" if entry.patterns and is_pattern(term) else _folded(term)[-_KEY_END:]
+                if entry.patterns and is_pattern(term):
+                    continue
+                end = _folded(term)[-_KEY_END:]
                 inside.setdefault(end, []).append(index)
                 for size in range(1, len(end)):
                     straddling.setdefault(end[-size:], []).append(index)
         return inside, straddling
+
+    @cached_property
+    def _by_literals(self) -> dict[str, PatternIndex]:
+        """An index of the entries' patterns for each end of the story into which some may reach back."""
+        by_scope: dict[tuple[int, int | None], list[tuple[str, int]]] = {}
+        for index, entry in self._candidates:
+            if keys := [term for key in entry.all_keys if entry.patterns for term in terms(key) if is_pattern(term)]:
+                by_scope.setdefault(self._scope(entry), []).extend((key, index) for key in keys)
+        by_end: dict[str, list[tuple[str, int]]] = {}
+        for scope, patterns in by_scope.items():
+            by_end.setdefault(self._window(*scope)[-_PATTERN_REACH - 1 :], []).extend(patterns)
+        return {end: PatternIndex(patterns) for end, patterns in by_end.items()}
 
     def _is_lucky(self, index: int, entry: Entry) -> bool:
         if self._seed is None or entry.probability == 100:
@@ -170,78 +175,6 @@ def _folded(text: str) -> str:
     return text.lower().replace("\xa0", " ").replace("ς", "\N{GREEK SMALL LETTER SIGMA}")
 
 
-def is_pattern(key: str) -> bool:
-    return bool(_FORM.fullmatch(key))
-
-
 def terms(key: str) -> list[str]:
     """The terms of a key, which must all occur: NovelAI writes `wolf & moon`."""
     return [key] if is_pattern(key) else [term.strip() for term in key.split(_BOTH) if term.strip()]
-
-
-def compiled(key: str) -> Any:
-    is_small = len(key) <= _LONGEST and _unrolled_size(key) <= _LARGEST_CACHED
-    return _cached(key) if is_small else _compile(key)
-
-
-def _compile(key: str) -> Any:
-    import regex  # here, so that start-up does not pay for it; unlike `re`, it can give up on a search
-
-    source, letters = key[1:].rsplit("/", 1)
-    try:
-        if len(source) > _LONGEST or _unrolled_size(source) > _LARGEST_UNROLLED:
-            raise regex.error("it is too long, or repeats too much")
-        if _NOT_JAVASCRIPT.search(source):
-            raise regex.error("JavaScript has no such group")
-        flags = sum(flag for letter, flag in zip("ims", (regex.I, regex.M, regex.S), strict=True) if letter in letters)
-        return regex.compile(_DIALECT.sub(_translated, source), flags, cache_pattern=False)
-    except Exception as error:  # its parser raises several kinds
-        raise PlaygroundError(
-            f"The key {brief(key)} is no usable regular expression ({str(error)[:80]}); repair or remove it."
-        ) from None
-
-
-_cached = lru_cache(maxsize=4096)(_compile)
-
-
-def _translated(match: re.Match[str]) -> str:
-    if match[1] or match[2]:
-        return rf"\U{int(match[1], 16):08x}" if match[1] else f"(?P={match[2]})"
-    return r"[\s\S]" if match[0] == "[^]" else match[0]
-
-
-def _unrolled_size(source: str) -> int:
-    """An upper bound on a regex's size with its repeats expanded, which compiling does without any timeout."""
-    repeats = [(group, 1 + int(least or 1)) for group, least in _REPEAT.findall(source)]
-    longest_run = max((copies for group, copies in repeats if not group), default=1)
-    return (len(source) + longest_run * len(repeats)) * math.prod(copies for group, copies in repeats if group)
-
-
-class TimedSearch:
-    """Searches for regular-expression keys within one run's time budget, as they come from strangers' files.
-
-    Running out is an error, as a context must not depend on the machine's speed.
-    """
-
-    def __init__(self) -> None:
-        self._seconds = _SECONDS
-        self._compiled: dict[str, Any] = {}
-
-    def add_token(self) -> None:
-        self._seconds = min(_SECONDS, self._seconds + _SECONDS_PER_TOKEN)
-
-    def finds(self, key: str, text: str, start: int = 0) -> bool:
-        began = time.thread_time()
-        try:
-            if self._seconds <= 0:
-                raise TimeoutError
-            if key not in self._compiled:
-                self._compiled[key] = compiled(key)
-            return bool(self._compiled[key].search(text, start, timeout=self._seconds))
-        except (TimeoutError, MemoryError):
-            raise PlaygroundError(
-                f"The world info's regular expressions take too long, and were stopped at {brief(key)}; "
-                "simplify that key, or search less text."
-            ) from None
-        finally:
-            self._seconds -= time.thread_time() - began

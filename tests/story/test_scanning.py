@@ -1,12 +1,13 @@
 import time
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from playground import PlaygroundError
 from playground.story import Entry, Story
 from playground.story.context import active_entries, assemble
+from playground.story.patterns import PatternIndex, TimedSearch, compiled
 from playground.story.scanning import Scanner
 
 
@@ -88,3 +89,48 @@ def test_the_index_of_keys_misses_no_entry_that_the_output_changes(rows, text, o
     plain = Scanner(story)
     plain._touched_by = lambda _: set(range(len(entries)))
     assert Scanner(story).active(output) == plain.active(output)
+
+
+_PIECES = [
+    *"ab sSiIſıİßẞσς()()||?*+.^$[]{}",
+    "(?:",
+    "(?=",
+    "(?<!",
+    "(?<n>",
+    "{0,2}",
+    "{2}",
+    "{,1}",
+    "{e<=1}",
+    "[^a]",
+    "[^]",
+]
+
+
+@settings(max_examples=1500, derandomize=True, deadline=None)
+@given(
+    pieces=st.lists(st.sampled_from([*_PIECES, r"\b", r"\.", r"\x61", r"\1", "ab", "(a|bs)"]), min_size=1, max_size=6),
+    texts=st.lists(st.text("ab sSiIſıİßẞσςΣ.]", max_size=6), max_size=8),
+    flags=st.sampled_from(["", "i"]),
+)
+def test_the_index_of_patterns_misses_no_match(pieces, texts, flags):
+    index = PatternIndex([(key := f"/{''.join(pieces)}/{flags}", 7)])
+    try:
+        pattern = compiled(key)
+    except PlaygroundError:
+        return
+    assert all(index.possible_in(text) == {7} for text in texts if pattern.search(text))
+
+
+def test_a_token_is_searched_only_for_the_patterns_that_it_may_complete(monkeypatch):
+    entries = [
+        Entry(keys=[rf"/\b(sir )?name{number}x(s|es)?\s+ran/i"], content="x", patterns=True) for number in range(300)
+    ]
+    scanner, searched, finds = (
+        Scanner(Story(prompt="Then Name7x", entries=entries, dynamic=True)),
+        [],
+        TimedSearch.finds,
+    )
+    assert scanner.active() == ()
+    monkeypatch.setattr(TimedSearch, "finds", lambda *arguments: searched.append(1) or finds(*arguments))
+    assert [index for index, _ in scanner.active("s ran, and NAME12X ran, and name13x stood")] == [7, 12]
+    assert len(searched) == 3
