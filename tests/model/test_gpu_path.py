@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import tokenizers
 import torch
 import torch.nn.functional as F
 from hypothesis import given, settings
@@ -18,6 +19,7 @@ from playground.model.backend import Backend, choose_backend
 from playground.model.backends import cpu as kernels
 from playground.model.backends.gpu import graphs, host_logits, tiling
 from playground.model.backends.gpu.attention import batched_attention
+from playground.model.backends.gpu.summaries import device_summaries
 from playground.model.config import ModelConfig
 from playground.model.executor import Work
 from playground.model.machine import choose_device
@@ -94,6 +96,40 @@ def test_a_mixed_pass_is_one_call_on_keys_as_they_are_stored(monkeypatch):
     batched_attention(KVCache(TINY, 400, torch.float16, CPU), spans)(0, torch.ones(96, TINY.qkv_width).half())
     ((queries, keys, _),) = calls
     assert (keys.dtype, keys.shape[:2], len(keys)) == (torch.float16, queries.shape[:2], TINY.kv_heads)
+
+
+@pytest.mark.parametrize("gap", [0, 1])
+@pytest.mark.parametrize("samples", [1, 5])
+def test_samples_of_one_prompt_read_each_key_once_and_in_place(monkeypatch, samples, gap):
+    config = replace(TINY, rotary_dims=4, window=7, local_layers=(1,), local_rotary_base=50.0)
+    prompt, seen, attend = np.arange(3, 43), [], F.scaled_dot_product_attention
+    steps = [[Span(prompt, 40)], [Span(np.append(prompt, 43 + gap + number), 1) for number in range(samples)]]
+    ours, plain = (poisoned(KVCache(config, 60, torch.float32, CPU)) for _ in range(2))
+    for spans in steps:
+        for layer, qkv in enumerate(torch.randn(2, sum(span.new for span in spans), config.qkv_width)):
+            expected = PackedAttention(plain, spans)(layer, qkv)
+            with monkeypatch.context() as patch:
+                patch.setattr(F, "scaled_dot_product_attention", lambda *a, **k: seen.append(a[1]) or attend(*a, **k))
+                torch.testing.assert_close(batched_attention(ours, spans)(layer, qkv), expected, atol=5e-5, rtol=0)
+    assert seen[-1].shape[1:3] == (1, 40 + samples)
+    assert (seen[-1].untyped_storage().data_ptr() == ours.keys.data_ptr()) == (not gap)
+
+
+@pytest.mark.parametrize(
+    "knobs", [{"top_p": 0.2, "temperature": 0.5}, {"top_k": 9, "guidance_scale": 2}, {"num_beams": 2}]
+)
+def test_rows_that_are_summarised_on_the_device_give_the_same_run(load, tmp_path, knobs):
+    random_reference("gpt_neox", vocab_size=4500).save_pretrained(tmp_path)
+    words = tokenizers.models.BPE({chr(0x4E00 + token): token for token in range(4490)}, [])
+    tokenizers.Tokenizer(words).save(str(tmp_path / "tokenizer.json"))
+    models = [load(tmp_path, False), load(tmp_path, False), playground.load(tmp_path, device="cpu")]
+    assert models[1].runner._summarise is device_summaries
+    models[0].runner._summarise = None
+    whole, *others = (model.generate([5, 6], max_new_tokens=6, n=2, seed=1, **knobs).samples for model in models)
+    for samples in others:
+        for ours, theirs in zip(samples, whole, strict=True):
+            assert (ours.token_ids, ours.logprobs) == (theirs.token_ids, pytest.approx(theirs.logprobs, abs=1e-4))
+    assert models[1].next_logits([5, 6]).shape == (len(models[1].tokenizer),)
 
 
 def test_scores_beyond_float16_and_a_neighbours_nan(device):

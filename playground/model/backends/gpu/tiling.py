@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from playground.model.attention import Span, positions_and_slots
+from playground.model.attention import KVCache, Span, positions_and_slots
 from playground.model.config import ModelConfig
 
 CALL_BYTES = 2**29  # for the keys, values and mask of one call; a pass that needs more takes several
@@ -53,6 +53,23 @@ def seen_length(length: int, height: int, window: int) -> int:
 def slot_bytes(config: ModelConfig, height: int) -> int:
     """An upper bound on an attention call's bytes per slot of a tile: a key, a value and a column of the mask."""
     return 4 * (2 * config.kv_heads * config.head_size + height * (config.heads // config.kv_heads))
+
+
+def shared_slots(cache: KVCache, spans: Sequence[Span]) -> Indices | None:
+    """All the pass's slots, rising, if its texts share so many that one masked list serves them better than tiles."""
+    config, longest = cache.config, max(len(span.slots) for span in spans)
+    # A NaN would pass from one text to the others, so they must be of one prompt, in arithmetic that does not overflow.
+    if len(spans) > 1 and (cache.keys.element_size() < 4 or len({int(span.slots[0]) for span in spans}) > 1):
+        return None
+    if config.local_layers and longest > 2 * _padded_length(config.window):  # a tile reads only its window
+        return None
+    listed = np.concatenate([span.slots for span in spans])
+    is_used = np.zeros(listed.max() + 1 - (first := listed.min()), np.bool_)
+    is_used[listed - first] = True
+    slots: Indices = first + is_used.nonzero()[0]
+    # The mask is made from 64-bit positions.
+    fits = 4 * len(slots) * slot_bytes(config, sum(span.new for span in spans)) <= CALL_BYTES
+    return slots if fits and len(slots) <= 2 * _padded_length(longest) else None
 
 
 def lay_out(config: ModelConfig, spans: Sequence[Span], spare_slot: int | None = None) -> tuple[Shape, Indices]:
