@@ -56,6 +56,13 @@ def locate(name: str | Path, revision: str | None = None, what: str = "model") -
     return _snapshot(name, origin, revision) if revision else origin
 
 
+def usual_draft(name: str, revision: str | None) -> str | None:
+    """The alias of the draft that is known to speed a model up: the smallest good Pythia for the larger ones."""
+    origin = None if CODE_NAME.fullmatch(name) else locate(name, revision)
+    larger = [ALIASES[f"pythia-{size}{kind}"] for size in _PYTHIA_SIZES[3:] for kind in ("", "-deduped")]
+    return "pythia-70m" if origin in larger else None
+
+
 def offered_name(name: str) -> str:
     """The name under which a server lists a model: a local path's base name, or else the name as given."""
     if code := CODE_NAME.fullmatch(name):

@@ -113,9 +113,18 @@ def load_model(spec: ModelSpec, host: LoadHost) -> LoadedModel:
     return replace(model, speculates=has_draft or looks_up, draft=draft)
 
 
+def load_draft(draft: str, name: str, tokenizer: Tokenizer, host: LoadHost, device: torch.device) -> LoadedModel:
+    """Load a draft for a model that is in memory already."""
+    needed, build = _plan_draft(ModelSpec(name, draft=draft), name, tokenizer, host, device)
+    with host.reserving_memory(needed, device):
+        loaded = build()
+    release_freed_memory()
+    return loaded
+
+
 def _plan_draft(
     spec: ModelSpec, name: str, tokenizer: Tokenizer, host: LoadHost, device: torch.device
-) -> tuple[int, Callable[[], LoadedModel | None]]:
+) -> tuple[int, Callable[[], LoadedModel]]:
     where = str(spec.draft.absolute() if isinstance(spec.draft, Path) else spec.draft)
     checkpoint, own_tokenizer = open_model(ModelSpec(where), host, device)
     own_name = offered_name(where)

@@ -144,7 +144,7 @@ def run(arguments: argparse.Namespace) -> None:
         on_gpu=on_gpu if is_zero_gpu() else None,
         replicas=replicas,
     )
-    pool.welcome = welcome
+    pool.welcome, pool.loads_drafts = welcome, True
     default = DefaultModel(pool, fallback=None if arguments.model else _BUNDLED_MODEL)
     if is_zero_gpu():
         default.wait()

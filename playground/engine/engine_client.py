@@ -129,6 +129,7 @@ class LocalClient:
     scheduler: Scheduler
     own_draft: "LocalClient | None"
     borrowed_draft: "LocalClient | None" = None  # another of a server's models
+    after_next_start: "Callable[[LocalClient, JobOutput], None] | None" = None  # called once, for a generation
     metered = False
 
     @classmethod
@@ -171,7 +172,11 @@ class LocalClient:
     def start(self, work: Plan | Program, limits: JobLimits | None) -> JobOutput:
         if isinstance(work, Program):
             return _LocalProgram(work, self.runner, self.scheduler, limits)
-        return LocalGeneration(work, self.runner, self.scheduler, limits, self.draft.runner if self.draft else None)
+        output = LocalGeneration(work, self.runner, self.scheduler, limits, self.draft.runner if self.draft else None)
+        if callback := self.after_next_start:
+            self.after_next_start = None
+            callback(self, output)
+        return output
 
 
 class _LocalProgram:

@@ -15,10 +15,10 @@ from weakref import WeakKeyDictionary
 
 import torch
 
-from playground.checkpoints.aliases import step_of
+from playground.checkpoints.aliases import step_of, usual_draft
 from playground.checkpoints.history import kept_steps, published_steps, weights_stamp
 from playground.checkpoints.hub import HubUnreachableError
-from playground.checkpoints.loader import NO_DRAFT, have_one_vocabulary, is_small_enough, load_model
+from playground.checkpoints.loader import NO_DRAFT, load_model
 from playground.checkpoints.spec import LoadHost, ModelSpec, by_offered_name
 from playground.engine.engine_client import EngineClient, LocalClient
 from playground.engine.runner import Runner
@@ -28,6 +28,7 @@ from playground.language_model import LanguageModel
 from playground.model.machine import free_memory, gigabytes, release_freed_memory
 from playground.model.precision import check_precision
 from playground.server.addons import Addons
+from playground.server.drafts import SpareDraft, lend_drafts
 from playground.server.exposure import GUEST
 from playground.server.guard import ServerGuard
 from playground.server.limits import Limits
@@ -123,6 +124,8 @@ class ModelPool:
         self.addons = addons or Addons()
         self.welcome = Welcome()
         self.hides_paths = False  # set once visitors can read its errors
+        self.loads_drafts = False  # whether a model gets its usual draft unasked
+        self._spare_draft: LocalClient | None = None  # that one; it gives way to any model
         self._remote = GpuDispatcher(on_gpu, self.addons.hooks, self.limits) if on_gpu else None
         self._replicated = ReplicaDispatcher(replicas, self.addons.hooks, self.limits) if replicas else None
         self._budget = max_memory
@@ -186,12 +189,17 @@ class ModelPool:
     def available(self, device: torch.device) -> int:
         """The bytes that one model could have if all the others were unloaded."""
         free = free_memory(device) + sum(model.weight_bytes for model in self._unloadable().values())
+        free += spare.info.weight_bytes if (spare := self._spare_draft) else 0
         return min(free, self._budget or free)
 
     def make_room(self, loading: Loading, needed: int, device: torch.device) -> None:
         """Unload the least recently used models until `needed` bytes fit, and wait for their memory."""
         budget = self.available(device)
         sizes = {name: model.memory_bytes for name, model in self._unloadable().items()}
+        if (spare := self._spare_draft) and sum(sizes.values()) + needed + spare.info.memory_bytes > budget:
+            self._unloaded[spare.runner] = (spare.info.name, spare.info.memory_bytes)
+            self._spare_draft = spare = None
+            self._choose_drafts()
         while sizes and sum(sizes.values()) + needed > budget:
             oldest = next(iter(sizes))
             del sizes[oldest]
@@ -215,14 +223,21 @@ class ModelPool:
                 raise PlaygroundError(f"{name} has been trained further since it was loaded; start the server again.")
             self.unload(name)
 
-    def _choose_drafts(self) -> None:
-        """Let each model borrow the smallest fitting one of those in memory as its draft model."""
+    def _choose_drafts(self, spare: LocalClient | None = None) -> None:
+        """Lend the drafts anew. The spare one is dropped once no model borrows it."""
         with self._lock:
             entries = [*self._held.values(), *self._entries.values()]
             engines = [engine for entry in entries if (engine := entry.engine) and engine.runner.speculates]
-            for engine in engines:
-                fitting = [other for other in engines if _can_draft(other, engine)]
-                engine.borrowed_draft = min(fitting, key=lambda other: other.info.weight_bytes, default=None)
+            self._spare_draft = lend_drafts(engines, spare or self._spare_draft)
+
+    def _draft_behind_first_text(self, spec: ModelSpec, engine: LocalClient | None) -> None:
+        is_wanted = self.loads_drafts and engine and engine.runner.speculates and engine.info.device.type == "cpu"
+        if is_wanted and engine and (name := usual_draft(spec.name, spec.revision)):
+            draft = SpareDraft(name, self._spare_bytes, self.weights_lock, self._choose_drafts)
+            engine.after_next_start = draft.load_behind
+
+    def _spare_bytes(self, device: torch.device) -> int:
+        return self.available(device) - sum(model.memory_bytes for model in self._unloadable().values())
 
     def _note_unloaded(self, entry: Loading | None) -> None:
         if entry and entry.engine:
@@ -338,6 +353,7 @@ class ModelPool:
         try:
             loading.outcome = self._model_for(loading)
             self._choose_drafts()
+            self._draft_behind_first_text(loading.spec, loading.engine)
         except PlaygroundError as error:
             # Anew, as the traceback would keep a half-built network in memory.
             message = str(error)
@@ -356,12 +372,3 @@ class ModelPool:
             loading.held.close()
             loading.finished.set()
             loading.checked.set()
-
-
-def _can_draft(small: LocalClient, large: LocalClient) -> bool:
-    return (
-        small.info.device == large.info.device
-        and "@" not in small.info.name  # an early checkpoint would guess badly
-        and is_small_enough(small.info.config, large.info.config)
-        and have_one_vocabulary(small.runner.tokenizer, large.runner.tokenizer)
-    )

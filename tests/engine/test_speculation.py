@@ -1,6 +1,7 @@
 """Speculation changes how many passes a text takes, and nothing else."""
 
 import random
+import threading
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from hypothesis import strategies as st
 
 import playground
 from playground import PlaygroundError
+from playground.checkpoints.aliases import usual_draft
 from playground.checkpoints.spec import ModelSpec
 from playground.cli import main
 from playground.engine.model_requests import DraftRequest, LogitsRequest, ModelInput, PendingRequests
@@ -181,7 +183,7 @@ def test_a_short_head_gives_the_common_ids_and_those_in_the_text(pythia):
     assert np.abs(short.logits - whole[short.ids]).mean() < 0.1  # it is in int8
 
 
-def test_a_server_borrows_a_loaded_model_and_loads_none_for_it(bpe_folder, byte_folder, tmp_path):
+def test_a_server_borrows_a_loaded_model(bpe_folder, byte_folder, tmp_path):
     random_reference("gpt_neox", vocab_size=400, eos=0, num_hidden_layers=12).save_pretrained(tmp_path / "deep")
     save_bpe(tmp_path / "deep")
     specs = [ModelSpec(str(folder), device="cpu") for folder in (tmp_path / "deep", byte_folder, bpe_folder)]
@@ -195,6 +197,38 @@ def test_a_server_borrows_a_loaded_model_and_loads_none_for_it(bpe_folder, byte_
     assert small.runner.forward_passes
     pool.unload("tiny-bpe")
     assert "draft" not in deep.facts
+
+
+@pytest.mark.parametrize("obstacle", [None, "missing", "memory", "none"])
+def test_a_server_loads_the_usual_draft_behind_the_first_text(bpe_folder, tmp_path, monkeypatch, obstacle):
+    random_reference("gpt_neox", vocab_size=400, eos=0, num_hidden_layers=12).save_pretrained(tmp_path / "deep")
+    save_bpe(tmp_path / "deep")
+    draft = str(tmp_path / "gone" if obstacle == "missing" else bpe_folder)
+    monkeypatch.setattr("playground.server.pool.usual_draft", lambda *_: draft)
+    spec = ModelSpec(str(tmp_path / "deep"), device="cpu", draft="none" if obstacle == "none" else None)
+    pool = ModelPool([spec], private=True)
+    pool.loads_drafts = True
+    deep = pool.get("deep")
+    pool._budget = deep.memory_bytes + 1000 if obstacle == "memory" else None
+    deep.next_logits(PROMPT)
+    assert not any(thread.name == "playground-draft" for thread in threading.enumerate())
+    assert "draft" not in deep.facts
+    first = deep.generate(PROMPT, seed=1, max_new_tokens=9).text
+    for thread in threading.enumerate():
+        if thread.name == "playground-draft":
+            thread.join()
+    assert deep.generate(PROMPT, seed=1, max_new_tokens=9).text == first
+    assert deep.facts.endswith("draft tiny-bpe") == (obstacle is None)
+    if obstacle is None:
+        assert deep.client.draft.runner.forward_passes
+        pool._budget = deep.memory_bytes + 1000
+        pool.make_room(pool.start("deep"), 1000, deep.device)
+        assert (list(pool.loaded()), "draft" in deep.facts) == (["deep"], False), "it gives way first"
+
+
+def test_the_larger_pythias_have_a_usual_draft():
+    names = ["pythia-160m", "EleutherAI/pythia-1b-deduped", "pythia-70m", "pythia-410m@step1000", "gpt2", "a.py:load"]
+    assert [usual_draft(name, None) for name in names] == ["pythia-70m"] * 2 + [None] * 4
 
 
 def test_a_draft_with_broken_weights_changes_nothing(models, bpe_folder, tmp_path):
