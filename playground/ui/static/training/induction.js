@@ -62,7 +62,10 @@ export class Induction {
     fill(this.#chart, picture(chart, Math.max(280, this.#chart.clientWidth), 150));
     // On ZeroGPU a click is worth one call.
     const left = (this.#isMetered ? [shown.stop] : shown.others).filter(({ step }) => !this.#bests.has(step));
-    const [key, action] = [{ "data-key": "measure" }, this.#isMetered ? "Measure this step" : "Measure every step"];
+    const [key, action] = [
+      { "data-key": "measure" },
+      this.#isMetered || shown.others.length === 1 ? "Measure this step" : "Measure every step",
+    ];
     const stop = () => {
       this.#stop();
       this.draw(shown);

@@ -203,7 +203,12 @@ export class Training {
         button("Write at this step", () => this.#write()),
       );
     fill(this.#chart, picture(this.#curve(), Math.max(280, this.#chart.clientWidth), 220));
-    this.#induction.draw({ model: this.#model, stop, others: downloads ? [] : stops, axis: this.#axis });
+    this.#induction.draw({
+      model: this.#model,
+      stop,
+      others: downloads ? (written ? [stop] : []) : stops,
+      axis: this.#axis,
+    });
     fill(
       this.#note,
       downloads && "Each step is a download of the whole model. ",
