@@ -52,7 +52,7 @@ from playground.request import Prompt, Request, Step
 from playground.results import frame
 from playground.sampling.noise import fresh_seed
 from playground.sampling.notices import network_knob_notices
-from playground.sampling.position import ChainState
+from playground.sampling.position import ChainState, TakenBack
 from playground.sampling.presets.choosing import PresetChoice
 from playground.sampling.settings import Settings
 from playground.sampling.trace import Trace
@@ -293,15 +293,19 @@ class LanguageModel:
         state: ChainState = (),
         may_run: bool = True,
         with_curve: bool = False,
+        taken_back: Sequence[tuple[str, int]] = (),
     ) -> tuple[Trace, int | None] | None:
         """The trace at the end of a request's text, and the token that its seed would draw there.
 
         `state` is the `Step.state` of the last token. The logits are cached, so asking again with other settings
-        does not run the model. Without `may_run`, a position that is not cached gives None.
+        does not run the model. Without `may_run`, a position that is not cached gives None. `taken_back` has the knob
+        and the first token of each of the position's `Trace.rewinds`.
         """
         also, plan = self.tokenizer.checked(also), self.plan(request)
         try:
-            step = self._inspector.step(plan, state, self._ask if may_run else None)
+            self.tokenizer.checked(token for _, token in taken_back)
+            rewound = TakenBack(tuple(taken_back)) if plan.ban_scanner else None
+            step = self._inspector.step(plan, state, self._ask if may_run else None, rewound)
         finally:
             close_scripts(plan.request)
         seeded = request if session_of(plan.request) else plan.request  # userscripts are always given a seed

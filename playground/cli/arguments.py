@@ -154,7 +154,7 @@ def add_knob_arguments(parser: argparse.ArgumentParser) -> None:
         else:
             options = {"metavar": "TEXT"}
             text += (f" For example '{knob.example}'." if knob.example else "") + (
-                " May be repeated." if knob.form in ("strings", "phrases", "biases") else ""
+                " May be repeated." if knob.form in ("strings", "phrases", "patterns", "biases") else ""
             )
         text = text.replace("%", "%%")  # argparse formats it
         shown = text if knob.common or knob.group == BASIC else argparse.SUPPRESS

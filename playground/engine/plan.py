@@ -17,12 +17,14 @@ from playground.engine.sampling_step import SamplingStep
 from playground.engine.window import Window
 from playground.errors import PlaygroundError, brief
 from playground.hooks import Draft, Rebuild
+from playground.hooks.lua import session_of
 from playground.request import FinishReason, Request
 from playground.sampling.chain import Chain
 from playground.sampling.distribution import Floats
 from playground.sampling.grammar import GRAMMARS
 from playground.sampling.noise import Noise, fresh_seed
-from playground.sampling.position import ChainState, Position
+from playground.sampling.pattern_mask import TextScanner
+from playground.sampling.position import ChainState, Position, TakenBack
 from playground.sampling.stages.truncation import expected_cut
 from playground.sampling.token_sets import TokenSets
 from playground.tokenizer import Tokenizer
@@ -64,6 +66,10 @@ class Plan:
         if earlier:
             self._token_sets.notices = earlier.stage_notices
         self.stage_notices: dict[str, str] = self._token_sets.notices
+        self.ban_scanner: TextScanner | None = self._token_sets.prepared.get("rewind_bans")  # if the run rewinds
+        if self.ban_scanner and session_of(request):
+            self.ban_scanner = None
+            self.stage_notices["rewind_bans"] = "rewind_bans has no effect with userscripts, which follow every draw."
         hooks = hook_stages(request, lambda at: self.draft(at.generated.tolist()))
         self._chain: Chain = Chain(settings, hooks, earlier._chain if earlier else None)
         self._cut = expected_cut(self._chain.stages, settings)
@@ -157,12 +163,14 @@ class Plan:
         sample: int,
         state: ChainState = (),
         grammar_state: int | None = None,
+        taken_back: TakenBack | None = None,
     ) -> Generator[list[SimilarityRequest], list[Floats], SamplingStep]:
         """Run the chain for the token after `generated`. `logits` answer `logits_requests(generated)`.
 
         Only contrastive search makes further requests.
         """
         position = self.position(generated, sample, state, sample if grammar_state is None else grammar_state)
+        position.taken_back = taken_back or position.taken_back
         position.negative_logits = np.asarray(logits[1][0]) if len(logits) > 1 else None
         step = SamplingStep(self._chain, logits[0][0], position, self.request.candidates)
         if rivals := step.rivals.tolist():
@@ -180,6 +188,7 @@ class Plan:
             state,
             healing_ids=self.context.healing_ids,
             allowed=self.grammar.allowed(generated, grammar_state) if self.grammar else None,
+            taken_back=TakenBack() if self.ban_scanner else None,
         )
 
     def is_end(self, token: int) -> bool:

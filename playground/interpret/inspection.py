@@ -10,7 +10,7 @@ from playground.engine.model_requests import CachedRequest
 from playground.engine.plan import Plan
 from playground.engine.sampling_step import SamplingStep
 from playground.sampling.distribution import Floats
-from playground.sampling.position import ChainState
+from playground.sampling.position import ChainState, TakenBack
 from playground.sampling.trace import Trace
 
 Ask = Callable[[Sequence[CachedRequest]], list[Floats]]
@@ -23,11 +23,11 @@ class Inspector:
         self._answers: LRUCache[object, list[Floats]] = LRUCache(positions)
         self._lock = threading.Lock()
 
-    def step(self, plan: Plan, state: ChainState, ask: Ask | None) -> SamplingStep | None:
+    def step(self, plan: Plan, state: ChainState, ask: Ask | None, taken_back: TakenBack | None) -> SamplingStep | None:
         """The sampling step at the end of a plan's text. Without `ask`, a position that is not cached gives None."""
         if (logits := self._answer(plan.logits_requests(plan.written), ask)) is None:
             return None
-        decoder = plan.sampling_step(plan.written, logits, plan.request.first_sample, state)
+        decoder = plan.sampling_step(plan.written, logits, plan.request.first_sample, state, taken_back=taken_back)
         try:
             requests = next(decoder)
             while (answers := self._answer(requests, ask)) is not None:

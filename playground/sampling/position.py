@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -19,6 +19,16 @@ Level = TypeVar("Level", int, float)
 ChainState = tuple[tuple[str, float | tuple[float, ...]], ...]
 
 
+class TakenBack(NamedTuple):
+    """What `rewind_bans` has removed at one position."""
+
+    tokens: tuple[tuple[str, int], ...] = ()  # each with the knob that bans it
+    masks: bool = False  # whether the bans also remove the tokens that would complete a banned text
+
+    def by(self, knob: str) -> Ids:
+        return as_ids({token for own, token in self.tokens if own == knob})
+
+
 @dataclass
 class Position:
     """One decoding step of one sequence: its settings, token history, random numbers and sampler state."""
@@ -32,6 +42,7 @@ class Position:
     healing_ids: Ids | None = None  # the tokens that begin with the prompt's last one
     xtc_fires: bool | None = None  # in place of the seed's choice
     allowed: Mask | None = None  # by the grammar, for each id
+    taken_back: TakenBack | None = None  # None unless the run rewinds
 
     @property
     def step(self) -> int:

@@ -28,7 +28,7 @@ GROUPS = (
 )
 UNLIMITED = 10**9  # no practical limit, yet safe in 64-bit arithmetic
 
-TextForm = Literal["number", "strings", "phrases", "biases", "schedule", "order", "text"]
+TextForm = Literal["number", "strings", "phrases", "patterns", "biases", "schedule", "order", "text"]
 # What a knob acts on: one row of logits, a sequence of them, a whole run, or the network that gives the logits.
 Scope = Literal["step", "sequence", "run", "network"]
 

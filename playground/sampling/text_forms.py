@@ -21,6 +21,8 @@ def from_entries(name: str, entries: Sequence[str]) -> Any:
     if form == "text":
         return "\n".join(entries)
     entries = [entry for entry in entries if entry]
+    if form == "patterns":  # as typed: they have escapes of their own, and [1] is no list
+        return entries
     if form in ("strings", "phrases"):
         return [item for entry in entries for item in _strings(name, entry)]
     entries = [entry for entry in entries if entry.strip()]
@@ -41,6 +43,8 @@ def to_entries(name: str, value: Any) -> list[str]:
     form = KNOBS[name].form
     if form == "text":
         return [value]
+    if form == "patterns":
+        return [pattern.replace("\\\n", "\n").replace("\n", "\\n") for pattern in value]
     if form in ("strings", "phrases"):
         return [_entry(item) for item in value]
     if form == "biases":

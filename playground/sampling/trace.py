@@ -70,6 +70,15 @@ class TokenPath:
     demoted_by: str | None  # the stage that pushed it below a later cut, or that cost it its lead
 
 
+@dataclass(frozen=True, slots=True)
+class Rewind:
+    """Tokens that `rewind_bans` took back. The first stood at the trace's position, and is banned there."""
+
+    knob: str
+    token_ids: tuple[int, ...]
+    text: str
+
+
 class _Described(Drawable):
     """A trace's token labels and chosen token, for display. They are no field, so not compared, pickled or sent."""
 
@@ -88,6 +97,7 @@ class Trace(_Described):
     entropy: float  # of the raw distribution, in nats
     curve: RankCurve | None = None  # only if asked for, as it takes a sort
     paths: tuple[TokenPath, ...] = ()  # one for each candidate; only with the curve, as they need every stage in full
+    rewinds: tuple[Rewind, ...] = ()  # what was drawn from here on and taken back, in order
 
     if not TYPE_CHECKING:
 

@@ -39,7 +39,7 @@ class Limits:
     beams: int = _limit(32, "beams")
     particles: int = _limit(128, "particles in a run, over all its samples")
     stops: int = _limit(256, "stop strings")
-    biases: int = _limit(2048, "biases, banned phrases or DRY breakers")
+    biases: int = _limit(2048, "biases, banned phrases, patterns or DRY breakers")
     running: int = _limit(32, "requests served at once; later ones wait in line")
     queue: int = _limit(2048, "runs, in progress or waiting")
     seconds: int = _limit(3600, "seconds for a run")
@@ -94,8 +94,9 @@ class Limits:
         self.check(
             "biases", max(map(len, (settings.logit_bias, settings.banned_phrases, settings.dry_sequence_breakers)))
         )
+        self.check("biases", len(settings.banned_patterns))
         self.check("seconds", settings.max_time)
-        for name in ("stop", "banned_phrases", "dry_sequence_breakers", "logit_bias"):
+        for name in ("stop", "banned_phrases", "banned_patterns", "dry_sequence_breakers", "logit_bias"):
             if any(not isinstance(entry, int) and len(entry) > _LONGEST_ENTRY for entry in getattr(settings, name)):
                 raise PlaygroundError(
                     f"This server allows at most {_LONGEST_ENTRY:,} characters in an entry of {name}; shorten it."

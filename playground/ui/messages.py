@@ -30,6 +30,8 @@ def token_message(step: Step, tokenizer: Tokenizer) -> Message:
             token["cut"] = chosen.removed_by
         if (taken := _taken_by_grammar(step.trace)) is not None:
             token["g"] = float(f"{taken:.4g}")
+        if step.trace.rewinds:
+            token["back"] = [[each.knob, each.token_ids[0], each.text] for each in step.trace.rewinds]
         if chosen.at_risk:
             token["risk"] = True
         if (best := step.trace.candidates[0]) is not chosen:

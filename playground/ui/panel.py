@@ -13,7 +13,8 @@ from playground.sampling.text_forms import describe_default, panel_values
 from playground.ui.view import View
 
 _ONE_PER_LINE = " One per line; \\n is a line break, and quotes keep spaces."
-_TYPING_HINTS = {"strings": _ONE_PER_LINE, "phrases": _ONE_PER_LINE, "biases": " One per line."}
+_TYPING_HINTS = {"strings": _ONE_PER_LINE, "phrases": _ONE_PER_LINE}
+_TYPING_HINTS |= dict.fromkeys(("biases", "patterns"), " One per line.")
 
 
 def knob_layout() -> str:

@@ -2,6 +2,7 @@
 
 from time import monotonic
 
+from playground.engine.decoders.lookahead import Lookahead
 from playground.engine.decoders.teacher_forcing import teacher_force
 from playground.engine.job import Interrupted
 from playground.engine.model_requests import Decoder, LogitsRequest, Rows
@@ -24,18 +25,25 @@ def sample(plan: Plan, sequence: SequenceState, guesser: Guesser | None = None) 
         asked: list[LogitsRequest] = []
         logits: list[Rows] = []
         until = 0.0
+        ahead = Lookahead(sequence, plan.ban_scanner, state) if plan.ban_scanner else None
         while not sequence.finished:
-            plan = sequence.plan
-            requests = plan.logits_requests(sequence.generated)
+            plan, generated = sequence.plan, (ahead or sequence).generated
+            requests = plan.logits_requests(generated)
             if monotonic() > until or not (answers := _guessed_answers(requests, asked, logits)):
                 asked = requests
                 if guesser and len(sequence.sample.token_ids) >= unguessed:
                     most = min(sequence.tokens_left - 1, plan.context_left(requests))
-                    guesses = yield from guesser.guesses(sequence.generated, state, most, len(requests))
+                    guesses = yield from guesser.guesses(generated, state, most, len(requests))
                     asked = [request.with_guesses(*guesses) for request in requests]
                 answers = logits = yield asked
                 until = monotonic() + _SECONDS_AT_ONCE
                 sequence.sample.passes += 1
+            if ahead:
+                drawn = len(generated)
+                state = yield from ahead.advance(answers, next(forced, None))
+                if guesser and len(ahead.generated) > drawn:
+                    guesser.observe(ahead.generated[-1])
+                continue
             step = yield from plan.sampling_step(sequence.generated, answers, noise_index, state)
             token = next(forced, None)
             if token is None and (token := step.draw()) is None:

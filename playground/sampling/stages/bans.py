@@ -1,5 +1,6 @@
 """Logit biases and hard bans, which run before the penalties whatever the sampler order."""
 
+import re
 from bisect import bisect_right
 from collections.abc import Iterator
 from functools import partial
@@ -7,15 +8,14 @@ from functools import partial
 import numpy as np
 
 from playground.errors import PlaygroundError, brief
+from playground.sampling.automaton import Automaton
 from playground.sampling.distribution import Distribution, Floats, Ids
+from playground.sampling.pattern_mask import PatternMask, TextScanner
 from playground.sampling.position import Position
-from playground.sampling.registry import stage
+from playground.sampling.registry import declare, stage
 from playground.sampling.settings import BANS, REPETITION, STOPPING, UNLIMITED, Knob, Settings
 from playground.sampling.token_sets import TokenSets, as_ids
-from playground.sampling.values import (
-    Biases,
-    Phrases,
-)
+from playground.sampling.values import Biases, Phrases, Strings
 
 
 def _bias_arrays(settings: Settings, sets: TokenSets) -> tuple[Ids, Floats]:
@@ -60,11 +60,15 @@ class _BannedPhrases:
             self._tokenizer = sets.tokenizer_for("banned_phrases")
         self.always = as_ids(self._tokenizer.containing(*self._texts) if self._texts else ())
 
-    def finishing(self, history: Ids) -> Iterator[int]:
-        """The tokens that would complete a banned phrase whose beginning ends the text."""
+    def finishing_ids(self, history: Ids) -> Iterator[int]:
+        """The tokens that would complete a banned sequence of ids."""
         for *start, last in self._sequences:
             if not start or history[-len(start) :].tolist() == start:
                 yield last
+
+    def finishing(self, history: Ids) -> Iterator[int]:
+        """The tokens that would complete a banned phrase whose beginning ends the text."""
+        yield from self.finishing_ids(history)
         if not self._texts:
             return
         tokenizer, recent = self._tokenizer, history[-self._longest - 1 :].tolist()
@@ -87,7 +91,56 @@ class _BannedPhrases:
 def banned_phrases(live: Distribution, at: Position) -> Distribution:
     """Never write these, however they are split into tokens; case matters."""
     phrases = at.token_sets.prepared["banned_phrases"]
-    return live.without(phrases.always).without(as_ids(set(phrases.finishing(at.history))))
+    if at.taken_back:
+        live = live.without(at.taken_back.by("banned_phrases"))
+    finishing = phrases.finishing if _masks(at) else phrases.finishing_ids
+    return live.without(phrases.always).without(as_ids(set(finishing(at.history))))
+
+
+def _masks(at: Position) -> bool:
+    """Whether a ban removes the last token of a banned text here, or leaves that text to be taken back."""
+    return at.taken_back is None or at.taken_back.masks
+
+
+def _pattern_mask(settings: Settings, sets: TokenSets) -> PatternMask:
+    automaton = Automaton({"banned_patterns": settings.banned_patterns})
+    return PatternMask(TextScanner(automaton, sets.tokenizer_for("banned_patterns")))
+
+
+@stage(
+    "ban",
+    Knob("Banned patterns", (), BANS, type=Strings, form="patterns", example="(?i)shivers? down",
+        prepare=_pattern_mask, aliases="banned regex, regular expression blocklist"),
+    place="front",
+)  # fmt: skip
+def banned_patterns(live: Distribution, at: Position) -> Distribution:
+    """Never write a match of these regular expressions; (?i) in front ignores case."""
+    if at.taken_back:
+        live = live.without(at.taken_back.by("banned_patterns"))
+    mask = at.token_sets.prepared["banned_patterns"]
+    return live.without(mask.completing(at.history, at.step)) if _masks(at) else live
+
+
+def _no_rewinding(settings: Settings) -> str:
+    if settings.num_beams > 1 or settings.particles > 1:
+        return "rewind_bans has no effect with beams or particles, which search for a way round a ban themselves."
+    return ""
+
+
+def _rewinding_scanner(settings: Settings, sets: TokenSets) -> TextScanner | None:
+    """The scanner for all banned texts, or None if there is nothing to rewind."""
+    phrases = [re.escape(phrase) for phrase in settings.banned_phrases if isinstance(phrase, str)]
+    bans = {"banned_phrases": phrases, "banned_patterns": settings.banned_patterns}
+    if _no_rewinding(settings) or not (bans := {knob: own for knob, own in bans.items() if own}):
+        return None
+    return TextScanner(Automaton(bans), sets.tokenizer_for("rewind_bans"))
+
+
+declare(
+    rewind_bans=Knob("Rewind bans", False, BANS, scope="run", needs=("banned_phrases", "banned_patterns"),
+        aliases="anti-slop, antislop, backtracking, phrase banning", notice=_no_rewinding, prepare=_rewinding_scanner,
+        help="Go back to where a banned phrase or pattern began and draw again, so that its beginning goes too."),
+)  # fmt: skip
 
 
 def _bracket_ids(_: Settings, sets: TokenSets) -> Ids:

@@ -1,8 +1,9 @@
 """Convert the sampling fields of OpenAI, KoboldAI and llama.cpp requests to our knobs. Clients mix all their names."""
 
 import json
+import re
 from collections import ChainMap
-from collections.abc import Container, Mapping
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -24,6 +25,8 @@ _RENAMED = {
     **{"min_tokens": "min_new_tokens", "n_cmpl": "n", "mirostat": "mirostat_mode", "mirostat_mode": "mirostat_mode"},
 }
 _PHRASE_FIELDS = ("banned_tokens", "banned_strings")
+# KoboldCpp ignores case. These are the spellings that a model writes.
+_SPELLINGS = (str, str.lower, str.upper, str.capitalize, str.title)
 _WEBUI_ORDER = ("sampler_priority", "temperature_last", "dynamic_temperature")
 # The least length and the dynamic temperature come under our names too, and text-generation-webui has no slope.
 _WEBUI_SPARES = ("min_length", "dynatemp_low", "dynatemp_high", "rep_pen_slope")
@@ -109,7 +112,8 @@ def _is_off(knob: str, value: Any) -> bool:
 
 
 def as_in_koboldcpp(fields: Mapping[str, Any]) -> dict[str, Any]:
-    """The request fields, adjusted so that the penalties work as in KoboldCpp, unless the request opts out."""
+    """The request fields, adjusted so that bans and penalties work as in KoboldCpp, unless the request opts out."""
+    fields = _with_rewinding(fields)
     if fields.get("koboldcpp_penalties") is False:
         return dict(fields)
     changed: dict[str, Any] = {"koboldcpp_penalties": True, "dry_sequence_breakers": (), **fields}
@@ -118,6 +122,16 @@ def as_in_koboldcpp(fields: Mapping[str, Any]) -> dict[str, Any]:
     if isinstance(slope := fields.get("rep_pen_slope"), int | float) and slope >= 1:
         changed["rep_pen_slope"] = 0
     return changed
+
+
+def _with_rewinding(fields: Mapping[str, Any]) -> Mapping[str, Any]:
+    """The request fields with `rewind_bans` on, and KoboldCpp's phrases as patterns that ignore case."""
+    if fields.get("rewind_bans") is False:
+        return fields
+    phrases = [phrase for name in _PHRASE_FIELDS for phrase in _phrases(name, fields.get(name) or [], (str,))]
+    patterns = [*_listed(fields.get("banned_patterns")), *(f"(?i){re.escape(phrase)}" for phrase in phrases)]
+    others = {name: value for name, value in fields.items() if name not in _PHRASE_FIELDS}
+    return {"rewind_bans": True, **others, "banned_patterns": patterns}
 
 
 def as_in_webui(fields: Mapping[str, Any]) -> dict[str, Any]:
@@ -138,11 +152,9 @@ def _listed(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [] if value is None else [value]
 
 
-def _phrases(name: str, banned: Any) -> list[str]:
+def _phrases(name: str, banned: Any, spellings: Sequence[Callable[[str], str]] = _SPELLINGS) -> list[str]:
     if not isinstance(banned, list) or not all(isinstance(phrase, str) for phrase in banned):
         raise PlaygroundError(f"{name} must be a list of strings, not {brief(banned)}.")
-    # KoboldCpp ignores case. These are the spellings that a model writes.
-    spellings = (str, str.lower, str.upper, str.capitalize, str.title)
     return list(dict.fromkeys(spell(phrase) for phrase in banned if phrase for spell in spellings))
 
 

@@ -30,6 +30,7 @@ class PositionPayload(RunPayload):
 class _InspectPayload(PositionPayload):
     state: Items[tuple[str, FiniteFloat | Items[FiniteFloat]]] = ()  # of the sampler chain, after the last token
     curve: bool = False
+    back: Items[tuple[str, int, str]] = ()  # what was taken back here, as `token_message` gives it
 
 
 class _WhyPayload(PositionPayload):
@@ -46,7 +47,9 @@ def inspect(pool: ModelPool, payload: _InspectPayload) -> Updates:
     request = payload.request(pool)
     model = yield from loaded_model(pool, payload.model)
     may_run = payload.may_spend or not model.metered
-    inspection = model.inspect(request, payload.forced, payload.state, may_run, payload.curve)
+    back = [(knob, token) for knob, token, _ in payload.back]
+    also = [*payload.forced, *(token for _, token in back)]
+    inspection = model.inspect(request, also, payload.state, may_run, payload.curve, back)
     if inspection is None:
         yield [{"type": "result", "costs": True}]
         return

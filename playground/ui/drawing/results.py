@@ -29,7 +29,8 @@ draw.register(draw_circuit)
 
 @draw.register
 def _trace(trace: Trace) -> str:
-    return draw_trace(trace.rows(), list(map(asdict, trace.stages)), trace.entropy)
+    taken_back = [rewind.text for rewind in trace.rewinds]
+    return draw_trace(trace.rows(), list(map(asdict, trace.stages)), trace.entropy, taken_back)
 
 
 @draw.register

@@ -24,7 +24,7 @@ from playground.ui.drawing.markup import (
 Row = Mapping[str, Any]
 
 
-def draw_trace(candidates: Sequence[Row], stages: Sequence[Row], entropy: float) -> str:
+def draw_trace(candidates: Sequence[Row], stages: Sequence[Row], entropy: float, taken_back: Sequence[str] = ()) -> str:
     """`candidates` are the rows of a trace's frame, and `stages` have the fields of a `StageResult`."""
     chosen = next((at for at, row in enumerate(candidates) if row["chosen"]), None)
     largest = max((max(row["raw_probability"], row["final_probability"]) for row in candidates), default=0) or 1
@@ -33,6 +33,7 @@ def draw_trace(candidates: Sequence[Row], stages: Sequence[Row], entropy: float)
     return figure(
         heading("Candidates") if chosen is None else heading("Why ", chip(candidates[chosen]["token"]), "?"),
         side_by_side([lines], [table(["Stage", "Tokens left", "Probability left"], funnel)] if funnel else []),
+        *([note(f"Taken back here: {', '.join(map(repr, taken_back))}.")] if taken_back else []),
         note(f"Entropy {entropy / math.log(2):.1f} bits. Thin bars are the model's, thick ones the final probability."),
     )
 

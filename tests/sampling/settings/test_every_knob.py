@@ -64,6 +64,8 @@ CASES = {
     "smoothing_curve": (3, {"smoothing_factor": 0.1}),
     "logit_bias": ({" the": 9}, {}),
     "banned_phrases": (["ac", "cb"], FEW_TOKENS),
+    "banned_patterns": (["a[bc]", r"c\w"], FEW_TOKENS),
+    "rewind_bans": (True, FEW_TOKENS | {"banned_phrases": ["ac", "cb"]}),
     "ban_brackets": (True, {"logit_bias": {"[": 9}}),
     "ban_eos": (True, ENDS_SOON),
     "json_schema": ('{"enum": ["king", "wolf"]}', {}),

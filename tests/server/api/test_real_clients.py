@@ -100,6 +100,10 @@ def test_banned_strings(http):
     body = {"prompt": PROMPT, "max_length": 60, "top_k": 1}
     assert "the" in kobold(http, **body)["text"]
     assert "the" not in kobold(http, **body, banned_strings=["THE"], banned_tokens=[])["text"]
+    free = kobold(http, **body)["text"]
+    banned = body | {"banned_strings": [free[3:12].swapcase()]}
+    assert not kobold(http, **banned)["text"].startswith(free[:4]), "it rewinds, whatever the case"
+    assert kobold(http, **banned, rewind_bans=False)["text"].startswith(free[:11])
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,7 @@
  * @property {number} [kl] divergence from a second model before it, in nats, in a score
  * @property {number} [q] probability after the knobs
  * @property {string} [cut] the stage that removes it
+ * @property {[string, number, string][]} [back] what was taken back at its place: the ban, the first id and the text
  * @property {boolean} [risk] XTC sometimes removes it
  * @property {[string, number]} [best] the likeliest token and its log-probability
  * @property {ChainState} [state] of the sampler chain, after this token

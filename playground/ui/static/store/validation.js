@@ -33,8 +33,10 @@ const texts = listOf(text);
 export const isKnobs = mapOf(maybe((value) => text(value) || number(value) || flag(value) || texts(value)));
 /** @type {Check} */
 const best = (value) => Array.isArray(value) && text(value[0]);
+const back = listOf((value) => Array.isArray(value) && text(value[0]) && whole(value[1]) && text(value[2]));
 const token = shape({
   id: whole,
+  back: maybe(back),
   text,
   ...optional({ label: text, cut: text, lp: number, h: number, q: number, g: number, kl: number, best }),
 });

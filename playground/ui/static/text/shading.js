@@ -2,7 +2,7 @@
 
 /** @import {Token} from "../store/records.js" */
 import { el, fill, select } from "../shared/dom.js";
-import { bits, percent, visible } from "../shared/format.js";
+import { bits, percent, shortened, visible } from "../shared/format.js";
 
 /** @type {Record<string, {ends: string[], level: (token: Token) => number} | null>} */
 const SCALES = {
@@ -68,6 +68,7 @@ export function tokenSpan(token, text) {
     token.picked && ".picked",
     token.cut && ".cut",
     token.risk && ".risk",
+    token.back && ".rewound",
     text.startsWith("\n") && ".line-break",
   ];
   const span = el(
@@ -79,12 +80,22 @@ export function tokenSpan(token, text) {
   return span;
 }
 
+/**
+ * A sentence on what was drawn from a token's place on and taken back, in a list; none if nothing was.
+ * @param {Token["back"]} back
+ */
+export function takenBack(back = []) {
+  const texts = back.slice(0, 4).map(([, , text]) => `“${shortened(text.replaceAll("\n", "↵"), 40)}”`);
+  return texts.length ? [`Taken back here: ${texts.join(", ")}${back[4] ? ` and ${back.length - 4} more` : ""}`] : [];
+}
+
 /** @param {Token} token */
-export function summary({ id, lp, h = 0, q = 0, g, kl, cut, risk, best }) {
+export function summary({ id, lp, h = 0, q = 0, g, kl, cut, risk, best, back }) {
   if (lp === undefined) return ["Nothing comes before it, so it has no probability."];
   return [
     `${percent(Math.exp(lp))} likely · ${bits(lp).toFixed(1)} bits of surprise`,
     cut ? `Removed by ${stageTitles.of(cut)}` : `${percent(q)} after the knobs${risk ? ", depending on XTC" : ""}`,
+    ...takenBack(back),
     ...(g === undefined ? [] : [`The grammar took ${percent(g)} of the model's probability here`]),
     ...(kl === undefined ? [] : [`The two models disagree by ${bits(kl).toFixed(2)} bits here`]),
     best

@@ -9,6 +9,7 @@ import { button, el, fill, Messages, progress, refill } from "../shared/dom.js";
 import { bits, visible } from "../shared/format.js";
 import { ask } from "../shared/views.js";
 import { hasParticles, isBeamSearch, without } from "../text/replay.js";
+import { takenBack } from "../text/shading.js";
 import { panelFor } from "../text/status.js";
 import { BEAMS, beamChart } from "./beams.js";
 import { candidateChart, candidateTable, funnel, rowsOf } from "./candidates.js";
@@ -179,6 +180,7 @@ export class Why {
       knobs,
       forced: token ? [token.id] : [],
       may_spend: this.#maySpend,
+      back: token?.back,
       curve: true,
     };
     this.#maySpend = false;
@@ -261,6 +263,7 @@ export class Why {
     this.#body.dataset.view = this.element.dataset.view = this.#view;
     refill(
       this.#body,
+      takenBack(token?.back).map((line) => el("p.hint.stale", {}, `${line}. The run went back and drew again.`)),
       isStale &&
         el(
           "p.hint.stale",
