@@ -49,7 +49,7 @@ from playground.interpret.neurons import Example, top_activations_program
 from playground.interpret.patching import Effects, patch
 from playground.interpret.why import Pair, Why, WhyRequest
 from playground.request import Prompt, Request, Step
-from playground.results import frame
+from playground.results import Origin, frame
 from playground.sampling.noise import fresh_seed
 from playground.sampling.notices import network_knob_notices
 from playground.sampling.position import ChainState, TakenBack
@@ -138,7 +138,7 @@ class LanguageModel:
         except PlaygroundError:
             close_scripts(plan.request)
             raise
-        return Run(plan, self.client.start(plan, self.guard.limits))
+        return Origin.of(self, request).mark(Run(plan, self.client.start(plan, self.guard.limits)))
 
     def chat(self, messages: Messages, **options: Any) -> Run:
         """Answer a conversation in the model's chat template. It takes the options of `generate`.
@@ -194,17 +194,17 @@ class LanguageModel:
     ) -> Why:
         """Why `token` and not `versus` comes next: by default, the best and the next. `docs/inside.md` explains it."""
         pair = Pair.of(token, versus, self.tokenizer)
-        text, notices = self.model_input(request_of(prompt, preset, knobs, soft_prompt, edits))
+        text, notices = self.model_input(request := request_of(prompt, preset, knobs, soft_prompt, edits))
         (findings,) = self._ask([WhyRequest(text, pair=pair)], waits_in_line=True)
         warn(findings.lacking)
-        return Why(findings, text.tokens, self.tokenizer, notices)
+        return Origin.of(self, request).mark(Why(findings, text.tokens, self.tokenizer, notices))
 
     def patch(self, prompts: Any, contrasts: Any, token: Any = None, versus: Any = None, **knobs: Any) -> Effects:
         """Activation patching of each head and MLP, from prompts into contrasts. `docs/causes.md` explains it.
 
         Each of the first four is one value, or a list with one per pair. Of the knobs, ablation and steering count.
         """
-        return patch(self, prompt_pairs(self, prompts, contrasts, token, versus, **knobs))
+        return Origin.of(self).mark(patch(self, prompt_pairs(self, prompts, contrasts, token, versus, **knobs)))
 
     def circuit(self, prompts: Any, contrasts: Any, token: Any = None, versus: Any = None, edges: int = 300) -> Circuit:
         """The circuit of so many edges that best carries the gap between pairs, which are given as for `patch`."""
@@ -233,7 +233,8 @@ class LanguageModel:
         With a prompt, the text is its continuation: it is tokenized alone, and its first token is scored too.
         """
         pairs, is_list = pairs_of(text, prompt)
-        found = list(scores(self, pairs, request_of("", preset, knobs, edits=edits), against))
+        request = request_of("", preset, knobs, edits=edits)
+        found = list(map(Origin.of(self, request, against).mark, scores(self, pairs, request, against)))
         return found if is_list else found[0]
 
     def choose(self, prompt: Text, options: Iterable[str], **knobs: Any) -> "DataFrame":

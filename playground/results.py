@@ -1,21 +1,68 @@
-"""What all results share: a drawing for notebooks, and rows as a pandas DataFrame."""
+"""What all results share: a drawing for notebooks, a report as one HTML file, and rows as a pandas DataFrame."""
 
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+import weakref
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
+_Result = TypeVar("_Result")
+
 
 class Drawable:
-    """A result that `ui/drawing` can draw. That is imported only when a notebook asks."""
+    """A result that `ui/` can show. That is imported only when it is asked for."""
 
     __slots__ = ()
+
+    def save_html(self, path: str | Path, *, title: str = "", inside: Iterable[int] = ()) -> None:
+        """Save it as one HTML file that works offline. `docs/reports.md` explains it.
+
+        `inside` lists the positions of a run's or a score's tokens that also get "Inside the model".
+        """
+        from playground.ui.report.saving import save
+
+        save(self, path, title, inside)
 
     def _repr_html_(self) -> str:
         from playground.ui.drawing.results import draw
 
         return draw(self)
+
+    def _repr_mimebundle_(self, include: Collection[str] | None = None, **_: object) -> dict[str, str]:
+        """Its forms for IPython. A run's HTML waits for the end, so that is made first."""
+        if include and "text/html" not in include:
+            return {}
+        from playground.ui.report.saving import for_notebook
+
+        return {"text/html": for_notebook(self, self._repr_html_()), "text/plain": repr(self)}
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The model and the request that gave a result, for its report. A result does not keep its model in memory."""
+
+    name: str = ""
+    request: Any = None
+    against: str = ""  # the name of a score's second model
+    model: Callable[[], Any] = lambda: None
+
+    @classmethod
+    def of(cls, model: Any, request: Any = None, against: Any = None) -> Self:
+        return cls(model.name, request, getattr(against, "name", ""), weakref.ref(model))
+
+    def mark(self, result: _Result) -> _Result:
+        vars(result)["_origin"] = self
+        return result
+
+    def __reduce__(self) -> tuple[type[Self], tuple[str, None, str]]:
+        return type(self), (self.name, None, self.against)
+
+
+def origin_of(result: object) -> Origin:
+    return getattr(result, "_origin", None) or Origin()
 
 
 def frame(rows: Iterable[Sequence[Any]], columns: Sequence[str]) -> "DataFrame":

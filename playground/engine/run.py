@@ -43,7 +43,7 @@ class Run(Drawable):
         self._generation, self._job = generation, generation.job
         weakref.finalize(self, self._job.cancel)
         self._written_text = plan.context.text_of(plan.written)
-        self._request, self._tokenizer = plan.request, plan.tokenizer
+        self._request, self.tokenizer = plan.request, plan.tokenizer
         self._yielded: list[Step] = []
         self._iteration_ended = False
         self._warned: set[str] = set()
@@ -69,7 +69,7 @@ class Run(Drawable):
         if steps:
             step: Step = steps.popleft()
             if step.trace:
-                step.trace.describe(self._tokenizer.label, step.token_id)
+                step.trace.describe(self.tokenizer.label, step.token_id)
             self._yielded.append(step)
             return step
         self.wait()
@@ -163,7 +163,7 @@ class Run(Drawable):
         """Its texts and steps. Waits for the end, and raises no error."""
         self._wait_until(lambda: False)
         request = self._request
-        prompt = request.prompt if isinstance(request.prompt, str) else self._tokenizer.decode(request.prompt)
+        prompt = request.prompt if isinstance(request.prompt, str) else self.tokenizer.decode(request.prompt)
         if turns := "".join(f"{message.role}: {message.content}\n" for message in request.messages):
             prompt = f"{turns}assistant: {prompt}"
         steps = [
@@ -182,7 +182,7 @@ class Run(Drawable):
                 step.sample,
                 positions[step.sample],
                 step.token_id,
-                self._tokenizer.label(step.token_id),
+                self.tokenizer.label(step.token_id),
                 step.piece,
             )
             final = step.chosen.final_probability if step.chosen else math.nan
@@ -191,10 +191,6 @@ class Run(Drawable):
             )
             positions[step.sample] += 1
         return frame(rows, _COLUMNS)
-
-    def _repr_mimebundle_(self, **_: object) -> dict[str, str]:
-        """Its HTML and plain text for IPython. The HTML waits for the end, so it is made first."""
-        return {"text/html": self._repr_html_(), "text/plain": repr(self)}
 
     def _wait_until(self, condition: Callable[[], object]) -> None:
         try:

@@ -19,6 +19,7 @@ from playground.evaluate.scoring import is_chat, listed
 from playground.evaluate.study_figure import quality_against_diversity
 from playground.files import write_whole
 from playground.records import to_csv
+from playground.results import Drawable
 from playground.sampling.registry import sampler_digests
 from playground.sampling.settings import Settings
 from playground.sampling.values import Text
@@ -126,7 +127,7 @@ class Design(BaseModel):
                 yield from (Cell(name, index, seed * _SEEDS_APART + index) for name in self.settings)
 
 
-class Study:
+class Study(Drawable):
     def __init__(self, design: Design, texts: Iterable[Written]) -> None:
         by_cell, cells = {text.cell: text for text in texts}, list(design.cells())
         self.design, self.texts = design, [by_cell[cell] for cell in cells if cell in by_cell]

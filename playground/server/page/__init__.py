@@ -30,6 +30,7 @@ HANDLERS: dict[str, Callable[[ModelPool, Any], Updates]] = {
     "make-link": sharing.make_link,
     "open-link": sharing.open_link,
     "code": sharing.show_code,
+    "report-frame": sharing.report_frame,
     "may-upload": sharing.may_upload,
     "export-preset": sharing.export_preset,
     "import-presets": sharing.import_presets,

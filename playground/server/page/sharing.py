@@ -23,6 +23,7 @@ from playground.server.page.payloads import (
     panel_settings,
 )
 from playground.server.pool import ModelPool
+from playground.ui.report.document import frame, is_secret
 
 
 class _LinkPayload(RunPayload):
@@ -35,6 +36,10 @@ class _OpenPayload(Payload):
 
 class _SizePayload(Payload):
     size: float
+
+
+class _FramePayload(Payload):
+    views: Items[str]
 
 
 class _ExportPayload(Payload):
@@ -89,6 +94,12 @@ def may_upload(pool: ModelPool, payload: _SizePayload) -> Updates:
     """Check a file's size before the browser reads and sends it."""
     pool.limits.check("upload_mb", payload.size / 1e6, TooLargeError)
     yield [{"type": "result"}]
+
+
+def report_frame(pool: ModelPool, payload: _FramePayload) -> Updates:
+    """Send what stands before and after a report's data. The browser has that, and puts the file together."""
+    before, after = frame(payload.views)
+    yield [{"type": "result", "before": before, "after": after, "secrets": list(filter(is_secret, KNOBS))}]
 
 
 def export_preset(pool: ModelPool, payload: _ExportPayload) -> Updates:

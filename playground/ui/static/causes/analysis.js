@@ -1,7 +1,7 @@
 // One kind of analysis on the server. Its messages fill in a plain record, from which alone the views are drawn.
 
 import { button, el, fill, Messages, progress } from "../shared/dom.js";
-import { Channel } from "../shared/server.js";
+import { Channel, canAsk } from "../shared/server.js";
 
 const KEPT = 16;
 
@@ -56,6 +56,7 @@ export class Analysis {
     const key = JSON.stringify(request);
     if (key === this.#key && !(isClick && (this.#state === "halted" || this.#state === "costs"))) return;
     this.clear();
+    if (!canAsk(this.#stream, request)) return;
     this.#key = key;
     const kept = this.#finished.get(key);
     this.record = kept ?? { ...known, figures: {}, isDone: false };

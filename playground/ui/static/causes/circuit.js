@@ -5,6 +5,7 @@
 import { listed, partLinks, titled } from "../inside/findings.js";
 import { el, fill, refill } from "../shared/dom.js";
 import { count } from "../shared/format.js";
+import { isSaved } from "../shared/server.js";
 import { figure } from "./figure.js";
 import { circuitGraph } from "./graph.js";
 import { nodeOf, readable, rolesOf, share } from "./reading.js";
@@ -67,6 +68,7 @@ export class CircuitView {
   draw(record, marks) {
     this.element.hidden = !record?.circuits;
     if (record?.circuits && record !== this.#record) {
+      this.#slider.hidden = record.circuits.length < 2;
       this.#slider.max = String(record.circuits.length - 1);
       this.#slider.value = String(readable(record.circuits));
     }
@@ -118,7 +120,15 @@ export class CircuitView {
       return heads.length > 0 && el("li", {}, links, ` ${heads.length > 1 ? several : one} ${rest}`);
     });
     const note = "Roles are estimates, from a head's connections and its scores (0 to 1) on random text.";
-    return [el("ul", {}, lines), el("p.hint", {}, `${note} Click a part to look into it, or to switch it off.`)];
+    return [
+      el("ul", {}, lines),
+      el(
+        "p.hint",
+        {},
+        note,
+        isSaved() ? " Click a part to see what it feeds." : " Click a part to look into it, or to switch it off.",
+      ),
+    ];
   }
 }
 

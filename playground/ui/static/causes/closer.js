@@ -6,6 +6,7 @@ import { heatmap } from "../charts/heatmap.js";
 import { nameOf, signed, switchedOff, titled } from "../inside/findings.js";
 import { button, el, refill } from "../shared/dom.js";
 import { percent } from "../shared/format.js";
+import { canAsk, isSaved } from "../shared/server.js";
 import { Analysis } from "./analysis.js";
 import { figure } from "./figure.js";
 
@@ -15,6 +16,18 @@ const ALL_LAYERS_UP_TO = 40; // tokens, as in `server/page/causes.py`
 /** @typedef {{name: string, activation: number, contribution: number, promotes: string[]}} Neuron */
 /** @typedef {{neurons: Neuron[], token: string, versus: string}} Neurons */
 /** @typedef {{examples: Record<string, {activation: number, token: string, context: string}[]>}} Examples */
+
+/**
+ * Whether a part can be opened: on the page any, and in a saved file one that was.
+ * @param {Context} context
+ * @param {string} name
+ */
+export function canOpen({ question, answer }, name) {
+  const layer = Number(name.match(/\d+/));
+  return name.startsWith("mlp")
+    ? canAsk("neurons", { ...question, layer, token: answer.token.id, versus: answer.versus.id })
+    : canAsk("patterns", { ...question, layer: answer.words.length > ALL_LAYERS_UP_TO ? layer : null });
+}
 
 export class Closer {
   #heading = el(".toolbar");
@@ -27,7 +40,7 @@ export class Closer {
   #examples = new Analysis("neuron-examples", () => this.#draw());
   #text = el("textarea", { rows: 2, placeholder: "Paste a few pages" });
   #form = el(
-    ".form-row",
+    ".form-row.needs-model",
     {},
     el("label.field", {}, el("span", {}, "A text in which to find what makes them fire"), this.#text),
     button("Find examples", () => this.#findExamples()),
@@ -55,7 +68,7 @@ export class Closer {
    */
   show(context, name, isClick) {
     const isOtherModel = context.question.model !== this.#context?.question.model;
-    [this.#context, this.#name, this.element.hidden] = [context, name ?? "", !name];
+    [this.#context, this.#name, this.element.hidden] = [context, name ?? "", !name || !canOpen(context, name)];
     const [{ question, answer, subtitle }, layer] = [context, Number(name?.match(/\d+/))];
     // What is off in this layer stays on here, or its neurons would vanish from the list as they are switched.
     const inLayer = new RegExp(`^(mlp ${layer}$|neuron ${layer}\\.)`);
@@ -86,6 +99,7 @@ export class Closer {
     const [name, off] = [this.#name, this.#context?.off ?? []];
     const toggle = (/** @type {string} */ part) =>
       Boolean(this.#context?.answer.lens.length) &&
+      !isSaved() &&
       button(off.includes(part) ? "Switch on" : "Switch off", () => this.#toggle(part), {
         "data-key": part,
         "aria-label": `Switch ${off.includes(part) ? "on" : "off"} ${titled(part)}`,

@@ -9,6 +9,7 @@ import { heatmap } from "../charts/heatmap.js";
 import { largest, listed, nameOf, partLinks, signed, titled } from "../inside/findings.js";
 import { Grid, gridChart } from "../inside/grid.js";
 import { button, el, fill, refill } from "../shared/dom.js";
+import { canAsk, isSaved, storedRequests } from "../shared/server.js";
 import { without } from "../text/replay.js";
 import { Analysis } from "./analysis.js";
 import { CircuitView } from "./circuit.js";
@@ -80,10 +81,16 @@ export class WhatIf {
     this.#parts = el(".parts", {}, el(".scroller", {}, this.#grid.element), this.#pointer, this.#footer);
     this.#closer = new Closer(toggle);
     const compare = button("Compare the two", () => this.#compare());
-    const form = el(".form-row", {}, el("label.field", {}, el("span", {}, INVITATION), this.#copy));
+    const form = el(".form-row.needs-model", {}, el("label.field", {}, el("span", {}, INVITATION), this.#copy));
     fill(
       this.element,
-      [this.#heading, form, el(".toolbar", {}, compare, this.#suggested), this.#patching.element, this.#results],
+      [
+        this.#heading,
+        form,
+        el(".toolbar.needs-model", {}, compare, this.#suggested),
+        this.#patching.element,
+        this.#results,
+      ],
       [this.#next, this.#search.element, this.#circuit.element],
     );
   }
@@ -109,6 +116,7 @@ export class WhatIf {
       [this.#key, this.#chosen, this.#copy.value] = [key, null, answer.words.join("")];
       requestAnimationFrame(() => this.#copy.scrollTo(0, this.#copy.scrollHeight));
       for (const analysis of [this.#patching, this.#search]) analysis.clear();
+      this.#showStored(storedRequests("what-if", { ...intact, token: answer.token.id })?.[0]);
     }
     const idea = suggestion(answer.words, answer.token.text, [
       ...(isRivalChosen ? [answer.versus.text] : []),
@@ -123,6 +131,14 @@ export class WhatIf {
       idea && button(`Try “${idea.to.trim()}” for the last “${idea.from.trim()}”`, take, { class: "chip" }),
     );
     this.#draw();
+  }
+
+  /** @param {Record<string, any> | undefined} asked of the model before this file was saved */
+  #showStored(asked) {
+    if (!asked) return;
+    [this.#copy.value, this.#versus] = [asked.contrast, asked.versus];
+    fill(this.#heading, `What if it had said “${asked.contrast}”`);
+    this.#compare();
   }
 
   /** @param {KeyboardEvent} event */
@@ -160,10 +176,11 @@ export class WhatIf {
     }
     refill(
       this.#next,
-      record?.leads && [
-        button("Find the circuit", () => this.#findCircuit()),
-        el("span.hint", {}, "See how these parts hand it on to each other."),
-      ],
+      record?.leads &&
+        canAsk("circuits", record.request ?? {}) && [
+          button(isSaved() ? "Show the circuit" : "Find the circuit", () => this.#findCircuit()),
+          el("span.hint", {}, "See how these parts hand it on to each other."),
+        ],
     );
     this.#drawCircuit();
   }

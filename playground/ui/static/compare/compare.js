@@ -3,6 +3,8 @@
 /** @import {Cell, Comparison, Plan} from "../store/records.js" */
 /** @import {View} from "../shared/views.js" */
 /** @import {Form, Offer} from "./setup.js" */
+import { gatherComparison } from "../report/gather.js";
+import { saveAsHtml } from "../report/saving.js";
 import { button, el, enable, fill, Messages, progress, waiting } from "../shared/dom.js";
 import { download } from "../shared/files.js";
 import { count } from "../shared/format.js";
@@ -67,6 +69,8 @@ export default async function compare(view, offer) {
     json: button("Export JSON", exportJson, { class: "action quiet" }),
   };
 
+  const saver = saveAsHtml(() => gatherComparison(shown.record), { panel, messages });
+
   function show() {
     const { record } = shown;
     if (!record) return;
@@ -97,6 +101,7 @@ export default async function compare(view, offer) {
 
   function draw() {
     const { record } = shown;
+    saver.hidden = !record || Boolean(running);
     enable(buttons.start, !running);
     enable(buttons.stop, Boolean(running));
     buttons.stop.classList.toggle("idle", !running);
@@ -264,7 +269,7 @@ export default async function compare(view, offer) {
     view.root,
     el(".sheet", {}, prompt.element, setup.element, actions),
     messages.element,
-    el(".under-text", {}, status, legend()),
+    el(".under-text", {}, status, saver, legend()),
     movedOn,
     notices.element,
     holder,

@@ -7,11 +7,12 @@ import { plot } from "../charts/plot.js";
 import { button, el, fill } from "../shared/dom.js";
 import { toCsv } from "../shared/files.js";
 import { count, shortened } from "../shared/format.js";
+import { isSaved } from "../shared/server.js";
 import { TokenText } from "../text/token-text.js";
 import { textOf, withoutEnd } from "../text/tree.js";
 import { MEASURES, partingPlace } from "./measures.js";
 
-const piecesOf = (/** @type {Cell} */ { tokens, end }) =>
+export const piecesOf = (/** @type {Cell} */ { tokens, end }) =>
   withoutEnd(
     tokens.map((token) => ({ text: token.text, token })),
     end?.hidden ?? 0,
@@ -38,12 +39,16 @@ export class Results {
     this.#views = record.cells.map((cell) => {
       const { label } = record.plan.variants[cell.variant];
       const [text, footer] = [new TokenText(label), el("span.hint")];
-      const tools = [
-        button("Open in Write", () => actions.open(cell, this.#parting(cell)), {
-          title: "Inspect its tokens, and write on",
-        }),
-        button("Use settings", () => actions.use(cell), { title: "Copy this cell's model and settings to the panel" }),
-      ];
+      const tools = isSaved()
+        ? button("Inspect", () => actions.open(cell, this.#parting(cell)))
+        : [
+            button("Open in Write", () => actions.open(cell, this.#parting(cell)), {
+              title: "Inspect its tokens, and write on",
+            }),
+            button("Use settings", () => actions.use(cell), {
+              title: "Copy this cell's model and settings to the panel",
+            }),
+          ];
       return {
         cell,
         text,

@@ -1,7 +1,7 @@
 // "Inside the model": which parts, which words and which layers put one token above another.
 
 import { Analysis } from "../causes/analysis.js";
-import { Closer } from "../causes/closer.js";
+import { Closer, canOpen } from "../causes/closer.js";
 import { WhatIf } from "../causes/what-if.js";
 /** @import {Panel} from "../panel/panel.js" */
 /** @import {Knobs} from "../store/records.js" */
@@ -9,6 +9,7 @@ import { WhatIf } from "../causes/what-if.js";
 import { saveButtons } from "../charts/chart.js";
 import { button, el, fill, Messages, refill, select } from "../shared/dom.js";
 import { percent, shortened } from "../shared/format.js";
+import { canAsk, isSaved } from "../shared/server.js";
 import { ask } from "../shared/views.js";
 import { Findings, largest, nameOf, signed, switchedOff, titled } from "./findings.js";
 import { glossary } from "./glossary.js";
@@ -44,6 +45,7 @@ export class Inside {
   #grid;
   #total = new Analysis("total-effects", () => this.#drawGrid());
   #isTotal = false;
+  #hasTotal = true;
   #pointer = el("p.pointer");
   #totals = el("footer");
   #parts;
@@ -164,6 +166,10 @@ export class Inside {
     const { answer, isSplit } = findings;
     for (const part of [this.#parts, this.#attention.element, this.#opened, this.#whatIf.element, this.#toWhatIf])
       part.hidden = !answer.layers;
+    const pair = { ...question, token: answer.token.id, versus: answer.versus.id };
+    if (!canAsk("what-if", pair)) this.#whatIf.element.hidden = this.#toWhatIf.hidden = true;
+    if (!canAsk("patterns", question) && !canAsk("neurons", pair)) this.#opened.hidden = true;
+    this.#hasTotal = canAsk("total-effects", pair);
     this.#reads.element.hidden = !isSplit;
     for (const words of [this.#reads, this.#attention]) words.set(answer.words);
     const off = switchedOff(question.knobs.ablate);
@@ -179,7 +185,7 @@ export class Inside {
       interventionKnobs(this.#panel),
     );
     this.#drawWhatKnobsChange();
-    this.#showEffects(this.#isTotal, false);
+    this.#showEffects(this.#isTotal && this.#hasTotal, false);
     this.#open(false);
   }
 
@@ -228,7 +234,8 @@ export class Inside {
       });
     refill(
       this.#totals,
-      el("span.segments", { role: "group", "aria-label": "Effects" }, kind("Direct", false), kind("Total", true)),
+      this.#hasTotal &&
+        el("span.segments", { role: "group", "aria-label": "Effects" }, kind("Direct", false), kind("Total", true)),
       el("span.hint", {}, total ? TOTAL : findings.isSplit && DIRECT),
       (total?.isDone ?? findings.isSplit) && saveButtons("Contributions", () => gridChart(figures, names, off)),
     );
@@ -251,12 +258,15 @@ export class Inside {
   #open(isClick) {
     if (!this.#context) return;
     const { layers, heads, contributions } = this.#context.answer;
-    const name = this.#chosen ?? largest(contributions, "head", 1, 1)[0]?.[0] ?? "head 0.0";
+    const wanted = this.#chosen ?? largest(contributions, "head", 1, 1)[0]?.[0] ?? "head 0.0";
     const parts = Array.from({ length: this.#opened.open ? layers : 0 }, (_, layer) => [
       ...Array.from({ length: heads }, (_, head) => `head ${layer}.${head}`),
       `mlp ${layer}`,
     ]);
-    const choices = parts.flat().map((part) => [part, titled(part)]);
+    const context = this.#context;
+    const offered = parts.flat().filter((part) => canOpen(context, part));
+    const name = offered.includes(wanted) ? wanted : offered[0];
+    const choices = offered.map((part) => [part, titled(part)]);
     refill(
       this.#partMenu,
       select("Part to open", choices, name, (part) => this.#choose(part, true)),
@@ -270,7 +280,8 @@ export class Inside {
     const { token, versus, logit_difference: gap, words, lens } = findings.answer;
     const rivals = new Map([[versus.id, versus.text]]);
     for (const { id, label } of subject.candidates) if (id !== token.id) rivals.set(id, label);
-    const choices = [...rivals].map(([id, label]) => [String(id), nameOf(label)]);
+    const isOffered = (/** @type {number} */ id) => canAsk("why", { ...subject.order, token: token.id, versus: id });
+    const choices = [...rivals].filter(([id]) => isOffered(id)).map(([id, label]) => [String(id), nameOf(label)]);
     const menu = select("Rival", choices, String(versus.id), (id) => {
       [this.#pair, this.#isRivalChosen] = [{ token: token.id, versus: Number(id) }, true];
       this.#host.askAgain();
@@ -297,7 +308,7 @@ export class Inside {
       this.#sentence,
     );
     const state = { knobs: subject.knobs, text: words.join(""), layers: lens.length, panel: this.#panel };
-    refill(this.#touch, lens.length > 0 && touchView({ ...state, change: this.#host.change }));
+    refill(this.#touch, lens.length > 0 && !isSaved() && touchView({ ...state, change: this.#host.change }));
   }
 
   /**
@@ -318,7 +329,7 @@ export class Inside {
     const isOff = name !== null && switchedOff(this.#subject?.knobs.ablate).includes(name);
     const figure = (this.#total.record?.figures ?? contributions)[name ?? ""];
     const effect = figure === undefined ? " " : ` ${this.#total.record ? "is worth" : "adds"} ${signed(figure)}. `;
-    const canChange = findings.answer.lens.length > 0;
+    const canChange = findings.answer.lens.length > 0 && !isSaved();
     refill(
       this.#pointer,
       name
@@ -344,6 +355,7 @@ export class Inside {
    * @param {Element | null} held what must stay where it is on the screen
    */
   #toggle(name, held = document.activeElement?.closest(".closer") ?? null) {
+    if (isSaved()) return this.#choose(name, true);
     if (!this.#findings?.answer.lens.length) return; // only our own network can be changed
     const off = switchedOff(this.#subject?.knobs.ablate);
     const next = off.includes(name) ? off.filter((other) => other !== name) : [...off, name];

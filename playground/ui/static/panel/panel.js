@@ -4,7 +4,6 @@
 /** @import {Knobs} from "../store/records.js" */
 /** @import {View} from "../shared/views.js" */
 import { el, fill, Messages } from "../shared/dom.js";
-import { shortened } from "../shared/format.js";
 import { theShell } from "../shared/views.js";
 import { Preference } from "../store/preference.js";
 import { without } from "../text/replay.js";
@@ -14,8 +13,7 @@ import { Boxes } from "./boxes.js";
 import { Presets } from "./presets.js";
 import { samplerNews } from "./samplers.js";
 import { searchBox } from "./search.js";
-
-const ADDONS = { hooks: "Hooks", soft_prompt: "Soft prompt" };
+import { ADDONS, KnobWords } from "./words.js";
 
 /**
  * @typedef {object} PanelSetup
@@ -38,7 +36,8 @@ export default async function panel(view, setup) {
   return made;
 }
 
-export class Panel {
+/** @extends {KnobWords<PanelSetup["knobs"][string]>} */
+export class Panel extends KnobWords {
   /** @type {Knobs} as of the last change */
   knobs = {};
   messages = new Messages();
@@ -58,10 +57,9 @@ export class Panel {
    * @param {PanelSetup} setup
    */
   constructor(view, database, setup) {
+    super({ declared: setup.knobs, neutral: setup.neutral });
     this.#view = view;
     this.#groups = setup.groups;
-    this.declared = setup.knobs;
-    this.neutral = setup.neutral;
     this.#preference = new Preference(database, "panel", {
       preset: setup.first,
       knobs: this.changed(setup.presets[setup.first]),
@@ -91,26 +89,6 @@ export class Panel {
   /** Have the listeners draw again, as when a sampler's code has changed. */
   announce() {
     for (const listener of this.#listeners) listener(this.knobs);
-  }
-
-  /**
-   * The names of the knobs that act on a step, a sequence, a whole run or the network.
-   * @param {"step" | "sequence" | "run" | "network"} scope
-   */
-  knobsOf(scope) {
-    return Object.keys(this.declared).filter((name) => this.declared[name].scope === scope);
-  }
-
-  /**
-   * Those away from their defaults. A custom sampler that this server lacks is among them, so that it is not overlooked.
-   * @param {Knobs} values
-   * @returns {Knobs}
-   */
-  changed(values) {
-    const isChanged = (/** @type {[string, unknown]} */ [name, value]) =>
-      value !== undefined &&
-      (name in this.neutral ? value !== this.neutral[name] : !(name in ADDONS) || String(value) !== "");
-    return Object.fromEntries(Object.entries(values).filter(isChanged));
   }
 
   /** Read the controls. An empty number box gives "", which the server refuses. */
@@ -185,33 +163,6 @@ export class Panel {
     this.messages.offerUndo(kept ? `Your knobs are kept as the preset “${kept}”.` : "The knobs were changed.", () =>
       this.setAll(before),
     );
-  }
-
-  /** @param {string} name of a knob or a stage */
-  title(name) {
-    return this.declared[name]?.title ?? Object.entries(ADDONS).find(([own]) => own === name)?.[1] ?? name;
-  }
-
-  /**
-   * A value in a few characters.
-   * @param {string} name
-   * @param {Knobs[string]} given
-   */
-  shown(name, given) {
-    const value = given ?? this.neutral[name] ?? "";
-    if (typeof value === "boolean") return value ? "on" : "off";
-    if (name === "sampler_order") return value === this.neutral[name] ? "as usual" : "changed";
-    // The start of a number would read as another number.
-    const short = shortened(String(value).replaceAll("\n", ", "), 20).replace(/(?<=\s)[-\d.]+…$/, "…");
-    return short || (name === "ablate" ? "off" : "empty");
-  }
-
-  /** @param {Knobs} knobs */
-  describe(knobs) {
-    const parts = Object.entries(this.changed(knobs)).map(([name, value]) =>
-      value === true ? this.title(name) : `${this.title(name)} ${this.shown(name, value)}`,
-    );
-    return parts.join(", ") || "no knob on";
   }
 
   /**

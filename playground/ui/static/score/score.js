@@ -1,20 +1,21 @@
 // The Score tab: how surprising a given text is, and which of its tokens the knobs would forbid.
 
-/** @import {Panel} from "../panel/panel.js" */
-/** @import {Score, Token} from "../store/records.js" */
+/** @import {Score} from "../store/records.js" */
 /** @import {View} from "../shared/views.js" */
+import { gatherScore } from "../report/gather.js";
+import { saveAsHtml } from "../report/saving.js";
 import { button, el, enable, fill, Messages, select as menu, progress, refill, waiting } from "../shared/dom.js";
-import { bits, count, percent, visible } from "../shared/format.js";
 import { Channel, Refusal } from "../shared/server.js";
 import { surroundings } from "../shared/views.js";
 import { stateAfter, titleOf } from "../store/records.js";
 import { ShownResult } from "../store/results.js";
 import { without } from "../text/replay.js";
-import { legend, shadeBy, summary } from "../text/shading.js";
+import { legend, shadeBy } from "../text/shading.js";
 import { movedOn } from "../text/status.js";
 import { textBox } from "../text/text-box.js";
 import { TokenText } from "../text/token-text.js";
 import { Why } from "../why/why.js";
+import { disagreementOf, drawTokens, figuresOf, tokenDetail, verdictOf } from "./figures.js";
 
 const NAMES = {
   id: "score-text",
@@ -55,7 +56,8 @@ export default async function score(view, offer) {
     { use: () => {}, step: (by) => text.pieces[selected + by] && select(selected + by) },
   );
   const asTokens = el("input", { type: "checkbox", onchange: drawText });
-  const tools = el(".under-text", {}, el("label.switch", {}, asTokens, "Show ids and bytes"), legend(true));
+  const saver = saveAsHtml(() => gatherScore(shown.record, positionOf), { panel, messages, why });
+  const tools = el(".under-text", {}, el("label.switch", {}, asTokens, "Show ids and bytes"), saver, legend(true));
   const second = secondModel(offer);
   const result = el(".result", {}, figures, verdict, el(".card.output", {}, text.element), tools, detail);
   const [starter, stopper] = [
@@ -69,25 +71,26 @@ export default async function score(view, offer) {
     const token = place === null ? undefined : record?.tokens[place];
     text.select(place);
     selected = place ?? 0;
-    fill(detail, token && [el("code", {}, nameOf(token)), ` bytes ${token.bytes} · ${summary(token).join(" · ")}`]);
+    fill(detail, token && tokenDetail(token));
     // Nothing predicts the first token.
     why.element.hidden = !place;
-    if (!record || !place) return why.show(null);
+    why.show(record && place ? positionOf(record, place) : null, true);
+  }
+
+  /**
+   * @param {Score} record
+   * @param {number} place
+   */
+  function positionOf(record, place) {
     const [start, ...written] = record.tokens.slice(0, place).map(({ id }) => id);
     const state = stateAfter(record.tokens[place - 1]);
     const order = { model: record.model, prompt: "", start, written, sample: 0, state };
     const fixed = Object.fromEntries(panel.knobsOf("run").map((name) => [name, undefined]));
-    why.show({ order, place, token, knobs: record.knobs, defaults: {}, fixed, mayBranch: false }, true);
+    return { order, place, token: record.tokens[place], knobs: record.knobs, defaults: {}, fixed, mayBranch: false };
   }
 
   function drawText() {
-    const tokens = shown.record?.tokens ?? [];
-    text.draw(tokens.map((token) => ({ text: token.text, token })));
-    if (!text.element.classList.toggle("as-tokens", asTokens.checked)) return;
-    for (const [place, { dataset }] of text.spans.entries()) {
-      if (!dataset.facts)
-        Object.assign(dataset, { label: nameOf(tokens[place]), facts: `${tokens[place].id}\n${tokens[place].bytes}` });
-    }
+    drawTokens(text, shown.record?.tokens ?? [], asTokens.checked);
   }
 
   function drawMovedOn() {
@@ -115,19 +118,7 @@ export default async function score(view, offer) {
     if (!record) return;
     notices.show(record.notices);
     drawText();
-    const { tokens, perplexity, bitsPerByte } = record;
-    const lost = tokens.filter(({ cut }) => cut).length;
-    const figure = (/** @type {string} */ name, /** @type {string | false | undefined} */ value) =>
-      el(".card", {}, el("dt", {}, name), el("dd", {}, value || "–"));
-    const forbidden = tokens.length > 1 && `${lost.toLocaleString("en")} (${percent(lost / (tokens.length - 1))})`;
-    fill(
-      figures,
-      figure("Tokens", tokens.length.toLocaleString("en")),
-      figure("Perplexity", perplexity?.toFixed(2)),
-      figure("Bits per byte", bitsPerByte?.toFixed(3)),
-      figure("Forbidden", forbidden),
-      record.against && figure("KL, bits a token", meanDivergence(tokens)?.toFixed(3)),
-    );
+    fill(figures, figuresOf(record));
     fill(verdict, disagreementOf(record), verdictOf(record, panel));
   }
 
@@ -235,52 +226,4 @@ function secondModel({ models, anyModel }) {
   const options = models.map((value) => el("option", { value }));
   const list = anyModel && el("datalist", { id: "second-models" }, options);
   return { field, element: (anyModel || models.length > 1) && el("label.against", {}, label, field, list) };
-}
-
-/** @param {Token[]} tokens */
-function meanDivergence(tokens) {
-  const known = tokens.flatMap(({ kl }) => (kl === undefined ? [] : [bits(kl)]));
-  return known.length ? known.reduce((sum, value) => sum + value) / known.length : undefined;
-}
-
-/** @param {Score} record */
-function disagreementOf({ model, against, tokens }) {
-  const most = tokens.reduce((best, token) => ((token.kl ?? -1) > (best?.kl ?? -1) ? token : best), tokens[0]);
-  if (most?.kl === undefined) return null;
-  if (most.kl < 1e-4) return `${model} and ${against} agree on every token. `;
-  return [
-    `${model} and ${against} disagree most at `,
-    el("code", {}, nameOf(most)),
-    `, by ${bits(most.kl).toFixed(2)} bits. `,
-  ];
-}
-
-const nameOf = (/** @type {Token} */ { label, text }) => visible({ label, text });
-
-/**
- * @param {Score} record
- * @param {Panel} panel
- */
-function verdictOf({ tokens, finished }, panel) {
-  /** @type {Map<string, number>} */
-  const culprits = new Map();
-  for (const { cut } of tokens) if (cut) culprits.set(cut, (culprits.get(cut) ?? 0) + 1);
-  const named = [...culprits]
-    .sort((one, other) => other[1] - one[1])
-    .map(([knob, number]) => `${count(number, "token")} by ${panel.title(knob)}`);
-  const risky = tokens.filter(({ risk }) => risk).length;
-  return [
-    named.length
-      ? [
-          "These settings could never write ",
-          el("span.token.cut", {}, "the underlined tokens"),
-          `: ${named.join(", ")}. `,
-        ]
-      : `These settings could have written every token${finished ? "" : " so far"}. `,
-    risky > 0 && [
-      "XTC only sometimes rules out ",
-      el("span.token.risk", {}, "the dotted ones"),
-      `: ${count(risky, "token")}.`,
-    ],
-  ];
 }

@@ -92,8 +92,62 @@ function nameForHangingUp(signal) {
   return headers;
 }
 
+/** @typedef {{asked: Record<string, any>, messages: any[]}} Answer */
+
+/** @type {((stream: string, request: Record<string, any>) => Answer[]) | null} */
+let findStored = null;
+
+/**
+ * In a saved file, let stored answers stand in for the server.
+ * @param {NonNullable<typeof findStored>} find
+ */
+export function answerFrom(find) {
+  findStored = find;
+}
+
+/** Whether this is a saved file, which has no model. */
+export const isSaved = () => findStored !== null;
+
+/**
+ * What a saved file was asked that agrees with this request; null on the page, where anything can be asked.
+ * @param {string} stream
+ * @param {object} request
+ */
+export function storedRequests(stream, request) {
+  return findStored?.(stream, request).map(({ asked }) => asked) ?? null;
+}
+
+/** @type {(stream: string, request: object) => boolean} */
+export const canAsk = (stream, request) => storedRequests(stream, request)?.length !== 0;
+
+/**
+ * The latest analyses of positions, for "Save as HTML". Any request that may spend GPU quota is one.
+ * @type {{stream: string, payload: Record<string, any>, messages: any[], size: number}[]}
+ */
+export const analyses = [];
+const ANALYSES_SIZE = 30e6; // characters
+
 /** Pass each message of a stream to `onMessage`. Aborting the signal ends the work on the server. */
 export async function follow(stream, payload, onMessage, signal) {
+  if (findStored) {
+    const [answer] = await findStored(stream, payload); // later, as from a server
+    if (!answer) throw new Refusal("This was not worked out before the file was saved.");
+    return signal?.aborted ? undefined : structuredClone(answer.messages).forEach(onMessage);
+  }
+  if (payload.may_spend === undefined || stream === "inspect") return followServer(stream, payload, onMessage, signal);
+  const messages = [];
+  const take = (message) => {
+    if (message.type !== "loading" && message.type !== "progress") messages.push(message);
+    onMessage(message);
+  };
+  await followServer(stream, payload, take, signal);
+  if (signal?.aborted || messages.some(({ type, costs }) => costs || type === "costs")) return;
+  const entry = JSON.stringify({ stream, payload, messages });
+  analyses.push({ ...JSON.parse(entry), size: entry.length });
+  while (analyses.reduce((sum, { size }) => sum + size, 0) > ANALYSES_SIZE) analyses.shift();
+}
+
+async function followServer(stream, payload, onMessage, signal) {
   const lost = () => {
     if (!signal?.aborted) throw new Refusal(LOST);
   };

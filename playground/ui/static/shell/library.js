@@ -2,6 +2,7 @@
 
 /** @import {Database} from "../store/database.js" */
 /** @import {Item} from "../store/records.js" */
+import { bundlesIn, isReport } from "../report/format.js";
 import { button, el, Messages, refill } from "../shared/dom.js";
 import { uploadButton } from "../shared/files.js";
 import { count } from "../shared/format.js";
@@ -49,7 +50,7 @@ export class Library {
     this.#showTab = showTab;
     const importer = uploadButton(
       "Import…",
-      ".json",
+      ".json,.html,.htm",
       this.#messages.guard((/** @type {File} */ file) => this.#import(file)),
     );
     /** @type {HTMLDialogElement} */
@@ -235,7 +236,9 @@ export class Library {
 
   /** @param {File} file */
   async #import(file) {
-    const { bundles, knobs } = readBackup(await file.text(), file.name);
+    const text = await file.text();
+    /** @type {ReturnType<typeof readBackup>} */
+    const { bundles, knobs } = isReport(text) ? { bundles: bundlesIn(text, file.name) } : readBackup(text, file.name);
     const added = await importBundles(this.#database, bundles);
     const panel = await thePanel();
     const hasOwnKnobs = knobs && panel.differences(knobs).length > 0;

@@ -101,6 +101,10 @@ export default async function storyTab(view, { blank }) {
       },
       drawn,
       contextOf: (run) => ({ story: () => story.sent(run), mayBranch: isLastTurn(run) }),
+      reported: () => ({
+        story: { ...story.sent(), name: story.givenName },
+        note: (pager.start || pager.after) && "This is a part of the story. The Library imports all of it.",
+      }),
       next: null,
       use: ({ run, place }, id) =>
         start((_, knobs) => {

@@ -90,8 +90,10 @@ export function takenBack(back = []) {
 }
 
 /** @param {Token} token */
-export function summary({ id, lp, h = 0, q = 0, g, kl, cut, risk, best, back }) {
+export function summary({ id, lp, h, q = 0, g, kl, cut, risk, best, back }) {
   if (lp === undefined) return ["Nothing comes before it, so it has no probability."];
+  // Python's scores keep no more than this.
+  if (h === undefined) return [`${percent(Math.exp(lp))} likely · ${bits(lp).toFixed(1)} bits of surprise · id ${id}`];
   return [
     `${percent(Math.exp(lp))} likely · ${bits(lp).toFixed(1)} bits of surprise`,
     cut ? `Removed by ${stageTitles.of(cut)}` : `${percent(q)} after the knobs${risk ? ", depending on XTC" : ""}`,

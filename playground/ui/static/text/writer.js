@@ -7,6 +7,8 @@
 /** @import {RunRequest} from "./running.js" */
 /** @import {Piece} from "./tree.js" */
 /** @import {Splice} from "./typing.js" */
+import { gatherText } from "../report/gather.js";
+import { saveAsHtml } from "../report/saving.js";
 import { button, el, enable, fill, Messages, progress, refill, waiting } from "../shared/dom.js";
 import { ask } from "../shared/views.js";
 import { stateAfter } from "../store/records.js";
@@ -32,6 +34,7 @@ import { commandOf } from "./typing.js";
  * @property {(nodes: RunNode[]) => void} ended
  * @property {() => void} drawn
  * @property {(selection: Selection) => void} [marked]
+ * @property {() => object} [reported] more fields for its section of a report
  * @property {(run: RunNode) => {story?: () => object, mayBranch: boolean}} contextOf
  * @property {(() => Position | null) | null} next the position after the text; null if only a click asks why
  * @property {(position: Position, id: number) => unknown} use
@@ -43,6 +46,7 @@ export class Writer {
   messages = new Messages();
   status = el("p.status");
   #host;
+  #saver;
   #controls;
   #notices = el(".messages.notices", { role: "status" });
   #effects = el("p.effects");
@@ -86,6 +90,11 @@ export class Writer {
     addEventListener("keydown", (event) => this.#onKey(event));
     for (const name of ["selectionchange", "keyup", "click"]) addEventListener(name, () => this.#drawHere(), true);
     this.why = new Why(controls, { use: host.use, step: (by) => this.#step(by) });
+    const gather = () => {
+      const state = host.state();
+      return gatherText(state, (run, place) => this.#positionOf(run, place, state.tree), { ...host.reported?.() });
+    };
+    this.#saver = saveAsHtml(gather, { panel: controls.panel, messages: this.messages, why: this.why });
     controls.panel.onChange(() => this.#drawLines());
     controls.picker.onChange(() => {
       this.#drawLines();
@@ -100,7 +109,7 @@ export class Writer {
    */
   layOut(actions, tools) {
     const bar = el(".actions", {}, actions, this.#hereButton, this.#stopButton, el("span.spacer"), tools);
-    const lines = el(".under-text", {}, this.status, legend());
+    const lines = el(".under-text", {}, this.status, this.#saver, legend());
     return [
       el(".sheet", {}, this.surface.box, bar),
       this.messages.element,
@@ -212,6 +221,8 @@ export class Writer {
     this.#drawHere();
     this.#mark(false);
     this.#drawLines();
+    this.#saver.hidden = this.busy || !pieces.length;
+    this.#saver.classList.toggle("untouched", node?.parent === null);
     this.#stopButton.classList.toggle("idle", !this.busy);
     enable(this.#stopButton, this.busy);
     this.surface.box.ariaBusy = String(this.busy);
@@ -352,26 +363,31 @@ export class Writer {
     this.#mark(scroll);
     if (selection === null || selection === "next")
       return this.why.show(selection && !this.busy ? (this.#host.next?.() ?? null) : null, clicked);
-    const { run, place } = selection;
-    const tokens = this.#tree.tokens(run);
+    this.why.show(this.#positionOf(selection.run, selection.place), clicked);
+  }
+
+  /**
+   * @param {RunNode} run
+   * @param {number} place
+   * @returns {Position}
+   */
+  #positionOf(run, place, tree = this.#tree) {
+    const tokens = tree.tokens(run);
     const { story, mayBranch } = this.#host.contextOf(run);
     const written = tokens.slice(0, place).map(({ id }) => id);
-    const beams = run.search ?? this.#tree.batch(run)[0].search;
-    this.why.show(
-      {
-        ...{ run, place, token: tokens[place], story, beams, mayBranch: mayBranch && !this.busy },
-        order: {
-          model: run.model,
-          ...this.#tree.context(run),
-          written,
-          sample: run.sample,
-          state: stateAfter(tokens[place - 1]),
-        },
-        defaults: { seed: run.seed },
-        fixed: { token_healing: run.knobs.token_healing },
-        isStale: this.surface.pieces[this.#selectedPiece() ?? -1]?.stale,
+    const beams = run.search ?? tree.batch(run)[0].search;
+    return {
+      ...{ run, place, token: tokens[place], story, beams, mayBranch: mayBranch && !this.busy },
+      order: {
+        model: run.model,
+        ...tree.context(run),
+        written,
+        sample: run.sample,
+        state: stateAfter(tokens[place - 1]),
       },
-      clicked,
-    );
+      defaults: { seed: run.seed },
+      fixed: { token_healing: run.knobs.token_healing },
+      isStale: this.surface.pieces[this.#selectedPiece() ?? -1]?.stale,
+    };
   }
 }

@@ -8,7 +8,7 @@ import { count, percent, visible } from "../shared/format.js";
 const FEW = 8;
 
 /** @typedef {{probabilities: number[], ranks: (number | null)[], demoted_by: string | null}} Path through the stages */
-/** @typedef {{id: number, label: string, lp: number, q: number, cut: string | null, path: Path}} Candidate */
+/** @typedef {{id: number, label: string, lp: number, q: number, cut: string | null, path: Path | null}} Candidate */
 /** @typedef {{knob: string, tokens_left: number, mass_left: number, changed: boolean}} Stage */
 /** @typedef {Candidate & {name: string, fate: string, steps: string[], isChosen: boolean}} Row */
 
@@ -40,14 +40,14 @@ export function rowsOf({ candidates, stages, drawn }, token, { all, titleOf }) {
   return listed.map((line) => {
     const isChosen = line.id === token?.id;
     // A cut only finishes what an earlier stage began, if that one pushed the token down.
-    const causes = [line.path.demoted_by, line.cut].flatMap((stage) => (stage ? [titleOf(stage)] : []));
+    const causes = [line.path?.demoted_by, line.cut].flatMap((stage) => (stage ? [titleOf(stage)] : []));
     const fates = [
       isChosen && (token.picked ? "✓\u00a0picked" : "✓\u00a0chosen"),
       !isChosen && line.id === drawn && "→ would be drawn",
       causes.length > 0 && `${line.cut ? "✕" : "↓"}\u00a0${causes.join(", then ")}`,
     ];
     const [name, fate] = [visible({ label: line.label, text: "" }), fates.filter(Boolean).join(" ")];
-    return { ...line, isChosen, name, fate, steps: stepsOf(line.path, titles) };
+    return { ...line, isChosen, name, fate, steps: line.path ? stepsOf(line.path, titles) : [] };
   });
 }
 
@@ -85,7 +85,7 @@ export function candidateTable(rows, use, allSteps) {
     "Fate",
     ...(use ? [unseen("Branch")] : []),
   ];
-  const demoted = rows.find(({ path }) => path.demoted_by);
+  const demoted = rows.find(({ path }) => path?.demoted_by);
   const steps = (/** @type {Row} */ line) =>
     (allSteps || line === demoted) &&
     el("tr.steps", {}, el("td", { colspan: head.length }, line.steps.join("\u00a0→ ")));
@@ -123,15 +123,15 @@ export function candidateChart(title, subtitle, rows) {
 }
 
 /**
- * @param {{stages: Stage[], vocabulary: number}} inspection
+ * @param {{stages: Stage[], vocabulary?: number}} inspection
  * @param {(stage: string) => string} titleOf
  */
-export function funnel({ stages, vocabulary }, titleOf) {
+export function funnel({ stages, vocabulary = Infinity }, titleOf) {
   const steps = [{ knob: "The model", tokens_left: vocabulary, mass_left: 1, changed: true }, ...stages];
   const items = steps.map(({ knob, tokens_left: left, mass_left: mass, changed }, index) => {
     const cuts = !index || left < steps[index - 1].tokens_left;
     const effect = cuts ? `${count(left, "token")} · ${percent(mass)}` : changed ? "reweighted" : "no change";
-    return el("li", {}, el("b", {}, titleOf(knob)), el("span", {}, effect));
+    return left < Infinity && el("li", {}, el("b", {}, titleOf(knob)), el("span", {}, effect));
   });
   return el(
     "ol.funnel",

@@ -7,6 +7,7 @@ import { picture, saveButtons } from "../charts/chart.js";
 import { Inside } from "../inside/inside.js";
 import { button, el, fill, Messages, progress, refill } from "../shared/dom.js";
 import { bits, visible } from "../shared/format.js";
+import { canAsk, isSaved } from "../shared/server.js";
 import { ask } from "../shared/views.js";
 import { hasParticles, isBeamSearch, without } from "../text/replay.js";
 import { takenBack } from "../text/shading.js";
@@ -15,8 +16,8 @@ import { BEAMS, beamChart } from "./beams.js";
 import { candidateChart, candidateTable, funnel, rowsOf } from "./candidates.js";
 import { curveChart } from "./curve.js";
 import { findingOf, PARTICLES } from "./particles.js";
+import { questionOf } from "./question.js";
 
-const ABOUT_THE_RUN = ["n", "best_of", "max_time"];
 const HINT = "Select a token to see what else the model had in mind, and what each knob did about it.";
 
 /**
@@ -123,6 +124,18 @@ export class Why {
     return this.#refresh();
   }
 
+  /** @param {string} view */
+  switchTo(view) {
+    this.#view = view;
+    view === "inside" ? this.#askNow() : this.#draw();
+  }
+
+  /** What is on screen, for a report. */
+  get asked() {
+    const { position, knobs = {} } = this.#result ?? {};
+    return position && { position, question: questionOf(position, knobs), view: this.#view };
+  }
+
   /** The text has changed, and the chart will follow in a moment. */
   markOutdated() {
     this.#body.classList.add("outdated");
@@ -173,16 +186,10 @@ export class Why {
     }
     if (!picker.isReady) return this.#say("The model is not loaded yet.");
     const chosen = (!this.#followsPanel && (run ?? position).knobs) || panel.knobs;
-    const knobs = without({ ...position.defaults, ...chosen, ...position.fixed }, ABOUT_THE_RUN);
-    const payload = {
-      ...order,
-      story: position.story?.(),
-      knobs,
-      forced: token ? [token.id] : [],
-      may_spend: this.#maySpend,
-      back: token?.back,
-      curve: true,
-    };
+    const payload = { ...questionOf(position, chosen), may_spend: this.#maySpend };
+    const { knobs } = payload;
+    if (!canAsk("inspect", order)) return this.#say("This token's candidates were not saved.");
+    if (this.#view === "inside" && !canAsk("why", order)) this.#view = "candidates";
     this.#maySpend = false;
     let inspection;
     try {
@@ -230,12 +237,14 @@ export class Why {
     const question = token ? `Why ${name} ?` : "What comes next?";
     const subtitle = `${order.model} · ${panel.describe(without(knobs, ["seed", "max_new_tokens"]))}`;
     const rows = rowsOf(inspection, token, { all: this.#showAll, titleOf });
-    const curve = curveChart(inspection.curve, {
-      title: token ? `The distribution at ${name}` : "The next token's distribution",
-      subtitle,
-      token: name,
-      titleOf,
-    });
+    const curve =
+      inspection.curve &&
+      curveChart(inspection.curve, {
+        title: token ? `The distribution at ${name}` : "The next token's distribution",
+        subtitle,
+        token: name,
+        titleOf,
+      });
     const use = (/** @type {number} */ id) => {
       this.#title.focus({ preventScroll: true });
       this.#host.use(position, id);
@@ -281,7 +290,8 @@ export class Why {
             class: "link",
             "data-key": "more",
           }),
-          inspection.stages.length > 0 &&
+          curve &&
+            inspection.stages.length > 0 &&
             button(this.#showSteps ? "Hide the stages" : "Show each stage", steps, {
               class: "link",
               "data-key": "steps",
@@ -292,21 +302,17 @@ export class Why {
       el(
         ".distribution",
         {},
-        picture(curve, 360, 190),
+        curve && picture(curve, 360, 190),
         funnel(inspection, titleOf),
         note && el("p.hint", {}, note),
-        el(
-          "footer",
-          {},
-          saveButtons("Distribution", () => curve),
-        ),
+        el("footer", {}, curve && saveButtons("Distribution", () => curve)),
       ),
       run && position.beams && this.#beams(run, position.beams),
     );
   }
 
   /** @param {Position} position */
-  #drawSwitches({ run, beams, knobs }) {
+  #drawSwitches({ run, beams, knobs, order }) {
     const { panel } = this.#controls;
     const choice = (
       /** @type {string} */ name,
@@ -318,14 +324,12 @@ export class Why {
       choice(
         title,
         this.#view === name.toLowerCase(),
-        () => {
-          this.#view = name.toLowerCase();
-          this.#view === "inside" ? this.#askNow() : this.#draw();
-        },
+        () => this.switchTo(name.toLowerCase()),
         `for-${name.toLowerCase()}`,
       );
     const own = run ? panelFor(run, panel.knobs) : knobs && { ...knobs, seed: panel.knobs.seed };
-    const differs = own && panel.differences({ ...own, max_new_tokens: panel.knobs.max_new_tokens }).length > 0;
+    const differs =
+      own && !isSaved() && panel.differences({ ...own, max_new_tokens: panel.knobs.max_new_tokens }).length > 0;
     refill(
       this.#switches,
       differs
@@ -342,7 +346,7 @@ export class Why {
         view("Candidates"),
         view("Distribution"),
         beams && view("Beams"),
-        view("Inside", "Inside the model"),
+        canAsk("why", order) && view("Inside", "Inside the model"),
       ),
     );
   }

@@ -1,0 +1,65 @@
+"""A report's file: its data, inside a frame of the page's styles and scripts."""
+
+import base64
+import hashlib
+import json
+import re
+from collections.abc import Iterable, Sequence
+from functools import cache
+from typing import Any
+
+from playground.errors import PlaygroundError, brief
+from playground.records import to_json
+from playground.sampling.settings import KNOBS, Settings
+from playground.sampling.text_forms import panel_values
+from playground.ui.report.linker import STATIC, linked
+
+FORMAT, VERSION = "lm-playground-report", 1
+Section = dict[str, Any]  # its "view" names the script in `static/report/views/` that draws it
+
+_UNUSED_SHEETS = ("panel", "story", "training")
+_TAB = re.compile(r"#(write|chat|compare|score|story)(?![\w-])")
+
+
+def is_secret(knob: str) -> bool:
+    return knob in KNOBS and bool(getattr(KNOBS[knob], "secret", False))
+
+
+def shown_knobs(settings: Settings) -> dict[str, Any]:
+    """The knobs that are on, as the page keeps them, without secrets."""
+    values = panel_values(settings)
+    return {name: values[name] for name in settings.changed() if not is_secret(name)}
+
+
+def document(title: str, sections: Sequence[Section], **more: Any) -> str:
+    """The whole file. The same sections give the same bytes."""
+    declared = {name: {"title": knob.title, "scope": knob.scope} for name, knob in KNOBS.items()}
+    knobs = {"declared": declared, "neutral": panel_values(Settings())}
+    name = hashlib.sha256(json.dumps(sections).encode()).hexdigest()[:16]
+    report = {"format": FORMAT, "version": VERSION, "id": name, "title": title, "knobs": knobs, "sections": sections}
+    before, after = frame(section["view"] for section in sections)
+    # With every "<" escaped, no text can end the data's element.
+    data = re.sub("[<\ud800-\udfff]", lambda found: f"\\u{ord(found[0]):04x}", to_json(report | more))
+    return before + data + after
+
+
+def frame(views: Iterable[str]) -> tuple[str, str]:
+    """What stands before and after the data, with the scripts that these views need and no others."""
+    names = sorted(set(views))
+    known = {file.stem for file in (STATIC / "report/views").glob("*.js")}
+    if unknown := [name for name in names if name not in known]:
+        raise PlaygroundError(f"A report has no view called {brief(unknown[0])}; reload the page.")
+    files = {name: f"report/views/{name}.js" for name in names}
+    table = ", ".join(f'{name}: MODULES["{file}"].default' for name, file in files.items())
+    script = f'{linked(["report/open.js", *files.values()])}\nMODULES["report/open.js"].openReport({{{table}}});'
+    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    before, after = (STATIC / "report/frame.html").read_text(encoding="utf-8").split("$DATA")
+    return before.replace("$DIGEST", digest).replace("$STYLES", _styles()), after.replace("$SCRIPT", script)
+
+
+@cache
+def _styles() -> str:
+    """The page's sheets, in its order. A report may show a tab several times, so there a tab is an attribute."""
+    sheets = sorted(STATIC.rglob("*.css"), key=lambda sheet: sheet.name)
+    text = "".join(sheet.read_text(encoding="utf-8") for sheet in sheets if sheet.stem not in _UNUSED_SHEETS)
+    return _TAB.sub(r':is(#\1, [data-tab="\1"])', re.sub(r"/\*.*?\*/\n?", "", text, flags=re.DOTALL))

@@ -1,0 +1,74 @@
+"""The stored answers that a report's views ask for at one position of a text."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from playground.interpret.why import Why
+from playground.language_model import LanguageModel
+from playground.request import Request, Step
+from playground.sampling.position import ChainState
+from playground.sampling.settings import Settings
+from playground.ui.messages import Message, inspection_message
+
+MOST_CHARTS = 400  # at about 9 kB each
+_ABOUT_THE_RUN = ("n", "best_of", "max_time")
+_DRIFT = 0.25  # nats; more than rounding to bf16 explains
+
+
+@dataclass(frozen=True)
+class Detail:
+    """How much a report holds beyond the result's own figures."""
+
+    asks_model: bool = True  # for the curves; otherwise a run's own traces give the candidates
+    charts: int = MOST_CHARTS  # how many tokens have theirs
+    inside: frozenset[int] = field(default_factory=frozenset)  # the positions that have "Inside the model"
+
+
+def stored(stream: str, message: Message, **asked: Any) -> Message:
+    """An answer of one message, as `static/report/answers.js` finds it."""
+    return {"stream": stream, "asked": asked, "messages": [{"type": "result", **message}]}
+
+
+def stored_why(why: Why) -> Message:
+    return stored("why", why.to_dict() | why.packed_maps(), token=why.token_id, versus=why.versus_id)
+
+
+def for_one_position(request: Request, **knobs: Any) -> Request:
+    """A run's request without what concerns the whole run."""
+    kept = {name: value for name, value in request.settings.changed().items() if name not in _ABOUT_THE_RUN}
+    return replace(request, settings=Settings.of(kept | knobs), forced=(), echo=False, candidates=20)
+
+
+def inspection_at(model: LanguageModel, request: Request, step: Step | None, state: ChainState) -> Message | None:
+    """The chart at the end of a request's text, or None if the model no longer gives the step's probability."""
+    token = None if step is None else step.token_id
+    back = [(each.knob, each.token_ids[0]) for each in step.trace.rewinds] if step and step.trace else []
+    also = [*([] if token is None else [token]), *(taken for _, taken in back)]
+    found = model.inspect(request, also, state, True, True, back)
+    assert found
+    trace = found[0]
+    now = next((line.raw_logprob for line in trace.candidates if line.token_id == token), 0)
+    if step and step.logprob is not None and abs(now - step.logprob) > _DRIFT:
+        return None
+    if step and step.trace:  # a pass over the whole text may round differently, so the run's own figures stay
+        own = {line.token_id: line for line in step.trace.candidates}
+        lines = tuple(own.get(line.token_id, line) for line in trace.candidates)
+        trace = replace(trace, candidates=lines, entropy=step.trace.entropy)
+    return inspection_message(trace, model.tokenizer) | {"drawn": None, "notices": []}
+
+
+def answers_at(
+    model: LanguageModel | None,
+    request: Callable[[], Request],
+    step: Step,
+    state: ChainState,
+    own: Message | None,
+    has_inside: bool,
+) -> list[Message]:
+    """A token's answers. Without the model, or if that has changed, its `own` chart is all."""
+    inspection = inspection_at(model, request(), step, state) if model else None
+    answers = [stored("inspect", chart)] if (chart := inspection or own) else []
+    if model and inspection and has_inside:
+        answers.append(stored_why(model.why(request(), step.token_id)))
+    return answers
