@@ -59,6 +59,7 @@ export function openReport(views) {
       links.length > 0 && el("nav", { "aria-label": "Other lessons" }, anchors),
       title && el("footer.hint", {}, "Saved from LM Playground. No model runs here; every figure was stored."),
     ),
+    document.querySelector(".token-tooltip"),
   );
   followTheme(!title);
 }
