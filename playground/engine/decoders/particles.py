@@ -166,7 +166,8 @@ class _Population:
         """Keep the least effective number: Kish's, in which a particle that never had to draw lots adds no error."""
         weight = _log_sum([self._ended_weight, *(particle.weight for particle in live)])
         variance = _log_sum([self._ended_variance, *map(_log_variance, live)])
-        self._effective = math.exp(min(math.log(self._effective), 2 * weight - variance))
+        if 2 * weight - variance < math.log(self._effective):
+            self._effective = math.exp(2 * weight - variance)
 
     def _die(self, steps: Sequence[SamplingStep]) -> None:
         self._dead, banning, cutting = self.live, constraints(self._settings), dict[str, None]()

@@ -80,6 +80,13 @@ export function beamChart(search, ids, { first, count, subtitle, style }) {
         const x = step * pitch + gap;
         const [places, parents] = [shown(step), first + step ? shown(step - 1) : [0]];
         const below = middle(style.rows) - 8;
+        /** @type {(from: number, to: number, stroke: object) => Element} */
+        const link = (from, to, stroke) =>
+          svg("path", {
+            d: `M${x - gap} ${from}C${x - gap / 2} ${from} ${x - gap / 2} ${to} ${x} ${to}`,
+            fill: "none",
+            ...stroke,
+          });
         const boxes = places.map((place, row) => {
           const [beam, { isChosen, fate }] = [beams[place], known[step][place]];
           const [from, y] = [parents.includes(beam.parent) ? middle(parents.indexOf(beam.parent)) : below, middle(row)];
@@ -87,11 +94,7 @@ export function beamChart(search, ids, { first, count, subtitle, style }) {
           return svg(
             "g",
             { class: `beam ${fate}${isChosen ? " chosen" : ""}` },
-            svg("path", {
-              d: `M${x - gap} ${from}C${x - gap / 2} ${from} ${x - gap / 2} ${y} ${x} ${y}`,
-              fill: "none",
-              ...stroke,
-            }),
+            link(from, y, stroke),
             svg("rect", {
               x,
               y: y - 16,
@@ -123,11 +126,18 @@ export function beamChart(search, ids, { first, count, subtitle, style }) {
               ),
           );
         });
-        const more = beams.length - places.length;
+        const more = [...beams.keys()].filter((place) => !places.includes(place));
+        const deaths = more.filter((place) => known[step][place].fate === "died").length;
         return [
           label(x + 5, 11, `step ${first + step + 1}`, palette.muted),
+          parents.map(
+            (parent, row) =>
+              more.some((place) => beams[place].parent === parent) &&
+              link(middle(row), below, { stroke: palette.raw, opacity: 0.4 }),
+          ),
           boxes,
-          more > 0 && label(x + 5, below + 4, `${more} more`, palette.muted),
+          more.length > 0 &&
+            label(x + 5, below + 4, `${more.length} more${deaths ? `, ${deaths} ✕` : ""}`, palette.muted),
         ];
       });
     },
