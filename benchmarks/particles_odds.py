@@ -26,7 +26,8 @@ def main() -> None:
         exact = [distance(list(map(Sample, texts)), odds, power) for texts in draws]
         print(
             f"{name}, power {power}, {len(odds)} texts: masking {masked:.3f}, "
-            f"particles {distance(run.samples, odds, power):.3f}, exact draws {np.mean(exact):.3f} ± {np.std(exact):.3f}; "
+            f"particles {distance(run.samples, odds, power):.3f}, "
+            f"exact draws {np.mean(exact):.3f} ± {np.std(exact):.3f}; "
             f"probability {run.constraint_probability} for {sum(odds.values()):.5f}"
         )
 
