@@ -206,8 +206,8 @@ def attention_kernels(size: int, score_scale: float) -> tuple[Any, Any]:
     def attend(index: int, tasks: int, arguments: int) -> None:
         qkv, keys, values, out, window, tokens, heads, kv_heads = integers_at(arguments, 8)
         cache_slots, _, _, slots, spans, scratch, room = integers_at(arguments + 64, 7)
-        group, parts, sharing = index % kv_heads, tasks // kv_heads, heads // kv_heads
-        part = parts - 1 - index // kv_heads  # a prefill's last tokens cost most, so they go first
+        parts, sharing = tasks // kv_heads, heads // kv_heads
+        group, part = index // parts, parts - 1 - index % parts  # a prefill's last tokens cost most, so they go first
         keys, values = keys + group * cache_slots * head_bytes, values + group * cache_slots * head_bytes
         queries, stride = scratch + 4 * index * room, 4 * (room // MOST_ROWS - 2 * size)
         mixed, scores = queries + MOST_ROWS * head_bytes, queries + 2 * MOST_ROWS * head_bytes

@@ -14,7 +14,15 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from playground.model.backends.cpu.compiling import task
-from playground.model.backends.cpu.tiles import LANES, MOST_ROWS, PREFETCH_BYTES, SUMS_IN_REGISTERS, Sums, each_pass
+from playground.model.backends.cpu.tiles import (
+    LANES,
+    MOST_ROWS,
+    PREFETCH_BYTES,
+    SUMS_IN_REGISTERS,
+    Sums,
+    each_pass,
+    panel_parts,
+)
 from playground.model.backends.cpu.vectors import FEATURES, FLOAT, HALF, I8, I16, I32, I64, Vectors, floats, integers_at
 from playground.model.panels import PANEL, WORDS
 
@@ -168,9 +176,11 @@ def integer_matmul_kernel(bits: int) -> Any:
         values, scales, offsets, _, _, bias = integers_at(arguments + 64, 6)
         tiles, panel_bytes = (rows + MOST_ROWS - 1) // MOST_ROWS, inputs * PANEL * bits // 8
         x_stride, lines, share = 2 * inputs + 8 * groups, panel_bytes // line_bytes, -(-line_bytes // tiles)
-        for panel in range(index * panels // tasks, (index + 1) * panels // tasks):
+        parts = panel_parts(rows, panels, tasks)
+        for unit in range(index * panels * parts // tasks, (index + 1) * panels * parts // tasks):
+            panel, part = divmod(unit, parts)
             weights = values + panel * panel_bytes
-            for number in range(tiles):
+            for number in range(part * tiles // parts, (part + 1) * tiles // parts):
                 first, last = number * rows // tiles, (number + 1) * rows // tiles
                 tile = _Tile(
                     x=x + first * x_stride,

@@ -43,7 +43,8 @@ class KernelLinear(PanelLinear):
         padded_bias = F.pad(torch.zeros(outputs) if bias is None else bias, (0, width - outputs))
         super().__init__(panels, outputs, None if bias is None else padded_bias[:outputs])
         THREAD_POOL.match_torch()
-        self._inputs, self.width, self._tasks = inputs, width, min(count, _TASKS_PER_THREAD * THREAD_POOL.size)
+        self._inputs, self.width = inputs, width
+        self._tasks = 1 if count == 1 else min(2 * count, _TASKS_PER_THREAD * THREAD_POOL.size)  # see `panel_parts`
         groups, blocks = (1 if table is None else table.shape[1] for table in (panels.scales, panels.super_scales))
         self._rounding = None
         if panels.is_paired:

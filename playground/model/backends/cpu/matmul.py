@@ -15,12 +15,20 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from playground.model.backends.cpu.compiling import task
-from playground.model.backends.cpu.tiles import LANES, MOST_ROWS, PREFETCH_BYTES, SUMS_IN_REGISTERS, Sums, each_pass
+from playground.model.backends.cpu.tiles import (
+    FEW_ROWS,
+    LANES,
+    MOST_ROWS,
+    PREFETCH_BYTES,
+    SUMS_IN_REGISTERS,
+    Sums,
+    each_pass,
+    panel_parts,
+)
 from playground.model.backends.cpu.vectors import FLOAT, HALF, I8, I16, I32, I64, Vectors, floats, integers_at
 from playground.model.panels import PANEL, SUPER_BLOCK, planes
 
 _FLOAT_BITS = {"float32": 32, "float16": 16, "bfloat16": 16}
-_FEW_ROWS = 48  # with more, waiting for memory is a small part of the time
 _BLOCK = 128  # inputs whose weights fit the nearest cache beside the next block's
 _ROWS_TO_WIDEN = 20  # from here on that pays, and every tile has five or six rows
 _UNROLL = 8
@@ -251,12 +259,14 @@ def matmul_kernel(kind: str) -> Any:
         tiles = (rows + MOST_ROWS - 1) // MOST_ROWS
         group_size, share = inputs // groups, (line_bytes + tiles - 1) // tiles
         widens = quantised and rows >= _ROWS_TO_WIDEN and group_size % _UNROLL == 0
-        in_blocks = widens or one_pass < rows <= _FEW_ROWS
+        in_blocks = widens or one_pass < rows <= FEW_ROWS
         streams = not in_blocks and min(rows, MOST_ROWS) <= one_pass
         block = inputs
         if in_blocks:  # whole groups, or equal parts of one
             block = _BLOCK if groups == 1 else _BLOCK // group_size * group_size or math.gcd(group_size, _BLOCK)
-        for panel in range(index * panels // tasks, (index + 1) * panels // tasks):
+        parts = 1 if widens else panel_parts(rows, panels, tasks)
+        for unit in range(index * panels * parts // tasks, (index + 1) * panels * parts // tasks):
+            panel, part = divmod(unit, parts)
             for k in range(0, inputs, block):
                 length, factors = min(block, inputs - k), (panel * groups + k // group_size) * factor_bytes
                 lines = values + (panel * inputs + k) * line_bytes
@@ -265,7 +275,7 @@ def matmul_kernel(kind: str) -> Any:
                 widened = 0
                 if widens:
                     widened = _widen(kind, Tile(0, 0, length, min(length, group_size), lines, 0, 0, 0, 0, 0, 0), tables)
-                for number in range(tiles):
+                for number in range(part * tiles // parts, (part + 1) * tiles // parts):
                     first, last = number * rows // tiles, (number + 1) * rows // tiles
                     target = out + first * out_stride + 4 * PANEL * panel
                     tile = Tile(

@@ -4,6 +4,8 @@ OpenMP will not do. Once a process has more of its threads than cores, as soon a
 called PyTorch, they sleep between calls, and waking them costs more than a small matmul. Ours spin
 while a pass is under way. They take tasks one at a time, so a thread that loses its core to the
 browser holds up one task and not half of the work. If that keeps happening, fewer of them are used.
+
+Each thread starts on a range of neighbouring tasks, so that what one task prefetches is in the next one's cache.
 """
 
 import atexit
@@ -27,7 +29,8 @@ from playground.model.backends.cpu.thread_count import ThreadCount
 from playground.model.backends.cpu.vectors import I32, I64, Vectors, address_of, integers_at
 
 # Byte offsets in the work queue, which holds one launch at a time. Each counter has a cache line to itself.
-_UNCLAIMED, _DONE, _THREADS, _LAUNCH = 0, 128, 256, 384
+_DONE, _THREADS, _LAUNCH, _UNCLAIMED = 0, 128, 256, 512  # the last is a counter for each thread
+_APART, _MOST_THREADS = 128, 512
 _IDLE_SPINS = 400_000  # some milliseconds: longer than the sampling between two passes
 _LIBC: Any = ctypes.PyDLL(None) if sys.platform == "linux" else None
 _LONG_PASS = 24  # rows; from here on a stalled task costs less than a thread fewer would, even beside a busy process
@@ -78,15 +81,20 @@ def _call(_: Any, function: Any, task: Any, tasks: Any, arguments: Any) -> Any:
 
 
 @numba.njit
-def _run_tasks(queue: int) -> None:
-    # The launch is read only after a task is claimed, and cannot change until that task is done.
-    while True:
-        left = _fetch_and_add(queue + _UNCLAIMED, -1)
-        if left <= 0:
-            return
-        launch = integers_at(queue + _LAUNCH, 2)
-        _call(launch[0], launch[1] - left, launch[1], queue + _LAUNCH + 16)
-        _fetch_and_add(queue + _DONE, 1)
+def _run_tasks(queue: int, number: int) -> None:
+    """Run the tasks of this thread's range, and then those that are left of the others'."""
+    threads, launch, done = integers_at(queue + _THREADS, 1), integers_at(queue + _LAUNCH, 2), 0
+    ranges = threads[0]
+    for turn in range(ranges):
+        owner = (number + turn) % ranges
+        # The launch is read only after a task is claimed, and cannot change until that task counts as done.
+        while True:
+            left = _fetch_and_add(queue + _UNCLAIMED + _APART * owner, -1)
+            if left <= 0:
+                break
+            _call(launch[0], (owner + 1) * launch[1] // threads[0] - left, launch[1], queue + _LAUNCH + 16)
+            done += 1
+    _fetch_and_add(queue + _DONE, done)
 
 
 @entry_point(types.int64, types.int64)
@@ -95,8 +103,8 @@ def _spin_for_work(queue: int, number: int) -> None:
     idle = 0
     while idle < _IDLE_SPINS and number < integers_at(queue + _THREADS, 1)[0]:
         idle += 1
-        if _spin_load(queue + _UNCLAIMED) > 0:
-            _run_tasks(queue)
+        if _spin_load(queue + _UNCLAIMED + _APART * number) > 0:
+            _run_tasks(queue, number)
             idle = 0
 
 
@@ -109,8 +117,11 @@ def _dispatch(queue: int, launch: Any) -> None:
         _call(launch[0], 0, 1, queue + _LAUNCH + 16)
         return
     _store_release(queue + _DONE, 0)
-    _store_release(queue + _UNCLAIMED, launch[1])
-    _run_tasks(queue)
+    threads = integers_at(queue + _THREADS, 1)[0]
+    for owner in range(threads):
+        tasks = (owner + 1) * launch[1] // threads - owner * launch[1] // threads
+        _store_release(queue + _UNCLAIMED + _APART * owner, tasks)
+    _run_tasks(queue, 0)
     while _spin_load(queue + _DONE) < launch[1]:
         pass
 
@@ -163,7 +174,7 @@ class _Alarm:
 
 class ThreadPool:
     def __init__(self) -> None:
-        self._memory = np.zeros(_LAUNCH // 8 + 2 + ARGUMENTS, np.int64)
+        self._memory = np.zeros((_UNCLAIMED + _APART * _MOST_THREADS) // 8, np.int64)
         self._queue = address_of(self._memory)
         self._launch_lock = threading.Lock()
         self._alarms: list[_Alarm] = []  # one for each worker
@@ -177,7 +188,7 @@ class ThreadPool:
     def match_torch(self) -> None:
         """Grow to PyTorch's thread count, which respects the container's quota. OMP_NUM_THREADS fixes the count."""
         with self._launch_lock:
-            if (size := torch.get_num_threads()) != self.size:
+            if (size := min(torch.get_num_threads(), _MOST_THREADS)) != self.size:
                 # Windows counts processor time in ticks of 16 ms, by which an idle computer often looks busy.
                 adapts = "OMP_NUM_THREADS" not in os.environ and sys.platform != "win32"
                 self.threads = ThreadCount(size, adapts)

@@ -3,13 +3,21 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import numba
 from numba.core import cgutils
 
 from playground.model.backends.cpu.vectors import FEATURES, I64, Vectors
 
 MOST_ROWS = 6  # of a tile
+FEW_ROWS = 48  # with more, waiting for memory is a small part of the time
 PREFETCH_BYTES = 2048  # ahead of a pass that reads its weights once
 LANES, SUMS_IN_REGISTERS = (16, 24 * 16) if "avx512f" in FEATURES else (8, 96)
+
+
+@numba.njit(forceinline=True, error_model="numpy")
+def panel_parts(rows: int, panels: int, tasks: int) -> int:
+    """Into how many parts to cut each panel's tiles. Two threads cannot share nine whole panels equally."""
+    return 2 if rows > FEW_ROWS and panels < 2 * tasks else 1
 
 
 def each_pass(
