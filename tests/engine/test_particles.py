@@ -58,6 +58,12 @@ def test_the_odds_are_those_of_the_other_knobs_without_the_constraint(model):
     assert run.constraint_probability == pytest.approx(sum(expected.values()), rel=0.01)
 
 
+@pytest.mark.parametrize("rewinds", [False, True])
+def test_a_banned_pattern_is_weighed_like_any_ban(model, rewinds):
+    run = generate(model, banned_patterns=["b+c"], rewind_bans=rewinds, max_new_tokens=3)
+    assert run.constraint_probability == pytest.approx(sum(odds_of(lambda text: "bc" not in text, 3).values()), 0.01)
+
+
 def test_each_particle_has_its_own_state_of_the_stages(model):
     knobs = {"mirostat_tau": 1.2, "mirostat_eta": 0.9, "ban_eos": True}
     steps = list(generate(model, **knobs))
