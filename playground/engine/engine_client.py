@@ -10,7 +10,7 @@ from typing import Any, Protocol, Self
 from playground.checkpoints.loader import LoadedModel
 from playground.engine.generation import JobOutput, LocalGeneration
 from playground.engine.job import Job
-from playground.engine.job_handle import JobHandle, JobLimits
+from playground.engine.job_handle import JobHandle, JobLimits, never
 from playground.engine.model_info import ModelInfo
 from playground.engine.model_requests import (
     CachedRequest,
@@ -196,7 +196,7 @@ class _LocalProgram:
         self._scheduler = scheduler
         scheduler.submit(self.job)
 
-    def wait(self, until: Callable[[], object] = lambda: False, timeout: float | None = None) -> None:
+    def wait(self, until: Callable[[], object] = never, timeout: float | None = None) -> None:
         self._scheduler.wait(self.job, until, timeout)
 
 

@@ -15,7 +15,7 @@ from playground.engine.decoders.beam import beam_search
 from playground.engine.decoders.particles import particle_filter
 from playground.engine.decoders.sample import sample
 from playground.engine.job import Deferred, Job
-from playground.engine.job_handle import JobHandle, JobLimits
+from playground.engine.job_handle import JobHandle, JobLimits, never
 from playground.engine.model_requests import Decoder
 from playground.engine.plan import Plan
 from playground.engine.runner import Runner
@@ -130,7 +130,7 @@ class LocalGeneration:
             notices.append(f"This server ended the run after {limits.seconds} seconds (--limit-seconds).")
         return [*notices, *script_notices(plan.request)]
 
-    def wait(self, until: Callable[[], object] = lambda: False, timeout: float | None = None) -> None:
+    def wait(self, until: Callable[[], object] = never, timeout: float | None = None) -> None:
         self._scheduler.wait(self.job, until, timeout)
 
     def _publish(self, step: Step) -> None:

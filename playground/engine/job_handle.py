@@ -16,6 +16,11 @@ REQUEST_GROUP: ContextVar[object | None] = ContextVar("request_group", default=N
 logger = logging.getLogger(__name__)
 
 
+def never() -> bool:
+    """The condition of a wait for a job's end alone, which its steps do not interrupt."""
+    return False
+
+
 class JobLimits(Protocol):
     """The part of a server's limits that the scheduler enforces."""
 
@@ -41,6 +46,7 @@ class JobHandle:
         self.changed = threading.Condition()
         self.error: PlaygroundError | None = None
         self.done = False
+        self._step_waiters = 0
         if self.connection:
             self.connection.adopt(self)
 
@@ -53,11 +59,16 @@ class JobHandle:
         """Add a step to its queue, and wake whoever waits."""
         with self.changed:
             steps.append(step)
-            self.changed.notify_all()
+            if self._step_waiters:  # any other would take the interpreter from the engine for nothing
+                self.changed.notify_all()
 
-    def wait(self, until: Callable[[], object] = lambda: False, timeout: float | None = None) -> None:
+    def wait(self, until: Callable[[], object] = never, timeout: float | None = None) -> None:
         with self.changed:
-            self.changed.wait_for(lambda: self.done or until(), timeout)
+            self._step_waiters += until is not never
+            try:
+                self.changed.wait_for(lambda: self.done or until(), timeout)
+            finally:
+                self._step_waiters -= until is not never
 
 
 def is_ctrl_c(error: BaseException) -> bool:

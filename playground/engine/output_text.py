@@ -18,6 +18,8 @@ class StopScanner:
 
     def push(self, text: str) -> str:
         """Returns the text that is now safe to show."""
+        if not self._stops:
+            return text
         self._tail += text
         matches = [
             (start, stop)

@@ -8,7 +8,7 @@ has grown past half of the capacity it takes the rest, or a busy server's memory
 """
 
 from collections.abc import Sequence
-from itertools import accumulate, pairwise, takewhile
+from itertools import pairwise, takewhile
 
 import numpy as np
 from cachetools import FIFOCache
@@ -116,7 +116,8 @@ class PrefixCache:
         The last `guesses` of them are speculative, and are freed if the next tick rejects them.
         """
         parent, added = int(slots[-1]) if len(slots) else _ROOT, []
-        hashes = list(accumulate(tokens, lambda before, token: hash((before, token)), initial=self._hashes[parent]))[1:]
+        last = self._hashes[parent]
+        hashes = [last := hash((last, token)) for token in tokens]
         self._make_room(hashes)
         self._extended.add(parent)
         for token in tokens:
@@ -124,12 +125,13 @@ class PrefixCache:
             self._children[parent, token], self._edges[slot] = slot, (parent, token)
             added.append(parent := slot)
         self._hashes.update(zip(added, hashes, strict=True))
-        self._last_used[added] = self._tick
-        self._depth[added] = np.arange(len(slots), len(slots) + len(added))
+        new = np.array(added, np.int64)
+        self._last_used[new] = self._tick
+        self._depth[new] = np.arange(len(slots), len(slots) + len(added))
         if guesses:
             self._guessed_in[added[-guesses:]] = self._tick
             self._guessed[0].extend(added[-guesses:])
-        return np.concatenate([slots, added])
+        return np.concatenate((slots, new))
 
     def forget(self, slots: Ids) -> None:
         """Free some slots. Their descendants must be among them."""

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from playground.engine.generation import JobOutput, take_steps
+from playground.engine.job_handle import never
 from playground.engine.plan import Plan
 from playground.errors import PlaygroundError, PlaygroundWarning, brief
 from playground.request import Sample, Step, count_tokens, describe_finish
@@ -154,14 +155,14 @@ class Run(Drawable):
 
     def wait(self) -> None:
         """Block until the run ends. Raises the run's error, if it had one."""
-        self._wait_until(lambda: False)
+        self._wait_until(never)
         if self._job.error:
             raise self._job.error
         self._warn()
 
     def record(self) -> RunRecord:
         """Its texts and steps. Waits for the end, and raises no error."""
-        self._wait_until(lambda: False)
+        self._wait_until(never)
         request = self._request
         prompt = request.prompt if isinstance(request.prompt, str) else self.tokenizer.decode(request.prompt)
         if turns := "".join(f"{message.role}: {message.content}\n" for message in request.messages):

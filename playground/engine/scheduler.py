@@ -10,7 +10,7 @@ from time import monotonic, sleep
 from typing import NamedTuple
 
 from playground.engine.job import Job
-from playground.engine.job_handle import as_playground_error, is_ctrl_c
+from playground.engine.job_handle import as_playground_error, is_ctrl_c, never
 from playground.engine.policy import FairPolicy, Group, Schedule
 from playground.engine.runner import MOST_GUESSES, Runner
 from playground.errors import PlaygroundError
@@ -80,7 +80,7 @@ class Scheduler:
         elif not ready and any(not job.done for job in jobs):
             sleep(_POLL_SECONDS)
 
-    def wait(self, job: Job, until: Callable[[], object] = lambda: False, timeout: float | None = None) -> None:
+    def wait(self, job: Job, until: Callable[[], object] = never, timeout: float | None = None) -> None:
         """Return when the job is done, `until()` holds, or `timeout` seconds have passed."""
         if self._thread_in_pass == threading.get_ident():
             raise PlaygroundError("An edit runs inside a forward pass, so it cannot call a model; do that before.")

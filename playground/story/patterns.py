@@ -148,7 +148,7 @@ def _literals(parts: Iterator[re.Match[str]], depth: int = 0) -> list[str]:
 
 def _most_telling(atoms: list[str | list[str]]) -> list[str]:
     """Of a sequence's runs of characters and its groups, the one whose shortest literal is longest."""
-    choices, run = [], ""
+    choices, run = list[list[str]](), ""
     for atom in atoms:
         if isinstance(atom, str):
             run += atom
