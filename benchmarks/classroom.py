@@ -2,7 +2,7 @@
 
 Two users are real browsers. The others mix the page's own requests with the API's, and some stop or
 drop their runs. It exits with an error if a target is missed.
-Usage: python benchmarks/classroom.py [--model M] [--users N] [--minutes N]
+Usage: python benchmarks/classroom.py [--model M ...] [--users N] [--minutes N]
 """
 
 import argparse
@@ -33,9 +33,12 @@ PAUSE = (10, 20)  # seconds: eight to read the answer, and the rest to type
 
 
 class Server:
-    def __init__(self, model: str) -> None:
-        command = [sys.executable, "-m", "playground", "serve", "--model", model, "--no-browser", "--device", "cpu"]
-        self.model, self.process = model, psutil.Popen(command, stderr=subprocess.PIPE, text=True)
+    def __init__(self, *models: str) -> None:
+        command = [sys.executable, "-m", "playground", "serve", "--no-browser", "--device", "cpu"]
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            command += ["--port", str(free.getsockname()[1])]
+        command += [word for model in models for word in ("--model", model)]
+        self.models, self.process = models, psutil.Popen(command, stderr=subprocess.PIPE, text=True)
         self.url = next(line for line in self.process.stderr if "is running at" in line).split()[5].partition("#")[0]
         limits = httpx.Limits(max_connections=None, max_keepalive_connections=0)
         self.http = httpx.Client(base_url=self.url, timeout=300, trust_env=False, limits=limits)
@@ -60,14 +63,14 @@ class Server:
 class Pupil:
     """Each action returns the text that it got, or None if it gave the run up."""
 
-    def __init__(self, server: Server) -> None:
-        self.server, self._name = server, uuid.uuid4().hex
+    def __init__(self, server: Server, model: str) -> None:
+        self.server, self.model, self._name = server, model, uuid.uuid4().hex
         self.waits: list[float] = []  # for first tokens
         self.answers: list[float] = []  # the seconds to the last token, on the page
 
     def page(self, prompt: str, seed: int) -> str:
         order = {
-            "model": self.server.model,
+            "model": self.model,
             "prompt": prompt,
             "knobs": KNOBS | {"seed": seed, "max_new_tokens": LENGTH},
         }
@@ -86,8 +89,8 @@ class Pupil:
         assert Counter(message["type"] for message in messages)["closed"] == 2, messages[-1]
         return "".join(token["text"] for token in tokens)
 
-    def openai(self, prompt: str, seed: int) -> str:
-        body = KNOBS | {"prompt": prompt, "seed": seed, "max_tokens": LENGTH}
+    def openai(self, prompt: str, seed: int, model: str = "") -> str:
+        body = KNOBS | {"model": model or self.server.models[0], "prompt": prompt, "seed": seed, "max_tokens": LENGTH}
         return self.server.http.post("/v1/completions", json=body).raise_for_status().json()["choices"][0]["text"]
 
     def openai_stream(self, prompt: str, seed: int) -> str:
@@ -99,7 +102,7 @@ class Pupil:
             return "".join(event["choices"][0]["text"] for event in (first, *events))
 
     def page_stop(self, prompt: str, seed: int) -> None:
-        order = {"model": self.server.model, "prompt": prompt, "knobs": {"max_new_tokens": 2000, "n": 2}}
+        order = {"model": self.model, "prompt": prompt, "knobs": {"max_new_tokens": 2000, "n": 2}}
         with self.server.events("/playground/api/write", order, self._name) as events:
             next(messages for messages in events if any("tokens" in message for message in messages))
 
@@ -148,7 +151,8 @@ def browser_action(server: Server) -> Iterator[Callable[[str, int], str]]:
 
 
 def lesson(server: Server, users: int, seconds: float, checked: int) -> bool:
-    pupils, ends, done = [Pupil(server) for _ in range(users)], time.monotonic() + seconds, []
+    models = itertools.islice(itertools.cycle(server.models), users)
+    pupils, ends, done = [Pupil(server, model) for model in models], time.monotonic() + seconds, []
 
     def work(number: int, actions: list[Callable[[str, int], str | None]]) -> None:
         chance = random.Random(number)
@@ -156,7 +160,8 @@ def lesson(server: Server, users: int, seconds: float, checked: int) -> bool:
         while time.monotonic() < ends:
             start, action = chance.randrange(len(TEXT) - 2000), chance.choice(actions)
             prompt, seed = TEXT[start : start + chance.choice([20, 100, 300, 1500])], chance.randrange(1, 10**9)
-            done.append((action.__name__, prompt, seed, action(prompt, seed)))
+            writer = pupils[number if action.__name__ == "page" else 0]  # the other actions use the first model
+            done.append((action.__name__, writer, prompt, seed, action(prompt, seed)))
             time.sleep(max(0, min(chance.uniform(*PAUSE), ends - time.monotonic())))
 
     def user(number: int) -> None:
@@ -178,7 +183,7 @@ def lesson(server: Server, users: int, seconds: float, checked: int) -> bool:
     left, waits = server.wait_until_idle(), [wait for pupil in pupils for wait in pupil.waits]
     texts = [entry for entry in done if entry[-1] is not None]
     texts = random.Random(0).sample(texts, min(len(texts), checked))
-    different = sum(pupils[0].openai(prompt, seed) != text for _, prompt, seed, text in texts)
+    different = sum(writer.openai(prompt, seed, writer.model) != text for _, writer, prompt, seed, text in texts)
     middle, high, spread = median(waits), quantiles(waits, n=20)[-1], (max(memory) - min(memory)) / fmean(memory)
     print(f"{len(done)} actions: {dict(Counter(entry[0] for entry in done))}; {len(errors)} errors {errors or ''}")
     print(f"first token: {middle:.2f} s at the median, {high:.2f} s at the 95th percentile")
@@ -191,12 +196,12 @@ def lesson(server: Server, users: int, seconds: float, checked: int) -> bool:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", default="pythia-160m")
+    parser.add_argument("--model", nargs="+", default=["pythia-160m"], help="users of the page take turns among them")
     parser.add_argument("--users", type=int, default=100)
     parser.add_argument("--minutes", type=float, default=30)
     parser.add_argument("--checked", type=int, default=300, help="texts to write again alone")
     arguments = parser.parse_args()
-    server = Server(arguments.model)
+    server = Server(*arguments.model)
     try:
         passed = lesson(server, arguments.users, 60 * arguments.minutes, arguments.checked)
     finally:
