@@ -52,7 +52,10 @@ def is_users_file(file: str) -> bool:
 
 
 def fault_of(error: BaseException) -> str:
-    """An error of the user's code in words, with the innermost line that is no library's. No folder is named."""
+    """A description of an exception in a user's code, with the innermost line that is no library's.
+
+    No folder is named.
+    """
     places = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)]
     cause = str(error)
     if isinstance(error, SyntaxError) and error.filename and error.lineno:

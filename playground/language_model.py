@@ -1,4 +1,4 @@
-"""The public facade: what `playground.load` returns."""
+"""`LanguageModel`, the Python interface for generating, scoring and analysis, which `playground.load` returns."""
 
 import secrets
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
@@ -79,7 +79,7 @@ class LanguageModel:
 
     @classmethod
     def of(cls, loaded: LoadedModel, scheduler: Scheduler = SHARED) -> "LanguageModel":
-        """A model that runs in this process."""
+        """Wrap loaded weights and their tokenizer as a `LanguageModel` that runs in this process."""
         return cls(LocalClient.of(loaded, scheduler), loaded.tokenizer)
 
     def __repr__(self) -> str:
@@ -116,7 +116,7 @@ class LanguageModel:
         preset: PresetChoice = None,
         **knobs: Any,
     ) -> Run:
-        """Start continuing a text or a list of token ids. `docs/knobs.md` lists the knobs.
+        """Start generating from a text or token ids, and return the streaming run. `docs/knobs.md` lists the options.
 
         With a story, the prompt is the writer's next turn. `written`, `forced`, `first_sample`, `started` and `edits`
         are those of `Request`. The knobs override `preset`, a name or a file.
@@ -156,15 +156,15 @@ class LanguageModel:
         preset: PresetChoice = None,
         **knobs: Any,
     ) -> Tensor:
-        """Float32 logits for the next token. Ids that are no real token are absent or -inf.
+        """The next token's float32 logits. Ids that are no real token are absent or -inf.
 
-        Of the knobs, ablation and steering count.
+        Of the keyword options (knobs), only ablation and steering count.
         """
         text, _ = self.model_input(request_of(prompt, preset, knobs, soft_prompt, edits))
         return torch.tensor(self._ask([LogitsRequest(text)])[0][0])
 
     def activations(self, prompt: AnyPrompt | Sequence[AnyPrompt], sites: Iterable[str], **options: Any) -> Any:
-        """The activations at these sites, as float32 tensors by name; for a list of prompts, a list of such.
+        """The activations at these hook points (sites), as float32 tensors by name; for a list of prompts, a list.
 
         `docs/inside.md` defines the sites. It takes the options of `next_logits`.
         """
@@ -178,7 +178,7 @@ class LanguageModel:
         versus: Token = None,
         **options: Any,
     ) -> Any:
-        """The gradients of `why`'s logit difference at these sites, in the shapes of `activations`."""
+        """The gradients of logit(`token`) - logit(`versus`) at these hook points, shaped like their activations."""
         return self._at_sites(prompt, sites, Pair.of(token, versus, self.tokenizer), **options)
 
     def why(
@@ -192,7 +192,10 @@ class LanguageModel:
         preset: PresetChoice = None,
         **knobs: Any,
     ) -> Why:
-        """Why `token` and not `versus` comes next: by default, the best and the next. `docs/inside.md` explains it."""
+        """Direct logit attribution, attention and logit lens for `token` against `versus` as the next token.
+
+        By default they are the two likeliest. `docs/inside.md` explains it.
+        """
         pair = Pair.of(token, versus, self.tokenizer)
         text, notices = self.model_input(request := request_of(prompt, preset, knobs, soft_prompt, edits))
         (findings,) = self._ask([WhyRequest(text, pair=pair)], waits_in_line=True)
@@ -200,14 +203,14 @@ class LanguageModel:
         return Origin.of(self, request).mark(Why(findings, text.tokens, self.tokenizer, notices))
 
     def patch(self, prompts: Any, contrasts: Any, token: Any = None, versus: Any = None, **knobs: Any) -> Effects:
-        """Activation patching of each head and MLP, from prompts into contrasts. `docs/causes.md` explains it.
+        """Activation patching of each head and MLP, from clean prompts into corrupted ones (see `docs/causes.md`).
 
         Each of the first four is one value, or a list with one per pair. Of the knobs, ablation and steering count.
         """
         return Origin.of(self).mark(patch(self, prompt_pairs(self, prompts, contrasts, token, versus, **knobs)))
 
     def circuit(self, prompts: Any, contrasts: Any, token: Any = None, versus: Any = None, edges: int = 300) -> Circuit:
-        """The circuit of so many edges that best carries the gap between pairs, which are given as for `patch`."""
+        """Find a circuit of `edges` edges by edge attribution patching, on clean and corrupted (contrast) prompts."""
         return find_circuit(self, prompt_pairs(self, prompts, contrasts, token, versus), edges)
 
     def head_scores(self) -> "DataFrame":
@@ -228,7 +231,7 @@ class LanguageModel:
         preset: PresetChoice = None,
         **knobs: Any,
     ) -> Any:
-        """The `Score` of a text of any length, or a list of them for a list of texts. `docs/data.md` explains it.
+        """A text's per-token log-probabilities and perplexity, or a list of such for a list (see `docs/data.md`).
 
         With a prompt, the text is its continuation: it is tokenized alone, and its first token is scored too.
         """
@@ -238,7 +241,10 @@ class LanguageModel:
         return found if is_list else found[0]
 
     def choose(self, prompt: Text, options: Iterable[str], **knobs: Any) -> "DataFrame":
-        """A frame of how likely each option is to follow the prompt. It takes knobs, `preset` and `edits`."""
+        """A DataFrame of how likely each option is to follow the prompt.
+
+        It takes sampling parameters, `preset` and `edits`.
+        """
         request = request_of("", knobs.pop("preset", None), knobs, edits=knobs.pop("edits", None))
         texts = listed(options)
         return choice_frame(texts, scores(self, option_pairs(prompt, texts), request))
@@ -270,7 +276,7 @@ class LanguageModel:
         out: str | Path | None = None,
         **knobs: Any,
     ) -> Study:
-        """Write every prompt with every setting and seed, and measure the texts. `docs/studies.md` explains it.
+        """Compare sampling settings: generate from every prompt with every setting and seed, and measure the texts.
 
         A setting is knobs or a preset. `knobs` hold for all of them.
         """
@@ -296,7 +302,7 @@ class LanguageModel:
         with_curve: bool = False,
         taken_back: Sequence[tuple[str, int]] = (),
     ) -> tuple[Trace, int | None] | None:
-        """The trace at the end of a request's text, and the token that its seed would draw there.
+        """What each logits processor does to the token after a request's text, and the token that its seed draws.
 
         `state` is the `Step.state` of the last token. The logits are cached, so asking again with other settings
         does not run the model. Without `may_run`, a position that is not cached gives None. `taken_back` has the knob
@@ -319,7 +325,10 @@ class LanguageModel:
         return plan.context.before(plan.written)
 
     def model_input(self, request: Request) -> tuple[ModelInput, list[str]]:
-        """A request's text as the network gets it, and notices of what has no effect there, which it also warns of."""
+        """A request's token ids, soft prompt and interventions as the network gets them, and a list of warnings.
+
+        The warnings, which it also raises, name what has no effect there.
+        """
         plan = self.plan(request)
         close_scripts(plan.request)
         cuts = plan.overflow_notices(len(plan.written))
@@ -328,13 +337,13 @@ class LanguageModel:
         return plan.logits_requests(plan.written)[0].text, notices
 
     def results(self, program: Program) -> Iterator[Any]:
-        """Run a program, and yield its results as they come. Leaving the loop stops it."""
+        """Run an engine job other than generation, such as an analysis, and yield its results. Leaving stops it."""
         with closing(self.updates(program)) as updates:
             for results in updates:
                 yield from results
 
     def updates(self, program: Program, seconds: float | None = None) -> Generator[list[Any], None, None]:
-        """As `results`, in lists: an empty one when `seconds` have passed without a result."""
+        """Run an engine job such as an analysis, and yield lists of its new results; an empty one after `seconds`."""
         self.guard.admit(self.client.open_jobs)
         hold(program.memory)
         output = self.client.start(program, self.guard.limits)
@@ -371,7 +380,7 @@ class LanguageModel:
         return found if is_several(prompt) else found[0]
 
     def plan(self, request: Request) -> Plan:
-        """A request, checked against the limits and tokenized."""
+        """Prepare a generation request for the engine: check it against the limits, run its hooks and tokenize it."""
         self.guard.check(request)
         # Nothing that was cached for a live model counts for a later request, as its weights may have changed.
         scope = CacheScope(secrets.randbits(128)) if self.client.info.is_live else self.guard.cache_scope(request)

@@ -105,7 +105,10 @@ class Column(NamedTuple):
     def read(
         cls, text: str, file_name: str, column: str | None, usual: Sequence[str], say: Callable[[str], None]
     ) -> "Column":
-        """The column of this name, or else the first of the `usual` ones. Plain text gives a record for each line."""
+        """Parse a file's text into records, and pick the text column: `column`, or else the first of the `usual`.
+
+        Plain text gives a record for each line.
+        """
         wanted = usual if column is None else [column.strip().lower()]
         # In a list of texts, a later line that happens to be "prompt" must not pass for a header.
         may_be_table = column is not None or wanted[0] in re.findall(r"\w+", text[:1000].partition("\n")[0].lower())
@@ -165,7 +168,7 @@ def json_cell(cell: str, where: str) -> Any:
 
 
 def beside(records: Iterable[Record], names: Iterable[str]) -> dict[str, str]:
-    """What to call new columns beside these records' own: a name that is taken gets `model_` in front."""
+    """A map from new column names to ones that these records do not use: a taken name gets `model_` in front."""
     taken, free = {name for record in records for name in record.named}, {}
     for name in names:
         free[name] = name

@@ -39,7 +39,7 @@ class SoftPrompt:
 
 @dataclass(frozen=True)
 class InstalledHook:
-    """A named module or object with some of the functions of `playground.hooks.Hook`."""
+    """A loaded generation plugin (hook): its name, and the object whose callbacks edit requests, logits or text."""
 
     name: str
     code: object
@@ -49,20 +49,20 @@ class InstalledHook:
 
 
 class Search(NamedTuple):
-    """The words for refusals of a decoder that follows several texts, and settles on one only at the end."""
+    """How error messages name beam search or particle sampling (`noun`), and how to switch it off (`remedy`)."""
 
     noun: str
     remedy: str
 
 
 def sequences_of(settings: Settings) -> int:
-    """How many texts a run follows side by side."""
+    """How many sequences a request decodes in parallel, counting samples, `best_of`, beams and particles."""
     return int(max(settings.n * settings.particles, settings.best_of, settings.num_beams))
 
 
 @dataclass(frozen=True)
 class Request:
-    """Everything that one `generate` call asks for. Hooks receive it."""
+    """One generation request: the prompt, sampling parameters and all else that a `generate` call asks for."""
 
     prompt: Prompt = ""
     settings: Settings = field(default_factory=Settings)
@@ -142,7 +142,7 @@ class Step:
 
     @property
     def chosen(self) -> Candidate | None:
-        """The trace's `Candidate` for this step's token."""
+        """The drawn token's probabilities before and after the logits processors, if this step recorded them."""
         return (
             next((line for line in self.trace.candidates if line.token_id == self.token_id), None)
             if self.trace

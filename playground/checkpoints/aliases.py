@@ -57,7 +57,7 @@ def locate(name: str | Path, revision: str | None = None, what: str = "model") -
 
 
 def usual_draft(name: str, revision: str | None) -> str | None:
-    """The alias of the draft that is known to speed a model up: the smallest good Pythia for the larger ones."""
+    """The alias of the draft model for speculative decoding with this model: pythia-70m for larger Pythias, or None."""
     origin = None if CODE_NAME.fullmatch(name) else locate(name, revision)
     larger = [ALIASES[f"pythia-{size}{kind}"] for size in _PYTHIA_SIZES[3:] for kind in ("", "-deduped")]
     return "pythia-70m" if origin in larger else None

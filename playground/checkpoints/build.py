@@ -39,7 +39,7 @@ def build_network(checkpoint: Checkpoint, backend: Backend, device: torch.device
 def load_shard(
     checkpoint: Checkpoint, precision: str, first: torch.device, rank_info: RankInfo, slots: int, rendezvous: Path
 ) -> tuple[Shard, str]:
-    """Load one tensor-parallel rank's weights and KV cache. Returns the shard, and its backend's status note."""
+    """Load one tensor-parallel rank's weights and KV cache. Returns them, and a status-line note on its backend."""
     fabric = join_ranks(first, FABRIC_PRECISIONS.get(precision, "32-true"), rank_info, rendezvous)
     backend = replace(choose_backend(precision, fabric.device), forward=plain_forward)  # a replay has no all-reduce
     all_reduce = partial(fabric.strategy.all_reduce, reduce_op="sum")
@@ -99,7 +99,10 @@ def build_transformers_model(checkpoint: Checkpoint, precision: str, device: tor
 
 
 def transformers_executor(model: Any, config: ModelConfig, name: str, free: int) -> tuple[Executor, str]:
-    """An executor for a transformers model, and its status note. `free` is the memory left for the KV cache."""
+    """The executor that runs a transformers model's forward passes, and a note on it for the status line.
+
+    `free` is the memory left for the KV cache.
+    """
     from playground.model.transformers_executor import fastest_executor
 
     try:
@@ -119,7 +122,7 @@ def place_module(module: torch.nn.Module, device: torch.device, precision: str) 
 
 
 def is_saveable(tokenizer: Any) -> bool:
-    """Whether `tokenizer_files` takes it."""
+    """Whether a tokenizer can be had as files: it is a name, a path, None, or an object that can save itself."""
     return isinstance(tokenizer, str | Path | None) or any(
         hasattr(tokenizer, way) for way in ("save_pretrained", "to_str")
     )

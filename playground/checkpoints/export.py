@@ -45,7 +45,10 @@ def export_model(checkpoint: Checkpoint, tokenizer: Tokenizer, folder: Path) -> 
 
 
 class _ShardWriter(CheckpointWeights):
-    """A weight source that writes each tensor that the network asks for to safetensors, and returns an empty one."""
+    """A stand-in for the weight loader, which writes each tensor that the network asks for to safetensors shards.
+
+    The network gets empty layers in return.
+    """
 
     def __init__(self, checkpoint: Checkpoint, shards: "_Shards") -> None:
         super().__init__(checkpoint, Backend("exact"), lambda layer: layer)

@@ -114,7 +114,7 @@ def load_model(spec: ModelSpec, host: LoadHost) -> LoadedModel:
 
 
 def load_draft(draft: str, name: str, tokenizer: Tokenizer, host: LoadHost, device: torch.device) -> LoadedModel:
-    """Load a draft for a model that is in memory already."""
+    """Load a draft model for speculative decoding, for the model `name` that is in memory already."""
     needed, build = _plan_draft(ModelSpec(name, draft=draft), name, tokenizer, host, device)
     with host.reserving_memory(needed, device):
         loaded = build()
@@ -234,7 +234,10 @@ def _from_file(file: Path, spec: ModelSpec, host: LoadHost) -> LoadedModel:
 
 
 def _foreign(name: str, function: Any, tokenizer: Any, spec: ModelSpec, host: LoadHost) -> LoadedModel:
-    """A user's module or function. Without a device in `spec`, a module stays where it is."""
+    """Wrap a user's module or function from ids to logits as a loaded model.
+
+    Without a device in `spec`, a module stays where it is.
+    """
     if tokenizer is None:
         raise PlaygroundError(
             f"{name} comes without a tokenizer; give any object with encode and decode, a name such as gpt2, or bytes."
@@ -347,7 +350,7 @@ def fingerprint(checkpoint: Checkpoint) -> str:
 def start_ranks(
     name: str, spec: ModelSpec, checkpoint: Checkpoint, precision: str, device: torch.device, slots: int
 ) -> tuple[Ranks, str]:
-    """Start the tensor-parallel processes, which each load their slice. Returns them and their backend's note."""
+    """Start the tensor-parallel processes, which each load their slice. Returns them and a note on their backend."""
     settled = replace(spec, precision=precision, device=str(device), chat_template=None, draft=None)
     options = {
         key: str(value.absolute()) if isinstance(value, Path) else value for key, value in asdict(settled).items()

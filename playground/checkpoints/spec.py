@@ -31,13 +31,16 @@ class ModelSpec:
 
     @classmethod
     def of_operator(cls, name: str, **options: Any) -> Self:
-        """The spec for a name from Python or the command line, which may be `model.py:load`. Never a visitor's."""
+        """The loading options for a model name from Python or the command line, which may be `model.py:load`.
+
+        As that runs code, never pass it a web visitor's text.
+        """
         code = CODE_NAME.fullmatch(name)
         return cls(name, **options, code=Path(code[1]).expanduser().resolve() if code else None)
 
     @property
     def function(self) -> str:
-        """The function in `code` that returns the network."""
+        """The name of the function that returns the network: `load` in `model.py:load`."""
         return self.name.rpartition(":")[2]
 
     @property

@@ -32,7 +32,7 @@ logger = logging.getLogger(__name__)
 
 
 class CheckpointWeights:
-    """The weight source from which `Transformer` builds its layers. Each goes to the device once it is read."""
+    """The loader of a checkpoint's tensors into our network's layers. Each goes to the device once it is read."""
 
     def __init__(self, checkpoint: Checkpoint, backend: Backend, to_device: ToDevice) -> None:
         self._checkpoint, self._family, self._config = checkpoint, checkpoint.family, checkpoint.config
@@ -151,7 +151,7 @@ def mapped_copy(table: Tensor) -> Tensor:
 
 
 class ShardWeights(CheckpointWeights):
-    """A weight source that gives one tensor-parallel rank its slice of each matrix, and checks the full shapes."""
+    """A weight loader that gives one tensor-parallel rank its slice of each matrix, and checks the full shapes."""
 
     def __init__(
         self, checkpoint: Checkpoint, backend: Backend, to_device: ToDevice, rank_info: RankInfo, all_reduce: AllReduce

@@ -1,4 +1,4 @@
-"""Command-line flags that several commands share. The sampling flags are generated from the knobs' declarations."""
+"""Command-line flags that several commands share, with a generated one for each sampling parameter (knob)."""
 
 import argparse
 import importlib
@@ -106,7 +106,7 @@ def model_from(arguments: argparse.Namespace) -> "LanguageModel":
 
 
 class _FullHelp(argparse.Action):
-    """`--help-all`: the help, with the knobs that `--help` leaves out."""
+    """The argparse action of `--help-all`: prints the help with the sampling parameters that `--help` leaves out."""
 
     hidden: dict[argparse.Action, str]  # the help of each
 
@@ -123,18 +123,18 @@ def _add_sampler_argument(parser: argparse.ArgumentParser) -> None:
 
 
 def load_named_samplers(argv: Sequence[str] | None) -> None:
-    """Run the files of `--sampler`. It comes before the real parsing, as their knobs are flags too."""
+    """Run the Python files of custom samplers that `--sampler` names, before the real parsing, as they add flags."""
     _add_sampler_argument(parser := Parser(prog="playground", add_help=False))
     playground.load_samplers(*argparse.ArgumentParser.parse_known_args(parser, argv)[0].sampler)
 
 
 def _destination(name: str) -> str:
-    """Where argparse keeps a knob. A custom one may have the name of a positional argument."""
+    """The argparse `dest` of a sampling parameter. A custom one is prefixed, as a positional may have its name."""
     return f"custom {name}" if KNOBS[name].group == CUSTOM else name
 
 
 def add_knob_arguments(parser: argparse.ArgumentParser) -> None:
-    """A flag for each registered knob. `--help` lists only the common ones."""
+    """Add a flag for each sampling parameter (knob) to a parser. `--help` lists only the common ones."""
     full = parser.add_argument("--help-all", action=_FullHelp, nargs=0, help=f"show all {len(KNOBS)} knobs too")
     assert isinstance(full, _FullHelp)
     full.hidden = {}
@@ -168,7 +168,7 @@ def add_knob_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def settings_from(arguments: argparse.Namespace) -> Settings:
-    """The sampling settings of a command line: its preset, overridden by its knob flags."""
+    """The sampling parameters of a command line: its preset, overridden by its sampling flags."""
     preset, notices = open_preset(arguments.preset)
     for notice in notices:
         print(notice, file=sys.stderr)

@@ -73,7 +73,7 @@ def _pair_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _pairs(arguments: argparse.Namespace) -> tuple["LanguageModel", Sequence[Any]]:
-    """The model, and the prompts, contrasts, tokens and rivals."""
+    """The loaded model and the inputs of patching: clean prompts, corrupted prompts, target tokens and rival tokens."""
     texts, tokens = [arguments.prompt, arguments.contrast], [arguments.token, arguments.versus]
     if texts.count(None) != (2 if arguments.file else 0) or (arguments.column and not arguments.file):
         raise PlaygroundError("Give either a file of pairs, or both --prompt and --contrast.")
@@ -83,7 +83,7 @@ def _pairs(arguments: argparse.Namespace) -> tuple["LanguageModel", Sequence[Any
     texts, model = [column.texts(), column.texts("contrast")], _model(arguments)
 
     def as_token(prompt: Any, cell: str) -> str:
-        """A spreadsheet drops the space that begins a word's token."""
+        """A table cell as a token's text, with the leading space that spreadsheets drop if that makes it one token."""
         word = spaced(prompt, cell) if isinstance(prompt, str) else cell
         return word if len(model.tokenizer.encode_inside(word)) == 1 else cell
 
@@ -102,7 +102,7 @@ def _patch_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _patch(arguments: argparse.Namespace) -> tuple[str, "DataFrame"]:
-    """Show how much of the gap between a prompt and a contrast each head and MLP restores."""
+    """Show how much of the logit difference between a prompt and a contrasting one each head and MLP restores."""
     knobs, (model, pairs) = settings_from(arguments).changed(), _pairs(arguments)
     effects = model.patch(*pairs, **knobs)
     lead = "{!r} leads {!r}".format(*effects.tokens[0]) if len(set(effects.tokens)) == 1 else "The tokens lead"
@@ -118,7 +118,7 @@ def _circuit_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _circuit(arguments: argparse.Namespace) -> tuple[str, "DataFrame"]:
-    """Find the edges between heads and MLPs that carry that gap, and measure how much of it they carry."""
+    """Find the edges between heads and MLPs that make two prompts' logits differ, and measure their faithfulness."""
     model, pairs = _pairs(arguments)
     circuit = model.circuit(*pairs, edges=arguments.edges)  # type: ignore[misc]
     low, high = circuit.interval

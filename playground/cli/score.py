@@ -109,7 +109,7 @@ def _read(name: str, arguments: argparse.Namespace) -> list[_Text]:
 
 
 def _report(score: "Score", listing: "Tokenizer | None") -> dict[str, Any]:
-    """A score's figures, and with a tokenizer for `listing` them, its tokens."""
+    """A scored text's perplexity and other figures as a dict; given a tokenizer in `listing`, with a row per token."""
     return {
         **{"tokens": len(score.token_ids), "perplexity": score.perplexity, "bits_per_byte": score.bits_per_byte},
         **{"logprob": score.logprob, "final_logprob": score.final_logprob},

@@ -81,7 +81,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _library(folder: Path | None, exposure: Exposure) -> Library | None:
-    """A private server's library. Trouble with the usual folder does not stop it, as the browser keeps work too."""
+    """The on-disk store of the user's saved texts, opened; None for a server that others can reach.
+
+    Trouble with the usual folder does not stop the server, as the browser keeps work too.
+    """
     if not exposure.private:
         if folder:
             raise PlaygroundError("A server that others can reach keeps nothing; leave --library out.")

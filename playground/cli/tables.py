@@ -49,7 +49,7 @@ def say_notices(notices: Iterable[str]) -> None:
 
 @contextmanager
 def shown_notices() -> Iterator[None]:
-    """Print the block's notices when it ends, each once."""
+    """A context manager that collects the warnings raised inside it, and prints each once at its end."""
     notices: dict[str, None] = {}
     with warnings.catch_warnings():
         warnings.simplefilter("always", PlaygroundWarning)

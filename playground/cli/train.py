@@ -186,7 +186,7 @@ def _prepare(arguments: argparse.Namespace) -> tuple["Trainer", Tokens, Tokens]:
 
 
 def _learnt_tokenizer(arguments: argparse.Namespace) -> LearntTokenizer | None:
-    """The tokenizer that the run in --out began with, or else a new one; None for bytes."""
+    """The tokenizer to train with: the one saved in --out, or else one newly learnt from the text; None for bytes."""
     if arguments.tokenizer is None or not (vocabulary := Vocabulary.named(arguments.tokenizer)):
         return None
     from playground.train.folder import read_learnt

@@ -38,7 +38,7 @@ def install(hook: object) -> InstalledHook:
 
 
 def file_name(hook: InstalledHook) -> str:
-    """The name by which `install` would load this hook from the folder that holds it."""
+    """The file name of a generation hook (a Python or Lua plugin), by which it can be loaded from its folder."""
     if isinstance(hook.code, Userscript):
         return hook.code.path.name
     return hook.name if (ASSETS / "hooks" / f"{hook.name}.py").is_file() else f"{hook.name}.py"

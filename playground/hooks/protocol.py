@@ -28,7 +28,7 @@ class Rebuild:
 
 @dataclass(frozen=True)
 class Draft:
-    """What a hook sees of a sample in progress: its request, its tokenizer, and the tokens and text so far."""
+    """The generation in progress, as passed to a hook: its request, its tokenizer, and the tokens and text so far."""
 
     request: Request
     tokenizer: Tokenizer

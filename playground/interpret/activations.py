@@ -19,7 +19,10 @@ _TOKENS_PER_PASS = 256  # of several texts; it bounds a backward pass's memory, 
 
 
 def sites_program(texts: Sequence[ModelInput], sites: Sequence[Site], pair: Pair | None = None) -> Program:
-    """The program that publishes, for each batch of texts, each one's activations or, with a `pair`, its gradients."""
+    """An engine job that yields, batch by batch, each text's activations at these hook points (sites).
+
+    With a `pair` of tokens, it yields the gradients of their logit difference there.
+    """
     return Program.stepping(partial(_at_sites, texts, sites, pair), passes=len(texts))
 
 
@@ -35,7 +38,10 @@ def _at_sites(
 @full_float32()
 @torch.enable_grad()
 def _gradients(model: ModelAccess, texts: list[Work], sites: Sequence[Site], pair: Pair) -> list[dict[Site, Tensor]]:
-    """Each text's gradients. That at a site is the gradient of a zero which is added there."""
+    """For each text, the gradient of the two tokens' logit difference at each hook point (site).
+
+    It is taken as the gradient of a zero that is added there.
+    """
     zeros: list[dict[Site, Tensor]] = [{} for _ in texts]
 
     def add_zero(own: dict[Site, Tensor], site: Site, x: Tensor, _: Tensor) -> Tensor:

@@ -21,7 +21,7 @@ _RESAMPLES = 2000
 
 
 class Analysed(Protocol):
-    """The part of `LanguageModel` that an analysis uses."""
+    """The interface that an interpretability analysis needs of a model: its tokenizer, its limits and running jobs."""
 
     client: EngineClient
     tokenizer: Tokenizer
@@ -32,7 +32,7 @@ class Analysed(Protocol):
 
 
 class Progress(NamedTuple):
-    """What an analysis publishes before its result."""
+    """A progress report of a running analysis: the work done, the total, and any partial result."""
 
     done: int
     total: int
@@ -40,7 +40,7 @@ class Progress(NamedTuple):
 
 
 def finish(model: Analysed, program: Program) -> Any:
-    """Run an analysis with a progress bar, and return its result. Ctrl-C stops it."""
+    """Run an analysis job on the model with a progress bar, and return its last result. Ctrl-C stops it."""
     from tqdm.auto import tqdm
 
     with tqdm(delay=2, mininterval=0.5, leave=False, bar_format="{l_bar}{bar}| {elapsed}<{remaining}") as bar:
@@ -53,12 +53,12 @@ def finish(model: Analysed, program: Program) -> Any:
 
 
 def whole(text: ModelInput) -> Work:
-    """A text as the work of an uncached pass."""
+    """A tokenized text as the input of a forward pass over all of it, which bypasses the KV cache."""
     return Work.whole(text.tokens, text.soft_rows, text.intervention)
 
 
 def batches(lengths: Sequence[int], tokens: int) -> Iterator[slice]:
-    """Runs of neighbouring texts with at most so many tokens together, or else single texts."""
+    """Yield slices that group consecutive texts into batches of at most `tokens` tokens. A longer text is alone."""
     start = held = 0
     for end, length in enumerate(lengths, 1):
         held += length
@@ -68,7 +68,7 @@ def batches(lengths: Sequence[int], tokens: int) -> Iterator[slice]:
 
 
 class PromptPair(NamedTuple):
-    """A prompt, a contrast of the same length, and the two tokens whose logit difference is compared after them."""
+    """One patching example: a clean prompt, a corrupted one of the same length, and the two tokens to compare."""
 
     clean: ModelInput
     contrast: ModelInput
@@ -76,7 +76,7 @@ class PromptPair(NamedTuple):
 
     @property
     def first_difference(self) -> int:
-        """The first position at which the two differ, or else the last."""
+        """The first position at which the clean and the corrupted prompt differ, or else the last."""
         same = np.equal(self.clean.tokens, self.contrast.tokens)
         return len(same) - 1 if same.all() else int(same.argmin())
 
@@ -84,7 +84,10 @@ class PromptPair(NamedTuple):
 def prompt_pairs(
     model: Analysed, prompts: Any, contrasts: Any, token: Any, versus: Any, **knobs: Any
 ) -> list[PromptPair]:
-    """The checked pairs. Each argument is one value for all pairs, or a list with one for each."""
+    """Validated patching examples: clean prompt, corrupted prompt (contrast), target token and rival token.
+
+    Each argument is one value for all pairs, or a list with one for each.
+    """
     given = {"prompts": prompts, "contrasts": contrasts, "token": token, "versus": versus}
     lists = {name: value for name, value in given.items() if _is_list(name, value)}
     if len(counts := {len(value) for value in lists.values()} or {1}) > 1 or 0 in counts:
@@ -108,7 +111,7 @@ def _is_list(name: str, value: object) -> bool:
 
 
 def _shown(pair: PromptPair, tokenizer: Tokenizer) -> str:
-    """Both texts' tokens, from shortly before they part."""
+    """The tokens of a clean and a corrupted prompt as text for an error message, from shortly before they differ."""
     texts = pair.clean.tokens, pair.contrast.tokens
     start = max(0, next((at for at, ids in enumerate(zip(*texts, strict=False)) if ids[0] != ids[1]), 0) - 12)
     labels = ["|".join(tokenizer.label(token) if token >= 0 else "▪" for token in ids[start:]) for ids in texts]
@@ -116,7 +119,7 @@ def _shown(pair: PromptPair, tokenizer: Tokenizer) -> str:
 
 
 class Baselines(NamedTuple):
-    """Each pair's two ids, and their logit difference after its prompt and after its contrast."""
+    """The unpatched results: each prompt pair's two token ids, and its clean and its corrupted logit difference."""
 
     ids: list[tuple[int, int]]
     clean: NDArray[np.float64]
@@ -124,9 +127,10 @@ class Baselines(NamedTuple):
     notices: list[str]
 
     def restored(self, leads: NDArray[np.float64]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-        """The share of the mean gap that each column of `leads`, which has a row per pair, restores.
+        """The normalised patching effect, 0 as corrupted and 1 as clean, of each column of logit differences.
 
-        Also its 95% interval as two rows, from a bootstrap over the pairs. With one pair that is NaN.
+        `leads` has a row per prompt pair. Also returns the 95% interval as two rows, from a bootstrap over the pairs.
+        With one pair that is NaN.
         """
         count, gains, gaps = len(self.ids), leads - self.contrast[:, None], self.clean - self.contrast
         weights = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), _RESAMPLES)
@@ -136,7 +140,7 @@ class Baselines(NamedTuple):
 
 
 def baselines(model: ModelAccess, pairs: Sequence[PromptPair]) -> Generator[Progress, None, Baselines]:
-    """Run both texts of each pair. A mean gap near zero is refused.
+    """Measure each prompt pair's clean and corrupted logit difference, unpatched. Nearly equal means are refused.
 
     A token that was not named is the prompt's likeliest, and a rival that was not named is the contrast's.
     """

@@ -25,7 +25,7 @@ Array = NDArray[np.float32]
 
 @dataclass(frozen=True)
 class Split:
-    """A logit difference as a sum of direct contributions."""
+    """Direct logit attribution: a logit difference split among heads (by position read), MLPs and the rest."""
 
     reads: Array  # each head's, by layer, head and the position that it read
     mlps: Array  # by layer
@@ -34,7 +34,7 @@ class Split:
 
 @dataclass(frozen=True)
 class Readout:
-    """The attention, logit lens and attribution at one position. `lacking` says why any of them is missing."""
+    """The attention, logit lens and direct logit attribution at one position. `lacking` says why any is missing."""
 
     attention: Array | None = None  # [layer, head, position]
     lens: Array | None = None  # logits after each layer
@@ -72,7 +72,7 @@ def _record(found: dict[Site, Tensor], site: Site, x: Tensor, _: Tensor) -> Tens
 
 @full_float32()
 def read_out(executor: Executor, part: Work, pair: tuple[int, int]) -> Readout:
-    """What lies behind the difference of these two ids' logits after a cached text."""
+    """Compute the attention, logit lens and direct attribution of two ids' logit difference after a cached text."""
     if isinstance(executor, ShardedExecutor):
         return _joined(executor.on_each_rank(read_out, replace(part, new=1), pair))
     if executor.is_foreign:
@@ -94,7 +94,7 @@ def read_out(executor: Executor, part: Work, pair: tuple[int, int]) -> Readout:
 
 
 def _joined(readouts: list[Any]) -> Readout:
-    """The ranks' readouts as one. Each has its own heads, and all the rest is the same in each."""
+    """Merge the tensor-parallel ranks' attention and attribution results. Each has its own heads; the rest is equal."""
     first: Readout = readouts[0]
     split = first.split and replace(first.split, reads=np.concatenate([one.split.reads for one in readouts], 1))
     return replace(first, attention=np.concatenate([one.attention for one in readouts], 1), split=split)
@@ -145,7 +145,10 @@ def lead_direction(executor: NativeExecutor, pairs: Sequence[tuple[int, int]]) -
 
 
 def direction_before(norm: Norm, true_input: Tensor, direction: Tensor) -> Tensor:
-    """The direction before a norm that has the effect of this one after it, with the norm's scale held."""
+    """Fold a norm into a logit direction: the vector whose dot product with the norm's input has the same effect.
+
+    The norm's scale is held at that of `true_input`.
+    """
     return norm.centred(norm.weight.float() * direction) * norm.scale(true_input)
 
 

@@ -40,7 +40,7 @@ _ROWS = 128  # of a pass, whose backward pass holds some hundred copies of each
 
 @dataclass
 class Circuit(Drawable):
-    """The edges that carry most of a gap, and how much of it they carry alone."""
+    """A discovered circuit: the edges between heads and MLPs that explain a logit difference, and its faithfulness."""
 
     edges: list[Edge]  # source, target and score, largest first. A score is an estimate, as a share of the gap
     faithfulness: float  # measured, on the pairs that it was found on
@@ -57,38 +57,38 @@ class Circuit(Drawable):
         )
 
     def test(self, prompts: Any, contrasts: Any, token: Any = None, versus: Any = None) -> float:
-        """Its faithfulness on other pairs."""
+        """The circuit's faithfulness on other clean and corrupted prompts: the share of their logit gap it restores."""
         assert self.model
         pairs = prompt_pairs(self.model, prompts, contrasts, token, versus)
         tested: Circuit = finish(self.model, testing_program(self.model.client.info, pairs, self.edges))
         return tested.faithfulness
 
     def to_frame(self) -> "DataFrame":
-        """A row per edge."""
+        """A DataFrame with a row per edge of the circuit: its source, target and score."""
         return frame(self.edges, ("source", "target", "score"))
 
     def to_dict(self) -> dict[str, Any]:
-        """Its fields as JSON values."""
+        """The circuit's edges, faithfulness and other fields as a dict of JSON values."""
         fields = {name: value for name, value in vars(self).items() if name != "model"}
         return fields | {"interval": None if math.isnan(self.interval[0]) else self.interval}
 
 
 def find_circuit(model: Analysed, pairs: Sequence[PromptPair], edges: int) -> Circuit:
-    """Find a circuit of so many edges, with a progress bar."""
+    """Find a circuit of `edges` edges for these prompt pairs by edge attribution patching, with a progress bar."""
     circuit: Circuit = finish(model, circuit_program(model.client.info, pairs, [edges]))
     circuit.model = model
     return circuit
 
 
 def circuit_program(info: ModelInfo, pairs: Sequence[PromptPair], sizes: Sequence[int]) -> Program:
-    """The program that publishes a `Circuit` of each size, from the largest down. Each lies within the one before."""
+    """An engine job that finds a circuit of each size in edges, the largest first. Each lies within the one before."""
     if wrong := [size for size in sizes if type(size) is not int or size < 1]:
         raise PlaygroundError(f"edges must be a whole number from 1 up, not {brief(wrong[0])}.")
     return _program(partial(_search, pairs, sorted(set(sizes), reverse=True)), info, pairs, 60)
 
 
 def testing_program(info: ModelInfo, pairs: Sequence[PromptPair], edges: list[Edge]) -> Program:
-    """The program whose result is the `Circuit` of these edges, with its faithfulness on these pairs."""
+    """An engine job that measures the faithfulness of the circuit of these edges on these prompt pairs."""
     return _program(partial(_test, pairs, edges), info, pairs, 4)
 
 
@@ -107,7 +107,7 @@ def _program(steps: Callable[..., Iterator[Any]], info: ModelInfo, pairs: Sequen
 
 
 class _Pairs:
-    """Runs subgraphs on a set of pairs, a few at a time, so that memory does not grow with their number."""
+    """Evaluates candidate circuits on clean and corrupted prompt pairs, a few at a time, so memory stays bounded."""
 
     def __init__(self, runner: EdgeRunner, pairs: Sequence[PromptPair], base: Baselines) -> None:
         self.graph, self._runner, self._pairs, self._base = runner.graph, runner, pairs, base
@@ -124,7 +124,10 @@ class _Pairs:
                 self.batches.append([number])
 
     def run(self, mask: Tensor, steps: int) -> Generator[Progress, None, tuple[NDArray[np.float64], Tensor]]:
-        """Each pair's lead with these edges alone and, with any integration `steps`, each edge's score."""
+        """Each prompt pair's logit difference with only the edges in `mask`, and each edge's attribution score.
+
+        The scores take `steps` steps of integrated gradients, and are zero without any.
+        """
         subgraph, leads, scores = self._runner.subgraph(mask), np.empty(len(self._pairs)), torch.zeros(mask.shape)
         for numbers in self.batches:
             batch = self._runner.batch([self._pairs[at] for at in numbers], [self._base.ids[at] for at in numbers])
@@ -194,7 +197,7 @@ def _rounds(possible: int, sizes: list[int]) -> list[int]:
 
 
 def _pruned(graph: EdgeGraph, scores: Tensor, mask: Tensor, count: int, faithfulness: float) -> list[Edge]:
-    """So many of the mask's edges, largest first, chosen so that the estimated faithfulness is nearest to 1."""
+    """Prune a circuit to `count` edges, largest score first, chosen so that its estimated faithfulness is nearest 1."""
     indices, values = mask.nonzero(), scores[mask]
     sizes = (values.abs() * torch.where(values < 0, weight, 1) for weight in _NEGATIVE_WEIGHTS)
     choices = (size.argsort(descending=True, stable=True)[:count] for size in sizes)

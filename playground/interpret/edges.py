@@ -1,4 +1,4 @@
-"""The network as a graph of edges through the residual stream, and a pass in which only some edges carry the prompt.
+"""The network as a graph of edges through the residual stream, and forward passes with some edges patched.
 
 Every other edge carries its source's output from the contrast's run. So the pass needs only each source's difference
 from that run, at the positions from the first changed token on, and only for nodes that a kept path goes through.
@@ -25,7 +25,10 @@ from playground.model.switches import full_float32
 
 
 class EdgeGraph:
-    """A model's sources and targets, in the order of the pass. A set of edges is a mask [target, source]."""
+    """The model as a graph for circuit discovery: its nodes' outputs (sources) and inputs (targets), in order.
+
+    A set of edges is a mask [target, source].
+    """
 
     def __init__(self, config: ModelConfig) -> None:
         self.sources, self.targets, upstream = ["embedding"], list[str](), list[int]()
@@ -48,7 +51,7 @@ class EdgeGraph:
         return mask
 
     def live_sources(self, mask: Tensor) -> list[int]:
-        """The sources that lie on a path of these edges from the embedding to the logits."""
+        """The indices of the nodes that lie on a path of the mask's edges from the embedding to the logits."""
         feeds = torch.zeros(len(self.sources), len(self.sources)).index_add_(
             0, torch.tensor(self._nodes), mask[:-1].float()
         )
@@ -82,7 +85,7 @@ class _Layer(NamedTuple):
 
 
 class Batch(NamedTuple):
-    """Pairs of one length, with their contrasts' activations."""
+    """A batch of clean and corrupted prompt pairs of one length, with the corrupted run's activations."""
 
     first: int  # position that differs in any of them
     contrast: dict[Site, Tensor]  # [pair, position, ...]
@@ -92,7 +95,7 @@ class Batch(NamedTuple):
 
 
 class _Step(NamedTuple):
-    """Some nodes that read the stream side by side: a layer's live heads, its MLP, or the logits."""
+    """Nodes of a circuit that read the residual stream in parallel: a layer's kept heads, its MLP, or the logits."""
 
     targets: list[int]
     inputs: Tensor  # the mask of the edges into them, from the live sources before them
@@ -101,7 +104,7 @@ class _Step(NamedTuple):
 
 
 class EdgeRunner:
-    """Runs subgraphs of one model. It holds a float32 copy of the blocks' weights for as long as it lives."""
+    """Runs a model with only a circuit's edges left clean. It holds a float32 copy of the blocks' weights."""
 
     def __init__(self, executor: NativeExecutor) -> None:
         self._executor, self._config, self.graph = executor, executor.config, EdgeGraph(executor.config)
@@ -198,7 +201,7 @@ class EdgeRunner:
 
 
 class Subgraph:
-    """A set of edges, ready to run."""
+    """A circuit prepared for forward passes, in which all edges outside it carry the corrupted prompt's activations."""
 
     def __init__(self, live: list[int], steps: list[_Step], mask: Tensor) -> None:
         self._live, self._steps, self._mask = live, steps, mask
@@ -207,9 +210,10 @@ class Subgraph:
     def run(
         self, batch: Batch, share: float = 1, tape: list[tuple[Tensor, Tensor]] | None = None
     ) -> tuple[Tensor, Tensor]:
-        """Each pair's logit difference, and the change of each live source's output, with `share` of the embedding's.
+        """Run the circuit: each prompt pair's logit difference, and each node's change from the corrupted run.
 
-        A `tape` gets each step's input and output, for `scores`.
+        The embedding goes `share` of the way from corrupted to clean. A `tape` list gets each step's input and output,
+        for `scores`.
         """
         changes = batch.embedding_change.new_empty(len(self._live), *batch.embedding_change.shape)
         changes[0] = share * batch.embedding_change
@@ -225,7 +229,10 @@ class Subgraph:
 
     @full_float32()
     def scores(self, tape: list[tuple[Tensor, Tensor]], changes: Tensor) -> Tensor:
-        """For each edge, its source's change times the gradient of the summed leads at its target, in a taped run."""
+        """Each edge's attribution score: its source's change times the logit difference's gradient at its target.
+
+        `tape` and `changes` come from `run`.
+        """
         flat, slopes = changes.flatten(1), torch.zeros_like(changes)
         scores = flat.new_zeros(len(self._mask), len(self._live))
         for step in reversed(self._steps):

@@ -1,4 +1,4 @@
-"""What kind of head each one is, from its attention on random tokens that repeat (Olsson et al., 2022)."""
+"""Induction, previous-token and duplicate-token head scores, from repeated random tokens (Olsson et al., 2022)."""
 
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -26,14 +26,14 @@ _LENGTH, _SEQUENCES = 25, 6
 
 
 def head_scores_program(info: ModelInfo) -> Program:
-    """The program whose result is `HeadScores`. It draws the same tokens each time."""
+    """An engine job that computes each head's induction, previous-token and duplicate-token score, on fixed tokens."""
     info.check_has_known_parts()
     sites = [info.site(f"attention {layer}") for layer in range(info.config.layers)]
     return Program.stepping(partial(_scores, sites), passes=_SEQUENCES)
 
 
 def patterns_program(info: ModelInfo, text: ModelInput, layers: Sequence[int], last: int) -> Program:
-    """The program whose result is these layers' attention among a text's `last` tokens: [layer, head, query, key].
+    """An engine job that computes these layers' attention among a text's `last` tokens: [layer, head, query, key].
 
     Each weight is a byte, in 255ths. If the text is longer, a first key stands for all earlier tokens together.
     """
@@ -51,7 +51,7 @@ def _patterns(text: ModelInput, sites: Sequence[Site], last: int, model: ModelAc
 
 
 def scores_frame(scores: HeadScores) -> "DataFrame":
-    """The scores as a frame, indexed by head."""
+    """The heads' induction, previous-token and duplicate-token scores as a DataFrame, indexed by head."""
     return frame(((head, *own) for head, own in scores.items()), ("head", *KINDS)).set_index("head")
 
 

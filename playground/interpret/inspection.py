@@ -1,4 +1,4 @@
-"""The sampler chain's trace at one position, redrawn for any knobs from cached logits."""
+"""Show what each logits processor does at one position, recomputed for any sampling parameters from cached logits."""
 
 import threading
 from collections.abc import Callable, Sequence
@@ -17,14 +17,17 @@ Ask = Callable[[Sequence[CachedRequest]], list[Floats]]
 
 
 class Inspector:
-    """Keeps the logits of the latest positions, at 200 kB each, so that moving a slider never waits for the engine."""
+    """A cache of recent positions' logits (200 kB each), to redo sampling with other parameters without the model."""
 
     def __init__(self, positions: int) -> None:
         self._answers: LRUCache[object, list[Floats]] = LRUCache(positions)
         self._lock = threading.Lock()
 
     def step(self, plan: Plan, state: ChainState, ask: Ask | None, taken_back: TakenBack | None) -> SamplingStep | None:
-        """The sampling step at the end of a plan's text. Without `ask`, a position that is not cached gives None."""
+        """Run the logits processors for the token after a prepared request's text, and return their result.
+
+        `ask` fetches logits from the model. Without it, a position that is not cached gives None.
+        """
         if (logits := self._answer(plan.logits_requests(plan.written), ask)) is None:
             return None
         decoder = plan.sampling_step(plan.written, logits, plan.request.first_sample, state, taken_back=taken_back)
@@ -49,7 +52,10 @@ class Inspector:
 
 
 def trace_of(step: SamplingStep, also: Sequence[int], is_seeded: bool, with_curve: bool) -> tuple[Trace, int | None]:
-    """A step's trace, which lists the tokens in `also` too, and the token that its seed draws, if it has a seed."""
+    """A record of what each logits processor kept at one step, and the token that a seeded run draws, or None.
+
+    The record lists the tokens in `also` too.
+    """
     drawn = step.draw() if is_seeded else None
     trace = step.trace([*also, *([] if drawn is None else [drawn])])
     return step.in_detail(trace, also) if with_curve else trace, drawn

@@ -23,7 +23,7 @@ _PROMOTED = 6
 
 
 class Example(NamedTuple):
-    """A token on which a neuron fires."""
+    """A top-activating example of a neuron: the activation, the token, and the text around it."""
 
     activation: float
     text: int  # its index among the texts
@@ -33,7 +33,7 @@ class Example(NamedTuple):
 
 
 class Neuron(NamedTuple):
-    """One neuron's part in a token's lead."""
+    """One MLP neuron's activation, its direct contribution to a logit difference, and the tokens that it promotes."""
 
     name: str
     activation: float
@@ -42,7 +42,7 @@ class Neuron(NamedTuple):
 
 
 def top_activations_program(model: Analysed, texts: Iterable[Any], names: Sequence[str], k: int) -> Program:
-    """The program whose result has a list of `Example`s for each named neuron, the strongest first."""
+    """An engine job that finds each named neuron's `k` top-activating tokens in these texts, the strongest first."""
     model.client.info.check_has_known_parts()
     info, sites = model.client.info, list(map(model.client.info.site, names))
     if wrong := [site for site in sites if site.kind != "neurons" or site.unit is None]:
@@ -85,7 +85,7 @@ def _top(texts: list[tuple[int, ...]], sites: list[Site], k: int, context: int, 
 def strongest_neurons_program(
     info: ModelInfo, text: ModelInput, layer: int, pair: tuple[int, int], count: int
 ) -> Program:
-    """The program whose result lists the `Neuron`s of one MLP with the largest direct parts in a pair's difference."""
+    """An engine job that finds the `count` neurons of one MLP that contribute most to two ids' logit difference."""
     site = info.site(f"neurons {layer}")
     if info.sites is not None or info.config.block == "post_norm":
         raise PlaygroundError(f"The logits of {info.name} cannot be split among its neurons.")

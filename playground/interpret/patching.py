@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 @dataclass
 class Effects(Drawable):
-    """For each head and MLP, the share of the gap between prompts and contrasts that patching it alone restores."""
+    """The result of activation patching: the share of the clean-corrupted logit gap that each head and MLP restores."""
 
     clean: float  # the mean logit difference after the prompts
     contrast: float  # and after the contrasts
@@ -42,7 +42,7 @@ class Effects(Drawable):
 
     @cached_property
     def by_position(self) -> Tensor | None:
-        """The effect of patching `resid`, by layer and position; None if the pairs differ in length.
+        """The effect of patching the residual stream, by layer and position; None if the prompts differ in length.
 
         It is worked out when first read, as its cost grows with the square of the length.
         """
@@ -52,18 +52,18 @@ class Effects(Drawable):
         return sorted(self.effects.items(), key=lambda entry: -abs(entry[1]))[:count]
 
     def to_frame(self) -> "DataFrame":
-        """A row per head and MLP."""
+        """A DataFrame with a row for each head and MLP, with its patching effect."""
         rows = ((name, effect, *self.intervals[name]) for name, effect in self.effects.items())
         return frame(rows, ("component", "effect", "low", "high"))
 
     def to_dict(self) -> dict[str, Any]:
-        """Its fields as JSON values, without `by_position`."""
+        """The patching results as a dict of JSON values, without those by position."""
         fields = {name: getattr(self, name) for name in ("clean", "contrast", "effects", "tokens", "words", "notices")}
         return fields | {"intervals": self.intervals if len(self.tokens) > 1 else None}
 
 
 def patch(model: Analysed, pairs: Sequence[PromptPair]) -> Effects:
-    """Patch each head and MLP, with a progress bar."""
+    """Run activation patching of each head and MLP on clean and corrupted prompt pairs, with a progress bar."""
     effects: Effects = finish(model, patching_program(model.client.info, pairs))
     if len({len(pair.clean.tokens) for pair in pairs}) == 1:
         effects.patch_positions = lambda: torch.tensor(finish(model, positions_program(model.client.info, pairs)))
@@ -71,9 +71,9 @@ def patch(model: Analysed, pairs: Sequence[PromptPair]) -> Effects:
 
 
 def patching_program(info: ModelInfo, pairs: Sequence[PromptPair], by_position: bool = False) -> Program:
-    """The program that publishes `Effects` and, if asked, then `positions_program`'s array.
+    """An engine job for activation patching of each head and MLP and then, if asked, of each layer and position.
 
-    For one pair, each `Progress` has the effects just found.
+    For one prompt pair, each progress report has the effects just found.
     """
     # Before the output matrix a head is smaller, and the patch the same, unless a norm follows.
     sites = _components(info, "head" if info.config.block == "sandwich" else "z")
@@ -82,7 +82,7 @@ def patching_program(info: ModelInfo, pairs: Sequence[PromptPair], by_position: 
 
 
 def positions_program(info: ModelInfo, pairs: Sequence[PromptPair]) -> Program:
-    """The program whose result is `Effects.by_position` as an array, for pairs of one length."""
+    """An engine job that patches the residual stream at each layer and position, for prompt pairs of one length."""
     if len({len(pair.clean.tokens) for pair in pairs}) > 1:
         raise PlaygroundError("by_position needs pairs of one length, and these differ; leave it out.")
     sites = [info.site(f"resid {layer}") for layer in range(info.config.layers + 1)]
@@ -91,16 +91,16 @@ def positions_program(info: ModelInfo, pairs: Sequence[PromptPair]) -> Program:
 
 
 def total_effects_program(info: ModelInfo, text: ModelInput, pair: Pair) -> Program:
-    """The program that switches off each head and MLP in turn. Its result has the logits of lead that each is worth.
+    """An engine job that ablates each head and MLP in turn, and gives what two tokens' logit difference loses.
 
-    Each `Progress` has the figures that have just been found.
+    Each progress report has the figures that have just been found.
     """
     sites = _components(info, "z")
     return _program(partial(_ablate_components, text, pair, sites), info, [text], len(sites))
 
 
 def _components(info: ModelInfo, head_kind: str) -> dict[str, Site]:
-    """The site of each head and MLP, by the part's name."""
+    """The hook point (site) of each head and MLP, keyed by the component's name."""
     info.check_has_known_parts()
     sites: dict[str, str] = {}
     for layer in range(info.config.layers):
@@ -122,7 +122,10 @@ def _patched_leads(
     reruns_of: Callable[[PromptPair, dict[Site, Tensor]], dict[int, Rerun]],
     names: Sequence[str] | range,
 ) -> Generator[Progress, None, tuple[Baselines, Any]]:
-    """The baselines, and each pair's lead in each rerun, which `reruns_of` numbers."""
+    """The unpatched logit differences, and an array of each prompt pair's logit difference under each patch.
+
+    `reruns_of` gives a pair's patches by their column.
+    """
     base = yield from baselines(model, pairs)
     leads = np.repeat(base.contrast[:, None], len(names), axis=1)  # a rerun that is left out would change nothing
     for number, (pair, row) in enumerate(zip(pairs, leads, strict=True)):

@@ -1,4 +1,4 @@
-"""Many reruns of one text, each with an edit of its own, which skip all that the edit cannot change."""
+"""Many forward passes of one text, each with one activation edited, which skip all that the edit cannot change."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -17,7 +17,7 @@ from playground.model.sites import Site, SiteEdit
 
 
 class Rerun(NamedTuple):
-    """An edit, and the first position that it changes."""
+    """One patched forward pass to run: its activation edit, and the first position that the edit changes."""
 
     edit: SiteEdit
     first_position: int
@@ -26,7 +26,10 @@ class Rerun(NamedTuple):
 def leads_after(
     model: ModelAccess, text: Work, pair: tuple[int, int], reruns: Sequence[Rerun]
 ) -> Iterator[dict[int, float]]:
-    """The pair's logit difference in each rerun, by its number. It yields after each pass, the last layers' first."""
+    """Yield two token ids' logit difference under each activation edit in `reruns`, as dicts by its index.
+
+    It yields after each forward pass, the last layers' first.
+    """
     order = sorted(range(len(reruns)), key=lambda number: -reruns[number].edit.site.layer)
     executor, rows = model.executor, max(len(text.tokens), model.chunk // 3)
     skipping = _Skipping(executor, text, pair, rows) if isinstance(executor, NativeExecutor) else None
@@ -42,7 +45,7 @@ def leads_after(
 
 
 class _Skipping:
-    """Reruns that start from the plain run's residual stream at their layer, and attend to its earlier positions."""
+    """Runs patched forward passes from the edited layer and position on, reusing the unpatched run before that."""
 
     def __init__(self, executor: NativeExecutor, text: Work, pair: tuple[int, int], rows: int) -> None:
         self._executor, self._cache = executor, executor.new_cache(len(text.tokens) + rows)

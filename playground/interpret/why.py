@@ -25,7 +25,7 @@ _LARGEST_LEVEL = 2**15 - 1
 
 
 class Pair(NamedTuple):
-    """The token and its rival. One that is None stands for the likeliest other token."""
+    """The two tokens whose logit difference is analysed. One that is None stands for the likeliest other token."""
 
     token: int | None = None
     versus: int | None = None
@@ -38,7 +38,7 @@ class Pair(NamedTuple):
         return pair
 
     def settled(self, logits: NDArray[np.floating]) -> tuple[int, int]:
-        """Both ids, given the logits at their position."""
+        """The ids of the token and its rival, with the likeliest other token by these logits for one that is None."""
         best = (token for token in _best(logits, 3) if token not in self)
         return next(best) if self.token is None else self.token, next(best) if self.versus is None else self.versus
 
@@ -55,7 +55,7 @@ class LensLayer:
 
 @dataclass(frozen=True)
 class Findings:
-    """The answer to a `WhyRequest`, as plain data that can come from another process."""
+    """The attention, logit lens and direct attribution of a logit difference, as plain data that can be pickled."""
 
     token: int
     versus: int
@@ -68,7 +68,7 @@ class Findings:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class WhyRequest(CachedRequest):
-    """A request for the attribution of a pair's logit difference after a text."""
+    """A request to the model runner for the direct attribution of two tokens' logit difference after a text."""
 
     pair: Pair
 
@@ -86,7 +86,10 @@ class WhyRequest(CachedRequest):
 
 
 class Why(Drawable):
-    """One token's lead over another, by component, position and layer. What a model lacks is empty; see `notices`."""
+    """The direct logit attribution of one token against another, by component, position and layer.
+
+    What a model cannot give is empty, and `notices` says why.
+    """
 
     def __init__(self, found: Findings, token_ids: Sequence[int], tokenizer: Tokenizer, notices: list[str]) -> None:
         self._tokenizer, split = tokenizer, found.split
@@ -111,7 +114,7 @@ class Why(Drawable):
         return f"<Why {token!r}, not {versus!r}: {self.logit_difference:+.3f}{largest and f' ({largest})'}>"
 
     def to_frame(self, by: str = "token") -> "DataFrame":
-        """A row per "token" of the prompt, per "component" of `contributions`, or per "layer" of the lens."""
+        """A DataFrame with a row per "token" of the prompt, per "component" or per "layer" of the logit lens."""
         if by == "component":
             return frame(self.contributions.items(), ("component", "contribution"))
         if by == "layer":
@@ -129,11 +132,11 @@ class Why(Drawable):
 
     @property
     def words(self) -> list[str]:
-        """The text of each of `token_ids`."""
+        """The text of each of the prompt's tokens."""
         return words_of(self.token_ids, self._tokenizer)
 
     def to_dict(self) -> dict[str, Any]:
-        """Its fields as JSON values, without the attention."""
+        """The attribution as a dict of JSON values, without the attention."""
         label = self._tokenizer.label
         return {
             "token": {"id": self.token_id, "text": label(self.token_id)},
@@ -145,7 +148,7 @@ class Why(Drawable):
         }
 
     def packed_maps(self) -> dict[str, Any]:
-        """`attention` and `reads` as 16-bit levels in Base64, which is a tenth of their size in JSON."""
+        """The attention and the per-position head contributions as int16 in Base64, a tenth of their size in JSON."""
         maps: dict[str, Any] = {"layers": self.attention.shape[0], "heads": self.attention.shape[1]}
         for name, values in (("attention", self.attention.numpy()), ("reads", self.reads.numpy())):
             step = float(np.abs(values).max(initial=1e-9)) / _LARGEST_LEVEL

@@ -45,7 +45,7 @@ class Backend:
     capture: Callable[[torch.device], graphs.Capture] | None = None  # if decoding runs in graphs
 
     def summariser(self, size: int) -> Summarise | None:
-        """What summarises rows of so many logits for the sampler; None if that is left to NumPy."""
+        """A function that finds the top tokens and softmax sums of rows of `size` logits; None if NumPy is to do it."""
         if self.panel_linear is PanelLinear:
             return device_summaries if self.attention is batched_attention else None
         from playground.model.backends.cpu.sampling.summaries import KernelSummariser

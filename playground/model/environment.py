@@ -1,4 +1,4 @@
-"""Facts about the process that must be known before PyTorch is imported."""
+"""Detect whether the process runs on Hugging Face's ZeroGPU, which must be known before PyTorch is imported."""
 
 import os
 

@@ -29,7 +29,7 @@ _KEPT_MEANS = 512  # more than the sequences of one pass need
 
 @dataclass(frozen=True)
 class Work(Span):
-    """One sequence's part of a pass. `new` is 0 if all its tokens are cached."""
+    """One sequence's input to a forward pass: its tokens, KV cache slots and edits. `new` is 0 if all are cached."""
 
     tokens: tuple[int, ...]  # one for each slot, and perhaps more that must wait
     count: int  # logits are wanted after this many last slots
@@ -44,11 +44,11 @@ class Work(Span):
         soft_rows: NDArray[np.float32] | None = None,
         intervention: Intervention | None = None,
     ) -> "Work":
-        """A text for `Executor.run_uncached`."""
+        """The input of a forward pass over all of these tokens, without the KV cache, for the last token's logits."""
         return cls(np.arange(len(tokens)), len(tokens), tokens, 1, soft_rows, intervention)
 
     def with_edits(self, edits: Sequence[SiteEdit]) -> "Work":
-        """The same work with further edits, which act after its own."""
+        """A copy of this sequence's forward-pass input with further activation edits, which act after its own."""
         own = self.intervention or Intervention()
         return replace(self, intervention=replace(own, edits=(*own.edits, *edits)))
 
@@ -75,14 +75,14 @@ class Executor(ABC):
 
     @abstractmethod
     def run(self, work: Sequence[Work]) -> Tensor | None:
-        """Fill the new slots, in order. Returns the wanted logits, one sequence's after another's."""
+        """Run one forward pass, filling the new KV cache slots in order. Returns the wanted logits, by sequence."""
 
     def run_on_device(self, work: Sequence[Work]) -> Tensor | None:
-        """Like `run`, but the logits may stay on the device, for the `summariser`."""
+        """Run one forward pass as `run` does, but the logits that it returns may stay on the GPU."""
         return self.run(work)
 
     def summariser(self, size: int) -> Summarise | None:
-        """What summarises rows of so many logits for the sampler, if its backend can."""
+        """A function that finds the top tokens and softmax sums of rows of `size` logits; None if there is none."""
         return None
 
     @abstractmethod
@@ -104,11 +104,11 @@ class Executor(ABC):
 
     @property
     def draft_ids(self) -> NDArray[np.int64] | None:
-        """The id of each column of the logits of a pass as a draft model, or None if that is its index."""
+        """The token id of each logit column when it runs as a draft model on a reduced vocabulary; else None."""
         return None
 
     def activations(self, texts: Sequence[Work], sites: Sequence[Site]) -> list[dict[Site, Tensor]]:
-        """The activations of each whole text at these sites, after its own edits."""
+        """The activations of each whole text at these hook points (sites), after its own edits."""
         found: list[dict[Site, Tensor]] = [{} for _ in texts]
 
         def record(own: dict[Site, Tensor], site: Site, x: Tensor, _: Tensor) -> Tensor:

@@ -14,7 +14,7 @@ from playground.model.sites import Edit, Site, SiteEdit
 
 
 class MeanOf(NamedTuple):
-    """Names some sites' mean activations over a text's tokens, without the start token that the text begins with."""
+    """A key for mean activations: those at some hook points, averaged over a text's tokens but its start token."""
 
     tokens: tuple[int, ...]
     sites: tuple[Site, ...]
@@ -31,7 +31,7 @@ class Steering(NamedTuple):
 
 @dataclass(frozen=True)
 class Intervention:
-    """One sequence's changes. Without `edits` it is plain data, which can be sent to another process."""
+    """One sequence's ablations, steering vector and activation edits. Without `edits` it pickles as plain data."""
 
     ablated: tuple[Site, ...] = ()  # set to zero, or with a `reference` to their means
     reference: MeanOf | None = None  # it names their whole layers
@@ -41,11 +41,11 @@ class Intervention:
 
     @cached_property
     def tag(self) -> int:
-        """Added to a sequence's first id, it gives the intervention a root of its own in the prefix cache."""
+        """A hash of the intervention. Added to a sequence's first id, it keeps its prefix cache entries apart."""
         return int.from_bytes(hashlib.sha256(repr(self).encode()).digest()) << 160
 
     def site_edits(self, mean: Callable[[MeanOf], dict[Site, Tensor]]) -> list[SiteEdit]:
-        """All its changes as edits, in the order in which they act."""
+        """The ablations, steering and user's edits as hook functions with their hook points, in the order they act."""
         means = mean(self.reference) if self.reference else None
         edits = [SiteEdit(site, partial(_ablated, site, means)) for site in self.ablated]
         if self.steering:
@@ -68,7 +68,7 @@ def _steered(vector: Tensor, x: Tensor, positions: Tensor) -> Tensor:
 
 
 def checked_edit(site: Site, edit: object) -> SiteEdit:
-    """A user's function as an edit whose failures and wrong results name the site."""
+    """Wrap a user's activation hook, so that its failures and wrong results name the hook point (site)."""
     if not callable(edit):
         raise PlaygroundError(f"The edit of {site} must be a function of (x, positions), not {brief(edit)}.")
     return SiteEdit(site, partial(_call_checked, site, edit))

@@ -85,7 +85,7 @@ class StoredLinear(FrozenLinear):
 
 
 class PanelLinear(FrozenLinear):
-    """A linear layer on packed panels, in plain PyTorch.
+    """A linear layer in plain PyTorch, on weights packed in blocks of 64 outputs (panels) and perhaps quantised.
 
     Only the weights are quantised. Rounding the activations to 8 bits too wrecks a Pythia's probabilities.
     """
@@ -106,7 +106,7 @@ class PanelLinear(FrozenLinear):
         return self.panels.rows(outputs)
 
     def _blocks(self, x: Tensor) -> Iterator[Tensor]:
-        """The weights in float32, a few panels at a time."""
+        """Yield the weights in float32, a few blocks of 64 outputs at a time."""
         panels, count = self.panels, len(self.values)
         step = max(1, _widened_at_once(x) // (PANEL * panels.inputs))
         return (panels.weights(slice(start, start + step)) for start in range(0, count, step))

@@ -21,7 +21,7 @@ _ACTIVATIONS: dict[str, Rowwise] = {
 
 
 class Operations:
-    """Makes a model's norms and activation functions."""
+    """A factory of a model's norm and activation functions, in plain PyTorch."""
 
     def __init__(self, config: ModelConfig) -> None:
         self.config = config

@@ -22,7 +22,7 @@ SUBMODULE = -1  # as a layer, it marks a site of a user's own module, whose kind
 
 
 class Site(NamedTuple):
-    """An activation of one layer, or of one of its heads or neurons."""
+    """A hook point: names an activation of one layer, or of one of its heads or neurons."""
 
     kind: str
     layer: int
@@ -37,7 +37,7 @@ class Site(NamedTuple):
 
     @classmethod
     def named(cls, name: object, config: ModelConfig) -> "Site":
-        """The site of this name. It must exist in a model of these sizes."""
+        """Parse a hook point's name, such as "resid 5". It must exist in a model of these sizes."""
         if not (match := isinstance(name, str) and _NAME.fullmatch(" ".join(name.lower().split()))):
             raise PlaygroundError(f"{brief(name)} is no site; name one as {_FORMS}.")
         kind, layer, *unit = filter(None, match.groups())
@@ -52,7 +52,7 @@ class Site(NamedTuple):
 
 
 class SiteEdit(NamedTuple):
-    """An edit, and the site that it acts on."""
+    """A function that edits an activation, with the hook point (site) that it acts on."""
 
     site: Site
     edit: Edit
@@ -67,7 +67,7 @@ class _Applied(NamedTuple):
 
 
 class PassEdits:
-    """All edits of one forward pass. Each acts on its own sequence's rows, so any sequences may share a pass."""
+    """The activation edits of one forward pass, by hook point. Each acts only on its own sequence's rows."""
 
     def __init__(self) -> None:
         self._by_site: dict[tuple[str, int, int | None], list[_Applied]] = {}
@@ -76,7 +76,7 @@ class PassEdits:
         return bool(self._by_site)
 
     def add(self, edits: Iterable[SiteEdit], rows: slice, positions: Tensor) -> None:
-        """Register one sequence's edits. Those of one site run in this order."""
+        """Register one sequence's activation edits. Those at one hook point run in this order."""
         for (kind, layer, unit), edit, _ in edits:
             own, column = (unit, None) if kind == "head" else (None, unit)  # a head's output is a tensor of its own
             self._by_site.setdefault((kind, layer, own), []).append(_Applied(rows, positions, column, edit))
@@ -85,11 +85,11 @@ class PassEdits:
         return any((kind, layer, None) in self._by_site for kind in kinds)
 
     def heads(self, layer: int) -> list[int]:
-        """The heads of this layer whose `head` site has an edit."""
+        """The heads of this layer whose output has an edit."""
         return [unit or 0 for kind, own, unit in self._by_site if (kind, own) == ("head", layer)]
 
     def apply(self, x: Tensor, kind: str, layer: int, head: int | None = None) -> Tensor:
-        """`x`, which has a row per token of the pass, after the site's edits."""
+        """The activation `x`, which has a row per token of the pass, after the edits at this hook point."""
         if not (entries := self._by_site.get((kind, layer, head))):
             return x
         x = x.clone()

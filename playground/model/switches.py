@@ -38,7 +38,7 @@ def full_float32() -> Iterator[None]:
 
 @contextmanager
 def without_dropout(model: torch.nn.Module) -> Iterator[None]:
-    """Evaluation mode, after which a caller's own model that is being trained is left as it was."""
+    """A context that puts a model in evaluation mode, and then restores each module's own mode."""
     training = [module for module in model.modules() if module.training]
     for module in training:
         module.training = False
@@ -62,7 +62,10 @@ def one_torch_thread() -> Iterator[None]:
 
 @cache
 def _openmp_setter() -> Callable[[int], object]:
-    """OpenMP's own, as `torch.set_num_threads` acts on later threads too. On Windows it is out of reach."""
+    """The C function `omp_set_num_threads`, or a no-op where it is out of reach, as on Windows.
+
+    `torch.set_num_threads` will not do, as it acts on later threads too.
+    """
     try:
         return ctypes.PyDLL(torch._C.__file__).omp_set_num_threads
     except (AttributeError, OSError):

@@ -1,4 +1,4 @@
-"""The decoder-only Transformer of every native family, with its named sites.
+"""The decoder-only Transformer for all architectures that we run ourselves, with its hook points (sites).
 
 It holds weights and nothing else: positions and the KV cache belong to the `Attention` that each pass is given.
 """
@@ -20,7 +20,7 @@ Attention = Callable[[int, Tensor], Tensor]
 
 
 class Weights(Protocol):
-    """Supplies the network's parts one at a time, from a checkpoint or at random."""
+    """The interface that supplies the network's embeddings, norms and linear layers, from a checkpoint or at random."""
 
     def vector(self, name: str, size: int) -> nn.Parameter: ...
     def table(self, name: str, rows: int, width: int) -> nn.Parameter | PanelLinear: ...

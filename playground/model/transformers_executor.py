@@ -54,13 +54,13 @@ class TransformersExecutor(Executor):
         self._logits(replace(part, new=0, count=1))
 
     def find_sites(self) -> None:
-        """Set `sites` to those that a trial pass shows to be what their names say."""
+        """Find by a trial pass which hook points work in this transformers model, and store them in `sites`."""
         text = Work.whole(_PROBE)
         self.sites, mlp_width = self._module_sites.verified(lambda edits: self.run_uncached([text.with_edits(edits)]))
         self.config = replace(self.config, mlp_width=mlp_width or self.config.mlp_width)
 
     def _logits(self, part: Work) -> Tensor | None:
-        """The logits of at least the wanted positions."""
+        """One sequence's logits from a forward pass, for at least the wanted positions; None if it wants none."""
         return self._forward(part, 0, use_cache=False).logits[0] if part.count else None
 
     def _with_cache(self, part: Work, start: int, cache: Any) -> tuple[Tensor, Any]:
@@ -146,7 +146,10 @@ class StateExecutor(TransformersExecutor):
 
 @torch.inference_mode()
 def fastest_executor(model: Any, config: ModelConfig, name: str) -> TransformersExecutor:
-    """The fastest kind of executor that gives the model's own logits on a short text. It has only a few slots."""
+    """The fastest way to run a transformers model (shared KV cache, recurrent state or neither) that is right.
+
+    Each is checked against the model's own logits on a short text. The executor has only a few cache slots.
+    """
     size = len(_PROBE)
     plain = TransformersExecutor(model, config, size)
     expected = _logprobs(plain, _probe(size, size, count=size))

@@ -1,4 +1,4 @@
-"""The sites of a transformers model, as forward hooks on the modules that families name alike."""
+"""The hook points (sites) of a transformers model, as forward hooks on the modules that families name alike."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -31,7 +31,7 @@ _READ_ONLY = "This model runs through transformers, where attention {} can be re
 
 
 class ModuleSites:
-    """Finds the module behind each site, and applies a sequence's edits there."""
+    """The hook points of a transformers model: finds the module behind each, and applies activation edits there."""
 
     def __init__(self, model: nn.Module, config: ModelConfig) -> None:
         self._config, self._modules = config, dict[tuple[str, int], nn.Module]()
@@ -47,7 +47,7 @@ class ModuleSites:
 
     @contextmanager
     def hooked(self, edits: Sequence[SiteEdit], positions: Tensor) -> Iterator[None]:
-        """Apply the edits to the pass that runs meanwhile, whose tokens have these positions."""
+        """A context in which forward hooks apply these activation edits to a pass over tokens at these positions."""
         applied = PassEdits()
         applied.add(edits, slice(None), positions)
         with ExitStack() as hooks:
@@ -84,7 +84,7 @@ class ModuleSites:
         return int(attention.head_dim)
 
     def verified(self, run: Callable[[list[SiteEdit]], object]) -> tuple[frozenset[tuple[str, int]], int]:
-        """The sites that work in a trial pass, by kind and layer, and the MLP's width if it is known.
+        """The hook points that work in a trial pass, as (kind, layer), and the MLP's width if it is known.
 
         Some families scale or normalise a module's output. Its site counts only if a change reaches the stream intact.
         """

@@ -35,11 +35,11 @@ class Access:
     _ticket: str | None = None
 
     def address(self, url: str) -> str:
-        """The owner's address. A browser sends its fragment to no server, so it gets into no log or Referer."""
+        """The page's URL with the owner's secret token in its fragment, which gets into no log or Referer."""
         return f"{url}#token={self.token}" if self.token else url
 
     def address_for_once(self, url: str) -> str:
-        """An owner's address that works once. It is for a browser's command line, which other users can read."""
+        """The page's URL with a single-use owner's token, for a browser's command line, which other users can read."""
         self._ticket = self.token and secrets.token_urlsafe(24)
         return f"{url}#token={self._ticket}" if self._ticket else url
 

@@ -45,7 +45,7 @@ class Addons:
         return tuple(self.hooks[name] for name in dict.fromkeys(names))
 
     def keep(self, soft_prompt: SoftPrompt) -> str:
-        """Cache an uploaded soft prompt. Returns its digest, a name that only someone with the file can know."""
+        """Cache an uploaded soft prompt. Returns its content hash, a name that only someone with the file can know."""
         with self._lock:
             self._uploaded[soft_prompt.digest] = soft_prompt
         return soft_prompt.digest

@@ -62,7 +62,7 @@ class MemoryBudget:
 
 
 class BudgetedConnection(Connection):
-    """A `Connection` whose bytes count against the server's `MemoryBudget`."""
+    """An open HTTP request's state, whose memory counts against the budget that all of a server's requests share."""
 
     def __init__(self, visitor: Hashable, budget: MemoryBudget) -> None:
         super().__init__(visitor)

@@ -1,4 +1,4 @@
-"""A server's draft models: those that its models borrow from each other, and the one that it loads unasked."""
+"""A server's draft models for speculative decoding: served models that draft for others, and one loaded unasked."""
 
 import logging
 import threading
@@ -17,7 +17,10 @@ logger = logging.getLogger(__name__)
 
 
 def lend_drafts(engines: Sequence[LocalClient], spare: LocalClient | None) -> LocalClient | None:
-    """Let each model borrow the smallest fitting one of the others and the spare. Returns the spare, if it is used."""
+    """Give each loaded model the smallest compatible other one, or `spare`, as its speculative draft model.
+
+    Returns `spare` if it is used, and else None.
+    """
     for engine in engines:
         fitting = [other for other in (*engines, spare) if other and _can_draft(other, engine)]
         engine.borrowed_draft = min(fitting, key=lambda other: other.info.weight_bytes, default=None)
@@ -34,12 +37,18 @@ def _can_draft(small: LocalClient, large: LocalClient) -> bool:
 
 
 class SpareDraft(LoadHost):
-    """Loads a draft behind a model's first text, into memory that no model needs. If that fails, nothing changes."""
+    """A background loader of a speculative draft model, after a model's first generation, into unused memory.
+
+    If that fails, nothing changes.
+    """
 
     def __init__(
         self, name: str, room: Callable[[torch.device], int], lock: threading.Lock, keep: Callable[[LocalClient], None]
     ) -> None:
-        """`room` gives the spare bytes, `lock` is held by whoever reads weights, and `keep` takes the draft."""
+        """Set up the loading of the draft model `name`, which is then passed to `keep`.
+
+        `room` gives the spare bytes, and `lock` is held by whoever reads weights.
+        """
         super().__init__()
         self._name, self._room, self._lock, self._keep = name, room, lock, keep
         self._held = ExitStack()

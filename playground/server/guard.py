@@ -1,4 +1,4 @@
-"""A server's `Guard`: it holds each request to the limits, and keeps visitors' caches apart."""
+"""A server's admission checks: hold each request to the limits, and keep visitors' prefix caches apart."""
 
 import secrets
 from collections.abc import Callable, Iterable, Sequence
@@ -21,7 +21,10 @@ _LOGIT_BYTES = 48  # with what the stages make of it
 
 
 class ServerGuard(Guard):
-    """The guard of one served model. Anybody but the server's owner shares cached prefixes only of `public_texts`."""
+    """The admission checks of one served model: request limits, and a prefix cache salt for each visitor.
+
+    Anybody but the server's owner shares cached prefixes only of `public_texts`.
+    """
 
     limits: Limits
 

@@ -69,7 +69,7 @@ class DefaultModel:
 
 
 def launch(pool: ModelPool, access: Access, initial: Settings | None = None, open_browser: bool = False) -> gr.Blocks:
-    """Start serving in the background."""
+    """Start the web page and the HTTP APIs in the background, and return the running Gradio app."""
     return quietly(partial(_launch, pool, access, initial, open_browser))
 
 

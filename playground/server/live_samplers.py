@@ -1,4 +1,4 @@
-"""Keep a running server's knobs, page and OpenAPI document in step with its custom samplers."""
+"""Keep a running server's sampling parameters, page and OpenAPI document in step with its custom samplers."""
 
 import threading
 from collections.abc import Callable
@@ -11,7 +11,7 @@ from playground.ui.panel import knob_layout
 
 
 class LiveSamplers:
-    """Before each request, it picks up saved files and samplers that were defined in Python since the last one."""
+    """Reloads users' custom samplers on a running server before each request, and rebuilds the page if they changed."""
 
     def __init__(self, routes: FastAPI, rebuild_page: Callable[[], None]) -> None:
         self._routes, self._rebuild_page = routes, rebuild_page

@@ -70,7 +70,7 @@ class Loading(LoadHost):
 
     @property
     def engine(self) -> LocalClient | None:
-        """The model's weights in this process, once it is loaded."""
+        """The in-process inference engine of this model, once it is loaded; None before, or if a replica holds it."""
         return self.outcome.client.local if isinstance(self.outcome, LanguageModel) else None
 
     def result(self) -> LanguageModel:
@@ -152,7 +152,7 @@ class ModelPool:
         return loading.result()
 
     def start(self, name: str, *, large_download: bool = False) -> Loading:
-        """Load in the background, for callers that show progress."""
+        """Start loading a model in the background, and return the entry that reports its progress and result."""
         loading, is_new = self._entry(name, large_download)
         if is_new:
             threading.Thread(target=self._load, args=(loading,), name="playground-loader", daemon=True).start()
@@ -224,7 +224,7 @@ class ModelPool:
             self.unload(name)
 
     def _choose_drafts(self, spare: LocalClient | None = None) -> None:
-        """Lend the drafts anew. The spare one is dropped once no model borrows it."""
+        """Reassign the speculative draft models among the loaded ones. The `spare` is dropped once none uses it."""
         with self._lock:
             entries = [*self._held.values(), *self._entries.values()]
             engines = [engine for entry in entries if (engine := entry.engine) and engine.runner.speculates]
@@ -276,7 +276,10 @@ class ModelPool:
             raise NotOfferedError(f"This server does not offer {brief(name)}; choose from {', '.join(self.offered)}.")
 
     def snapshot_steps(self, name: str) -> list[int]:
-        """The steps that load as `NAME@stepN` here. Visitors cannot start downloads, so they get only local ones."""
+        """The training steps whose checkpoints load as `NAME@stepN`.
+
+        Visitors cannot download, so get only local ones.
+        """
         spec = self.spec(name)
         return kept_steps(spec) or (published_steps(spec) if self.serves_owner else [])
 
@@ -287,7 +290,7 @@ class ModelPool:
 
     @property
     def takes_precisions(self) -> bool:
-        """Whether the page may choose one. It holds for everybody, so on a public server only the operator does."""
+        """Whether this user may choose a model's precision. It holds for all users, so only the owner may."""
         return self.serves_owner and not self._replicated
 
     def set_precision(self, name: str, precision: str) -> None:
@@ -343,7 +346,7 @@ class ModelPool:
         return self._served(LocalClient.of(loaded), loaded.tokenizer)
 
     def _served(self, client: EngineClient, tokenizer: Tokenizer) -> LanguageModel:
-        """The model under this server's limits."""
+        """Wrap an engine and its tokenizer as a `LanguageModel` that enforces this server's limits."""
         guard = ServerGuard(
             self.limits, tokenizer, lambda: self.serves_owner, lambda: [text for _, text in self.welcome.starters]
         )

@@ -98,7 +98,7 @@ class TimedSearch:
 
 
 class PatternIndex:
-    """Patterns by the literal texts of which each match holds one, so that few need to be tried on a text."""
+    """A prefilter for many regular expressions: indexes each by literal strings, one of which every match contains."""
 
     def __init__(self, patterns: Iterable[tuple[str, int]]) -> None:
         """Index these keys, each of which comes with the number that stands for it."""
@@ -124,7 +124,7 @@ class PatternIndex:
 
 
 def _literals(parts: Iterator[re.Match[str]], depth: int = 0) -> list[str]:
-    """Caseless texts of which every match of a group holds one, perhaps the empty one. It reads to the group's end."""
+    """Parse a regex group into case-folded literal strings, one of which every match contains; perhaps just ""."""
     found: list[str] = []
     atoms: list[str | list[str]] = []  # of this alternative: a character, or what a wildcard or a group must hold
     for part in parts:
@@ -147,7 +147,7 @@ def _literals(parts: Iterator[re.Match[str]], depth: int = 0) -> list[str]:
 
 
 def _most_telling(atoms: list[str | list[str]]) -> list[str]:
-    """Of a sequence's runs of characters and its groups, the one whose shortest literal is longest."""
+    """The best prefilter literals for a regex: of its runs and groups, that whose shortest literal is longest."""
     choices, run = list[list[str]](), ""
     for atom in atoms:
         if isinstance(atom, str):

@@ -84,7 +84,7 @@ class Scanner:
 
     @cached_property
     def _by_literals(self) -> dict[str, PatternIndex]:
-        """An index of the entries' patterns for each end of the story into which some may reach back."""
+        """Prefilter indexes of the world info entries' regex keys, by the end of the story that a match may span."""
         by_scope: dict[tuple[int, int | None], list[tuple[str, int]]] = {}
         for index, entry in self._candidates:
             if keys := [term for key in entry.all_keys if entry.patterns for term in terms(key) if is_pattern(term)]:

@@ -61,7 +61,7 @@ class ForeignTokenizer(Tokenizer):
         self._find_special_tokens((alone[anchor] or b"").decode())
 
     def _find_ordinary_token(self, alone: list[bytes | None]) -> int:
-        """An id that its own text encodes to. Without any, the object is no tokenizer of this network."""
+        """The id of a token that survives decoding and encoding again. Without any, the tokenizer is refused."""
         failure = "no id's text encodes to that id"
         ranked = sorted((not text.isalnum(), token, text) for token, text in enumerate(alone) if text and text.strip())
         for _, token, text in ranked[:500]:
@@ -130,7 +130,7 @@ class ForeignTokenizer(Tokenizer):
         self.start_id = [*starts, *ends, *self.encode_if_known("\n"), first][0]
 
     def _named(self, *attributes: str) -> list[int]:
-        """The token that one of these attributes or methods names, in a list."""
+        """The id in the first of these attributes of the user's tokenizer that gives a token, in a list; else []."""
         for attribute in attributes:
             with suppress(Exception):  # most objects lack it, and tiktoken's may raise
                 value = getattr(self._inner, attribute)

@@ -49,7 +49,10 @@ class BaseModel:
 def open_base(
     name: str, given: dict[str, Any], device: torch.device, freeze: str | None = None
 ) -> tuple[BaseModel, Tuning]:
-    """The base model and the hyperparameters, with the `given` flags. A refusal comes before the download."""
+    """Open the pretrained model to fine-tune. Returns it, and the hyperparameters with the `given` flags applied.
+
+    A refusal comes before the download.
+    """
 
     def checked(file: ConfigFile) -> tuple[Tuning, Frozen, Frozen]:
         config = _trainable_config(name, file)
@@ -103,7 +106,7 @@ def _unsuitable(name: str) -> PlaygroundError:
 
 
 class _TrainableWeights(CheckpointWeights):
-    """A weight source that makes trainable float32 copies, as the stored tensors may be mapped from their file."""
+    """A weight loader that makes trainable float32 copies, as the stored tensors may be mapped from their file."""
 
     def vector(self, name: str, size: int) -> nn.Parameter:
         return self._parameter(name, size)

@@ -58,7 +58,10 @@ def read_progress(folder: Path) -> Progress | None:
 
 
 def read_learnt(folder: Path, vocabulary: Vocabulary) -> LearntTokenizer | None:
-    """The tokenizer of the run in a folder, if it learnt one of this kind. Another release might learn another."""
+    """The tokenizer saved with the training run in a folder, if it is of this kind and size; else None.
+
+    Learning it again will not do, as another release might learn another.
+    """
     progress = read_progress(folder)
     if not progress or progress.recipe.get("tokenizer") != str(vocabulary):
         return None

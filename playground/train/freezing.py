@@ -18,7 +18,7 @@ _LAYERS = re.compile(r"layers?[: ]?([0-9]{1,6})(?:-([0-9]{1,6}))?")
 
 @dataclass(frozen=True)
 class Frozen:
-    """The frozen parts of every layer, and the layers that are frozen whole."""
+    """The weights that fine-tuning does not train: some kinds of component in every layer, and some whole layers."""
 
     parts: frozenset[str] = frozenset()
     layers: frozenset[int] = frozenset()
@@ -33,7 +33,7 @@ class Frozen:
 
     @classmethod
     def named(cls, listed: str, config: ModelConfig) -> "Frozen":
-        """The parts in a list such as `embedding,head,layers:0-3`, or `none`."""
+        """Parse the list of what to freeze, such as `embedding,head,layers:0-3`, or `none`."""
         names, layers = {name.strip().lower() for name in listed.split(",")}, set[int]()
         for name in sorted(names.difference(FREEZABLE) if names != {"none"} else ()):
             if not (found := _LAYERS.fullmatch(name)):

@@ -38,7 +38,7 @@ class Vocabulary:
 
     @classmethod
     def named(cls, name: str) -> "Vocabulary | None":
-        """None for `bytes`, which needs no learning."""
+        """Parse a `--tokenizer` value such as `bpe:2000` into its kind and size; None for `bytes`."""
         if name == "bytes":
             return None
         found = re.fullmatch(r"(bpe|sentencepiece):([0-9]{1,9})", name.lower())
@@ -58,7 +58,7 @@ class Vocabulary:
 
 
 class LearntTokenizer:
-    """A tokenizer with its files, which transformers reads too. `model` is the content of the main one."""
+    """A tokenizer trained on the user's text, with its files for transformers. `model` is the main file's content."""
 
     def __init__(self, vocabulary: Vocabulary, model: bytes) -> None:
         self.vocabulary, self.model, name = vocabulary, model, _FILES[vocabulary.kind]
@@ -71,7 +71,7 @@ class LearntTokenizer:
 
 
 def _sample(documents: Iterable[str]) -> list[str]:
-    """Pieces from all through the documents, evenly spaced, with at most `_SAMPLE_BYTES` together."""
+    """Evenly spaced pieces of the documents to train a tokenizer on, with at most `_SAMPLE_BYTES` together."""
     pieces, stride, size = list[str](), 1, 0
     for number, piece in enumerate(found[0] for text in documents for found in _PIECE.finditer(text)):
         if number % stride == 0:

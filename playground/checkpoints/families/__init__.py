@@ -21,7 +21,7 @@ __all__ = ["FAMILIES", "ConfigFile", "Family", "checked_config", "recognise"]
 
 
 def recognise(file: ConfigFile) -> tuple[Family, ModelConfig]:
-    """The architecture family and the `ModelConfig` that a Hugging Face `config.json` describes."""
+    """The architecture family (such as Llama) and our model config, as read from a Hugging Face `config.json`."""
     if file.get("model_type") is None:
         raise PlaygroundError(f"{file.origin} has no model_type; add one, such as {', '.join(FAMILIES)}.")
     if file.get("model_type") == MODEL_TYPE:

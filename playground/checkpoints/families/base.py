@@ -169,13 +169,13 @@ class Family:
         return name
 
     def stored_names(self, name: str) -> list[str]:
-        """The checkpoint's names, without the prefix, for one of our tensors, such as `blocks.3.qkv.weight`."""
+        """The names, less any prefix, of the checkpoint's tensors that make one of ours, as `blocks.3.qkv.weight`."""
         *path, kind = name.split(".")
         theirs = self.parts[path[-1]]
         return [f"{part.format(*path[1:2])}.{kind}" for part in ([theirs] if isinstance(theirs, str) else theirs)]
 
     def row_counts(self, name: str, rows: int, config: ModelConfig) -> list[int]:
-        """How many of this tensor's rows each of its `stored_names` holds."""
+        """How many rows of one of our fused tensors, such as QKV, come from each of the checkpoint's tensors."""
         parts = len(self.stored_names(name))
         if ".qkv." in name and parts == 3:
             return [heads * config.head_size for heads in (config.heads, config.kv_heads, config.kv_heads)]

@@ -16,7 +16,10 @@ _LEFT_OUT = ("auto_map", "attn_implementation", "experts_implementation", "quant
 
 
 def transformers_family(file: ConfigFile, lacking: UnsupportedError) -> Family:
-    """A `Family` that runs through transformers. `lacking` is the built-in network's refusal, for messages."""
+    """The description of an architecture that our own network lacks, so that the transformers library runs it.
+
+    `lacking` is the built-in network's refusal, for messages.
+    """
     kind = file.get("model_type")
     try:
         from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, AutoConfig

@@ -34,7 +34,7 @@ _REPLAYED_INSTRUCTIONS = 500_000  # a genmod that needs more goes through all lo
 
 @dataclass
 class Opening:
-    """The picklable inputs from which a run's userscript sessions start, in this process or another."""
+    """What Lua userscripts need to start on a request: their sources, configs and the request itself. It pickles."""
 
     scripts: list[Userscript]
     configs: list[bytes]
@@ -81,7 +81,7 @@ class Session:
             self.sandbox.close()
 
     def applied_to(self, request: Request) -> Request:
-        """The request with the scripts' edits applied, and with its Lua hooks bound to this session."""
+        """The generation request with the Lua scripts' edits applied, and its Lua hooks bound to this session."""
         numbers = iter(range(len(self.modifiers)))
         hooks = tuple(
             InstalledHook(hook.name, Modifiers(self, next(numbers))) if script_of(hook) else hook

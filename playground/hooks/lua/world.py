@@ -131,7 +131,10 @@ class World:
         return replace(request, prompt=self.chunks[self._turn], story=self.story(without_turn=True))
 
     def context(self, submission: str, uids: Iterable[int], scans_story: bool, has_note: bool) -> str:
-        """The prompt text that the model would see. Without `scans_story`, `submission` only triggers entries."""
+        """The prompt text that the model would see, with the world info entries `uids` as candidates.
+
+        Without `scans_story`, the user's `submission` only triggers entries.
+        """
         if not self.is_story:
             text = self.story(without_turn=scans_story).text + (submission if scans_story else "")
             if messages := self._request.messages:

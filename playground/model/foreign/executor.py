@@ -66,7 +66,7 @@ class ForeignExecutor(Executor):
         raise PlaygroundError(f"{self.network.name} shows no final hidden states; set penalty_alpha to 0.")
 
     def _inputs(self, part: Work) -> list[tuple[Text, int]]:
-        """The texts that give a part's logits, each with the number of its last rows that count."""
+        """The token sequences to run for one request's logits, each with the number of its last rows that count."""
         length = len(part.slots)
         if self.network.is_causal:
             return [(part.tokens[:length], part.count)]
@@ -90,5 +90,5 @@ class ForeignExecutor(Executor):
 
 
 def _kept(rows: Tensor) -> Tensor:
-    """A copy, as a view would keep all positions' logits in memory."""
+    """A float32 CPU copy of some rows of logits, as a view would keep all positions' logits in memory."""
     return rows.to("cpu", torch.float32, copy=True)

@@ -27,7 +27,10 @@ _TOLERANCE, _HALF_TOLERANCE = 1e-4, 0.05  # as shares of the logits' range
 @torch.inference_mode(False)
 @torch.no_grad()
 def probe(network: ForeignNetwork, context: int | None) -> tuple[ForeignNetwork, str]:
-    """The network with all that trial passes show of it, and a note for the status line."""
+    """Find by trial passes a user's network's input type, context length and batching.
+
+    Returns the network with these filled in, and a note for the status line.
+    """
     if context is not None and (type(context) is not int or context < 2):
         raise PlaygroundError(f"context must be a whole number of tokens from 2 up, not {brief(context)}.")
     expected = context or _stated_context(network.function)
@@ -60,7 +63,10 @@ def _failure(network: ForeignNetwork, length: int, batch: int = 1) -> Playground
 
 
 def _first_pass(network: ForeignNetwork, expected: int | None) -> tuple[ForeignNetwork, int]:
-    """The network with its kind of input and its vocabulary size, and a length that it takes."""
+    """Find an input type and length that a user's network accepts.
+
+    Returns the network with that type and its vocabulary size, and the length.
+    """
     kinds = [network] if isinstance(network.function, nn.Module) else [network, replace(network, takes_numpy=True)]
     powers = [2**power for power in (3, 4, 5, 6, 7, 8, 9, 10, 2, 1) if 2**power <= (expected or _ASSUMED_CONTEXT)]
     errors: list[PlaygroundError] = []
@@ -81,7 +87,7 @@ def _first_pass(network: ForeignNetwork, expected: int | None) -> tuple[ForeignN
 
 
 def _with_context(network: ForeignNetwork, length: int, expected: int | None, is_given: bool) -> ForeignNetwork:
-    """The network with the longest input that it takes, up to the expected one. It takes `length` tokens."""
+    """A user's network with its context length found by trial, up to `expected`. `length` is known to work."""
     context = expected or _ASSUMED_CONTEXT
     tried = max(length, min(context, _LONGEST_TRIAL))
     if tried == length or not (failure := _failure(network, tried)):
@@ -98,7 +104,10 @@ def _with_context(network: ForeignNetwork, length: int, expected: int | None, is
 
 
 def _with_shortcuts(network: ForeignNetwork, length: int) -> tuple[ForeignNetwork, str]:
-    """The network with the padding and batching that it allows, and what makes it slow, if anything does."""
+    """Test which padding and batching leave a user's network's logits unchanged.
+
+    Returns the network with these filled in, and a remark on what makes it slow, if anything does.
+    """
     ids, name = trial_ids(network, length), network.name
     logits = network.forward([ids])[0]
     if not logits.amax(-1).isfinite().all():
@@ -165,7 +174,7 @@ def _parameters(function: Callable[[Any], Any]) -> Iterator[Tensor]:
 
 @contextmanager
 def _checked_lookups(function: object) -> Iterator[None]:
-    """Make too long an input raise at the table of positions. On a GPU, it would leave the device unusable."""
+    """A context in which an embedding index out of range raises IndexError. On a GPU, it would break the device."""
 
     def check(table: nn.Embedding, given: tuple[Tensor, ...]) -> None:
         if given and given[0].device.type != "cpu" and int(given[0].max()) >= table.num_embeddings:

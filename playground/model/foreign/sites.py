@@ -1,4 +1,4 @@
-"""The sites of a user's module: the outputs of its submodules, under their own names."""
+"""The hook points (sites) of a user's module: the outputs of its submodules, under their own names."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -18,7 +18,7 @@ _TRIAL_LENGTHS = (7, 11)  # with two, a width cannot pass for the positions
 
 
 class SubmoduleSites:
-    """Finds the submodules that give one tensor in a pass, and applies a text's edits there."""
+    """The hook points of a user's module: finds the submodules that give one tensor, and applies edits to those."""
 
     def __init__(self, network: ForeignNetwork) -> None:
         self._network = network
@@ -46,13 +46,13 @@ class SubmoduleSites:
         return {name: shapes[0] for name, shapes in outputs.items() if len(shapes) == 1}
 
     def _submodules(self) -> dict[str, nn.Module]:
-        """Looked up anew for each pass, as a live module's parts may be replaced."""
+        """The user's module's submodules by name, looked up anew for each pass, as they may be replaced."""
         root = self._network.function
         return {name: part for name, part in root.named_modules() if name} if isinstance(root, nn.Module) else {}
 
     @contextmanager
     def hooked(self, edits: Sequence[SiteEdit], length: int) -> Iterator[None]:
-        """Apply the edits to the pass that runs meanwhile, on one text of this length."""
+        """A context in which forward hooks apply these activation edits to a pass over one text of this length."""
         applied, calls, modules = PassEdits(), Counter[str](), self._submodules()
         applied.add(edits, slice(None), torch.arange(length, device=self._network.device))
 

@@ -52,7 +52,7 @@ class ShardedExecutor(Executor):
 
 
 def _for_sending(part: Work) -> Work:
-    """The work without the tokens and embeddings that this pass does not read, to send to the ranks."""
+    """A sequence's forward-pass input without the tokens and embeddings that the pass does not read, for the ranks."""
     if part.intervention and part.intervention.edits:
         raise PlaygroundError(_NO_SITES)
     reads_soft_rows = part.soft_rows is not None and len(part.slots) - part.new < len(part.soft_rows)
@@ -61,7 +61,7 @@ def _for_sending(part: Work) -> Work:
 
 
 class Shard:
-    """One rank's side of a `ShardedExecutor`. All ranks end with the same states, so rank 0 gives the logits."""
+    """One tensor-parallel rank's worker, which runs the passes that it is sent. Only rank 0 returns the logits."""
 
     def __init__(self, executor: NativeExecutor, rank_info: RankInfo) -> None:
         self._executor, self._is_first = executor, rank_info.rank == 0
@@ -85,7 +85,7 @@ class Shard:
         raise ValueError(f"A shard has no answer to {message[0]}")
 
     def _own(self, part: Work) -> Work:
-        """The work with its ablations limited to this rank's heads and neurons, and renumbered to match."""
+        """A sequence's forward-pass input with its ablations limited to this rank's heads and neurons, renumbered."""
         if part.intervention:
             ablated = tuple(
                 site if site.unit is None else site._replace(unit=self._units[site.kind].index(site.unit))

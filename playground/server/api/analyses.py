@@ -30,7 +30,10 @@ class AnalysisRequest(BaseModel):
 async def analysis_answer(
     http: Request, model: LanguageModel, program: Program, to_json: Callable[[list[Any]], Any], stream: bool
 ) -> Response:
-    """Run the program until it ends or the client leaves. `to_json` gets all that it publishes but its progress."""
+    """Run an analysis job, and return its HTTP response: JSON or, with `stream`, server-sent events.
+
+    It stops if the client leaves. `to_json` gets all of the job's results but its progress reports.
+    """
     updates, results = model.updates(program, _POLL_SECONDS), list[Any]()
     first = await run_in_threadpool(next, updates)  # a full queue or budget is refused before a stream begins
 

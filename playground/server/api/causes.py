@@ -23,7 +23,10 @@ _EXAMPLE: dict[str, Any] = {"prompts": "The cat saw the dog. The", "contrasts": 
 
 
 class _PairsRequest(AnalysisRequest):
-    """Pairs of texts. Each field has one value for all pairs, or a list with one for each."""
+    """The body of a patching request: clean and corrupted prompts.
+
+    Each field is one value, or a list of one per pair.
+    """
 
     model_config = ConfigDict(json_schema_extra={"examples": [_EXAMPLE]})
 
@@ -68,7 +71,7 @@ def routers(service: Service) -> list[APIRouter]:
 
     @router.post("/v1/patch")
     async def patch(http: Request, body: PatchRequest) -> Any:
-        """The share of the gap between prompts and contrasts that each head and MLP restores."""
+        """Activation patching: the share of the prompt-contrast logit gap that each head and MLP restores."""
         model = await service.model(body.model)
         program = patching_program(model.client.info, await run_in_threadpool(body.pairs, model), body.by_position)
 
@@ -79,7 +82,7 @@ def routers(service: Service) -> list[APIRouter]:
 
     @router.post("/v1/circuit")
     async def circuit(http: Request, body: CircuitRequest) -> Any:
-        """The edges that carry most of that gap, and their measured faithfulness."""
+        """Find a circuit: the edges that carry most of the prompt-contrast logit gap, and its faithfulness."""
         model = await service.model(body.model)
         program = circuit_program(model.client.info, await run_in_threadpool(body.pairs, model), [body.edges])
         return await analysis_answer(http, model, program, lambda results: results[0].to_dict(), body.stream)

@@ -148,7 +148,10 @@ def routers(service: Service) -> list[APIRouter]:
 async def _chunks(
     service: Service, http: HttpRequest, model: LanguageModel, query: EngineQuery, first: Request, run: Run
 ) -> Deltas:
-    """Yield jserv's recursive generation: each choice continues from its last chunk, until one is empty or stops."""
+    """Yield the streamed text of jserv's recursive mode, in which each choice's output is its next prompt.
+
+    A choice ends at an empty chunk, a stop string or the depth limit.
+    """
     runs, choices = [run], list(range(first.settings.n))
     lead = f"{first.prompt}\n ... \n" if query.recursive_refresh else ""
     for depth in range(query.recursive_depth + 1):

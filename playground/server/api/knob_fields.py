@@ -1,4 +1,4 @@
-"""Convert the sampling fields of OpenAI, KoboldAI and llama.cpp requests to our knobs. Clients mix all their names."""
+"""Convert the sampling fields of OpenAI, KoboldAI and llama.cpp requests to our sampling parameters (knobs)."""
 
 import json
 import re
@@ -49,7 +49,7 @@ def with_defaults(body: BaseModel, renamed: Mapping[str, str]) -> dict[str, Any]
 
 
 def knobs_of(fields: Mapping[str, Any], renamed: Mapping[str, str] | None = None) -> dict[str, Any]:
-    """The knob values that a request's fields set. `renamed` maps field names that only one API knows to knobs."""
+    """The sampling parameters that a request's fields set, by our names. `renamed` maps one API's own field names."""
     knobs = _under_our_names(fields, {**_RENAMED, **(renamed or {})}) | grammar_knobs(fields)
     if (mode := knobs.pop("mirostat_mode", None)) is not None:
         if mode not in (0, 1, 2):

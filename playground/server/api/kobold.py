@@ -336,7 +336,7 @@ def _add_facts(router: APIRouter, service: Service) -> None:
     known: dict[str, int] = {}
 
     async def context() -> Any:
-        """The model's context length, cached: this route needs no key, so it must not reload the model."""
+        """The model's context length. It is cached, as this route needs no key and so must not reload the model."""
         if model := service.pool.loaded().get(service.pool.default) or (None if known else await service.model()):
             known["value"] = model.context
         return known

@@ -128,7 +128,7 @@ async def _hang_up(http: HttpRequest) -> None:
 
 
 async def in_sequence(parts: Sequence[Deltas], runs: Sequence[Run]) -> Deltas:
-    """Chain several delta streams. Closing it cancels all the runs, even those that no stream has reached."""
+    """Yield from several streams of generated text in turn. Closing it cancels all the runs, even unread ones."""
     try:
         for part in parts:
             async with aclosing(part):

@@ -1,1 +1,4 @@
-"""The library on disk: a private server's copy of what the page stores. `docs/storage.md` describes it."""
+"""The library: a private server's on-disk copy of the stories, texts and chats that the web page saves.
+
+`docs/storage.md` describes it.
+"""

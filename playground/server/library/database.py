@@ -1,4 +1,7 @@
-"""The library's SQLite file. Records are opaque JSON here: a browser merges, and may write once it has read all."""
+"""The SQLite store of the user's saved work (the library), with which browsers synchronise.
+
+Records are opaque JSON here: a browser merges, and may write once it has read all.
+"""
 
 import os
 import secrets
@@ -31,11 +34,11 @@ _TABLES = (
 
 
 class LibraryError(PlaygroundError):
-    """The library cannot be read or written."""
+    """Raised when the on-disk store of the user's saved work cannot be read or written."""
 
 
 class ItemChange(BaseModel):
-    """An item, or None if it was erased, with some of its parts by id."""
+    """A change to one saved item, such as a story: its JSON, or None if it was erased, and its changed parts by id."""
 
     id: str
     item: str | None
@@ -61,14 +64,17 @@ def usual_folder() -> Path:
 
 
 class Library:
-    """One folder. Each call is a transaction on a connection of its own, so threads and servers can share it."""
+    """The on-disk store of the user's saved stories, texts and chats: a folder with a SQLite file.
+
+    Each call is a transaction on a connection of its own, so threads and servers can share it.
+    """
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder.expanduser().absolute()
         self.token = secrets.token_urlsafe(24)  # until `open` has read the stored one
 
     def open(self) -> None:
-        """Create the library if there is none, close it to other users, and read its token."""
+        """Create the store of saved work if there is none, make it private to this user, and read its access token."""
         with self._transaction() as database:
             (self.token,) = database.execute("SELECT value FROM token").fetchone()
             (self.folder / FILE).chmod(0o600)
@@ -77,7 +83,10 @@ class Library:
                 self.folder.chmod(0o700)
 
     def pull(self, asked: Pull) -> dict[str, Any] | None:
-        """A page of what has changed since the cursor, or None if that cursor is not of this library."""
+        """One page of the saved items that have changed since the browser's last sync (its cursor).
+
+        None if that cursor is not of this library.
+        """
         with self._transaction() as database:
             known = database.execute("SELECT seq FROM commits WHERE cursor = ?", [asked.cursor]).fetchone()
             if asked.cursor is not None and not known:
@@ -104,7 +113,10 @@ class Library:
             }
 
     def push(self, sent: Push) -> dict[str, Any] | None:
-        """Store all of it; or nothing, returning None, if somebody has written since its cursor."""
+        """Store a browser's changed items in one transaction, and return the new sync position (cursor).
+
+        If somebody has written since the browser's last sync, it stores nothing and returns None.
+        """
         with self._transaction(writes=True) as database:
             if sent.cursor != _head(database):
                 return None
@@ -122,7 +134,7 @@ class Library:
             return _standing(database)
 
     def write_text(self, item: str, seq: int, text: bytes) -> None:
-        """Keep an item's readable file, which shows it as it was at commit `seq` or later."""
+        """Write the plain-text copy of a saved item, such as a story, as it was at commit `seq` or later."""
         with self._transaction(writes=True) as database:
             found = database.execute(
                 "SELECT value FROM items LEFT JOIN files ON item = id "
@@ -188,6 +200,6 @@ def _head(database: sqlite3.Connection) -> str:
 
 
 def _standing(database: sqlite3.Connection) -> dict[str, Any]:
-    """The newest cursor, and the items whose readable file is out of date, each with its commit."""
+    """The id of the latest commit (`cursor`), and the saved items whose plain-text copy is out of date (`stale`)."""
     query = "SELECT id, items.seq FROM items LEFT JOIN files ON item = id WHERE items.seq > coalesce(files.seq, 0)"
     return {"cursor": _head(database), "stale": database.execute(query).fetchall()}

@@ -1,4 +1,4 @@
-"""The readable file that is kept of each story, text and chat."""
+"""The plain-text copy that is kept on disk of each saved story, text and chat."""
 
 import hashlib
 import json
@@ -15,7 +15,7 @@ _NAME_CHARACTERS = 48  # of up to four bytes each, within the 255 that file syst
 
 
 def name_for(item_id: str, item: str | None) -> str | None:
-    """The file's path within the library, or None if the item is erased, in the trash, or not prose."""
+    """The relative path of a saved item's plain-text copy; None if the item is erased, in the trash, or not prose."""
     try:
         fields: dict[str, Any] = json.loads(item) if item is not None else {"deleted": True}
         if fields.get("deleted") or fields["kind"] not in FOLDERS:
@@ -27,7 +27,10 @@ def name_for(item_id: str, item: str | None) -> str | None:
 
 
 def replace(folder: Path, old: tuple[str, str] | None, name: str | None, text: bytes) -> str | None:
-    """Write the file `name`, if any, in place of the `old` one (its name and stamp). Returns the new stamp."""
+    """Write the text file `name`, if any, in place of the `old` one (its name and hash). Returns the new hash.
+
+    An old file that the user has edited is kept under another name.
+    """
     former = folder / old[0] if old and _is_inside(old[0]) else None
     if old and former and former.exists() and _stamp(former) != old[1]:  # the user has written in it
         former.rename(former.with_stem(f"{former.stem} edited {former.stat().st_mtime_ns}"))
@@ -46,12 +49,12 @@ def replace(folder: Path, old: tuple[str, str] | None, name: str | None, text: b
 
 
 def _is_inside(name: str) -> bool:
-    """Whether a stored name is one that we could have given. The library may have come from somebody else."""
+    """Whether a stored file name is one that we could have given, and so stays inside the folder of saved work."""
     parts = Path(name).parts
     return len(parts) == 2 and parts[0] in FOLDERS.values() and name.endswith(".txt")
 
 
 def _stamp(path: Path) -> str:
-    """A hash of its content, which survives copying the folder."""
+    """The SHA-256 of a file's content, which tells whether the user has edited it, and survives copying the folder."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

@@ -44,7 +44,7 @@ class _RayReplica(Replica):
 
 
 class RayReplicas:
-    """The `Replicas` of one Ray Serve deployment, which is created when the first model is asked for."""
+    """The engine replicas of one Ray Serve deployment, which is created when the first model is asked for."""
 
     def __init__(self, cluster: RayCluster, count: int, setup: ReplicaSetup) -> None:
         self.count, self._cluster, self._setup = count, cluster, setup

@@ -63,7 +63,7 @@ class Replica:
             return error
 
     async def work(self, tasks: list[RemoteTask], seconds: int) -> AsyncIterator[dict[int, RemoteUpdate]]:
-        """Yield the tasks' updates by their indices. Closing this cancels them."""
+        """Run generation or analysis tasks, and yield their new output by task index. Closing this cancels them."""
         context, limits = copy_context(), replace(self._pool.limits, seconds=seconds)
         context.run(REQUEST_GROUP.set, object())
         context.run(CONNECTION.set, Connection(tasks[0].visitor))

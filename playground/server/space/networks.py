@@ -34,7 +34,10 @@ except playground.PlaygroundError as error:
 def copy_networks(
     specs: Sequence[ModelSpec], space: Path, say: Callable[[str], None]
 ) -> tuple[dict[str, str], dict[str, str]]:
-    """Copy what these networks need. Returns each one's name inside the Space, and their packages' versions."""
+    """Copy users' `model.py` networks, and the files that they read, into a Hugging Face Space's folder.
+
+    Returns each one's name inside the Space, and their packages' versions.
+    """
     files, folders, own_modules, uses_cwd = set[Path](), list[Path](), set[str](), False
     for spec in specs:
         assert spec.code
@@ -83,7 +86,7 @@ def _is_own(file: Path, folder: Path) -> bool:
 
 
 def _left_behind(sources: set[Path], not_copied: set[Path]) -> set[str]:
-    """What the trial of the copy would still find on this computer: absolute paths, and weights from elsewhere."""
+    """The local paths that a network's code uses and the Space will lack: absolute paths, and uncopied weights."""
     named = {text for source in sources for text in _strings(source) if text[1:] and Path(text).is_absolute()}
     weights = {str(file) for file in not_copied if file.suffix in _WEIGHT_SUFFIXES}
     return set(filter(is_users_file, filter(os.path.exists, named | weights)))
@@ -91,7 +94,10 @@ def _left_behind(sources: set[Path], not_copied: set[Path]) -> set[str]:
 
 @cache
 def _listeners() -> list[list[Path]]:
-    """The lists that are told of each file that is opened for reading. An audit hook cannot be removed."""
+    """The stack of lists to whose last an audit hook appends each file that is opened for reading.
+
+    The hook is installed once, as it cannot be removed.
+    """
     listeners: list[list[Path]] = []
 
     def note(event: str, details: tuple[Any, ...]) -> None:

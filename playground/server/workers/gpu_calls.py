@@ -21,7 +21,7 @@ _SECONDS_PER_STEP = 0.002  # for each layer and for each sample: generous, as a 
 
 
 class GpuDispatcher(Dispatcher):
-    """The `Dispatcher` for ZeroGPU: one GPU call per HTTP request. `on_gpu` wraps a function in `spaces.GPU`."""
+    """Sends jobs to Hugging Face ZeroGPU workers, one GPU call per HTTP request. `on_gpu` applies `spaces.GPU`."""
 
     metered = True
     # ZeroGPU tells only Gradio's queue that a call must wait, and the page does not use that.

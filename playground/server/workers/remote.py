@@ -36,7 +36,7 @@ _OPENING_TOKENS = 16  # enough to tell texts apart; a shorter text costs little 
 
 @dataclass(frozen=True)
 class RemoteTask:
-    """A job as it is sent to a worker."""
+    """A generation request or an analysis, as plain data that is sent to a worker process."""
 
     model: str
     # It comes before `work`, whose settings can be unpickled only where their knobs exist.
@@ -54,7 +54,7 @@ class RemoteTask:
     id: int = field(default_factory=lambda: 1 + secrets.randbits(62))
 
     def start(self, engine: LocalClient, offered: Mapping[str, InstalledHook], limits: Limits | None) -> JobOutput:
-        """Start it in the worker. The server has checked and edited its request."""
+        """Start this task on the worker's engine, and return its output. The server has checked and edited it."""
         if isinstance(self.work, Program):
             return engine.start(self.work, limits)
         hooks = tuple(offered[hook] if isinstance(hook, str) else hook for hook in self.hooks)
@@ -64,7 +64,7 @@ class RemoteTask:
 
 @dataclass
 class RemoteUpdate:
-    """A task's new steps and its status, as a worker sends them to the server."""
+    """A task's new tokens or results and its status, as a worker process sends them to the server."""
 
     steps: list[Any] = field(default_factory=list)  # those of `JobOutput`
     notices: list[str] = field(default_factory=list)
@@ -85,7 +85,7 @@ RemoteCall = Callable[[list[RemoteTask], int], Generator[dict[int, RemoteUpdate]
 
 
 class RemoteJob(JobHandle):
-    """The server's handle on a task that runs in a worker, and its `JobOutput`."""
+    """The server's handle on a job that runs in a worker process: its status, and its output so far."""
 
     def __init__(self, dispatcher: "Dispatcher", task: RemoteTask, samples: int = 0) -> None:
         super().__init__()
@@ -134,7 +134,7 @@ class RemoteJob(JobHandle):
             self.cancel(error)
 
     def stop(self) -> None:
-        """End a cancelled job. If it holds text back for a reader, ask its worker to, until that takes too long."""
+        """End a cancelled job. If its worker still holds text for the client, first ask for that, up to a deadline."""
         self._stop_deadline = min(self._stop_deadline, time.monotonic() + _STOP_SECONDS)
         has_reader = not (self.cancelled_for or (self.connection and self.connection.has_left))
         if self.task.holds_text_back and has_reader and time.monotonic() < self._stop_deadline:
@@ -150,7 +150,10 @@ class RemoteJob(JobHandle):
 
 
 class Dispatcher:
-    """Sends a server's jobs to workers, each HTTP request's in one call, and hands the updates to them."""
+    """The base class that sends a server's jobs to worker processes, and passes the output back to each job.
+
+    All jobs of one HTTP request go in one call.
+    """
 
     metered = False  # whether each call spends a visitor's quota
     waiting_notice = ""  # for a job whose worker is silent at first
@@ -161,7 +164,7 @@ class Dispatcher:
         self._lock = threading.Lock()
 
     def call(self, tasks: list[RemoteTask]) -> Generator[dict[int, RemoteUpdate], None, None]:
-        """Run the tasks in a worker, and yield their updates by their indices."""
+        """Run generation or analysis tasks in a worker process, and yield their new output by task index."""
         raise NotImplementedError
 
     def stop(self, task_id: int) -> None:
@@ -234,7 +237,7 @@ class Dispatcher:
 
 @dataclass
 class RemoteClient:
-    """The `EngineClient` of a model whose passes run in a worker."""
+    """The handle that starts jobs on a model whose forward passes run in a ZeroGPU worker or a Ray replica."""
 
     key: str  # the worker's name for the model
     dispatcher: Dispatcher

@@ -26,7 +26,7 @@ class Replicas(Protocol):
         """Load a model on a replica if need be, and return its metadata."""
 
     def call(self, tasks: list[RemoteTask], seconds: int) -> Generator[dict[int, RemoteUpdate], None, None]:
-        """Run the tasks on one replica, as a `RemoteCall`. Raises `WorkerLostError` if that replica dies."""
+        """Run tasks on one replica, and yield their new output by task index. Raises `WorkerLostError` if it dies."""
 
     def stop(self, task_id: int) -> None:
         """Ask whichever replica has this task to cancel it. Never blocks."""

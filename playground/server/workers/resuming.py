@@ -24,7 +24,7 @@ class WorkerLostError(Exception):
 
 
 class _Delivered(NamedTuple):
-    """A step without its trace, which is large."""
+    """A generated token that the client has already received, kept for failover without its large sampling record."""
 
     sample: int
     text: str
@@ -70,7 +70,7 @@ class _Progress:
         return task
 
     def news(self, update: RemoteUpdate) -> RemoteUpdate:
-        """The update as an unbroken run would have sent it."""
+        """A retried task's new output, less what the client had already received before the failover."""
         if not isinstance(self._task.work, Request):
             results = update.steps[self._repeated_results :]
             self._repeated_results -= len(update.steps) - len(results)

@@ -19,7 +19,7 @@ def _duration_factor() -> float:
 
 
 def on_gpu(work: RemoteCall) -> RemoteCall:
-    """The same call in a ZeroGPU worker."""
+    """Wrap a function that runs tasks in `spaces.GPU`, so that each call runs in a ZeroGPU worker."""
     wrapped = spaces.GPU(work, duration=lambda tasks, seconds: round(seconds / _duration_factor()))
 
     def call(tasks: list[RemoteTask], seconds: int) -> Generator[dict[int, RemoteUpdate], None, None]:

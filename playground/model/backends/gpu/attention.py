@@ -43,7 +43,7 @@ def _score_dtype(cache: KVCache) -> torch.dtype:
 
 
 def _mix(config: ModelConfig, queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor) -> Tensor:
-    """Attention of rows of queries over keys and values of the shape [heads, tiles, slots, size]."""
+    """Scaled dot-product attention of packed queries over keys and values of the shape [heads, tiles, slots, size]."""
     kv_heads, tiles, _, size = keys.shape
     # Heads that share their keys go in as further queries. With `enable_gqa` and a mask, PyTorch would copy the
     # keys for each head and build the whole score matrix.
@@ -96,7 +96,7 @@ def _additive(hidden: Tensor, cache: KVCache) -> Tensor:
 
 
 class BatchedAttention:
-    """Attention over the padded tiles of `tiling.lay_out`. It never synchronises, so a CUDA graph can hold it."""
+    """GPU attention over sequences cut into equal padded chunks (tiles). It never synchronises, for CUDA graphs."""
 
     def __init__(self, cache: KVCache, shape: Shape, table: Tensor) -> None:
         self._cache, self._height, kinds = cache, shape.height, windows(cache.config)
@@ -130,7 +130,7 @@ class BatchedAttention:
         return _mix(config, queries.index_select(0, call.rows), keys, values, mask)
 
     def _mask(self, call: _Call, window: int) -> Tensor:
-        """The causal mask of one call."""
+        """The additive causal mask of one batched attention call, with the sliding window if there is one."""
         config, device = self._cache.config, call.slots.device
         own = call.columns[:, None].expand(-1, config.heads // config.kv_heads).reshape(1, call.tiles, -1, 1)
         columns = torch.arange(call.slots.shape[0] // call.tiles, device=device)

@@ -1,4 +1,4 @@
-"""Brings whole rows of logits to the host, for requests that take no summary, and for passes with very many."""
+"""Copy whole rows of logits from the GPU to the host, where the top tokens will not do or the rows are very many."""
 
 from collections.abc import Callable
 

@@ -1,4 +1,4 @@
-"""Summarise a pass's rows of logits on the device, so that only short lists and sums travel to the host."""
+"""Find each row of logits' top tokens and softmax sums on the GPU, so that only those travel to the host."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -14,7 +14,10 @@ _LISTED = 2048  # of each row's likeliest tokens, if there is a nucleus to find.
 
 
 def device_summaries(logits: Tensor, cuts: Sequence[Cut]) -> list[AnyRow]:
-    """The rows with their summaries. It waits for the device once, and uses no float64, which Apple's GPUs lack."""
+    """Each row of logits with its top tokens, softmax sums and top-p nucleus, computed on the GPU.
+
+    It waits for the device once, and uses no float64, which Apple's GPUs lack.
+    """
     count = _LISTED if any(cut.mass < 1 for cut in cuts) else 2 * LEADERS
     scales = torch.tensor([[cut.scale] for cut in cuts], dtype=torch.float32, device=logits.device)
     falling, ids = logits.topk(count)

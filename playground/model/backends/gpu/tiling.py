@@ -46,17 +46,17 @@ def windows(config: ModelConfig) -> list[int]:
 
 
 def seen_length(length: int, height: int, window: int) -> int:
-    """How many of a tile's slots a layer with this window reads."""
+    """How many of a query chunk's `length` keys a layer with this sliding window reads, padded; all if it has none."""
     return min(length, _padded_length(window + height - 1)) if window else length
 
 
 def slot_bytes(config: ModelConfig, height: int) -> int:
-    """An upper bound on an attention call's bytes per slot of a tile: a key, a value and a column of the mask."""
+    """An upper bound on an attention call's bytes per key position: a key, a value and `height` entries of the mask."""
     return 4 * (2 * config.kv_heads * config.head_size + height * (config.heads // config.kv_heads))
 
 
 def shared_slots(cache: KVCache, spans: Sequence[Span]) -> Indices | None:
-    """All the pass's slots, rising, if its texts share so many that one masked list serves them better than tiles."""
+    """The sorted KV cache slots of all the sequences, if they share enough for one masked attention call; else None."""
     config, longest = cache.config, max(len(span.slots) for span in spans)
     # A NaN would pass from one text to the others, so they must be of one prompt, in arithmetic that does not overflow.
     if len(spans) > 1 and (cache.keys.element_size() < 4 or len({int(span.slots[0]) for span in spans}) > 1):
@@ -73,7 +73,7 @@ def shared_slots(cache: KVCache, spans: Sequence[Span]) -> Indices | None:
 
 
 def lay_out(config: ModelConfig, spans: Sequence[Span], spare_slot: int | None = None) -> tuple[Shape, Indices]:
-    """A pass's shape, and all its indices in one table, so that one copy takes them to the device.
+    """The padded shape of a GPU attention batch, and all its indices in one table, so that one copy moves them.
 
     With a `spare_slot`, rows are added up to a power of two, and write to that slot.
     The table holds each row's position, slot and index among the tiles' queries. For each call there follow its
@@ -119,7 +119,10 @@ def _call_indices(config: ModelConfig, tiles: Sequence[_Tile], height: int, leng
 
 
 def _height(config: ModelConfig, spans: Sequence[Span]) -> int:
-    """The cheapest number of queries per tile. More pad short sequences, and fewer gather long ones' keys often."""
+    """The cheapest number of queries per chunk (tile) of a GPU attention batch.
+
+    More pad short sequences, and fewer gather long ones' keys often.
+    """
     length = _padded_length(max(len(span.slots) for span in spans))
     fitting = [height for height in _HEIGHTS if height == 1 or length * slot_bytes(config, height) <= CALL_BYTES]
     return min(fitting, key=lambda height: sum(-(-span.new // height) for span in spans) * (height + _GATHER_COST))
