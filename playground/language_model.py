@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import torch
+from pydantic import SecretStr
 from torch import Tensor
 
 from playground.checkpoints.loader import LoadedModel, load_model
@@ -56,6 +57,7 @@ from playground.sampling.position import ChainState, TakenBack
 from playground.sampling.presets.choosing import PresetChoice
 from playground.sampling.settings import Settings
 from playground.sampling.trace import Trace
+from playground.sampling.watermark import Detection, detect
 from playground.story import Story
 from playground.tokenizer import Tokenizer
 
@@ -248,6 +250,11 @@ class LanguageModel:
         request = request_of("", knobs.pop("preset", None), knobs, edits=knobs.pop("edits", None))
         texts = listed(options)
         return choice_frame(texts, scores(self, option_pairs(prompt, texts), request))
+
+    def detect(self, text: Prompt, *, key: str | SecretStr) -> Detection:
+        """Test a text, or token ids, for the mark of a `watermark_key`. It uses only the tokenizer."""
+        self.guard.check(Request(text if isinstance(text, str) else self.tokenizer.checked(text), most_tokens=0))
+        return detect(text, key, self.tokenizer)
 
     def render(self, messages: Messages, *, tokenize: bool = False, chat_template_kwargs: Any = None) -> Any:
         """The prompt that the chat template makes of these messages: its text, or with `tokenize` its ids."""

@@ -176,6 +176,17 @@ def find_tokenizer(
     return _read(file, config) if file else ByteTokenizer()
 
 
+def open_tokenizer(name: str) -> Tokenizer:
+    """A tokenizer, or a model's. Weights are fetched only if the tokenizer has no file of its own."""
+    if name == "bytes":
+        return ByteTokenizer()
+    origin = locate(name)
+    file = None if isinstance(origin, Repository) and origin.file else _file_in(origin)
+    if file and (file.suffix in (".json", ".model") or file.name in (*TOKENIZER_FILES, "meta.pkl")):
+        return _read(file, None)
+    return open_model(ModelSpec.of_operator(name), LoadHost(), torch.device("cpu"))[1]
+
+
 def find_template(name: str | Path) -> ChatTemplate:
     """The chat template that a name means: a bundled one, a Jinja file, or another model's."""
     if name in (bundled := {file.stem: file for file in (ASSETS / "templates").iterdir()}):
@@ -214,9 +225,9 @@ def _file_in(origin: Repository | Path) -> Path | None:
     return next((origin / name for name in (*TOKENIZER_FILES, "meta.pkl") if (origin / name).is_file()), None)
 
 
-def _read(file: Path, config: ModelConfig) -> Tokenizer:
+def _read(file: Path, config: ModelConfig | None) -> Tokenizer:
     if read_bytes(file, 1) != _PICKLE_MARK:
-        return read_tokenizer(file, config.bos_id, config.eos_ids)
+        return read_tokenizer(file, config.bos_id, config.eos_ids) if config else read_tokenizer(file)
     meta = load_pickle(lambda: file.open("rb"), file)  # nanoGPT's
     letters = meta.get("itos") if isinstance(meta, Mapping) else None
     characters = [letters.get(token) for token in range(len(letters))] if isinstance(letters, Mapping) else []

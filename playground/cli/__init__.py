@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
-from playground.cli import causes, choose, generate, score, serve, space, study, train, why
+from playground.cli import causes, choose, detect, generate, score, serve, space, study, train, why
 from playground.cli.arguments import Parser, load_named_samplers
 from playground.cli.terminal import flushed_output, make_output_safe
 from playground.errors import PlaygroundError, PlaygroundWarning
@@ -17,6 +17,7 @@ _COMMANDS: dict[str, Any] = {
     "generate": generate,
     "score": score,
     "choose": choose,
+    "detect": detect,
     "why": why,
     **causes.COMMANDS,
     "study": study,

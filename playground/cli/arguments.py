@@ -15,7 +15,7 @@ from playground.cli.terminal import long_lived_imports
 from playground.errors import PlaygroundError, brief, suggestion
 from playground.model.environment import is_zero_gpu
 from playground.sampling.presets import INITIAL_PRESET, PRESETS
-from playground.sampling.presets.choosing import dropped_from_opening, open_preset
+from playground.sampling.presets.choosing import dropped_from_opening, open_preset, public
 from playground.sampling.settings import BASIC, CUSTOM, KNOBS, Settings
 from playground.sampling.text_forms import describe_default, flag, from_entries, to_flags
 from playground.server.options import TITLE, Welcome
@@ -177,7 +177,7 @@ def settings_from(arguments: argparse.Namespace) -> Settings:
 
 def opening_settings(arguments: argparse.Namespace) -> Settings | None:
     """The settings that the web page starts with, or None for its default preset. Warns of what the flags drop."""
-    typed, settings = typed_knobs(arguments), settings_from(arguments)
+    typed, settings = typed_knobs(arguments), public(settings_from(arguments))
     if arguments.preset is None and not typed:
         return None
     if arguments.preset is None and (dropped := dropped_from_opening(typed)):

@@ -180,11 +180,13 @@ class Plan:
 
     def position(self, generated: Sequence[int], sample: int, state: ChainState, grammar_state: int) -> Position:
         """The sampler chain's input after `generated`. `grammar_state` names the parser that follows this text."""
+        history = np.concatenate([self.context.before(generated), np.asarray(generated, np.int64)])
+        noise, watermark = Noise(self.seed, sample, len(generated)), self._token_sets.prepared.get("watermark_key")
         return Position(
             self.settings,
             self._token_sets,
-            np.concatenate([self.context.before(generated), np.asarray(generated, np.int64)]),
-            Noise(self.seed, sample, len(generated)),
+            history,
+            watermark.marked(noise, history) if watermark else noise,
             state,
             healing_ids=self.context.healing_ids,
             allowed=self.grammar.allowed(generated, grammar_state) if self.grammar else None,

@@ -51,7 +51,7 @@ class Completions:
         self.notices: dict[str, None] = {}
         settings = request.settings
         code = {f"version of {name}": digest for name, digest in sampler_digests([settings]).items()}
-        whole = to_jsonable_python({**recipe, **settings.but(seed=None).changed(), **code})
+        whole = to_jsonable_python({**recipe, **settings.but(seed=None).resumable(), **code})
         self._header = _Header(seed=fresh_seed() if settings.seed is None else settings.seed, recipe=whole)
         if self._journal and self._journal.path.exists():
             self._resume(self._journal)

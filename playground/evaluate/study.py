@@ -87,6 +87,7 @@ class Design(BaseModel):
     settings: ItemDict[Text, dict[str, Any]] = Field(min_length=1)
     samplers: ItemDict[str, str] = {}  # the digest of each custom sampler's code
     seeds: ItemList[Annotated[int, Field(ge=0, lt=10**9)]] = Field(min_length=1)
+    _secrets: dict[str, Mapping[str, Any]] = {}  # by setting; they are in no file
 
     @classmethod
     def of(cls, settings: Mapping[str, Settings], **fields: Any) -> Self:
@@ -96,7 +97,7 @@ class Design(BaseModel):
         if isinstance(prompts := listed(fields["prompts"]), list | tuple):
             fields["prompts"] = [_as_stored(prompt) if is_chat(prompt) else prompt for prompt in prompts]
         try:
-            knobs = {name: to_jsonable_python(own.changed()) for name, own in settings.items()}
+            knobs = {name: to_jsonable_python(own.resumable()) for name, own in settings.items()}
             design = cls(settings=knobs, samplers=sampler_digests(settings.values()), **fields)
         except ValidationError as error:
             problem = error.errors()[0]
@@ -106,7 +107,11 @@ class Design(BaseModel):
             raise PlaygroundError(f"There are {counts}; give one reference for each prompt.")
         if design.references is not None and HUMAN in settings:
             raise PlaygroundError(f"The references go by the name {HUMAN}; give the setting another.")
+        design._secrets = {name: own.secrets for name, own in settings.items()}
         return design
+
+    def settings_of(self, name: str) -> Settings:
+        return Settings.of({**self.settings[name], **self._secrets.get(name, {})})
 
     @property
     def rows(self) -> list[str]:
@@ -274,7 +279,7 @@ def resume_journal(folder: Path, design: Design, takes_its_seeds: bool) -> tuple
     if other := [name for name, value in design if name not in free and value != getattr(earlier, name)]:
         other = ["code in its custom samplers"] if other[0] == "samplers" else other
         raise PlaygroundError(f"{folder} holds a study with other {other[0]}; use the same, or choose another place.")
-    return earlier, texts
+    return design.model_copy(update={"seeds": earlier.seeds}), texts
 
 
 def append_to_journal(folder: Path, texts: Sequence[Written]) -> None:

@@ -57,7 +57,7 @@ def write_cells(
     model: Writer, judge: Writer | None, design: Design, cells: Iterable[Cell], is_windowed: bool = True
 ) -> Generator[list[Written], None, None]:
     """Generate the cells' texts, yielding the finished ones as they come. `is_windowed` keeps one batch in flight."""
-    settings = {name: Settings.of(knobs) for name, knobs in design.settings.items()}
+    settings = {name: design.settings_of(name) for name in design.settings}
     longest = max(own.max_new_tokens for own in settings.values())
     tasks = (
         _human(model, judge, design, cell, longest)

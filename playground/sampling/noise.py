@@ -6,9 +6,10 @@ same luck at every step.
 
 import hashlib
 import secrets
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
+from numpy.typing import NDArray
 
 from playground.sampling.distribution import Floats, Ids
 
@@ -27,6 +28,7 @@ class Noise:
     seed: int
     sample: int
     step: int
+    draw_key: int | None = field(default=None, repr=False)  # a watermark's, for the draw alone
 
     def uniform(self, purpose: str) -> float:
         return (self._key(purpose) >> 11) / 2**53
@@ -37,23 +39,28 @@ class Noise:
 
     def gumbel(self, ids: Ids) -> Floats:
         """Gumbel noise for each token id. The arg max of logits plus this is a draw from their softmax."""
-        # SplitMix64's output function, with the id as the position in its sequence.
-        # All in place, as for a long list a new array costs more than the arithmetic.
-        bits = ids.astype(np.uint64)
-        bits *= _GOLDEN
-        bits += np.uint64(self._key("token"))
-        for shift, factor in _MIXERS:
-            bits ^= bits >> shift
-            bits *= factor
-        bits ^= bits >> _LAST_SHIFT
-        bits >>= _SPARE_BITS
-        noise = bits.view(np.int64).astype(np.float64)
-        noise += 0.5
-        noise *= 2.0**-52
-        for _ in range(2):
-            np.negative(np.log(noise, noise), noise)
-        return noise
+        return keyed_gumbel(np.uint64(self._key("token") if self.draw_key is None else self.draw_key), ids)
 
     def _key(self, purpose: str) -> int:
         name = f"{self.seed}/{self.sample}/{self.step}/{purpose}"
         return int.from_bytes(hashlib.blake2b(name.encode(), digest_size=8).digest(), "little")
+
+
+def keyed_gumbel(key: np.uint64 | NDArray[np.uint64], ids: Ids) -> Floats:
+    """Gumbel noise for each id, from one key for all or a key for each."""
+    # SplitMix64's output function, with the id as the position in its sequence.
+    # All in place, as for a long list a new array costs more than the arithmetic.
+    bits = ids.astype(np.uint64)
+    bits *= _GOLDEN
+    bits += key
+    for shift, factor in _MIXERS:
+        bits ^= bits >> shift
+        bits *= factor
+    bits ^= bits >> _LAST_SHIFT
+    bits >>= _SPARE_BITS
+    noise = bits.view(np.int64).astype(np.float64)
+    noise += 0.5
+    noise *= 2.0**-52
+    for _ in range(2):
+        np.negative(np.log(noise, noise), noise)
+    return noise

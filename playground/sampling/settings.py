@@ -1,5 +1,6 @@
 """`Knob`, the declaration of one sampling parameter, and `Settings`, a run's validated values for all of them."""
 
+import hashlib
 import math
 from collections import UserDict
 from collections.abc import Callable, Iterator, Mapping
@@ -7,7 +8,7 @@ from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from typing import Annotated, Any, Literal, NoReturn
 
-from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
+from pydantic import ConfigDict, Field, SecretStr, TypeAdapter, ValidationError
 
 from playground.errors import PlaygroundError, brief, suggestion
 
@@ -27,6 +28,7 @@ GROUPS = (
     ORDER := "Schedules and order",
 )
 UNLIMITED = 10**9  # no practical limit, yet safe in 64-bit arithmetic
+HIDDEN = "**********"  # how a secret begins wherever settings are stored or shown
 
 TextForm = Literal["number", "strings", "phrases", "patterns", "biases", "schedule", "order", "text"]
 # What a knob acts on: one row of logits, a sequence of them, a whole run, or the network that gives the logits.
@@ -54,6 +56,7 @@ class Knob:
     off: bool = True  # whether the default means "does nothing"
     common: bool = False  # whether the short `--help` lists it, beside the basics
     scope: Scope = "step"
+    secret: bool = False  # whether its text is held as a `SecretStr`, and is never stored or shown
     enables: bool = False  # whether it switches its stage on, as the stage's first knob does
     needs: tuple[str, ...] | Callable[[], tuple[str, ...]] = ()  # it has an effect only while one of these is on
     shortened: Callable[[Any], Any] = lambda value: value  # the form of a value that links and presets store
@@ -79,10 +82,15 @@ class Knob:
 
     def validated(self, name: str, value: Any) -> Any:
         """The value in the knob's own type. A bad one is refused under `name`."""
+        if self.secret and isinstance(value, SecretStr):
+            value = value.get_secret_value()
         try:
-            return self._adapter.validate_python(value)
+            valid = self._adapter.validate_python(value)
+            return SecretStr(valid) if self.secret and valid else valid
         except ValidationError as error:
             problem = error.errors()[0]
+        if self.secret:
+            raise PlaygroundError(f"{name} must be text, of whole characters.")
         given = brief(problem["input"])
         if problem["type"] == "value_error":
             raise PlaygroundError(f"{name} {problem['ctx']['error']}.")
@@ -111,6 +119,11 @@ KNOBS: UserDict[str, Knob] = UserDict()
 DEFAULTS: UserDict[str, Any] = UserDict()
 
 
+def is_hidden(secret: SecretStr) -> bool:
+    """Whether a secret is only the placeholder for one."""
+    return secret.get_secret_value().startswith(HIDDEN)
+
+
 class Settings:
     """A run's sampling parameters: an immutable, validated value for each knob, as the attribute of its name."""
 
@@ -127,6 +140,20 @@ class Settings:
     def changed(self) -> dict[str, Any]:
         """The knobs that are away from their defaults, in the panel's order."""
         return dict(self._changed)
+
+    @property
+    def secrets(self) -> dict[str, SecretStr]:
+        """The secret knobs that are set."""
+        return {name: value for name, value in self._changed.items() if isinstance(value, SecretStr)}
+
+    def shareable(self) -> dict[str, Any]:
+        """As `changed`, with a placeholder for each secret, which a run refuses."""
+        return self._changed | dict.fromkeys(self.secrets, HIDDEN)
+
+    def resumable(self) -> dict[str, Any]:
+        """As `shareable`, with a checksum of two bytes: enough to notice another secret, and too little to find it."""
+        sums = {name: hashlib.sha256(own.get_secret_value().encode()).hexdigest() for name, own in self.secrets.items()}
+        return self._changed | {name: HIDDEN + digest[:4] for name, digest in sums.items()}
 
     def but(self, /, **knobs: Any) -> "Settings":
         """A copy with these knobs replaced."""

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from playground.errors import PlaygroundError, brief
-from playground.sampling.settings import DEFAULTS, KNOBS, Settings
+from playground.sampling.settings import DEFAULTS, HIDDEN, KNOBS, Settings
 
 _SCHEDULE_STEP = re.compile(r"\s*(\S+?)\s*(?:until|:)\s*(\S+)\s*")
 _NOT_JSON = object()
@@ -42,7 +42,7 @@ def to_entries(name: str, value: Any) -> list[str]:
     """Format a knob's value as typed lines; the inverse of `from_entries`."""
     form = KNOBS[name].form
     if form == "text":
-        return [value]
+        return [HIDDEN if value and KNOBS[name].secret else value]
     if form == "patterns":
         return [pattern.replace("\\\n", "\n").replace("\n", "\\n") for pattern in value]
     if form in ("strings", "phrases"):

@@ -20,7 +20,7 @@ from playground.errors import PlaygroundError, PlaygroundWarning, brief, suggest
 from playground.language_model import LanguageModel
 from playground.sampling.custom.files import SAMPLER_FILES
 from playground.sampling.presets import INITIAL_PRESET
-from playground.sampling.presets.choosing import PresetChoice, dropped_from_opening, with_preset
+from playground.sampling.presets.choosing import PresetChoice, dropped_from_opening, public, with_preset
 from playground.sampling.settings import KNOBS, Settings
 from playground.server.access import Access
 from playground.server.addons import Addons
@@ -120,7 +120,7 @@ def open_page(models: Sequence[object], options: dict[str, Any]) -> Page:
 def _opening_settings(preset: PresetChoice, knobs: dict[str, Any]) -> Settings | None:
     if preset is None and not knobs:
         return None
-    settings = with_preset(preset, knobs)
+    settings = public(with_preset(preset, knobs))
     if preset is None and (dropped := dropped_from_opening(knobs)):
         warnings.warn(
             f"The knobs start from their defaults, so the page opens without its usual {dropped}; "

@@ -16,6 +16,7 @@ from starlette.responses import Response
 from playground.engine.connection import hold
 from playground.engine.job_handle import REQUEST_GROUP
 from playground.errors import PlaygroundError
+from playground.sampling.settings import KNOBS
 from playground.server.access import ForbiddenError, UnauthorisedError
 from playground.server.bodies import as_json_request, long_json, off_the_loop
 from playground.server.limits import BusyError, Limits, ShutdownError, TooLargeError
@@ -122,7 +123,7 @@ def guarded_router(
 def as_refusal(error: Exception) -> Refusal:
     if isinstance(error, RequestValidationError):
         problems = [
-            {key: problem[key] for key in ("type", "loc", "msg")} | {"input": _echoed(problem.get("input"))}
+            {key: problem[key] for key in ("type", "loc", "msg")} | {"input": _echoed(problem)}
             for problem in error.errors()[:20]
         ]
         if problems[0]["type"] == "json_invalid":
@@ -135,9 +136,13 @@ def as_refusal(error: Exception) -> Refusal:
     return Refusal(status, str(error), cause=type(error))
 
 
-def _echoed(value: Any) -> Any:
+def _echoed(problem: dict[str, Any]) -> Any:
+    """The input that a validation problem is about, unless it is long or may hold a secret."""
+    value, secrets = problem.get("input"), ["key", *(name for name, knob in KNOBS.items() if knob.secret)]
     try:
         is_short = not isinstance(value, str | list | dict) or len(value) < 1000
-        return value if is_short and len(to_json(value)) < 1000 else None
+        if not is_short or len(text := to_json(value)) >= 1000:
+            return None
+        return None if any(name in problem["loc"] or f'"{name}' in text for name in secrets) else value
     except (TypeError, ValueError):
         return None

@@ -81,6 +81,7 @@ def _description(knob: Knob) -> dict[str, Any]:
         "slider": knob.slider,
         "group": knob.group,
         "scope": knob.scope,
+        "secret": knob.secret,
     }
 
 
@@ -99,5 +100,8 @@ def _control(name: str, value: Any) -> gr.Slider | gr.Checkbox | gr.Textbox:
         return gr.Slider(min(low, value), max(high, value), step=step, buttons=[], **common)
     if not knob.form:
         return gr.Checkbox(**common)
+    if knob.secret:
+        unfilled = gr.InputHTMLAttributes(autocomplete="new-password")  # or a browser puts the site's login there
+        return gr.Textbox(type="password", html_attributes=unfilled, **common)
     lines = 1 if knob.form in ("number", "schedule") else 2
     return gr.Textbox(placeholder=knob.example, lines=lines, max_lines=1 if lines == 1 else 8, **common)

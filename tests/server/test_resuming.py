@@ -80,6 +80,8 @@ CASES = {
     "best of": {"n": 2, "best_of": 3},
     "beams": {"num_beams": 2, "request": {"watch_beams": True}},
     "particles": {"particles": 3, "power": 2, "request": {"watch_beams": True}},
+    "rewound bans": {"regex": "[abc ]+", "banned_patterns": ["ab", "c.a"], "rewind_bans": True},
+    "a watermark": {"watermark_key": "secret"},
     "a hook": {"hooks": [Shouting()]},
 }
 

@@ -43,6 +43,13 @@ def with_preset(preset: PresetChoice, knobs: Mapping[str, Any]) -> Settings:
     return settings.but(**knobs)
 
 
+def public(settings: Settings) -> Settings:
+    """Settings for a page to open with. A secret among them is refused, as each visitor gets them."""
+    if name := next(iter(settings.secrets), None):
+        raise PlaygroundError(f"{name} is a secret, and every visitor gets the opening knobs; type it on the page.")
+    return settings
+
+
 def dropped_from_opening(knobs: Mapping[str, Any]) -> str:
     """The values of the page's default preset that these knobs do not set, such as "top-p 0.95", or ""."""
     lost = {name: value for name, value in PRESETS[INITIAL_PRESET].changed().items() if name not in knobs}

@@ -29,8 +29,8 @@ class Preset:
 
 
 def write_preset(name: str, settings: Settings) -> str:
-    """A preset as JSON. It always states the length, as one that is silent on it leaves the page's alone."""
-    knobs = settings.changed() | {"max_new_tokens": settings.max_new_tokens}
+    """A preset as JSON, without secrets. It states the length, as one that does not leaves the page's alone."""
+    knobs = settings.but(**dict.fromkeys(settings.secrets)).changed() | {"max_new_tokens": settings.max_new_tokens}
     return json.dumps({"format": FORMAT, "version": VERSION, "name": name, "knobs": knobs}, indent=2) + "\n"
 
 

@@ -134,7 +134,8 @@ def routers(service: Service) -> list[APIRouter]:
         completion = Completion(model, service.pool.default, query.logprobs)
         first = Request(prompt, settings, candidates=completion.candidates)
         (run,) = await service.start(http, model, [first])
-        completion.more, completion.more_per_choice = {"params": dict(http.query_params)}, {"prompt": prompt}
+        params = {name: own for name, own in http.query_params.items() if not (name in KNOBS and KNOBS[name].secret)}
+        completion.more, completion.more_per_choice = {"params": params}, {"prompt": prompt}
         completion.prompt_tokens, completion.notices = run.prompt_tokens, lambda: [*notices, *run.notices]
 
         echoes = query.recursive_depth == 0 if query.echo is None else query.echo

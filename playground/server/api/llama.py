@@ -193,7 +193,7 @@ class _Completion:
             **{"stop": True, "model": self.name, "tokens_predicted": count, "truncated": bool(self.cut.dropped)},
             "stop_type": "word" if sample.stop_string else "eos" if ended else "limit",
             "stopping_word": sample.stop_string or "",
-            "generation_settings": {**settings.changed(), "seed": self.run.seed, "n_predict": self.cut.length},
+            "generation_settings": {**settings.shareable(), "seed": self.run.seed, "n_predict": self.cut.length},
             "timings": timings | _timings("predicted", count, time.monotonic() - self.first_token),
             **({"notices": notices} if notices else {}),
         }

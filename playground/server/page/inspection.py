@@ -9,6 +9,7 @@ from playground.evaluate.score import Score
 from playground.evaluate.scoring import check_comparable, divergences
 from playground.request import Request
 from playground.sampling.notices import idle_knob_notices, without_run_knobs
+from playground.sampling.settings import is_hidden
 from playground.server.page.loading import loaded_model
 from playground.server.page.payloads import RunPayload, Updates
 from playground.server.page.report import UPDATE_SECONDS, QueuePosition
@@ -46,6 +47,9 @@ def inspect(pool: ModelPool, payload: _InspectPayload) -> Updates:
     """Send one position's candidates and what each sampler stage did. The token in `forced` is always listed."""
     request = payload.request(pool)
     model = yield from loaded_model(pool, payload.model)
+    # A secret bears only on the draw, so the chart of a stored run can do without it.
+    lost = [name for name, secret in request.settings.secrets.items() if is_hidden(secret)]
+    request = replace(request, settings=request.settings.but(**dict.fromkeys(lost)))
     may_run = payload.may_spend or not model.metered
     back = [(knob, token) for knob, token, _ in payload.back]
     also = [*payload.forced, *(token for _, token in back)]
@@ -54,7 +58,7 @@ def inspect(pool: ModelPool, payload: _InspectPayload) -> Updates:
         yield [{"type": "result", "costs": True}]
         return
     trace, drawn = inspection
-    facts = {"drawn": None if request.search else drawn, "notices": idle_knob_notices(request.settings)}
+    facts = {"drawn": None if lost or request.search else drawn, "notices": idle_knob_notices(request.settings)}
     yield [{"type": "result", **inspection_message(trace, model.tokenizer), **facts}]
 
 
@@ -70,7 +74,8 @@ def look_inside(pool: ModelPool, payload: _WhyPayload) -> Updates:
 
 def score_text(pool: ModelPool, payload: _ScorePayload) -> Updates:
     request = payload.request(pool)
-    settings, notices = without_run_knobs(request.settings)
+    key = request.settings.watermark_key
+    settings, notices = without_run_knobs(request.settings.but(watermark_key=None))
     model = yield from loaded_model(pool, payload.model)
     other = (yield from loaded_model(pool, payload.against)) if payload.against else None
     if other:
@@ -92,6 +97,10 @@ def score_text(pool: ModelPool, payload: _ScorePayload) -> Updates:
             yield [*position.news(), {"type": "tokens", "tokens": tokens, **figures}]
             steps = run.take(UPDATE_SECONDS)
         run.wait()
+    if key:
+        found = model.detect(score.token_ids, key=key)
+        evidence = [value and round(value, 3) for value in found.evidence]
+        yield [{"type": "watermark", "verdict": found.verdict, "evidence": evidence}]
     for part in divergences(model, other, request) if other else ():
         yield [{"type": "divergences", "kl": [float(f"{value:.4g}") for value in part]}]
     yield [{"type": "notices", "notices": notices + run.notices}]

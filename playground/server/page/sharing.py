@@ -57,12 +57,12 @@ def make_link(pool: ModelPool, payload: _LinkPayload) -> Updates:
     link = Link(
         **choice.model_dump(),
         **payload.model_dump(include={"model", "prompt", "sample", "written", "forced", "picked", "messages"}),
-        knobs=panel_settings(payload.knobs).changed(),
+        knobs=panel_settings(payload.knobs).shareable(),
         started=payload.started,
         drawn=payload.most_tokens or 0,
     )
     try:
-        yield [{"type": "result", "link": link.encode()}]
+        yield [{"type": "result", "link": link.encode(), "needs": _secrets_of(link)}]
     except ValueError:
         raise PlaygroundError("The prompt holds half of a character; remove it.") from None
 
@@ -78,7 +78,12 @@ def open_link(pool: ModelPool, payload: _OpenPayload) -> Updates:
             "file, and start the server with --sampler."
         )
     knobs = panel_values(Settings.of(link.knobs)) | link.model_dump(include=set(AddonChoice.model_fields))
-    yield [{"type": "result", **link.model_dump(), "knobs": knobs}]
+    yield [{"type": "result", **link.model_dump(), "knobs": knobs, "needs": _secrets_of(link)}]
+
+
+def _secrets_of(link: Link) -> list[str]:
+    """The secret knobs that a link's run needs, and that the link does not hold."""
+    return [name for name in link.knobs if KNOBS[name].secret]
 
 
 def _check_offered(pool: ModelPool, model: str) -> None:
@@ -157,7 +162,9 @@ def _python(name: str, options: dict[str, Any], prompt: str, settings: Settings,
             f"start = {prompt!r}\n" if start else ""
         ) + f"messages = [\n{lines}{start}]\nrun = model.chat(\n    messages,"
     before = "prompt + " if not messages else "start + " if start else ""
-    arguments = "".join(f"    {key}={value!r},\n" for key, value in (settings.changed() | extras).items())
+    values = {key: repr(value) for key, value in (settings.changed() | extras).items()}
+    values |= {key: f"os.environ[{key.upper()!r}]" for key in settings.secrets}
+    arguments = "".join(f"    {key}={value},\n" for key, value in values.items())
     shown = f"print({before}run.{'continuation' if 'written' in extras else 'text'})"
     if settings.n > 1:
         shown = f"for sample in run.samples:\n    print({before}sample.text)"
@@ -165,7 +172,8 @@ def _python(name: str, options: dict[str, Any], prompt: str, settings: Settings,
         f"playground.load_samplers({file!r})\n" if is_file else f"# First define the sampler {file[:-3]}.\n"
         for file, is_file in _sampler_files(settings).items()
     )
-    return f"import playground\n\n{samplers}model = playground.load({loading})\n{call}\n{arguments})\n{shown}"
+    imports = "import os\n\n" if settings.secrets else ""
+    return f"{imports}import playground\n\n{samplers}model = playground.load({loading})\n{call}\n{arguments})\n{shown}"
 
 
 def _shell(name: str, options: dict[str, Any], prompt: str, settings: Settings, extras: dict[str, Any]) -> str:
@@ -177,7 +185,7 @@ def _shell(name: str, options: dict[str, Any], prompt: str, settings: Settings, 
     words += [
         f"--prompt={prompt}" if is_plain else f"--prompt-json={json.dumps(prompt)}",
         "--echo",
-        *to_flags(settings),
+        *to_flags(settings.but(**dict.fromkeys(settings.secrets))),
     ]
     for key, value in extras.items():
         if key == "hooks":
@@ -186,4 +194,4 @@ def _shell(name: str, options: dict[str, Any], prompt: str, settings: Settings, 
             words += ["--messages", json.dumps(value)]
         else:
             words += [flag(key), *map(str, value if isinstance(value, list) else [value])]
-    return shlex.join(words)
+    return shlex.join(words) + "".join(f' {flag(key)} "${key.upper()}"' for key in settings.secrets)

@@ -66,6 +66,7 @@ CASES = {
     "banned_phrases": (["ac", "cb"], FEW_TOKENS),
     "banned_patterns": (["a[bc]", r"c\w"], FEW_TOKENS),
     "rewind_bans": (True, FEW_TOKENS | {"banned_phrases": ["ac", "cb"]}),
+    "watermark_key": ("secret", {}),
     "ban_brackets": (True, {"logit_bias": {"[": 9}}),
     "ban_eos": (True, ENDS_SOON),
     "json_schema": ('{"enum": ["king", "wolf"]}', {}),
@@ -120,8 +121,8 @@ def test_no_knob_is_left_out():
 
 
 @pytest.mark.parametrize(
-    "name", [name for name in KNOBS if name != "chat_template_kwargs"]
-)  # that is tested with chats
+    "name", [name for name in KNOBS if name not in ("chat_template_kwargs", "watermark_key")]
+)  # those are tested with chats, and with watermarks, as no flag or panel value is made of a secret
 def test_knob_changes_the_result_everywhere(name, bpe_model, bpe_folder, page_texts, capsys):
     value, setting_the_scene = CASES[name]
     knobs = USUAL | setting_the_scene | {name: value}

@@ -4,6 +4,7 @@
 /** @import {Knobs} from "../store/records.js" */
 /** @import {View} from "../shared/views.js" */
 import { el, fill, Messages } from "../shared/dom.js";
+import { hidden, isLost, revealed } from "../shared/secrets.js";
 import { theShell } from "../shared/views.js";
 import { Preference } from "../store/preference.js";
 import { without } from "../text/replay.js";
@@ -21,7 +22,7 @@ import { ADDONS, KnobWords } from "./words.js";
  * @property {string} first
  * @property {Knobs} neutral
  * @property {Record<string, string[]>} groups
- * @property {Record<string, {title: string, otherNames: string, help: string, group: string, scope: string, slider: number[] | null}>} knobs
+ * @property {Record<string, {title: string, otherNames: string, help: string, group: string, scope: string, secret: boolean, slider: number[] | null}>} knobs
  * @property {{layout: string, watch: boolean}} samplers
  * @property {{hooks: string[], softPrompts: string[]}} addons
  */
@@ -93,7 +94,10 @@ export class Panel extends KnobWords {
 
   /** Read the controls. An empty number box gives "", which the server refuses. */
   async values() {
-    const shown = Object.entries(await this.#view.read()).map(([name, value]) => [name, value ?? ""]);
+    const shown = Object.entries(await this.#view.read()).map(([name, value]) => [
+      name,
+      this.declared[name]?.secret ? hidden(String(value ?? "")) : (value ?? ""),
+    ]);
     this.#take(this.changed({ ...Object.fromEntries(shown), ...this.addons.values() }));
     return this.knobs;
   }
@@ -113,13 +117,14 @@ export class Panel extends KnobWords {
 
   /**
    * Set some knobs. A slider stretches to take a value from beyond its ends.
-   * @param {Knobs} knobs
+   * @param {Knobs} asked
    */
-  set(knobs) {
+  set(asked) {
+    const knobs = this.#withoutLostSecrets(asked);
     const updates = Object.entries(knobs)
       .filter(([name]) => name in this.declared)
       .map(([name, given]) => {
-        const value = given ?? this.neutral[name];
+        const value = revealed(given ?? this.neutral[name]);
         return [name, { value: value === "" && this.declared[name].slider ? null : value, ...this.ends(name, value) }];
       });
     const lacking = Object.keys(this.changed(knobs)).filter((name) => !(name in this.declared || name in ADDONS));
@@ -179,6 +184,24 @@ export class Panel extends KnobWords {
 
   save() {
     this.#preference.set({ preset: this.presets.chosen, knobs: this.knobs, adopted: this.#adopted });
+  }
+
+  /**
+   * The knobs, with the panel's own secret in place of one that this page does not know.
+   * @param {Knobs} knobs
+   */
+  #withoutLostSecrets(knobs) {
+    const lost = Object.keys(knobs).filter((name) => this.declared[name]?.secret && isLost(knobs[name]));
+    for (const name of lost.filter((name) => !this.knobs[name])) {
+      const text = `${this.title(name)} is off, as a secret is never saved. Type it again under ${this.declared[name].group}.`;
+      queueMicrotask(() => this.messages.element.append(el("p.notice", {}, text)));
+    }
+    return { ...knobs, ...Object.fromEntries(lost.map((name) => [name, this.knobs[name]])) };
+  }
+
+  /** The names of the knobs whose values are never stored. */
+  get secrets() {
+    return Object.keys(this.declared).filter((name) => this.declared[name].secret);
   }
 
   /** @param {string[]} names */

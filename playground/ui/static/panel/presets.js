@@ -90,7 +90,8 @@ export class Presets {
    * @returns {Knobs}
    */
   #applied(knobs) {
-    return { ...Object.fromEntries([...KEPT, ...ADDONS].map((name) => [name, this.#panel.knobs[name]])), ...knobs };
+    const kept = [...KEPT, ...ADDONS, ...this.#panel.secrets];
+    return { ...Object.fromEntries(kept.map((name) => [name, this.#panel.knobs[name]])), ...knobs };
   }
 
   /** The name of the present knobs, which is the chosen preset's only while they are its. */
@@ -179,7 +180,7 @@ export class Presets {
   }
 
   async #checkedKnobs() {
-    const knobs = without(await this.#panel.values(), ADDONS);
+    const knobs = without(await this.#panel.values(), [...ADDONS, ...this.#panel.secrets]);
     await ask("export-preset", { name: "", knobs }); // refuses bad values
     return this.#stated(knobs);
   }

@@ -5,7 +5,7 @@ import { shortened } from "../shared/format.js";
 
 export const ADDONS = { hooks: "Hooks", soft_prompt: "Soft prompt" };
 
-/** @template {{title: string, scope: string}} Declared */
+/** @template {{title: string, scope: string, secret?: boolean}} Declared */
 export class KnobWords {
   /** @param {{declared: Record<string, Declared>, neutral: Knobs}} knobs */
   constructor({ declared, neutral }) {
@@ -45,6 +45,7 @@ export class KnobWords {
    */
   shown(name, given) {
     const value = given ?? this.neutral[name] ?? "";
+    if (value && this.declared[name]?.secret) return `#${String(value).slice(-3)}`; // of its placeholder
     if (typeof value === "boolean") return value ? "on" : "off";
     if (name === "sampler_order") return value === this.neutral[name] ? "as usual" : "changed";
     // The start of a number would read as another number.

@@ -119,7 +119,8 @@ export default async function score(view, offer) {
     notices.show(record.notices);
     drawText();
     fill(figures, figuresOf(record));
-    fill(verdict, disagreementOf(record), verdictOf(record, panel));
+    const mark = record.watermark && [el("b", {}, record.watermark), " "];
+    fill(verdict, mark, disagreementOf(record), verdictOf(record, panel));
   }
 
   async function run() {
@@ -148,7 +149,15 @@ export default async function score(view, offer) {
         shown.begin(record, titleOf(record.text));
         select(null);
         if (against) shadeBy("disagreement");
-        else if (document.documentElement.dataset.shading === "disagreement") shadeBy("surprise");
+        else if (["disagreement", "watermark"].includes(document.documentElement.dataset.shading ?? ""))
+          shadeBy("surprise");
+      },
+      watermark: ({ verdict, evidence }) => {
+        const tokens = record.tokens.map((token, place) => ({ ...token, w: evidence[place] ?? undefined }));
+        Object.assign(record, { tokens, watermark: verdict });
+        if (!against) shadeBy("watermark");
+        shown.grew();
+        draw();
       },
       divergences: ({ kl }) => {
         for (const value of kl) {

@@ -1,5 +1,7 @@
 // Talking to `server/page/routes.py`.
 
+import { withSecrets } from "./secrets.js";
+
 /** A message that is meant for the user. */
 export class Refusal extends Error {}
 
@@ -160,7 +162,7 @@ async function followServer(stream, payload, onMessage, signal) {
     "Content-Type": "application/json",
     Accept: "text/event-stream", // or Jupyter's proxy holds the response back until it has ended
   };
-  const request = { method: "POST", headers, body: JSON.stringify(payload), signal };
+  const request = { method: "POST", headers, body: withSecrets(payload), signal };
   const response = await fetch(new URL(`../../api/${stream}`, import.meta.url), request).catch(lost);
   if (!response) return;
   if (!response.ok) throw new Refusal((await response.json().catch(() => null))?.message ?? LOST);

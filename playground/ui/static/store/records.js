@@ -15,6 +15,7 @@
  * @property {number} [h] entropy, in nats
  * @property {number} [g] the share of the model's probability that a grammar took away
  * @property {number} [kl] divergence from a second model before it, in nats, in a score
+ * @property {number} [w] evidence of a watermark, in nats, in a score
  * @property {number} [q] probability after the knobs
  * @property {string} [cut] the stage that removes it
  * @property {[string, number, string][]} [back] what was taken back at its place: the ban, the first id and the text
@@ -171,6 +172,7 @@
  * @property {number} id
  * @property {string} text
  * @property {string} model
+ * @property {string} [watermark] the finding, if a key was given
  * @property {string} [against] a second model, from which the tokens have their divergence
  * @property {Knobs} knobs
  * @property {Token[]} tokens

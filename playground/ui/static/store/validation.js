@@ -37,6 +37,7 @@ const back = listOf((value) => Array.isArray(value) && text(value[0]) && whole(v
 const token = shape({
   id: whole,
   back: maybe(back),
+  w: maybe(number),
   text,
   ...optional({ label: text, cut: text, lp: number, h: number, q: number, g: number, kl: number, best }),
 });
@@ -103,7 +104,7 @@ const PARTS = {
     ),
   score: shape({
     ...{ text, model: text, knobs: isKnobs, tokens, notices: texts },
-    ...{ perplexity: orNull(number), bitsPerByte: orNull(number), against: maybe(text) },
+    ...{ perplexity: orNull(number), bitsPerByte: orNull(number), against: maybe(text), watermark: maybe(text) },
   }),
 };
 

@@ -11,8 +11,10 @@ const SCALES = {
   entropy: { ends: ["0", "10+ bits"], level: ({ h = 0 }) => bits(h) / 10 },
   grammar: { ends: ["0", "100% taken"], level: ({ g = 0 }) => g },
   disagreement: { ends: ["0", "2+ bits of KL"], level: ({ kl = 0 }) => bits(kl) / 2 },
+  watermark: { ends: ["1", "6+ nats"], level: ({ w = 0 }) => Math.max(0, w - 1) / 5 },
   nothing: null,
 };
+const ONLY_IN_SCORES = ["disagreement", "watermark"];
 
 /** @type {((scale: string) => void)[]} */
 const listeners = [];
@@ -39,13 +41,13 @@ export function shadeBy(scale) {
 export function legend(hasSecondModel = false) {
   const menu = select(
     "Shade by",
-    Object.keys(SCALES).flatMap((name) => (hasSecondModel || name !== "disagreement" ? [[name, name]] : [])),
+    Object.keys(SCALES).flatMap((name) => (hasSecondModel || !ONLY_IN_SCORES.includes(name) ? [[name, name]] : [])),
     "",
     shadeBy,
   );
   const ramp = el("span.ramp");
   const redraw = (/** @type {string} */ chosen) => {
-    const scale = chosen === "disagreement" && !hasSecondModel ? "surprise" : chosen;
+    const scale = ONLY_IN_SCORES.includes(chosen) && !hasSecondModel ? "surprise" : chosen;
     const ends = SCALES[scale]?.ends;
     menu.value = scale;
     fill(ramp, ends && [ends[0], el("span.gradient"), ends[1]]);
@@ -90,7 +92,7 @@ export function takenBack(back = []) {
 }
 
 /** @param {Token} token */
-export function summary({ id, lp, h, q = 0, g, kl, cut, risk, best, back }) {
+export function summary({ id, lp, h, q = 0, g, kl, cut, risk, best, back, w }) {
   if (lp === undefined) return ["Nothing comes before it, so it has no probability."];
   // Python's scores keep no more than this.
   if (h === undefined) return [`${percent(Math.exp(lp))} likely · ${bits(lp).toFixed(1)} bits of surprise · id ${id}`];
@@ -98,6 +100,7 @@ export function summary({ id, lp, h, q = 0, g, kl, cut, risk, best, back }) {
     `${percent(Math.exp(lp))} likely · ${bits(lp).toFixed(1)} bits of surprise`,
     cut ? `Removed by ${stageTitles.of(cut)}` : `${percent(q)} after the knobs${risk ? ", depending on XTC" : ""}`,
     ...takenBack(back),
+    ...(w === undefined ? [] : [`Watermark evidence ${w.toFixed(1)} nats, where chance gives 1`]),
     ...(g === undefined ? [] : [`The grammar took ${percent(g)} of the model's probability here`]),
     ...(kl === undefined ? [] : [`The two models disagree by ${bits(kl).toFixed(2)} bits here`]),
     best

@@ -20,6 +20,28 @@ export function takeLink() {
   return link;
 }
 
+/**
+ * Wait until the secrets that a link needs are typed, and put them among its knobs.
+ * @param {{needs: string[], knobs: import("../store/records.js").Knobs}} link
+ * @param {Panel} panel
+ * @param {Messages} messages
+ * @returns {Promise<void>}
+ */
+export async function askForSecrets({ needs, knobs }, panel, messages) {
+  if (!needs.length) return;
+  const places = needs.map((name) => `the ${panel.title(name).toLowerCase()} under ${panel.declared[name].group}`);
+  const said = el("span", {}, `This link needs a secret that it does not hold. Type ${places.join(" and ")}. `);
+  await new Promise((resolve) => {
+    const open = async () => {
+      const typed = await panel.values();
+      if (!needs.every((name) => typed[name])) return void fill(said, `First type ${places.join(" and ")}. `);
+      for (const name of needs) knobs[name] = typed[name];
+      resolve(messages.show());
+    };
+    fill(messages.element, el("p.notice", {}, said, button("Open the link", open), " Another key gives another text."));
+  });
+}
+
 export class Carry {
   element = el(".carried");
   #text;
@@ -104,10 +126,12 @@ export class Carry {
       "aria-label": "Link",
       onfocus: () => box.select(),
     });
+    const needs = answer.needs.map((/** @type {string} */ name) => this.#controls.panel.title(name).toLowerCase());
     const holds =
-      this.#text.current.type === "run"
+      (this.#text.current.type === "run"
         ? `holds the whole run${this.#extent}, and replays it when opened`
-        : "holds this text and the present settings";
+        : "holds this text and the present settings") +
+      (needs.length ? `. It needs the ${needs.join(" and ")}, which it does not hold` : "");
     const said = el("span.hint", { role: "status" }, `Copy this link; it ${holds}.`);
     fill(
       this.element,

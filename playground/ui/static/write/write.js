@@ -8,7 +8,7 @@ import { ask, chatTab, surroundings, theShell } from "../shared/views.js";
 import { newId, rootNode } from "../store/records.js";
 import { Manuscript } from "../text/manuscript.js";
 import { Training } from "../training/training.js";
-import { takeLink } from "./carry.js";
+import { askForSecrets, takeLink } from "./carry.js";
 import { editorOf } from "./editor.js";
 
 const NAMES = {
@@ -54,6 +54,7 @@ export default async function write(view, setup) {
     if (packed === null) return;
     showTab("write");
     const link = await ask("open-link", { link: packed });
+    await askForSecrets(link, controls.panel, writer.messages);
     if (!link.messages.length) return replay(link, rootNode(link.prompt));
     showTab("chat");
     await (await chatTab()).openLink(link);
