@@ -13,7 +13,7 @@ _Result = TypeVar("_Result")
 
 
 class Drawable:
-    """A result that `ui/` can show. That is imported only when it is asked for."""
+    """The base class of results that show as HTML in a notebook, and can be saved as an HTML report."""
 
     __slots__ = ()
 
@@ -32,7 +32,7 @@ class Drawable:
         return draw(self)
 
     def _repr_mimebundle_(self, include: Collection[str] | None = None, **_: object) -> dict[str, str]:
-        """Its forms for IPython. A run's HTML waits for the end, so that is made first."""
+        """The result's HTML and plain text for IPython. A run's HTML waits for the end, so that is made first."""
         if include and "text/html" not in include:
             return {}
         from playground.ui.report.saving import for_notebook

@@ -30,7 +30,10 @@ def request_of(
     story: Story | str | Path | None = None,
     hooks: Sequence[object] = (),
 ) -> Request:
-    """The request for a text, token ids or chat messages. The knobs override `preset`, and a given request's own."""
+    """Build a generation request from a text, token ids or chat messages, and `generate`'s options.
+
+    The sampling parameters (`knobs`) override `preset`, and a given request's own.
+    """
     if not isinstance(prompt, Request):
         is_chat = isinstance(prompt, list | tuple) and prompt and isinstance(prompt[0], Mapping)
         prompt = Request.of_chat(prompt) if is_chat else Request(prompt)  # type: ignore[arg-type]

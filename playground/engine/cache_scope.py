@@ -10,13 +10,13 @@ from operator import eq
 
 @dataclass(frozen=True)
 class CacheScope:
-    """The part of the prefix cache that one visitor may hit. The default is the part that all share."""
+    """One visitor's prefix cache salt, and the public texts whose prefixes all may share. The default shares all."""
 
     salt: int = 0
     public: tuple[tuple[int, ...], ...] = ()  # the operator's own texts, whose prefixes all visitors share
 
     def key(self, tokens: tuple[int, ...]) -> tuple[int, ...]:
-        """A text's path in the prefix cache: the salt is added where the text leaves the public ones."""
+        """A token sequence's key in the prefix cache: its ids, salted from where it leaves the public texts."""
         if not self.salt:
             return tokens
         shared = max((sum(takewhile(bool, map(eq, text, tokens))) for text in self.public), default=0)

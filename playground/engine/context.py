@@ -26,7 +26,7 @@ def prompt_ids(prompt: Prompt, tokenizer: Tokenizer) -> list[int]:
 
 
 def start_ids(settings: Settings, tokenizer: Tokenizer) -> tuple[int, ...]:
-    """The ids that open a text, and stay when the context shifts: the tokenizer's own, or the one that a knob adds."""
+    """The start tokens of a text, which survive truncation: the tokenizer's own, or the one that `start_token` adds."""
     return tokenizer.prefix_ids or ((tokenizer.start_id,) if settings.start_token else ())
 
 
@@ -142,7 +142,7 @@ class PromptContext:
         return array("q", self._started(ids[:-1] if ids[-1:] == [self._healed] else ids) or [self._tokenizer.start_id])
 
     def _started(self, ids: list[int]) -> list[int]:
-        """The ids behind the start token, if the knob asks for it and they lack it."""
+        """The ids with the start token in front, if the settings ask for one and they lack it."""
         return ids if ids[: len(self._start)] == self._start else self._start + ids
 
     def _can_heal(self, token: int) -> bool:

@@ -31,7 +31,10 @@ Publish = Callable[[Any], None]
 
 @dataclass(frozen=True)
 class Program:
-    """A job other than generation: a decoder that publishes results. It must pickle, as it may run in a worker."""
+    """An engine job other than generation, such as an analysis: a generator of model requests that emits results.
+
+    It must pickle, as it may run in a worker.
+    """
 
     decoder: Callable[[Publish], Decoder]
     text: ModelInput | None = None  # the first that it needs cached, by which it is queued and routed
@@ -41,23 +44,23 @@ class Program:
 
     @classmethod
     def stepping(cls, steps: Callable[[ModelAccess], Iterator[Any]], passes: int, memory: int = 0) -> Self:
-        """The program that publishes what a generator yields. Other jobs get their turn at each `yield`."""
+        """An engine job whose results are what the generator `steps` yields. Other jobs run between its yields."""
         return cls(partial(_step_through, steps), passes=passes, memory=memory)
 
     def then(self, other: "Program") -> "Program":
-        """The program that runs this one and then the other, as one job and so in one GPU call."""
+        """An engine job that runs this one and then the other, and so takes one ZeroGPU call for both."""
         decoder = partial(_in_sequence, self.decoder, other.decoder)
         return replace(self, decoder=decoder, passes=self.passes + other.passes, memory=max(self.memory, other.memory))
 
     @classmethod
     def asking(cls, requests: Sequence[ModelRequest], waits_in_line: bool = True) -> Self:
-        """The program that makes these requests together, and publishes the list of their answers."""
+        """An engine job that makes these model requests together, and whose result is the list of their answers."""
         first = requests[0]
         return cls(partial(_ask, requests), first.text if isinstance(first, CachedRequest) else None, waits_in_line)
 
     @classmethod
     def chained(cls, programs: Sequence["Program"]) -> Self:
-        """The program that runs these in turn, as one job. It publishes each result behind its program's index."""
+        """One engine job that runs these in turn. Each result comes with the index of the job that gave it."""
         passes, memory = sum(one.passes for one in programs), max(one.memory for one in programs)
         return cls(partial(_in_turn, [one.decoder for one in programs]), passes=passes, memory=memory)
 
@@ -82,7 +85,7 @@ def _ask(requests: Sequence[ModelRequest], publish: Publish) -> Decoder:
 
 
 class _NextStep(UncachedRequest):
-    """A request for a generator's next item, in a list that is empty at its end."""
+    """A request that the engine advance an analysis's generator. The answer is [its next item], or [] at its end."""
 
     def __init__(self, steps: Callable[[ModelAccess], Iterator[Any]]) -> None:
         self._steps = steps
@@ -107,7 +110,7 @@ class EngineClient(Protocol):
 
     @property
     def local(self) -> "LocalClient | None":
-        """The `LocalClient` of this model, if its weights are in this process."""
+        """This model's in-process engine client, or None if its weights are not in this process."""
 
     @property
     def metered(self) -> bool:
@@ -122,7 +125,7 @@ class EngineClient(Protocol):
 
 @dataclass(eq=False)
 class LocalClient:
-    """The `EngineClient` of a model whose passes run in this process."""
+    """The handle that starts jobs on a model whose weights and forward passes are in this process."""
 
     own_info: ModelInfo
     runner: Runner  # unfinished runs keep it alive after the model is dropped
@@ -180,7 +183,7 @@ class LocalClient:
 
 
 class _LocalProgram:
-    """A `Program` that runs on this process's scheduler. As a `JobOutput`, its steps are its results."""
+    """A job other than generation, started on this process's scheduler. `steps` queues its results."""
 
     def __init__(self, program: Program, runner: Runner, scheduler: Scheduler, limits: JobLimits | None) -> None:
         self.steps: deque[Any] = deque()

@@ -1,4 +1,4 @@
-"""The engine's side of a `Run`: its sequences, its job and its queue of steps.
+"""The engine's side of a running generation: its sequences, its scheduler job and its queue of output tokens.
 
 It holds no reference to the `Run`, so a dropped run is collected, which cancels the job.
 """

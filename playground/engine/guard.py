@@ -23,8 +23,8 @@ class Guard:
         """Refuse one more job if the queue is full."""
 
     def hold_memory(self, plan: Plan) -> None:
-        """Count a run against the memory budget, or refuse it."""
+        """Count a prepared generation request against the server's memory budget, or refuse it."""
 
     def cache_scope(self, request: Request) -> CacheScope:
-        """The part of the caches that the request may use."""
+        """The prefix cache salt and shared prefixes for this request, which keep visitors' cached texts apart."""
         return UNSCOPED

@@ -1,4 +1,4 @@
-"""Call a request's hooks, and turn `edit_logits` into a stage of the sampler chain."""
+"""Call a request's hooks (user plugins), and turn their `edit_logits` into logits processors."""
 
 import logging
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""From a request's ablation and steering knobs, and its edits, to an `Intervention` on one model."""
+"""Convert a request's ablation and steering parameters, and its activation edits, to an intervention on one model."""
 
 import secrets
 from functools import partial
@@ -15,7 +15,7 @@ _MOST_TOKENS = 256  # each text is read in one pass, during which all runs wait
 
 
 def intervention_of(request: Request, tokenizer: Tokenizer, info: ModelInfo, cache_salt: int) -> Intervention | None:
-    """The request's intervention, or None if it leaves the network as it is."""
+    """The request's ablations, steering and activation edits, checked against the model; None if it has none."""
     settings = request.settings
     ablated = tuple(sorted((_ablated_site(name, info) for name in settings.ablate), key=str))
     mean = partial(_mean_of, settings, tokenizer, info, cache_salt)
@@ -34,7 +34,7 @@ def intervention_of(request: Request, tokenizer: Tokenizer, info: ModelInfo, cac
 
 
 def check_needs_no_layers(request: Request, name: str) -> None:
-    """Refuse the knobs that reach inside a network, for one whose inside is unknown."""
+    """Refuse the options that need a network's layers, such as steering or a soft prompt, for a black-box network."""
     settings, use_edits = request.settings, "leave it out, or change a submodule with edits= in Python"
     steers = settings.steer_strength and (settings.steer_toward or settings.steer_away)
     for is_on, knob, needs, remedy in (
@@ -48,7 +48,7 @@ def check_needs_no_layers(request: Request, name: str) -> None:
 
 
 def _ablated_site(name: str, info: ModelInfo) -> Site:
-    """Where a part is ablated: a head before the output matrix, and so in Gemma also before the norm after that."""
+    """The hook point at which a component is ablated. For a head that is `z`, before the output matrix and any norm."""
     site = Site.named(name, info.config)
     return info.site(f"z {site.layer}.{site.unit}" if site.kind == "head" else name)
 

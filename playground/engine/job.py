@@ -1,4 +1,4 @@
-"""The scheduler's unit of work: the decoders of one request, which succeed or fail together."""
+"""The scheduler's unit of work: the decoding loops of one request, which succeed or fail together."""
 
 import math
 import time
@@ -21,7 +21,7 @@ class Interrupted(Exception):  # noqa: N818 (a signal, not an error)
 
 
 class DecoderState(PendingRequests):
-    """A decoder and the requests that it is waiting on."""
+    """A decoding loop (a generator of model requests), with the requests that it is waiting on."""
 
     def __init__(self, decoder: Decoder) -> None:
         super().__init__(next(decoder, []))
@@ -44,14 +44,14 @@ class DecoderState(PendingRequests):
 
 
 class Deferred(NamedTuple):
-    """A factory for a job's decoders, called at its first tick, so that queued jobs take little memory."""
+    """A factory for a job's decoding loops, called when it is first scheduled, so queued jobs take little memory."""
 
     size: int
     make: Callable[[], Sequence[Decoder]]
 
 
 class Job(JobHandle):
-    """A group of decoders on one model, as vLLM's sequence group."""
+    """The scheduler's unit of work, like vLLM's sequence group: one request's decoding loops on one model."""
 
     def __init__(
         self,

@@ -17,7 +17,7 @@ logger = logging.getLogger(__name__)
 
 
 def never() -> bool:
-    """The condition of a wait for a job's end alone, which its steps do not interrupt."""
+    """Always False: the `until` condition for a wait that only the job's end should finish."""
     return False
 
 

@@ -52,7 +52,7 @@ class ModelInfo:
             )
 
     def site(self, name: object) -> Site:
-        """The site of this name, or a refusal if the model lacks it."""
+        """The hook point (site) of this name, such as "resid 5". One that the model lacks is refused."""
         if self.is_foreign:
             return self._submodule(name)
         site = Site.named(name, self.config)

@@ -43,7 +43,7 @@ class ModelInput:
 
 
 class ModelAccess(Protocol):
-    """The part of a `Runner` that a request may use to compute its answer."""
+    """What an analysis may use of the model runner: the executor, the tokenizer and the token limit of a pass."""
 
     executor: Executor
     tokenizer: Tokenizer
@@ -157,7 +157,7 @@ Decoder = Generator[Sequence[ModelRequest], list[Any], None]
 
 
 class PendingRequests:
-    """The requests that one decoder needs answered before it can go on; several with guidance or beams."""
+    """The model requests that one decoding loop waits for, with their answers so far; several with beams."""
 
     def __init__(self, requests: Sequence[ModelRequest]) -> None:
         self.answers: dict[ModelRequest, Any] = dict.fromkeys(requests)  # a refusal is an answer too

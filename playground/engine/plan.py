@@ -36,7 +36,7 @@ _FEWEST_REAL_TOKENS = 16
 
 
 class Plan:
-    """A validated request, with what its decoders share: prompt ids, context window, seed and sampler chain."""
+    """A validated, tokenized generation request: its prompt ids, context window, seed and logits processors."""
 
     def __init__(
         self,
@@ -133,7 +133,10 @@ class Plan:
         return ModelInput(tokens, self.request.soft_prompt, self._intervention, self.scope)
 
     def overflow_notices(self, generated: int, ran_out: bool = False) -> list[str]:
-        """Notices of text that was truncated after so many tokens. `ran_out` says that a sample hit its length."""
+        """Warnings of the text that has left the context after `generated` tokens.
+
+        `ran_out` says that a sample hit its length limit.
+        """
         chat = self.context.chat
         notices = [
             chat.notice(generated) if chat else None,
@@ -165,7 +168,7 @@ class Plan:
         grammar_state: int | None = None,
         taken_back: TakenBack | None = None,
     ) -> Generator[list[SimilarityRequest], list[Floats], SamplingStep]:
-        """Run the chain for the token after `generated`. `logits` answer `logits_requests(generated)`.
+        """Run the logits processors for the token after `generated`, on the logits that `logits_requests` asked for.
 
         Only contrastive search makes further requests.
         """
@@ -179,7 +182,10 @@ class Plan:
         return step
 
     def position(self, generated: Sequence[int], sample: int, state: ChainState, grammar_state: int) -> Position:
-        """The sampler chain's input after `generated`. `grammar_state` names the parser that follows this text."""
+        """The logits processors' context for the token after `generated`: history, random numbers and grammar mask.
+
+        `grammar_state` names the parser that follows this text.
+        """
         history = np.concatenate([self.context.before(generated), np.asarray(generated, np.int64)])
         noise, watermark = Noise(self.seed, sample, len(generated)), self._token_sets.prepared.get("watermark_key")
         return Position(
@@ -200,7 +206,7 @@ class Plan:
         return Draft(self.request, self.tokenizer, generated, self.context.text_of)
 
     def rebuilt(self, rebuild: Rebuild) -> "Plan":
-        """A plan with the same seed and the hook's new prompt or story."""
+        """This prepared request with the new prompt or story that a hook asked for, and the same seed."""
         changes: dict[str, Any] = {name: value for name, value in vars(rebuild).items() if value is not None}
         request = replace(self.request, settings=self.settings.but(seed=self.seed), **changes)
         return self.with_request(request)
@@ -210,7 +216,7 @@ class Plan:
 
 
 def _started_text(request: Request) -> str:
-    """The beginning of the grammar's text that the prompt holds. In a conversation, that is all of the prompt."""
+    """The end of the prompt that counts as the start of the constrained output. In a chat, that is all of it."""
     prompt = request.prompt if isinstance(request.prompt, str) else ""
     if not isinstance(request.started, int) or not 0 <= request.started <= len(prompt):
         raise PlaygroundError(

@@ -116,7 +116,7 @@ class Run(Drawable):
 
     @property
     def notices(self) -> list[str]:
-        """Warnings so far: of knobs that have no effect, and of text that has left the context."""
+        """Warnings so far: of sampling parameters that have no effect, and of text that has left the context."""
         return [*idle_knob_notices(self.settings), *self._generation.notices]
 
     @property
@@ -142,7 +142,7 @@ class Run(Drawable):
 
     @property
     def has_news(self) -> bool:
-        """Whether it has steps to take or has ended. Far cheaper than `take`."""
+        """Whether the generation has unread tokens or has ended. Far cheaper than `take`."""
         return self._job.done or bool(self._generation.steps)
 
     def wait_for_news(self, seconds: float) -> None:
@@ -161,7 +161,7 @@ class Run(Drawable):
         self._warn()
 
     def record(self) -> RunRecord:
-        """Its texts and steps. Waits for the end, and raises no error."""
+        """The finished generation's prompt, samples and per-token steps. Waits for the end, and raises no error."""
         self._wait_until(never)
         request = self._request
         prompt = request.prompt if isinstance(request.prompt, str) else self.tokenizer.decode(request.prompt)
@@ -173,7 +173,7 @@ class Run(Drawable):
         return RunRecord(prompt, self._written_text, self._generation.samples, steps, self._job.error)
 
     def to_frame(self) -> "DataFrame":
-        """A row per generated token of each sample. Waits for the end."""
+        """A DataFrame with a row per generated token of each sample. Waits for the end."""
         self.wait()
         positions, rows = Counter[int](), list[tuple[Any, ...]]()
         for step in sorted(self.record().steps, key=lambda step: step.sample):

@@ -116,7 +116,10 @@ class Runner:
             self._prefixes = PrefixCache(self._prefixes.capacity)
 
     def _plan(self, batch: Batch, budget: TokenBudget, work: list[Work]) -> list[tuple[int, CachedRequest, Work, int]]:
-        """Fill in this pass's `work`. Returns each finished request with its number, part and rows of logits."""
+        """Choose the tokens of this forward pass within the token budget, and append them to `work`.
+
+        Returns each request that the pass finishes, with its number, its part of `work` and its rows of logits.
+        """
         finished = []
         reserved: dict[PendingRequests, dict[CachedRequest, Ids] | None] = {}
         for number, (owner, request) in enumerate(batch):
@@ -179,7 +182,7 @@ class Runner:
         return prefixes if self._prefixes.reserve(held, missing) else None
 
     def _execute(self, work: list[Work], wanted: list[tuple[Cut | None, int]]) -> list[Rows]:
-        """Run the pass, and return the logits of each request, which is given as its cut and its number of rows."""
+        """Run the forward pass, and return each request's logits. `wanted` has its top-p hint and its row count."""
         summarise = self._summarise if any(cut for cut, _ in wanted) else None
         logits = self.executor.run_on_device(work) if summarise else self.executor.run(work)
         if new := sum(part.new for part in work):

@@ -1,4 +1,4 @@
-"""One sampling step of one sequence: its logits go through the sampler chain, and a token is drawn."""
+"""One sampling step of one sequence: its logits go through the logits processors, and a token is drawn."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -16,7 +16,7 @@ from playground.sampling.trace import Trace, curve_of, paths_of
 
 
 class SamplingStep:
-    """The sampler chain's result at one position, for sampling, teacher forcing, beams and the page alike."""
+    """The result of the logits processors at one position, from which a token is drawn, scored or explained."""
 
     def __init__(self, chain: Chain, logits: AnyRow, position: Position, candidates: int) -> None:
         raw = raw_distribution(logits)
@@ -49,16 +49,19 @@ class SamplingStep:
         return state_after(self._outcome, token, self._position)
 
     def trace(self, also: Sequence[int]) -> Trace:
-        """The likeliest candidates and the tokens in `also`, with what each stage did."""
+        """A record of the likeliest tokens and those in `also`, with what each logits processor did to them."""
         return self._outcome.trace(self._candidates, also)
 
     def in_detail(self, trace: Trace, also: Sequence[int]) -> Trace:
-        """The trace with its rank curve and each candidate's path, which decoding cannot afford."""
+        """A step's sampling record with details added: probability by rank, and each token's after each processor.
+
+        They cost too much to compute during decoding.
+        """
         paths = paths_of(self._outcome, [line.token_id for line in trace.candidates])
         return replace(trace, curve=curve_of(self._outcome, also), paths=paths)
 
     def judge(self, token: int) -> Step:
-        """Like `record`, for a token that was given. It counts as removed only if no seed could have drawn it."""
+        """The per-token output for a teacher-forced token. It counts as removed only if no seed could have drawn it."""
         record, chance = self.record(token), self._position.settings.xtc_probability
         if "xtc_probability" not in self._chain.stages or chance == 1:
             return replace(record, final_logprob=_logprob_in(self.final, token))
@@ -77,7 +80,10 @@ class SamplingStep:
         return replace(record, trace=replace(traces[0], candidates=lines), final_logprob=float(np.logaddexp(*either)))
 
     def record(self, token: int) -> Step:
-        """The `Step` for choosing this token. Its sequence fills in the sample's index and the text."""
+        """The per-token output for drawing this token: its log-probability and what each logits processor kept.
+
+        Its sequence fills in the sample's index and the text.
+        """
         trace, logprob = self._outcome.lazy_trace(self._candidates, token)
         return Step(0, "", token, "", logprob, trace, state=self.state_after(token))
 

@@ -15,7 +15,7 @@ from playground.request import FinishReason, Hypothesis, Sample, ScoredBlock, St
 
 
 class SequenceState:
-    """Builds one `Sample` from the tokens that a decoder chooses, and publishes a `Step` for each."""
+    """One sample while it is generated: appends its tokens, checks the stop conditions, and streams each token."""
 
     def __init__(self, plan: Plan, index: int, publish: Callable[[Step], None]) -> None:
         self._index, self._publish = index, publish
@@ -139,7 +139,7 @@ class SequenceState:
 
 
 def own_session(plan: Plan, index: int) -> tuple[Plan, Session | None]:
-    """A sample's plan and Lua session. Samples interleave, so each gets a session of its own; beams share one."""
+    """One sample's prepared request and Lua userscript session. Each sample has its own session; beams share one."""
     session, settings = session_of(plan.request), plan.settings
     if session is None:
         return plan, None
@@ -153,12 +153,12 @@ def own_session(plan: Plan, index: int) -> tuple[Plan, Session | None]:
 
 
 def next_plan(plan: Plan, session: Session) -> Plan:
-    """The plan for the next token, with whatever a Lua userscript's `genmod` has changed."""
+    """The prepared request for the next token, with whatever a Lua userscript's `genmod` has changed."""
     return plan.with_request(session.applied_to(plan.request)) if session.has_changed else plan
 
 
 def restarted_plan(plan: Plan, session: Session, output: str) -> Plan | None:
-    """The plan for another generation, if a Lua userscript's `outmod` asked for one."""
+    """The prepared request for another generation, if a Lua userscript's `outmod` asked for one; else None."""
     if not session.restarted_by:
         return None
     if search := plan.request.search:

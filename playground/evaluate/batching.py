@@ -15,7 +15,7 @@ Task = Generator[Run, list[Step], Result]
 
 
 def until_done(run: Run, take: Callable[[Step], object] = lambda _: None) -> Task[None]:
-    """The task that passes each of a run's steps to `take`, and keeps none. It raises the run's error."""
+    """A coroutine for `as_finished` that passes each of a generation's tokens to `take`, and raises its error."""
     try:
         while not run.exhausted:
             for step in (yield run):
@@ -29,7 +29,10 @@ def until_done(run: Run, take: Callable[[Step], object] = lambda _: None) -> Tas
 def as_finished(
     tasks: Iterable[Task[Result]], sequences: float = DECODES_PER_TICK
 ) -> Generator[dict[int, Result], None, None]:
-    """Run tasks, some `sequences` at a time, and yield the newly finished ones' results by their index, or none."""
+    """Drive coroutines that each wait on generations, about `sequences` sequences at a time.
+
+    Yields dicts, perhaps empty, of the newly finished ones' results by their index.
+    """
     waiting, running, finished = enumerate(tasks), dict[int, tuple[Task[Result], Run]](), dict[int, Result]()
 
     def resume(index: int, task: Task[Result], steps: list[Step] | None) -> int:
@@ -58,7 +61,7 @@ def as_finished(
 
 
 def in_order(tasks: Iterable[Task[Result]]) -> Generator[Result, None, None]:
-    """Run tasks in batches, and yield their results in the tasks' order."""
+    """Drive coroutines that each wait on generations, many at a time, and yield their results in their order."""
     early, due = dict[int, Result](), 0
     with closing(as_finished(tasks)) as batches:
         for batch in batches:

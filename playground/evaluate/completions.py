@@ -33,7 +33,7 @@ class _Header(BaseModel):
 
 
 class _Entry(BaseModel):
-    """A line of the journal: a prompt's samples, or the digest of a results file that is about to be written."""
+    """A line of the resume log: a prompt's samples, or the hash of a results file that is about to be written."""
 
     index: int | None = None
     digest: str  # of the prompt, or of the file
@@ -41,7 +41,7 @@ class _Entry(BaseModel):
 
 
 class Completions:
-    """The continuations of a column of prompts. With `out`, those of an earlier run are taken up if they still fit."""
+    """A resumable batch job that continues each prompt of a file. It reuses an earlier run's results in `out`."""
 
     def __init__(self, column: Column, request: Request, recipe: Mapping[str, Any], out: Path | None) -> None:
         self._column, self._prompts, self._request, self._out = column, column.texts(), request, out
@@ -62,7 +62,7 @@ class Completions:
 
     @property
     def seed(self) -> int:
-        """That of the first prompt. Each later one has the next, or all would draw the same random numbers."""
+        """The seed of the first prompt. Each later one has the next, or all would draw the same random numbers."""
         return self._header.seed
 
     def write(self, generate: Callable[[Request], Run]) -> None:
@@ -82,7 +82,7 @@ class Completions:
             self._save()
 
     def rows(self) -> list[dict[str, Any]]:
-        """A row for each finished sample, in the input's order, with the input's own columns first."""
+        """A dict for each finished sample, in the input's order, with the input's own columns first."""
         records = self._column.records
         names = beside(records, next(iter(self._samples.values()), [{}])[0])
         return [

@@ -44,7 +44,10 @@ class Question(NamedTuple):
 
 
 class Answer(NamedTuple):
-    """What a model makes of one question. It has no choice if the knobs remove them all."""
+    """A model's answer to a multiple-choice question: each choice's log-probability, and the likeliest choice.
+
+    It has no choice if the sampling parameters remove them all.
+    """
 
     logprobs: list[float]
     probability: float  # of its choice, among all
@@ -126,7 +129,7 @@ def _answers(
 
 
 def answers(model: Scorer, questions: Sequence[Question], request: Request) -> Iterator[Answer]:
-    """Yield the model's answer to each question, under the request's knobs."""
+    """Yield the model's answer to each multiple-choice question, under the request's sampling parameters."""
     pairs = [pair for question in questions for pair in option_pairs(question.prompt, _options(question))]
     names = [question.place for question in questions for _ in question.choices]
     with closing(scores(model, pairs, request, names=names)) as scored:

@@ -52,7 +52,7 @@ class Score(Drawable):
 
     @property
     def final_logprob(self) -> float:
-        """The same under the knobs: -inf if they could never write this text."""
+        """The text's total log-probability after the logits processors: -inf if they could never write it."""
         return math.fsum(logprob for logprob in self.final_logprobs if logprob is not None)
 
     @property
@@ -83,7 +83,7 @@ class Score(Drawable):
         self.pieces.append(sys.intern(piece))
 
     def to_frame(self) -> "DataFrame":
-        """A DataFrame with a row per token: its id, text, log-probabilities, any KL, and the knob that removes it."""
+        """A DataFrame with a row per token: id, text, log-probabilities, any KL, and the sampler that removes it."""
         logprobs = _with_nan(self.logprobs)
         columns = {
             **{"position": range(len(logprobs)), "token_id": self.token_ids, "token": self.tokens, "text": self.pieces},
@@ -94,7 +94,7 @@ class Score(Drawable):
         return frame(zip(*columns.values(), strict=True), list(columns))
 
     def summary(self) -> list[str]:
-        """Its length, perplexity and bits per byte, in words."""
+        """One line of text with the scored text's length, perplexity and bits per byte."""
         parts = [count_tokens(len(self.token_ids))]
         parts += [] if self.perplexity is None else [f"perplexity {self.perplexity:.2f}"]
         parts += [] if self.bits_per_byte is None else [f"{self.bits_per_byte:.3f} bits per byte"]

@@ -30,7 +30,7 @@ Pair = tuple[Text, Text | None]  # a text, and the prompt that it continues
 
 
 class Scorer(Protocol):
-    """What scoring needs of a `LanguageModel`."""
+    """The interface that a model must offer for texts to be scored with it."""
 
     name: str
     tokenizer: Tokenizer
@@ -58,7 +58,10 @@ def rendered(text: Any, tokenizer: Tokenizer, variables: str = "") -> Any:
 
 
 def scoring_request(request: Request, prompt: Prompt | None, tokenizer: Tokenizer) -> tuple[list[Step], Request]:
-    """A step for a first token that nothing precedes, and the request that teacher-forces the rest of a prompt."""
+    """Prepare to score a request's text.
+
+    Returns its first token if nothing precedes that, and a request for the rest.
+    """
     text, first = request.prompt, []
     if prompt is None:
         ids = prompt_ids(text, tokenizer)
@@ -101,7 +104,10 @@ def scores(
     against: Scorer | None = None,
     names: Sequence[str] | None = None,
 ) -> Generator[Score, None, None]:
-    """Yield the texts' scores in order, under the request's knobs and edits. A refusal calls a text by its name."""
+    """Yield each text's per-token log-probabilities after its prompt, under the request's settings and edits.
+
+    They come in order. An error calls a text by its entry in `names`.
+    """
     has_chats = any(is_chat(text) for pair in pairs for text in pair)
     variables = request.settings.chat_template_kwargs if has_chats else ""
     settings, notices = without_run_knobs(
@@ -130,7 +136,7 @@ def scores(
 
 
 def scoring(model: Scorer, request: Request, prompt: Prompt | None) -> Task[Score]:
-    """The task that scores a request's own prompt, behind `prompt` if that is given."""
+    """A coroutine that returns the per-token log-probabilities of a request's text, after `prompt` if given."""
     score, tokenizer = Score(), model.tokenizer
     if prompt is not None:
         score.prompt_ids = _ids_before(prompt, tokenizer)
@@ -193,12 +199,12 @@ def option_pairs(prompt: Text, options: Any) -> list[Pair]:
 
 
 def probabilities(logprobs: Sequence[float]) -> list[float]:
-    """Log-probabilities normalised over the options; zeros if the knobs remove them all."""
+    """The options' log-probabilities as probabilities that sum to 1; zeros if all are -inf."""
     return np.exp(_log_softmax(np.array(logprobs))).tolist() if max(logprobs) > -np.inf else [0.0] * len(logprobs)
 
 
 def choice_frame(options: Sequence[str], scored: Iterable[Score]) -> "DataFrame":
-    """The frame of `LanguageModel.choose`: a row for each option, in their order."""
+    """A DataFrame with a row per option: its text, log-probability, that per byte, and its normalised probability."""
     logprobs = [score.final_logprob for score in scored]
     per_byte = [logprob / len(option.encode()) for option, logprob in zip(options, logprobs, strict=True)]
     rows = zip(options, logprobs, per_byte, probabilities(logprobs), strict=True)

@@ -162,7 +162,7 @@ class Study(Drawable):
 
     @property
     def samples(self) -> "DataFrame":
-        """A DataFrame with a row per generated text, and the prompt, knobs and seed that reproduce it."""
+        """A DataFrame with a row per generated text, and the prompt, parameters and seed that reproduce it."""
         import pandas
 
         frame = pandas.DataFrame(self._sample_rows(), columns=_SAMPLE_COLUMNS)
@@ -247,7 +247,10 @@ def _as_stored(messages: object) -> list[dict[str, str]]:
 
 
 def header_of(design: Design) -> dict[str, Any]:
-    """The design with its format. Only conversations need version 2, so earlier releases read all other studies."""
+    """The first line of a study's resume log: its design, with the format's name and version.
+
+    Only conversations need version 2, so earlier releases read all other studies.
+    """
     version = VERSION if any(map(is_chat, design.prompts)) else 1
     return {"format": FORMAT, "version": version, **design.model_dump()}
 
@@ -267,7 +270,7 @@ def _shown(measure: str, estimate: Estimate) -> str:
 
 
 def resume_journal(folder: Path, design: Design, takes_its_seeds: bool) -> tuple[Design, list[Written]]:
-    """The design and the finished texts from a folder's journal. An empty folder gets a new journal."""
+    """A study's design and finished texts, from the resume log in its folder. An empty folder gets a new log."""
     journal = Journal(folder / JOURNAL, FORMAT, VERSION)
     if not journal.path.exists():
         if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):

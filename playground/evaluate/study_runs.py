@@ -26,7 +26,7 @@ class Writer(Scorer, Protocol):
 
 
 def settings_by_name(settings: object, common: Mapping[str, Any]) -> dict[str, Settings]:
-    """Each named setting of a study as `Settings`. Its own knobs override the common ones, and both a preset."""
+    """A study's sampling settings by name. Each one's own parameters override the `common` ones, and both a preset."""
     if not isinstance(settings, Mapping):
         raise PlaygroundError(f'settings must be like {{"greedy": {{"temperature": 0}}}}, not {brief(settings)}.')
     merged = {
@@ -56,7 +56,10 @@ def run_study(model: Writer, judge: Writer | None, design: Design, out: Path | N
 def write_cells(
     model: Writer, judge: Writer | None, design: Design, cells: Iterable[Cell], is_windowed: bool = True
 ) -> Generator[list[Written], None, None]:
-    """Generate the cells' texts, yielding the finished ones as they come. `is_windowed` keeps one batch in flight."""
+    """Generate a study's text for each (setting, prompt, seed) cell, yielding lists of the newly finished ones.
+
+    `is_windowed` keeps only one batch in flight.
+    """
     settings = {name: design.settings_of(name) for name in design.settings}
     longest = max(own.max_new_tokens for own in settings.values())
     tasks = (

@@ -1,3 +1,3 @@
-"""Turning logits into a token: the registry of knobs and stages, the sampler chain, and its trace."""
+"""Turning logits into a token: the sampling parameters (knobs), the logits processors (stages) and their records."""
 
 from playground.sampling import stages  # noqa: F401, as importing them registers them

@@ -33,14 +33,14 @@ class _Node(NamedTuple):
 
 
 class Match(NamedTuple):
-    """A banned text: the place of the token in which it begins, and the knob that bans it."""
+    """A match of a banned text: the position of the token in which it begins, and the parameter that bans it."""
 
     start: int
     knob: str
 
 
 class Scan(NamedTuple):
-    """The automaton's state after some tokens."""
+    """The state of the banned-regex matcher after some tokens: its unfinished matches and any partial character."""
 
     threads: tuple[tuple[int, Nodes], ...] = ()  # unfinished matches, by the place of their first token
     before: str = _LINE_BREAK  # the `kind_of` the last character
@@ -49,12 +49,12 @@ class Scan(NamedTuple):
 
     @property
     def is_clean(self) -> bool:
-        """Whether no match can begin in what was read."""
+        """Whether no match of a banned pattern is under way in what was read."""
         return not (self.threads or self.partial)
 
 
 def kind_of(character: str) -> str:
-    """A character that all assertions treat as they treat this one."""
+    """A representative of a character's class for regex assertions: ASCII word, other word, line break or other."""
     if character.isalnum() or character == "_":
         return "a" if character.isascii() else "é"
     return _LINE_BREAK if character == _LINE_BREAK else " "
@@ -67,7 +67,7 @@ def whole_characters(data: bytes) -> tuple[str, bytes]:
 
 
 class Automaton:
-    """Some knobs' regular expressions as one automaton, with a cache of its transitions. It serves one run."""
+    """The banned regular expressions of one generation as one NFA, with a cache of its transitions."""
 
     def __init__(self, patterns: Mapping[str, Iterable[str]]) -> None:
         self._nodes: list[_Node] = []
@@ -80,7 +80,10 @@ class Automaton:
         self.first = frozenset(self._compiled(knob, one) for knob, own in patterns.items() for one in own)
 
     def read(self, scan: Scan, piece: bytes, place: int) -> tuple[Scan, Match | None]:
-        """The state after the token at this place, and the earliest match that it completes if the text ends there."""
+        """Feed one token's bytes to the matcher. Returns its new state, and the earliest banned match or None.
+
+        A match counts if it would be one were the text to end there.
+        """
         text, partial = whole_characters(scan.partial + piece)
         threads, before, start = scan.threads, scan.before, scan.partial_start if scan.partial else place
         matches = []
@@ -100,7 +103,7 @@ class Automaton:
         return Scan(going_on, before, partial, start), min(matches, default=None)
 
     def step(self, nodes: Nodes, before: str, character: str) -> tuple[Nodes, str]:
-        """The nodes after a character, and the knob of a match that ends just before it, if one does."""
+        """The NFA states after a character, and the parameter whose ban matches just before it, if one does."""
         if (found := self._steps.get(key := (nodes, before, character))) is None:
             readers, knob = self._closure(nodes, before, kind_of(character))
             after = frozenset(node for test, then in readers.items() if test(character) for node in then)
@@ -109,7 +112,7 @@ class Automaton:
         return found
 
     def at_end(self, nodes: Nodes, before: str) -> tuple[Nodes, str]:
-        """The nodes that would be no match if the text ended here, and the knob of one that would."""
+        """The NFA states that are no match if the text ends here, and the parameter whose ban would match, if any."""
         if (found := self._unended.get((nodes, before))) is None:
             left, knob = nodes, self._closure(nodes, before, _LINE_BREAK)[1]
             if knob:
@@ -130,7 +133,7 @@ class Automaton:
             raise PlaygroundError(f"{self._knobs} cannot be followed in time; use fewer entries, or simpler ones.")
 
     def _closure(self, nodes: Nodes, before: str, after: str) -> tuple[dict[_Test, list[int]], str]:
-        """The nodes that each test of the next character leads to, and the knob of a match that ends before it."""
+        """The NFA's epsilon closure: the states behind each test of the next character, and any ban that matches."""
         if (found := self._closures.get((nodes, before, after))) is None:
             readers, knobs, seen, stack = defaultdict[_Test, list[int]](list), [""], set(nodes), list(nodes)
             while stack:
@@ -162,7 +165,7 @@ class Automaton:
         return len(self._nodes) - 1
 
     def _sequence(self, items: Any, flags: int, then: int) -> int:
-        """The first node of these parsed items, which lead to `then`."""
+        """Compile a sequence of parsed regex items to NFA states that lead to `then`, and return the first."""
         for operation, argument in reversed(list(items)):
             then = self._item(operation, argument, flags, then)
         return then

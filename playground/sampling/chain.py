@@ -1,4 +1,4 @@
-"""The sampler chain: run a request's stages over one row of logits, draw a token, and update the stages' state."""
+"""The sampler chain: run a request's logits processors (stages) over one row of logits, and draw a token."""
 
 from collections.abc import Callable, Mapping
 
@@ -13,12 +13,15 @@ StageFunction = Callable[[Distribution, Position], Distribution]
 
 
 class Chain:
-    """The stages that some settings switch on, in order. It never changes, so rows and threads may share one."""
+    """The logits processors that some sampling parameters switch on, in order. It is immutable, so can be shared."""
 
     def __init__(
         self, settings: Settings, hooks: Mapping[str, StageFunction] | None = None, earlier: "Chain | None" = None
     ) -> None:
-        """`earlier` is the chain that the run began with, whose custom samplers it keeps."""
+        """Collect the logits processors that the settings switch on, and those of the request's `hooks`.
+
+        `earlier` is the chain that the run began with, whose custom samplers it keeps.
+        """
         kept = earlier.custom if earlier else {}
         enabled = [kept.get(stage.name, stage) for stage in enabled_stages(settings)]
         self.custom: dict[str, Stage] = {stage.name: stage for stage in enabled if stage.origin}
@@ -35,7 +38,7 @@ class Chain:
         self.has_state = bool(self._stateful)
 
     def run(self, raw: Distribution, at: Position) -> Outcome:
-        """Apply the stages to the model's distribution, and keep the result of each."""
+        """Apply the logits processors to the model's distribution, and return the distribution after each."""
         live, after = raw, []
         if len(at.token_sets.unwritable_ids):
             live = raw.without(at.token_sets.unwritable_ids)
@@ -66,7 +69,7 @@ def draw(final: Distribution, at: Position) -> int:
 
 
 def state_after(outcome: Outcome, token: int, at: Position) -> ChainState:
-    """The chain's state once this token is written."""
+    """The state of the stateful logits processors, such as Mirostat, once this token is written."""
     states = []
     for stage in outcome.stateful:
         assert stage.state

@@ -19,7 +19,7 @@ _HIGHEST_GAP = 200  # above the best raw logit; its exponential must not overflo
 
 
 def raw_distribution(logits: AnyRow) -> Distribution:
-    """The distribution of one logit per id. An id at -inf is not live."""
+    """The model's next-token distribution, from one logit per id. Ids at -inf are left out."""
     if isinstance(logits, Row):
         return _Summarised(logits)
     whole = _Whole(_all_ids(len(logits)), logits)
@@ -63,7 +63,10 @@ class _Whole(Distribution):
 
 
 class _Summarised(_Whole):
-    """A whole vocabulary that answers from a backend's summary, and fetches its logits only if that falls short."""
+    """A full-vocabulary distribution that answers from precomputed top tokens and softmax sums where it can.
+
+    It fetches its logits only if those fall short.
+    """
 
     def __init__(self, row: Row) -> None:
         self._row, self._leaders = row, Distribution(row.leader_ids, row.leader_logits)
@@ -104,7 +107,7 @@ class _Summarised(_Whole):
 
 
 class _Nucleus(Distribution):
-    """The nucleus of a summarised row, whose sums and likeliest tokens are known."""
+    """A top-p nucleus that the backend has already found, with its softmax sums and likeliest tokens."""
 
     def __init__(self, nucleus: Nucleus, raw_leaders: Distribution) -> None:
         super().__init__(nucleus.ids, nucleus.logits)
@@ -163,7 +166,7 @@ class _Reshaped(_Deferred):
 
 
 class _Scaled(_Reshaped):
-    """A summarised row at a temperature."""
+    """A distribution with a pending temperature, which can still use the top-p nucleus that the backend found."""
 
     def __init__(self, base: _Summarised, factor: float) -> None:
         super().__init__(base, scaling(factor))
@@ -229,7 +232,7 @@ class _Edited(_Deferred):
             wanted *= 2
 
     def _edited(self, leaders: Distribution) -> Distribution:
-        """These raw tokens and all shifted ones, after the edits."""
+        """A distribution of the raw top tokens `leaders` and all biased tokens, with the biases and bans applied."""
         listed = leaders.ids
         if self._shifts:
             chosen = np.zeros(self._whole.size, np.bool_)

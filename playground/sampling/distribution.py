@@ -1,4 +1,4 @@
-"""`Distribution`: the tokens that no sampler stage has removed yet (the live ones), with their logits."""
+"""`Distribution`: the tokens that no logits processor has removed yet (the live ones), with their logits."""
 
 import math
 from collections.abc import Callable
@@ -28,7 +28,7 @@ class Sums(NamedTuple):
 
 
 class Distribution:
-    """An immutable next-token distribution: the ids of the live tokens, rising, and their logits.
+    """An immutable next-token distribution: the sorted ids of the tokens not yet removed (live), and their logits.
 
     Edited logits are float64: Pythia's reach 846, where float32 steps would show in the probabilities.
     """
@@ -87,30 +87,30 @@ class Distribution:
         return entropy_from(self.total, self.weighted_gaps)
 
     def mass_in(self, raw: "Distribution") -> float:
-        """The total probability of the live tokens under `raw`, the model's own distribution."""
+        """The total probability of the remaining tokens under `raw`, the model's own distribution."""
         return 1.0 if self.size == raw.size else raw.mass_of(self.ids)
 
     def mass_of(self, ids: Ids) -> float:
-        """The total probability of these ids, which must be live."""
+        """The total probability of these ids, which must all be in the distribution."""
         return float(np.add.reduce(self.sums.weights[self.positions_of(ids)])) / self.total
 
     def positions_of(self, ids: Ids) -> Ids:
-        """The index in `self.ids` of each id, which must be live."""
+        """The index in `self.ids` of each id, which must be among them."""
         return self.ids.searchsorted(ids)
 
     def find(self, ids: Ids) -> tuple[Ids, Mask]:
-        """Each id's index in `self.ids`, and a mask of those that are live."""
+        """Each id's index in `self.ids`, and a mask of those that are present."""
         if not len(self.ids):
             return np.zeros(len(ids), np.int64), np.zeros(len(ids), np.bool_)
         positions = np.minimum(self.positions_of(ids), len(self.ids) - 1)
         return positions, self.ids[positions] == ids
 
     def holds(self, ids: Ids) -> Mask:
-        """Whether each id is live."""
+        """Whether each id is still in the distribution."""
         return self.find(ids)[1]
 
     def logits_of(self, ids: Ids) -> Floats:
-        """The logit of each id; an arbitrary number for one that is not live."""
+        """The logit of each id; an arbitrary number for one that has been removed."""
         return self.logits[self.find(ids)[0]].astype(np.float64)
 
     def keep(self, mask: Mask) -> "Distribution":

@@ -1,4 +1,4 @@
-"""Excerpts of a chain's distributions: the little of each that a trace needs, to keep until somebody reads it."""
+"""Small excerpts of the distribution after each logits processor, kept so that a step can be explained later."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -13,7 +13,7 @@ _NO_IDS, _NO_LOGITS = np.zeros(0, np.int64), np.zeros(0)
 
 
 class _Excerpt(Distribution):
-    """Some tokens of a distribution, with the size of the whole. Its maker sets the sums that it must answer for."""
+    """A few tokens of a distribution, with the size and probability mass of the whole, to explain a step later."""
 
     mass = 1.0  # in the model's own distribution
 
@@ -25,7 +25,7 @@ class _Excerpt(Distribution):
 
 
 class Excerpts(NamedTuple):
-    """Stand-ins for the model's distribution and for each stage's, which hold on to no row of logits."""
+    """Small excerpts of the model's distribution and of each logits processor's output, without the full logits."""
 
     raw: Distribution
     after: list[Distribution]
@@ -34,7 +34,10 @@ class Excerpts(NamedTuple):
 
 
 def excerpts(raw: Distribution, after: Sequence[Distribution], count: int, token: int) -> Excerpts | None:
-    """Excerpts that give the same trace of `count` candidates and this token; None if they would not be short."""
+    """Cut one step's distributions down to what is needed to report its `count` top tokens and the chosen `token`.
+
+    None if the excerpts would not be short.
+    """
     final, ids = after[-1] if after else raw, raw.contenders(count or 1).ids
     # No stage brings a token back, so the first short list holds all later ones.
     short = next((live for live in after if live.size <= SHORT), None)
@@ -62,7 +65,7 @@ def excerpts(raw: Distribution, after: Sequence[Distribution], count: int, token
 
 
 def _excerpt(live: Distribution, ids: Ids, is_final: bool, raw: Distribution | None) -> Distribution:
-    """A stage's stand-in. `raw` is given if the stage removed tokens."""
+    """One logits processor's output, cut down to these ids. `raw` is given if the processor removed tokens."""
     if live.size <= SHORT:
         return Distribution(live.ids, live.logits)
     if raw is None and not is_final:

@@ -1,4 +1,4 @@
-"""`playground.explain`: run the sampler chain on a given row of logits, with no model."""
+"""`playground.explain`: run the logits processors on a given row of logits, with no model."""
 
 import warnings
 from collections.abc import Sequence
@@ -24,7 +24,7 @@ from playground.tokenizer.base import as_token_id
 
 @dataclass(frozen=True)
 class Explanation:
-    """The result of `explain`: the final distribution, and which stage removed each token."""
+    """The result of `explain`: the final distribution, and which logits processor removed each token."""
 
     probs: Floats  # one per id, after the whole chain
     removed_by: list[str | None]  # per id, the knob that removed it
@@ -40,7 +40,7 @@ def explain(
     tokenizer: Tokenizer | None = None,
     **knobs: Any,
 ) -> Explanation:
-    """Apply the knobs to one row of logits (a list, an array or a tensor), and report what each did.
+    """Apply sampling parameters (knobs) to one row of logits, a list, array or tensor, and report what each did.
 
     `history` holds the ids so far; its first `prompt_length` are the prompt and the rest count as
     generated. Guidance needs `negative_logits`, and knobs that name text need a `tokenizer`.

@@ -34,7 +34,7 @@ class Noise:
         return (self._key(purpose) >> 11) / 2**53
 
     def generator(self) -> "np.random.Generator":
-        """A new generator for a custom sampler, independent of the draw."""
+        """A new NumPy random generator for a custom sampler, independent of the token's draw."""
         return np.random.default_rng(self._key("custom"))
 
     def gumbel(self, ids: Ids) -> Floats:

@@ -1,4 +1,4 @@
-"""Notices of the knobs that are set but can have no effect, so that none is ignored in silence."""
+"""Warnings about sampling parameters (knobs) that are set but can have no effect, so none is silently ignored."""
 
 from collections.abc import Container, Iterable, Sequence
 
@@ -7,31 +7,34 @@ from playground.sampling.settings import DEFAULTS, KNOBS, Scope, Settings
 
 
 def knobs_in(*scopes: Scope) -> tuple[str, ...]:
-    """The names of the knobs with one of these scopes."""
+    """The names of the sampling parameters with one of these scopes, such as "run" or "network"."""
     return tuple(name for name, knob in KNOBS.items() if knob.scope in scopes)
 
 
 def without_run_knobs(settings: Settings, also: tuple[str, ...] = ()) -> tuple[Settings, list[str]]:
-    """The settings for judging given tokens, with the knobs of a whole run reset, and a notice that names those."""
+    """The settings for scoring given tokens: parameters that only steer generation are reset, with a warning."""
     unused = [name for name in settings.changed() if KNOBS[name].scope == "run" or name in also]
     plain = dict.fromkeys(unused) | {"max_new_tokens": max(settings.min_new_tokens, DEFAULTS["max_new_tokens"])}
     return settings.but(**plain), _not_used("Nothing is generated here", unused)
 
 
 def score_notices(settings: Settings) -> list[str]:
-    """A notice of the knobs that cannot show in a score."""
+    """Warnings of sampling parameters that cannot affect a text's score, which is the seed if nothing is random."""
     if any(stage.origin and stage.random for stage in enabled_stages(settings)):  # it may read `draft.random`
         return []
     return _not_used("Nothing is drawn here", [name for name in settings.changed() if name == "seed"])
 
 
 def network_knobs(settings: Settings) -> Settings:
-    """The settings with only the knobs that change the raw logits."""
+    """The settings with only the parameters that change the model's raw logits, such as ablation and steering."""
     return Settings.of({name: getattr(settings, name) for name in knobs_in("network")})
 
 
 def network_knob_notices(settings: Settings, has_story: bool, has_messages: bool) -> list[str]:
-    """Notices for a call that stops at the logits. Healing, and a story's length and seed, still shape its prompt."""
+    """Warnings of the sampling parameters that have no effect on a call that only computes logits or activations.
+
+    Token healing, and a story's length and seed, still shape its prompt.
+    """
     used = (*knobs_in("network"), "token_healing", *(("max_new_tokens", "seed") if has_story else ()))
     used += ("chat_template_kwargs",) if has_messages else ()
     unused = [name for name in settings.changed() if name not in used]
@@ -39,31 +42,34 @@ def network_knob_notices(settings: Settings, has_story: bool, has_messages: bool
 
 
 def idle_knobs(settings: Settings) -> list[str]:
-    """The knobs that are set but only tune another one, which is off."""
+    """The sampling parameters that are set but only tune another one, which is off."""
     changed = settings.changed()
     return [name for name in changed if is_idle(name, changed)]
 
 
 def without_idle_knobs(settings: Settings, keep: Container[str] = ()) -> Settings:
-    """The settings with idle knobs reset, as another tool's defaults are no choice of the user's."""
+    """The settings with the parameters reset that only tune a sampler that is off, except those in `keep`.
+
+    Another tool's defaults are no choice of the user's.
+    """
     while idle := [name for name in idle_knobs(settings) if name not in keep]:
         settings = settings.but(**dict.fromkeys(idle))
     return settings
 
 
 def skipped_by_beams(settings: Settings) -> list[str]:
-    """The knobs that are on and that beam search does not use. Those that only tune one of them are not listed."""
+    """The sampling parameters that are on but unused by beam search, less those that only tune one of them."""
     skipped = {"seed", *switches_of(stage for stage in STAGES.values() if not stage.in_beam_search)}
     return [name for name in settings.changed() if name in skipped]
 
 
 def switches_of(stages: Iterable[Stage]) -> list[str]:
-    """The knobs that switch these stages on."""
+    """The names of the sampling parameters that switch these logits processors on."""
     return [name for stage in stages for name in stage.switches]
 
 
 def idle_knob_notices(settings: Settings) -> list[str]:
-    """A notice for each knob that these settings leave without effect in a run."""
+    """A warning for each sampling parameter that these settings leave without effect in a generation."""
     changed = settings.changed()
     notices = [f"{name} has no effect while {_all_of(KNOBS[name].prerequisites)} off." for name in idle_knobs(settings)]
     notices += [text for name in changed if (notice := KNOBS[name].notice) and (text := notice(settings))]

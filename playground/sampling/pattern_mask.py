@@ -28,7 +28,10 @@ class _State(NamedTuple):
 
 
 class _Columns:
-    """The ordinary tokens, longest first, and for each place the bytes that they have there."""
+    """The vocabulary's bytes by offset: for each offset, an array of the byte that each ordinary token has there.
+
+    The tokens are sorted longest first.
+    """
 
     def __init__(self, tokenizer: Tokenizer) -> None:
         special = tokenizer.special_ids | tokenizer.eos_ids
@@ -43,13 +46,16 @@ _COLUMNS: WeakKeyDictionary[Tokenizer, _Columns] = WeakKeyDictionary()
 
 
 class TextScanner:
-    """Runs an automaton over token ids. A place counts from the first generated token."""
+    """Matches banned regular expressions against token ids. Positions count from the first generated token."""
 
     def __init__(self, automaton: Automaton, tokenizer: Tokenizer) -> None:
         self.automaton, self.tokenizer = automaton, tokenizer
 
     def read(self, scan: Scan, token: int, previous: int | None, place: int) -> tuple[Scan, Match | None]:
-        """As `Automaton.read`. A special token is no text, and no match reaches across it."""
+        """Feed one token to the matcher. Returns its new state, and the earliest banned match or None.
+
+        A special token is no text, and no match reaches across it.
+        """
         self.automaton.renew_budget()
         return self._read(scan, token, previous, place)
 
@@ -59,7 +65,7 @@ class TextScanner:
         return self.automaton.read(scan, self.tokenizer.piece(token, previous), place)
 
     def scan_of(self, prompt: Sequence[int] | Ids, generated: Sequence[int] | Ids) -> Scan:
-        """The state at the end of a text. The matches that the text already holds are past help, and are ignored."""
+        """The banned-regex matcher's state at the end of a text. Matches that the text already holds are ignored."""
         scan, ids = Scan(), list(map(int, (*prompt[-_REACH:], *generated[-_REACH:])))[-_REACH:]
         self.automaton.renew_budget()
         for place, (token, previous) in enumerate(zip(ids, [None, *ids], strict=False), len(generated) - len(ids)):
@@ -68,7 +74,7 @@ class TextScanner:
 
 
 class PatternMask:
-    """Gives the tokens that would complete a match, as a function of the history alone."""
+    """Finds the tokens that would complete a banned regular expression, from the token history alone."""
 
     def __init__(self, scanner: TextScanner) -> None:
         self._scanner, self._automaton, self._tokenizer = scanner, scanner.automaton, scanner.tokenizer

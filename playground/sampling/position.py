@@ -1,4 +1,4 @@
-"""`Position`, the context of one decoding step: everything besides the logits that a stage may read."""
+"""`Position`, the context of one decoding step: all that a logits processor may read besides the logits."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -20,7 +20,7 @@ ChainState = tuple[tuple[str, float | tuple[float, ...]], ...]
 
 
 class TakenBack(NamedTuple):
-    """What `rewind_bans` has removed at one position."""
+    """The tokens that backtracking from banned phrases (`rewind_bans`) has ruled out at one position."""
 
     tokens: tuple[tuple[str, int], ...] = ()  # each with the knob that bans it
     masks: bool = False  # whether the bans also remove the tokens that would complete a banned text

@@ -11,7 +11,7 @@ _START, _END = "<!-- From here, `make docs` writes this page from the registry. 
 
 
 def with_knob_reference(page: str) -> str:
-    """The page with a table for each group of knobs, and the stages' default order, between its two markers."""
+    """The Markdown page with its reference tables of sampling parameters, and their default order, regenerated."""
     lines = [page[: page.index(_START)] + _START, ""]
     for group in dict.fromkeys(knob.group for knob in KNOBS.values()):
         lines += [f"## {group}\n", "| Knob | On the page | Default | Valid | What it does |", "|---|---|---|---|---|"]

@@ -1,4 +1,4 @@
-"""The registry of sampler stages: each declares its knobs, its place in the chain and its state beside its function.
+"""The registry of logits processors (stages), each with its parameters (knobs), place in the order and state.
 
 Stages may be registered, replaced and removed at any time. A run that is under way keeps those that it began with.
 """
@@ -29,7 +29,7 @@ NUMBERED = ("top_k", "top_a", "top_p", "tfs", "typical_p", "temperature", "repet
 
 
 class State(NamedTuple):
-    """What a stage remembers from token to token: a float, or a tuple of floats."""
+    """The state that a logits processor such as Mirostat keeps from token to token: a float, or a tuple of floats."""
 
     initial: float | tuple[float, ...]
     # Gives the next state from this one, the chosen token, the stage's input, its output and the position.
@@ -37,7 +37,7 @@ class State(NamedTuple):
 
 
 class Origin(NamedTuple):
-    """Where a custom sampler's code comes from."""
+    """The source of a custom sampler: a hash of its code, and the file that defined it, if any."""
 
     digest: str  # of that code
     file: Path | None = None  # if `load_samplers` ran it
@@ -45,7 +45,7 @@ class Origin(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Stage:
-    """One logits processor of the sampler chain. It bears the name of its first knob, which switches it on."""
+    """One logits processor. It bears the name of its first sampling parameter (knob), which switches it on."""
 
     name: str
     apply: Callable[..., Distribution]  # takes the distribution, the position and, if it has one, its state
@@ -63,16 +63,16 @@ class Stage:
 
     @property
     def switches(self) -> list[str]:
-        """The knobs that switch it on."""
+        """The names of the sampling parameters that switch this logits processor on."""
         return [name for name, knob in self.knobs.items() if name == self.name or knob.enables]
 
     @property
     def in_beam_search(self) -> bool:
-        """Whether beam search uses it."""
+        """Whether beam search applies this logits processor."""
         return self.place in ("front", "after hooks") or (self.place, self.kind) == ("ordered", "penalty")
 
     def state_at(self, at: Position) -> Any:
-        """Its own part of the chain's state."""
+        """This logits processor's own state at a decoding step, such as Mirostat's threshold."""
         assert self.state
         value = dict(at.state).get(self.name, self.state.initial)
         if isinstance(value, tuple) != isinstance(self.state.initial, tuple):
@@ -80,7 +80,7 @@ class Stage:
         return value
 
     def run(self, live: Distribution, at: Position) -> Distribution:
-        """The distribution after this stage."""
+        """Apply this logits processor to the distribution `live`, and return the result."""
         return self.apply(live, at, self.state_at(at)) if self.state else self.apply(live, at)
 
 
@@ -89,7 +89,10 @@ _CHANGING = RLock()
 
 
 def stage(kind: Kind, first: Knob, /, **more: Any) -> Callable[[_Function], _Function]:
-    """A decorator that registers a function as a stage. Its name and docstring are the first knob's name and help.
+    """A decorator that registers a function as a logits processor (stage), with its sampling parameters (knobs).
+
+    The function's name and docstring are the first knob's name and help. A keyword is either a further `Knob`, which by
+    default needs the stage to be on, or a field of `Stage`.
 
     A keyword is either a further `Knob`, which by default needs the stage to be on, or a field of `Stage`.
     """
@@ -108,7 +111,7 @@ def stage(kind: Kind, first: Knob, /, **more: Any) -> Callable[[_Function], _Fun
 
 
 def register(new: Stage) -> None:
-    """Add a stage and its knobs, in place of any stage of that name."""
+    """Register a logits processor and its sampling parameters, in place of any of that name."""
     with _CHANGING:
         stages, old = STAGES.data | {new.name: new}, STAGES.get(new.name)
         _check_names(new, KNOBS.keys() - (old.knobs if old else ()))
@@ -150,7 +153,7 @@ def register_custom(new: Iterable[Stage], dropped: Iterable[str] = ()) -> None:
 
 
 def custom_stages(settings: Settings | None = None) -> dict[str, Stage]:
-    """The custom samplers by name: all of them, or those that these settings name in a knob or in their order."""
+    """The user-defined logits processors by name: all, or those that these settings set or name in their order."""
     custom = {name: each for name, each in STAGES.items() if each.origin}
     if settings is None or not custom:
         return custom
@@ -159,7 +162,7 @@ def custom_stages(settings: Settings | None = None) -> dict[str, Stage]:
 
 
 def sampler_digests(settings: Iterable[Settings]) -> dict[str, str]:
-    """The digest of each custom sampler that these settings switch on."""
+    """The hash of the code of each custom sampler that these settings switch on."""
     return {stage.name: stage.origin.digest for own in settings for stage in enabled_stages(own) if stage.origin}
 
 
@@ -171,13 +174,13 @@ def _check_names(new: Stage, taken: Container[str]) -> None:
 
 
 def unregister(name: str) -> None:
-    """Remove a stage and its knobs."""
+    """Remove a logits processor and its sampling parameters from the registry."""
     with _CHANGING:
         _publish([other for other in STAGES.values() if other.name != name], {}, STAGES[name].knobs)
 
 
 def declare(**knobs: Knob) -> None:
-    """Add knobs that belong to no stage."""
+    """Register sampling parameters that belong to no logits processor, such as the seed."""
     with _CHANGING:
         _publish(STAGES.values(), knobs, ())
 
@@ -193,17 +196,17 @@ def _publish(stages: Iterable[Stage], added: Mapping[str, Knob], dropped: Iterab
 
 
 def ordered(*kinds: Kind) -> tuple[str, ...]:
-    """The names of the stages of these kinds whose place is "ordered"."""
+    """The names of the logits processors of these kinds that `sampler_order` can move."""
     return tuple(name for name, each in STAGES.data.items() if each.place == "ordered" and each.kind in kinds)
 
 
 def default_order() -> tuple[str, ...]:
-    """The names of the stages that `sampler_order` can move, in their default order."""
+    """The names of the logits processors that `sampler_order` can move, in their default order."""
     return tuple(name for name, each in STAGES.data.items() if each.place in ("ordered", "closing"))
 
 
 def enabled_stages(settings: Settings) -> list[Stage]:
-    """The stages that these settings switch on, in the order in which they run."""
+    """The logits processors that these settings switch on, in the order in which they run."""
     changed, stages, movable = settings.changed(), STAGES.data, default_order()
     order = iter(complete_order([name for name in changed.get("sampler_order", ()) if name in movable]))
     enabled = [
@@ -218,23 +221,23 @@ def enabled_stages(settings: Settings) -> list[Stage]:
 
 
 def constraints(settings: Settings) -> list[str]:
-    """The grammars and bans that these settings switch on. Token healing is none: it belongs to the prompt."""
+    """The names of the grammars and bans that these settings switch on, without token healing."""
     return [each.name for each in enabled_stages(settings) if each.kind == "ban" and each.name != "token_healing"]
 
 
 def replaced_by(final: Stage) -> list[Stage]:
-    """The stages that do not run beside this final one."""
+    """The logits processors that are skipped while this final one, such as Mirostat, is on."""
     return [each for each in STAGES.values() if each is not final and (each.place == "final" or final.replaces(each))]
 
 
 def is_idle(name: str, changed: Mapping[str, Any]) -> bool:
-    """Whether a knob needs others, and none of those is among the changed ones."""
+    """Whether a sampling parameter only tunes others, and none of those is among the `changed` ones."""
     needed = KNOBS[name].prerequisites
     return bool(needed) and changed.keys().isdisjoint(needed)
 
 
 def complete_order(listed: Sequence[str | int]) -> tuple[str, ...]:
-    """Extend a list of some stages to all that can be moved.
+    """Extend a partial sampler order to all the logits processors that can be moved.
 
     A stage left out follows the one before it in the default order, so smoothing stays with
     temperature and min-p with top-p. The closing stages stay last.
@@ -252,7 +255,7 @@ def complete_order(listed: Sequence[str | int]) -> tuple[str, ...]:
 
 
 def _without_implied(order: tuple[str, ...]) -> tuple[str, ...]:
-    """An order without the custom samplers that are in their usual place, so that it opens where they are lacking."""
+    """A sampler order without the custom samplers that are in their usual place, so it also loads without them."""
     for name in custom_stages():
         if complete_order(shorter := tuple(other for other in order if other != name)) == complete_order(order):
             order = shorter

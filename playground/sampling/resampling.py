@@ -15,7 +15,7 @@ _ALMOST_SURE = -1e-12  # as a log-probability
 
 
 class Candidates(NamedTuple):
-    """Those of one particle's next tokens that may win a place, with their log-weights and Gumbel noise."""
+    """One particle's possible next tokens in sequential Monte Carlo, with their log-weights and Gumbel noise."""
 
     ids: Ids
     weights: Floats
@@ -24,7 +24,7 @@ class Candidates(NamedTuple):
 
     @classmethod
     def shortlist(cls, ids: Ids, weights: Floats, noise: Floats, places: int) -> "Candidates":
-        """The heaviest tokens and the luckiest ones, so that the lottery need not sort whole vocabularies."""
+        """Keep the tokens of highest weight, and of highest weight plus noise, so resampling sorts only a few."""
         lucky = 2 * places + 16
         if len(ids) <= places + lucky:
             return cls(ids, weights, noise, -np.inf)
@@ -43,7 +43,7 @@ class Candidates(NamedTuple):
 
 
 class Survivor(NamedTuple):
-    """A candidate that has won a place."""
+    """A particle's next token that survived resampling: its parent, id, log-weight and log-chance of survival."""
 
     parent: int  # the index of its `Candidates`
     token: int
@@ -52,7 +52,7 @@ class Survivor(NamedTuple):
 
 
 def resample(groups: Sequence[Candidates], places: int) -> list[Survivor]:
-    """At most so many distinct candidates, in their given order, weighted so that they stand for all."""
+    """Resample the particles' next tokens without replacement: at most `places`, in order, with unbiased weights."""
     parents = np.repeat(np.arange(len(groups)), [len(group.ids) for group in groups])
     ids = np.concatenate([group.ids for group in groups])
     weights = np.concatenate([group.weights for group in groups])

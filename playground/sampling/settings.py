@@ -67,7 +67,7 @@ class Knob:
 
     @property
     def prerequisites(self) -> tuple[str, ...]:
-        """The knobs of `needs`, as the registry stands now."""
+        """The names of the sampling parameters of which one must be on for this one to have an effect."""
         return self.needs() if callable(self.needs) else self.needs
 
     @property
@@ -77,11 +77,11 @@ class Knob:
         return " and ".join(f"{words[kind]} {bound}" for kind, bound in self._bounds.items() if bound != UNLIMITED)
 
     def json_schema(self) -> dict[str, Any]:
-        """The knob as a property of an OpenAPI request body. It has no default, as a route may have its own."""
+        """The sampling parameter's JSON schema for OpenAPI. It has no default, as a route may have its own."""
         return self._adapter.json_schema() | {"title": self.title, "description": self.help}
 
     def validated(self, name: str, value: Any) -> Any:
-        """The value in the knob's own type. A bad one is refused under `name`."""
+        """The value in this sampling parameter's own type. A bad one is refused under `name`."""
         if self.secret and isinstance(value, SecretStr):
             value = value.get_secret_value()
         try:
@@ -134,11 +134,11 @@ class Settings:
 
     @classmethod
     def of(cls, knobs: Mapping[str, Any]) -> "Settings":
-        """The settings with these knobs. `None` stands for a knob's default."""
+        """Validated settings from a dict of sampling parameters by name. `None` stands for a default."""
         return cls(**{str(name): value for name, value in knobs.items()})
 
     def changed(self) -> dict[str, Any]:
-        """The knobs that are away from their defaults, in the panel's order."""
+        """The sampling parameters that differ from their defaults, by name, in the order that the page shows them."""
         return dict(self._changed)
 
     @property
@@ -156,11 +156,11 @@ class Settings:
         return self._changed | {name: HIDDEN + digest[:4] for name, digest in sums.items()}
 
     def but(self, /, **knobs: Any) -> "Settings":
-        """A copy with these knobs replaced."""
+        """A copy with these sampling parameters replaced."""
         return Settings(**self._changed | knobs)
 
     def __setstate__(self, knobs: Mapping[str, Any]) -> None:
-        """Validate and store the knobs. Unpickling does so too, so a process that lacks a knob says so."""
+        """Validate and store the sampling parameters. Unpickling does too, so a process that lacks one says so."""
         known = KNOBS.data
         for name in knobs:
             if name not in known:
@@ -183,7 +183,7 @@ class Settings:
         return Settings, (), self._changed
 
     def __getattr__(self, name: str) -> Any:
-        """The default of a knob that was registered after these settings were made."""
+        """The default of a sampling parameter that was registered after these settings were made."""
         if name not in DEFAULTS:
             raise AttributeError(f"There is no knob {name!r}.")
         return DEFAULTS[name]

@@ -1,4 +1,4 @@
-"""`Row`: a row of logits with the results of the passes over all of it, which a backend makes for a whole batch.
+"""A row of logits with its top tokens, softmax sums and top-p nucleus, which a backend finds for a whole batch.
 
 The chain then works on short lists, and reads the logits themselves only if a stage needs them.
 """
@@ -14,14 +14,14 @@ LEADERS = 128  # a summary lists at least so many of the likeliest tokens, and t
 
 
 class Cut(NamedTuple):
-    """The nucleus that a chain will ask for: the fewest tokens whose probabilities reach `mass`. At 1 there is none."""
+    """A request for a top-p nucleus: the inverse temperature `scale`, and the top-p `mass`. At 1 there is none."""
 
     scale: float = 1.0  # of the logits; the inverse of the temperature
     mass: float = 1.0
 
 
 class Nucleus(NamedTuple):
-    """The tokens that a `Cut` keeps. Of equal logits, the lower ids come first."""
+    """The tokens that top-p keeps, as a backend found them. Of equal logits, the lower ids come first."""
 
     cut: Cut
     ids: Ids  # rising
@@ -31,7 +31,7 @@ class Nucleus(NamedTuple):
 
 
 class Row:
-    """A row of finite logits and its summary. As an array, it is the logits."""
+    """A row of finite logits with its top tokens, softmax sums and any top-p nucleus. As an array, it is the logits."""
 
     __slots__ = ("fetch", "leader_ids", "leader_logits", "nucleus", "size", "total", "weighted_gaps")
 

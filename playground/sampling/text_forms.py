@@ -1,4 +1,4 @@
-"""Parse and format knob values as people type them, the same on the command line and on the page.
+"""Parse and format sampling parameters' values as people type them, on the command line and on the page.
 
 A value is a list of entries: the lines of a text box, or the repeats of a flag.
 """
@@ -16,7 +16,7 @@ _NOT_JSON = object()
 
 
 def from_entries(name: str, entries: Sequence[str]) -> Any:
-    """Parse a knob's typed lines or repeated flags into a value for `Settings.of`, which validates it."""
+    """Parse a sampling parameter's typed lines or repeated flags into a value, which is not yet validated."""
     form = KNOBS[name].form
     if form == "text":
         return "\n".join(entries)
@@ -39,7 +39,7 @@ def from_entries(name: str, entries: Sequence[str]) -> Any:
 
 
 def to_entries(name: str, value: Any) -> list[str]:
-    """Format a knob's value as typed lines; the inverse of `from_entries`."""
+    """Format a sampling parameter's value as typed lines; the inverse of `from_entries`."""
     form = KNOBS[name].form
     if form == "text":
         return [HIDDEN if value and KNOBS[name].secret else value]
@@ -72,12 +72,12 @@ def to_flags(settings: Settings) -> list[str]:
 
 
 def panel_values(settings: Settings) -> dict[str, Any]:
-    """Each knob's value as its Gradio control holds it: a number, a boolean or typed text."""
+    """Each sampling parameter's value as its Gradio control holds it: a number, a boolean or typed text."""
     return {name: "\n".join(to_entries(name, value)) if KNOBS[name].form else value for name, value in settings}
 
 
 def describe_default(name: str) -> str:
-    """A few words for help texts: the value at which a knob does nothing, or else its default."""
+    """A few words for help texts: the value at which a sampling parameter does nothing, or else its default."""
     default = DEFAULTS[name]
     if isinstance(default, bool):
         return f"{'On' if default else 'Off'} by default."

@@ -1,4 +1,4 @@
-"""`TokenSets`: the knobs that name tokens by their text, resolved to ids once per run."""
+"""`TokenSets`: the sampling parameters that name tokens by their text, resolved to ids once per generation."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -17,7 +17,7 @@ def as_ids(ids: Iterable[int]) -> Ids:
 
 
 class TokenSets:
-    """A run's vocabulary, and in `prepared` the result of `Knob.prepare` for each knob that is set."""
+    """What logits processors precompute once per generation, such as banned or biased ids, with the tokenizer."""
 
     def __init__(self, settings: Settings, tokenizer: Tokenizer | None, vocabulary_size: int) -> None:
         self.tokenizer, self.vocabulary_size = tokenizer, vocabulary_size
@@ -28,13 +28,13 @@ class TokenSets:
         }
 
     def tokenizer_for(self, knob: str) -> Tokenizer:
-        """The tokenizer. Without one, the knob that needs it is refused."""
+        """The tokenizer. Without one, the sampling parameter `knob`, which needs it, is refused."""
         if self.tokenizer is None:
             raise PlaygroundError(f"{knob} needs to know the tokens' text; pass tokenizer=model.tokenizer.")
         return self.tokenizer
 
     def checked(self, knob: str, ids: Iterable[int]) -> list[int]:
-        """A knob's ids, which must be in the vocabulary."""
+        """The token ids that the sampling parameter `knob` names, checked to be in the vocabulary."""
         if self.tokenizer is not None:
             return self.tokenizer.checked(ids, knob)
         for token in ids:

@@ -1,4 +1,4 @@
-"""Traces: what each stage of the sampler chain did at one position, found by comparing the stages' outputs."""
+"""Traces: per-token records of what each logits processor kept, found by comparing the processors' outputs."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -32,7 +32,7 @@ _CANDIDATE_COLUMNS = (
 
 @dataclass(frozen=True, slots=True)
 class Candidate:
-    """One token of a trace, with its probability before and after the chain."""
+    """One possible next token at a sampling step, with its probability before and after the logits processors."""
 
     token_id: int
     raw_logprob: float  # as the model gave it
@@ -43,7 +43,7 @@ class Candidate:
 
 @dataclass(frozen=True, slots=True)
 class StageResult:
-    """How many tokens, and how much probability, one stage of the chain left."""
+    """How many tokens, and how much probability, one logits processor left."""
 
     knob: str
     tokens_left: int
@@ -63,7 +63,7 @@ class RankCurve:
 
 @dataclass(frozen=True, slots=True)
 class TokenPath:
-    """One token's probability and rank in the raw distribution, and after each stage of the sampler chain."""
+    """One token's probability and rank in the raw distribution, and after each logits processor."""
 
     probabilities: list[float]  # 0 once it is removed
     ranks: list[int | None]  # from 1; None once it is removed
@@ -72,7 +72,7 @@ class TokenPath:
 
 @dataclass(frozen=True, slots=True)
 class Rewind:
-    """Tokens that `rewind_bans` took back. The first stood at the trace's position, and is banned there."""
+    """A banned text that backtracking took back. Its first token stood at this position, and is now banned there."""
 
     knob: str
     token_ids: tuple[int, ...]
@@ -80,7 +80,7 @@ class Rewind:
 
 
 class _Described(Drawable):
-    """A trace's token labels and chosen token, for display. They are no field, so not compared, pickled or sent."""
+    """Display data for a sampling step's record: token labels and the chosen token. Never compared, pickled or sent."""
 
     __slots__ = ("_description", "_pending")  # the second is for `Outcome.lazy_trace`
 
@@ -90,7 +90,7 @@ class _Described(Drawable):
 
 @dataclass(frozen=True, slots=True)
 class Trace(_Described):
-    """The record of one sampling step: the likeliest tokens, and what each stage of the chain did to them."""
+    """The record of one sampling step: the likeliest tokens, and what each logits processor did to them."""
 
     candidates: tuple[Candidate, ...]  # by falling raw probability
     stages: tuple[StageResult, ...]
@@ -102,7 +102,10 @@ class Trace(_Described):
     if not TYPE_CHECKING:
 
         def __getattr__(self, name):
-            """Work out a lazy trace, whose fields are unset. Threads that do so at once get equal values."""
+            """Compute the fields of a lazy sampling record on first access.
+
+            Threads that do so at once get equal values.
+            """
             if name in self.__dataclass_fields__ and (pending := getattr(self, "_pending", None)):
                 outcome, count, token, _ = pending
                 self.__init__(*outcome.trace_fields(count, [token]))
@@ -111,7 +114,7 @@ class Trace(_Described):
 
     @property
     def nbytes(self) -> int:
-        """About how much memory it takes. Asking does not work out a lazy trace."""
+        """About how many bytes this sampling record takes. Asking does not compute a lazy one."""
         pending = getattr(self, "_pending", None)
         return int(pending[-1]) if pending else _LINE_BYTES * (len(self.candidates) + len(self.stages))
 
@@ -121,11 +124,11 @@ class Trace(_Described):
         return f"<Trace of {len(self.candidates)} candidates ({likeliest}){left}>"
 
     def to_frame(self) -> "DataFrame":
-        """A row per candidate."""
+        """A DataFrame with a row per candidate token, with its probability before and after the logits processors."""
         return frame(self._rows(), _CANDIDATE_COLUMNS)
 
     def rows(self) -> list[dict[str, Any]]:
-        """The rows of `to_frame`, each by column."""
+        """A dict per candidate token, with its probability before and after the logits processors."""
         return [dict(zip(_CANDIDATE_COLUMNS, row, strict=True)) for row in self._rows()]
 
     def _rows(self) -> list[tuple[Any, ...]]:
@@ -140,7 +143,7 @@ class Trace(_Described):
 
 
 class Outcome:
-    """One run of the chain: the distribution after each stage. A trace is worked out from it only on demand."""
+    """The distributions of one sampling step: the model's raw one, and that after each logits processor."""
 
     def __init__(self, raw: Distribution, after: list[tuple[str, Distribution]], stateful: Sequence[Stage]) -> None:
         self.raw = raw
@@ -149,12 +152,12 @@ class Outcome:
         self.stateful = stateful  # the chain's stages that have state
 
     def before(self, stages: Sequence[str]) -> Distribution:
-        """The input of whichever of these stages ran first."""
+        """The distribution that went into whichever of these logits processors ran first."""
         earlier = takewhile(lambda entry: entry[0] not in stages, self.after)
         return [self.raw, *(live for _, live in earlier)][-1]
 
     def removed_by(self, ids: Ids) -> list[str | None]:
-        """The stage that removed each id; None if it survived, or was out from the start."""
+        """The name of the logits processor that removed each id; None if it survived, or was out from the start."""
         names: list[str | None] = [None] * len(ids)
         alive, size = self.raw.holds(ids), self.raw.size
         for stage, live in self.after:
@@ -165,7 +168,7 @@ class Outcome:
         return names
 
     def final_probs(self, ids: Ids) -> Floats:
-        """Each id's probability after the whole chain."""
+        """Each id's probability after all the logits processors."""
         if not len(self.final):
             return np.zeros(len(ids))
         positions, live = self.final.find(ids)
@@ -176,7 +179,7 @@ class Outcome:
         return np.where(self.raw.holds(ids), self.raw.logits_of(ids) - self.raw.log_total, -np.inf)
 
     def trace(self, count: int, also: Sequence[int] = ()) -> Trace:
-        """The trace with the `count` likeliest tokens, and those in `also`."""
+        """A record of what each logits processor did to the `count` likeliest tokens, and to those in `also`."""
         return Trace(*self.trace_fields(count, also))
 
     def trace_fields(
@@ -185,7 +188,10 @@ class Outcome:
         return self._candidates(count, also), self._funnel(), self.raw.entropy
 
     def lazy_trace(self, count: int, token: int) -> tuple[Trace, float]:
-        """`trace(count, [token])`, which is worked out from excerpts when it is read, and the token's raw logprob."""
+        """A record of what each logits processor kept, computed only when read, and the token's raw logprob.
+
+        It equals `trace(count, [token])`.
+        """
         if not (found := excerpts(self.raw, [live for _, live in self.after], count, token)):
             return self.trace(count, [token]), float(self.raw_logprobs(as_ids([token]))[0])
         short = Outcome(found.raw, [(name, live) for (name, _), live in zip(self.after, found.after, strict=True)], ())
@@ -220,7 +226,7 @@ class Outcome:
 
 
 def curve_of(outcome: Outcome, also: Sequence[int] = ()) -> RankCurve:
-    """The distribution by rank, with the ranks that each stage removed and the ranks of the tokens in `also`."""
+    """A step's probability by rank, with the ranks that each logits processor removed and those of `also`."""
     by_rank = outcome.raw.ids[np.argsort(-outcome.raw.logits)]
     rank_of = np.zeros(max([int(by_rank.max()), *also]) + 1, np.int64)
     rank_of[by_rank] = np.arange(1, len(by_rank) + 1)
@@ -256,7 +262,7 @@ def _ranges(ranks: Ids) -> list[tuple[int, int]]:
 
 
 def paths_of(outcome: Outcome, tokens: Sequence[int]) -> tuple[TokenPath, ...]:
-    """Each token's probability and rank after every stage. It evaluates each in full, so it is not for decoding."""
+    """Each token's probability and rank after every logits processor. It is too slow for decoding."""
     ids, paths = as_ids(tokens), []
     standings = [_standings(live, ids) for live in (outcome.raw, *(live for _, live in outcome.after))]
     for steps in zip(*standings, strict=True):
@@ -275,7 +281,7 @@ def _standings(live: Distribution, ids: Ids) -> list[tuple[float, int | None]]:
 
 
 def _demoted_by(outcome: Outcome, ranks: list[int | None]) -> str | None:
-    """The last stage that pushed a token below the cut that removed it or, if it survived, out of first place."""
+    """The last logits processor that pushed a token below the cut that removed it, or a survivor out of first place."""
     alive = [rank for rank in ranks if rank is not None]
     if not alive:
         return None

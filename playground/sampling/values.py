@@ -1,4 +1,4 @@
-"""Pydantic types for the knobs whose values are not plain numbers: strings, biases, schedules and schemas."""
+"""Pydantic types for the sampling parameters that are not plain numbers: strings, biases, schedules and schemas."""
 
 import json
 import re
@@ -55,7 +55,7 @@ def _rising_bounds(schedule: tuple[tuple[float, int], ...]) -> tuple[tuple[float
 
 
 def schedule_notice(name: str, settings: Settings) -> str:
-    """The notice for a knob whose schedule overrides it for the whole run, or ""."""
+    """A warning that a schedule overrides this sampling parameter for the whole generation, or ""."""
     schedule = getattr(settings, f"{name}_schedule")
     if schedule and (bound := schedule[-1][1]) >= settings.max_new_tokens:
         return f"{name} has no effect for the first {bound:,} tokens, as {name}_schedule sets them."

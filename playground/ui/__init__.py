@@ -1,1 +1,1 @@
-"""The page. The browser owns the text and the settings; the server's handlers keep no state."""
+"""The web page's user interface. The browser owns the text and the settings; the server's handlers keep no state."""

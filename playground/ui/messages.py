@@ -1,4 +1,4 @@
-"""Tokens and traces as the JSON that the page's scripts draw, whether a server sends it or a report holds it."""
+"""Convert generated tokens and their sampling records to the JSON that the page and offline reports draw."""
 
 from dataclasses import asdict
 from itertools import zip_longest
@@ -52,7 +52,7 @@ def _taken_by_grammar(trace: Trace) -> float | None:
 
 
 def inspection_message(trace: Trace, tokenizer: Tokenizer) -> Message:
-    """One position's candidates, what each stage did, and the curve if the trace has one."""
+    """The page's JSON for one sampling step: its top tokens, what each logits processor did, and any rank curve."""
     candidates = [
         {"id": line.token_id, "label": tokenizer.label(line.token_id), "lp": line.raw_logprob}
         | {"q": line.final_probability, "cut": line.removed_by, "path": path and asdict(path)}

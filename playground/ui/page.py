@@ -14,7 +14,7 @@ from playground.ui.view import STATIC, View
 
 @dataclass(frozen=True)
 class PageSetup:
-    """What the server offers, as far as the page shows it."""
+    """The options that the web page is built from: its title, example texts, models, hooks and starting settings."""
 
     title: str
     description: str | None

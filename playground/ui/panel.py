@@ -1,4 +1,4 @@
-"""The knob panel: one control per declaration."""
+"""The page's panel of sampling controls: one Gradio control for each sampling parameter (knob)."""
 
 import hashlib
 from typing import Any
@@ -18,7 +18,7 @@ _TYPING_HINTS |= dict.fromkeys(("biases", "patterns"), " One per line.")
 
 
 def knob_layout() -> str:
-    """A digest of what the panel shows of the custom samplers, or "" without any. Their code plays no part."""
+    """A hash of the custom samplers' controls (names, ranges, help) but not their code, or "" without any."""
     shown = [
         (stage.after, name, knob.title, knob.help, knob.default, knob.slider, knob.valid_range)
         for stage in custom_stages().values()
@@ -28,7 +28,7 @@ def knob_layout() -> str:
 
 
 def build_panel(initial: Settings | None, hooks: list[str], soft_prompts: list[str], watches_samplers: bool) -> None:
-    """`initial` holds the operator's knob flags, which become the first preset."""
+    """Build the page's Gradio controls for the sampling parameters. `initial` becomes the first preset."""
     initial = initial and _still_valid(initial)
     presets = {"Server's choice": initial, **PRESETS} if initial else PRESETS
     first = next(iter(presets)) if initial else INITIAL_PRESET
@@ -65,7 +65,7 @@ def build_panel(initial: Settings | None, hooks: list[str], soft_prompts: list[s
 
 
 def _still_valid(initial: Settings) -> Settings:
-    """The operator's settings, without the custom samplers' part if their file has since changed against it."""
+    """The server's starting settings, without the custom samplers' values if their edited code now refuses them."""
     try:
         return initial.but()
     except PlaygroundError:

@@ -21,7 +21,7 @@ class _Beam:
 
 
 def beam_search(plan: Plan, sequences: Sequence[SequenceState]) -> Decoder:
-    """The decoder for beam search. It fills each sequence with one of the best beams, at the end."""
+    """Run beam search, as a generator of model requests. At the end, each sequence gets one of the best beams."""
     width = plan.settings.num_beams
     live = [_Beam()]
     finished: list[_Beam] = []

@@ -1,4 +1,4 @@
-"""`rewind_bans`: tokens wait here until no ban can take them back, and only then enter their sequence.
+"""Backtracking for banned phrases (`rewind_bans`): tokens are held here until no ban can take them back.
 
 It is a depth-first search, in which a banned text bans its first token at that place. What it finds behind a settled
 text depends on that text alone, and never on the length limit, so Continue equals an unbroken run.
@@ -22,7 +22,7 @@ _MOST_REWINDS = 16  # to one place; then the bans mask there, as they do without
 
 @dataclass
 class _Place:
-    """A position whose token is not settled."""
+    """One position of a held-back token, with the state that is needed to backtrack to it after a banned phrase."""
 
     scan: Scan  # of the text before it
     state: ChainState
@@ -32,7 +32,7 @@ class _Place:
 
 
 class Lookahead:
-    """The unsettled tokens of one sequence."""
+    """The backtracking buffer of one sequence: its newest tokens, which a banned phrase may still take back."""
 
     def __init__(self, sequence: SequenceState, scanner: TextScanner, state: ChainState) -> None:
         self._sequence, self._scanner, self._draws = sequence, scanner, 0
@@ -45,7 +45,10 @@ class Lookahead:
         self._places = [_Place(scan, state, self._draws)]
 
     def advance(self, logits: Sequence[Rows], forced: int | None) -> Generator[Any, list[Any], ChainState]:
-        """Draw the token after `generated`, then rewind or settle. Returns the chain's state at the new end."""
+        """Draw the next token, then backtrack from a banned phrase or release the tokens that are safe.
+
+        Returns the logits processors' state at the new end of the text.
+        """
         plan, place, sample = self._plan, self._places[-1], self._sequence.sample.noise_index
         masks = len(place.rewinds) >= _MOST_REWINDS or self._is_overdue(place)
         taken_back = TakenBack(tuple((each.knob, each.token_ids[0]) for each in place.rewinds), masks)
@@ -78,7 +81,7 @@ class Lookahead:
         return self._draws - place.reached_at >= _MOST_DRAWS
 
     def _rewind(self, match: Match) -> None:
-        """Take back a match. One that begins in the prompt or in settled tokens loses only its last token."""
+        """Backtrack to the start of a banned text. If that is already released, only its last token is taken back."""
         settled = len(self._sequence.generated)
         start = match.start if match.start >= settled else len(self.generated) - 1
         ids = self.generated[start:].tolist()
@@ -87,7 +90,7 @@ class Lookahead:
         self._places[-1].rewinds.append(Rewind(match.knob, tuple(ids), text.decode(errors="replace")))
 
     def _meet_dead_end(self) -> None:
-        """End the sequence, unless rewinding has used up this place's tokens and the one before can still change."""
+        """Handle a position with no allowed token: backtrack further if bans emptied it, or end the sequence."""
         reason = self._plan.dead_end(self.generated, self._sequence.sample.noise_index)
         if reason == "banned" and len(self._places) > 1 and (rewinds := self._places[-1].rewinds):
             return self._rewind(Match(len(self.generated) - 1, rewinds[0].knob))

@@ -42,7 +42,7 @@ class _Particle:
 
 
 def particle_filter(sequence: SequenceState) -> Decoder:
-    """The decoder for particles. It fills the sequence with the drawn text, at the end."""
+    """Run sequential Monte Carlo, as a generator of model requests. At the end, the sequence gets the drawn text."""
     population = _Population(sequence)
     try:
         population.begin((yield from teacher_force(sequence.plan, sequence)))
@@ -55,7 +55,7 @@ def particle_filter(sequence: SequenceState) -> Decoder:
 
 
 class _Population:
-    """The particles of one sample. Those that have ended are set aside with their weight, and take no place."""
+    """The particles (weighted candidate texts) of one sequential Monte Carlo sample, live and ended."""
 
     def __init__(self, sequence: SequenceState) -> None:
         self._sequence, self._plan, self._settings = sequence, sequence.plan, sequence.plan.settings
@@ -163,7 +163,7 @@ class _Population:
         return True
 
     def _measure(self, live: Sequence[_Particle]) -> None:
-        """Keep the least effective number: Kish's, in which a particle that never had to draw lots adds no error."""
+        """Update the lowest effective sample size so far: Kish's, where a particle sure to be kept adds no error."""
         weight = _log_sum([self._ended_weight, *(particle.weight for particle in live)])
         variance = _log_sum([self._ended_variance, *map(_log_variance, live)])
         if 2 * weight - variance < math.log(self._effective):

@@ -15,7 +15,7 @@ _SECONDS_AT_ONCE = 0.05  # with a slow hook, other jobs run before the remaining
 
 
 def sample(plan: Plan, sequence: SequenceState, guesser: Guesser | None = None) -> Decoder:
-    """The decoder that draws one sequence's tokens until it finishes."""
+    """Sample one sequence's tokens until it finishes, as a generator that yields model requests."""
     try:
         state = yield from teacher_force(plan, sequence)
         if not plan.most_tokens:

@@ -43,7 +43,10 @@ def passes_of(plans: Sequence[Plan], start: int = 0) -> Iterator[range]:
 
 
 def teacher_force(plan: Plan, sequence: SequenceState) -> Generator[Sequence[CachedRequest], list[Any], ChainState]:
-    """Returns the chain's state after the tokens already written, and publishes their steps if the request wants them.
+    """Teacher-force the tokens already written, and return the logits processors' state after them.
+
+    It publishes their steps if the request wants them. Rebuilding the state from the text lets a run continue with
+    nothing stored.
 
     Rebuilding the state from the text lets a run continue with nothing stored.
     """

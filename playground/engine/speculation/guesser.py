@@ -80,7 +80,10 @@ class _Proposal(NamedTuple):
 
 
 class Guesser:
-    """Chooses one sequence's speculative tokens for each pass. Its unit of time is a one-token pass."""
+    """The proposer for speculative decoding: chooses one sequence's guesses, by prompt lookup or a draft model.
+
+    Its unit of time is a one-token pass.
+    """
 
     def __init__(self, plan: Plan, runner: Runner, draft: Runner | None, sample: int) -> None:
         self._runner, self._lookup = (

@@ -1,1 +1,1 @@
-"""Custom samplers: a user's function over an array of logits, as a stage of the chain. See `docs/samplers.md`."""
+"""Custom samplers: a user's function over an array of logits, as a logits processor. See `docs/samplers.md`."""

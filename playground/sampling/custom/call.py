@@ -19,7 +19,7 @@ _HUGE = 1e30  # beyond this a logit counts as infinite, as people also mask with
 
 
 class SamplerDraft:
-    """What a custom sampler sees of the sample in progress."""
+    """The generation in progress, as passed to a user's sampler function: its tokens, text and random numbers."""
 
     def __init__(self, name: str, at: Position) -> None:
         self._name, self._at = name, at
@@ -47,12 +47,12 @@ class SamplerDraft:
 
     @cached_property
     def random(self) -> "np.random.Generator":
-        """A generator that depends on the seed, the sample and the step alone."""
+        """A NumPy random generator that depends on the seed, the sample and the step alone."""
         return self._at.noise.generator()
 
 
 def _whole_row(live: Distribution, size: int) -> Floats:
-    """A new array with a logit for each id, and -inf for those that are not live."""
+    """A new array with a logit for each id of the vocabulary, and -inf for the removed tokens."""
     if live.size == size:
         return live.logits.astype(np.float64)
     row = np.full(size, -np.inf)
@@ -62,7 +62,7 @@ def _whole_row(live: Distribution, size: int) -> Floats:
 
 @dataclass(frozen=True)
 class SamplerCall:
-    """A user's function as the `apply` of a stage."""
+    """A logits processor that calls a user's sampler function on a full row of logits, and checks its result."""
 
     name: str
     function: Callable[..., Any]

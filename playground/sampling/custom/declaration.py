@@ -1,4 +1,4 @@
-"""`playground.sampler`: a function's signature and docstring, read as the declaration of a stage and its knobs."""
+"""`playground.sampler`: turns a function into a logits processor, with parameters read from its signature."""
 
 import inspect
 import math
@@ -66,7 +66,7 @@ def sampler(
     title: str = "",
     **ranges: tuple[float, ...],
 ) -> Any:
-    """Make `function(logits, value, draft)` a knob like any other, named as the function is.
+    """A decorator that registers `function(logits, value, draft)` as a sampler, with a parameter (knob) of its name.
 
     It gets one step's logits as an array, with -inf for removed tokens, and returns new ones. It runs after the stage
     `after`, whenever the knob is not at `off`; with `off=False` the knob is a switch, and with a whole `step` a count.
@@ -111,7 +111,7 @@ def sampler(
 
 
 def _read_signature(function: Any) -> tuple[SamplerCall, inspect.Parameter, dict[str, inspect.Parameter]]:
-    """How to call the function, its parameter for the knob's value, and its further parameters."""
+    """Read a custom sampler's signature: how to call it, the parameter for its main value, and its further ones."""
     plain = inspect.unwrap(function)
     if not isinstance(plain, FunctionType) or not function.__name__.isidentifier():
         raise PlaygroundError(
@@ -151,7 +151,10 @@ def _annotated(parameter: inspect.Parameter) -> type | None:
 
 
 def _knob(name: str, kind: type, default: Any, span: Any) -> Knob:
-    """A knob of this type. `span` is (low, high) or (low, high, step); without it, any number is valid."""
+    """Declare a custom sampler's parameter.
+
+    `span` is (low, high) or (low, high, step); without it, any number is valid.
+    """
     title = name.replace("_", " ").capitalize()
     if kind in (bool, str) and span is None and isinstance(default, int if kind is bool else str):
         typed: dict[str, Any] = {"form": "text", "type": Text} if kind is str else {}

@@ -22,7 +22,7 @@ _LONGEST_WAIT = 2  # seconds, for another thread's reload; then the last good ve
 
 
 class Version(NamedTuple):
-    """A file's text at one time."""
+    """A snapshot of a custom sampler's Python file: its path, its source text and when it was read."""
 
     path: Path
     text: str
@@ -37,7 +37,7 @@ class _File:
 
 
 class SamplerFiles:
-    """The files that the operator has named. Never pass it a visitor's path or text."""
+    """The loaded Python files of custom samplers, which are run again when saved. Never pass it a visitor's path."""
 
     def __init__(self) -> None:
         self._files: dict[Path, _File] = {}
@@ -51,7 +51,7 @@ class SamplerFiles:
 
     @property
     def problems(self) -> list[str]:
-        """Why some files' saved versions are not in use."""
+        """The error message of each sampler file whose latest saved text failed to load."""
         return [file.problem for file in list(self._files.values()) if file.problem]
 
     @property
@@ -101,7 +101,7 @@ class SamplerFiles:
         return Shipment(tuple(file.good for file in list(self._files.values())))
 
     def receive(self, versions: Iterable[Version]) -> None:
-        """Install, in a worker, those of its server's files that are newer than its own."""
+        """Load, in a worker process, those of the server's sampler files that are newer than its own copies."""
         with self._lock:
             for version in versions:
                 if version.path not in self._files or self._files[version.path].good.read_at < version.read_at:
@@ -111,7 +111,7 @@ class SamplerFiles:
 
 @dataclass(frozen=True)
 class Shipment:
-    """A server's sampler files on their way to its own worker, which installs them as it unpickles this."""
+    """The source of a server's custom sampler files, which a worker process loads as it unpickles this."""
 
     versions: tuple[Version, ...] = ()
 
@@ -150,7 +150,10 @@ def _read(path: Path) -> Version:
 
 
 def _stages_of(version: Version) -> list[Stage]:
-    """Run a file's text. An import would trust cached bytecode, which misses two saves within a second."""
+    """Execute a custom sampler file's source, and return the logits processors that it defines.
+
+    An import would trust cached bytecode, which misses two saves within a second.
+    """
     path, text, _ = version
     module, stages = ModuleType(f"playground_sampler_{path.stem}"), list[Stage]()
     module.__file__, sys.modules[module.__name__] = str(path), module

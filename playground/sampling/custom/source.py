@@ -1,4 +1,4 @@
-"""What can be told from a user's code: where it failed, a digest of it, and whether it forgets its result."""
+"""Inspect a custom sampler's source: the line where it failed, a hash of it, and whether it forgets to return."""
 
 import ast
 import hashlib
@@ -33,12 +33,12 @@ def describe_failure(error: BaseException, filename: str) -> str:
 
 
 def digest_of_text(text: str) -> str:
-    """A digest of a file's code, which its comments and layout do not change."""
+    """A hash of a file's code, which its comments and layout do not change."""
     return _digest(ast.dump(ast.parse(text)))
 
 
 def digest_of_function(function: FunctionType) -> str:
-    """A digest of a function's code, and of the constants and its module's functions that it uses."""
+    """A hash of a function's code, and of the constants and its module's functions that it uses."""
     return _digest(repr(list(_parts(function, function.__module__, set()))))
 
 
@@ -70,7 +70,7 @@ def _names(code: CodeType) -> list[str]:
 
 
 def forgets_result(function: Callable[..., Any]) -> bool:
-    """Whether a function ends in `name = ...`, which has no effect. One without source is given the benefit."""
+    """Whether a function ends in `name = ...`, and so probably forgot to return it. False if it has no source."""
     try:
         definition = ast.parse(textwrap.dedent(inspect.getsource(function))).body[0]
     except (OSError, SyntaxError, IndexError):

@@ -23,7 +23,7 @@ class _Call(NamedTuple):
 
 
 class Watchdog:
-    """Watches calls from a thread of its own, which lives only while there are any."""
+    """Interrupts calls of users' code that pass a time limit, from a thread that lives only while there are any."""
 
     def __init__(self) -> None:
         self.reset()
@@ -34,7 +34,10 @@ class Watchdog:
         self._is_watching = False
 
     def call(self, function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
-        """The function's result. Code that is stuck in C, as in `sleep`, is interrupted only when that returns."""
+        """Call the function under the time limit, and return its result.
+
+        Code that is stuck in C, as in `sleep`, is interrupted only when that returns.
+        """
         with self._lock:
             self._calls[sys._getframe()] = _Call(threading.get_ident(), time.monotonic())
             if not self._is_watching:

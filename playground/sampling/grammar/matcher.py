@@ -87,7 +87,7 @@ class Grammar:
         started: str = "",
         salt: int = 0,
     ) -> None:
-        """Compile a knob's text. `opening_bytes` gives the text of a first token, which is unusual for `openers`.
+        """Compile a schema, regex or grammar. `opening_bytes` gives a first token's text, unusual for `openers`.
 
         `started` is the beginning of the grammar's text that the prompt already holds, such as a started answer.
         """

@@ -67,7 +67,7 @@ def _is_lark(text: str) -> bool:
 
 
 def _plain_lark(text: str, notices: list[str]) -> str:
-    """A Lark grammar whose embedded regexes and JSON schemas are rewritten as those of the other two knobs are."""
+    """A Lark grammar with its embedded regexes and JSON schemas rewritten as stand-alone ones are."""
     parts, end = [], 0
     while found := _LARK_PART.search(text, end):
         parts += [text[end : found.start()], with_ascii_classes(found[0]) if found["regex"] else found[0]]

@@ -36,7 +36,7 @@ def open_preset(given: object) -> tuple[Settings, list[str]]:
 
 
 def with_preset(preset: PresetChoice, knobs: Mapping[str, Any]) -> Settings:
-    """A preset's settings, overridden by these knobs. It warns of what a preset file could not carry over."""
+    """A preset's sampling settings, overridden by `knobs`. It warns of what a preset file could not carry over."""
     settings, notices = open_preset(preset)
     for notice in notices:
         warnings.warn(notice, PlaygroundWarning, stacklevel=3)
@@ -51,7 +51,7 @@ def public(settings: Settings) -> Settings:
 
 
 def dropped_from_opening(knobs: Mapping[str, Any]) -> str:
-    """The values of the page's default preset that these knobs do not set, such as "top-p 0.95", or ""."""
+    """The values of the page's default preset that these sampling parameters omit, such as "top-p 0.95", or ""."""
     lost = {name: value for name, value in PRESETS[INITIAL_PRESET].changed().items() if name not in knobs}
     return " and ".join(f"{KNOBS[name].title.lower()} {value}" for name, value in lost.items())
 

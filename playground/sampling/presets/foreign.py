@@ -1,4 +1,4 @@
-"""Translate the sampler presets of KoboldAI, NovelAI, SillyTavern and text-generation-webui into our knobs."""
+"""Translate the sampler presets of KoboldAI, NovelAI, SillyTavern and text-generation-webui into our parameters."""
 
 import json
 import math
@@ -103,7 +103,7 @@ class _Translation:
         return Translated(settings, (*self._lost, *self._differences(settings)), stated)
 
     def _decoding(self) -> None:
-        """Drop the knobs that transformers ignores under the preset's `do_sample`, beams or contrastive search."""
+        """Drop the parameters that transformers ignores under the preset's `do_sample`, beams or contrastive search."""
         samples, knobs = self._left.pop("do_sample", True) not in (False, "false", "False"), self._knobs
         if knobs.get("num_beams", 1) > 1:
             unused = skipped_by_beams(Settings.of(knobs))

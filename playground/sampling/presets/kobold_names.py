@@ -1,4 +1,4 @@
-"""KoboldAI's and KoboldCpp's names for our knobs, as their presets and their requests both use them."""
+"""KoboldAI's and KoboldCpp's names for our sampling parameters, as their presets and requests both use them."""
 
 from typing import Any
 

@@ -14,14 +14,14 @@ _MOST_VALUES = 500_000  # parsing takes up to 200 bytes for each, and a few byte
 
 
 class Column(ClosedModel):
-    """A column of Compare."""
+    """One column of the page's side-by-side comparison, in a share link: its model and sampling parameters."""
 
     model: str = ""
     knobs: ItemDict[str, Any] = Field(default={})
 
 
 class View(ClosedModel):
-    """How a text is shown: the tab with its own form, the selected token and its rival, and the open view."""
+    """The page's display state in a share link: the tab, the open view, the selected token and its rival."""
 
     tab: Literal["write", "compare", "score"] = "write"
     view: Literal["candidates", "distribution", "beams", "inside", "what-if", "circuit", "forks", "training"] | None = (
@@ -41,7 +41,7 @@ class View(ClosedModel):
 
 
 class Replay(ClosedModel):
-    """What a run needs beside its prompt and knobs to write the same tokens again."""
+    """What a share link needs beside the prompt and sampling parameters to reproduce a text, such as forced tokens."""
 
     sample: int = Field(default=0, ge=0, lt=2**32)
     # The tokens up to the last branch or change of settings. The seed gives the rest.
@@ -54,7 +54,7 @@ class Replay(ClosedModel):
 
 
 class Link(Replay):
-    """All that is needed to generate a text again, and to show it as it was shown."""
+    """The content of a share link: all that is needed to generate a text again, and to show it as it was shown."""
 
     model: str
     prompt: str

@@ -1,4 +1,7 @@
-"""The built-in stages and knobs. Every module in this folder is imported, and registers its own."""
+"""The built-in logits processors (stages) and their parameters.
+
+Every module here is imported, and registers its own.
+"""
 
 from importlib import import_module
 from pkgutil import iter_modules

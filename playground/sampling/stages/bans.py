@@ -98,7 +98,7 @@ def banned_phrases(live: Distribution, at: Position) -> Distribution:
 
 
 def _masks(at: Position) -> bool:
-    """Whether a ban removes the last token of a banned text here, or leaves that text to be taken back."""
+    """Whether banned texts are blocked here by masking their last token, rather than by backtracking afterwards."""
     return at.taken_back is None or at.taken_back.masks
 
 
@@ -128,7 +128,7 @@ def _no_rewinding(settings: Settings) -> str:
 
 
 def _rewinding_scanner(settings: Settings, sets: TokenSets) -> TextScanner | None:
-    """The scanner for all banned texts, or None if there is nothing to rewind."""
+    """The matcher of all banned phrases and patterns for backtracking; None if that is off or nothing is banned."""
     phrases = [re.escape(phrase) for phrase in settings.banned_phrases if isinstance(phrase, str)]
     bans = {"banned_phrases": phrases, "banned_patterns": settings.banned_patterns}
     if _no_rewinding(settings) or not (bans := {knob: own for knob, own in bans.items() if own}):

@@ -1,4 +1,4 @@
-"""The stages at the very front of the chain: classifier-free guidance, token healing and the grammars."""
+"""The logits processors that run first: classifier-free guidance, token healing and the grammars."""
 
 from functools import partial
 

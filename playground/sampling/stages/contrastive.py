@@ -27,6 +27,9 @@ def penalty_alpha(outcome: Outcome, rivals: Ids, similarities: Floats, alpha: fl
 
 
 def contrasted(outcome: Outcome, rivals: Ids, similarities: Floats, alpha: float) -> Outcome:
-    """The outcome with contrastive search as its last stage. `similarities` has one value for each rival."""
+    """The logits processors' results with contrastive search's choice among the `rivals` appended as the last.
+
+    `similarities` has one value for each rival.
+    """
     winner = penalty_alpha(outcome, rivals, similarities, alpha)
     return Outcome(outcome.raw, [*outcome.after, ("penalty_alpha", winner)], outcome.stateful)

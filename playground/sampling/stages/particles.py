@@ -1,4 +1,4 @@
-"""The knobs of sequential Monte Carlo, which draws whole texts. `engine/decoders/particles.py` reads them."""
+"""The sampling parameters of sequential Monte Carlo. `engine/decoders/particles.py` reads them."""
 
 from playground.sampling.registry import constraints, declare
 from playground.sampling.settings import SEARCH, Knob, Settings

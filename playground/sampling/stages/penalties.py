@@ -1,4 +1,4 @@
-"""Stages that make repetition less likely: the repetition, presence and frequency penalties, and DRY."""
+"""Logits processors that make repetition less likely: the repetition, presence and frequency penalties, and DRY."""
 
 import math
 from functools import lru_cache, partial

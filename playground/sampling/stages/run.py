@@ -1,4 +1,4 @@
-"""The knobs of no stage, which the engine reads: length, seed, stopping, search, ablation and steering."""
+"""The generation parameters that the engine reads itself: length, seed, stopping, search, ablation and steering."""
 
 from functools import partial
 

@@ -1,4 +1,4 @@
-"""Stages that sharpen or flatten the distribution: temperature and quadratic smoothing."""
+"""Logits processors that sharpen or flatten the distribution: temperature and quadratic smoothing."""
 
 import math
 from functools import partial

@@ -1,4 +1,7 @@
-"""Stages that cut unlikely tokens, and XTC. Each returns those that it keeps; the chain sees that one survives."""
+"""Logits processors that cut unlikely tokens (top-k, top-p, min-p and others), and XTC.
+
+Each returns the tokens that it keeps; the chain sees that one survives.
+"""
 
 import math
 from collections.abc import Sequence
@@ -35,7 +38,7 @@ def top_p(live: Distribution, at: Position) -> Distribution:
 
 
 def expected_cut(stages: Sequence[str], settings: Settings) -> Cut:
-    """The nucleus that a chain of these stages will ask of the model's own logits, for a backend to find ahead."""
+    """The temperature and top-p that these logits processors begin with, so a backend can find the nucleus ahead."""
     is_tempered = stages[:1] == ["temperature"]
     is_steady = settings.temperature > _COLDEST_CUT and not (settings.dynatemp_range or settings.temperature_schedule)
     if stages[is_tempered:][:1] != ["top_p"] or (is_tempered and not is_steady):
@@ -176,7 +179,7 @@ def _at_least(live: Distribution, probability: float) -> Distribution:
 
 
 def _gated(kept: Distribution, live: Distribution, at: Position) -> Distribution:
-    """`kept` plus the tokens that reach the filter gate. Both are top sets, so that is the larger of the two."""
+    """`kept` plus the tokens with a probability of at least `max_probability_to_filter`, which no filter removes."""
     gate = at.settings.max_probability_to_filter
     if gate == 1 or kept.size * gate > 1:  # no more than 1 / gate tokens can reach it
         return kept
@@ -194,7 +197,7 @@ def _likeliest_reaching(live: Distribution, mass: float) -> tuple[Distribution, 
 
 
 def lowest(keys: Floats, count: int) -> Mask:
-    """The `count` lowest keys, the earlier first among equals."""
+    """A mask of the `count` lowest keys, the earlier first among equals."""
     count = min(count, len(keys))
     bar = np.partition(keys, count - 1)[count - 1]
     keep: Mask = keys < bar

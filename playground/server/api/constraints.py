@@ -37,7 +37,7 @@ _USUALLY_TRUE = {
 
 
 def grammar_knobs(fields: Mapping[str, Any]) -> dict[str, Any]:
-    """The constraint that a request's fields ask for, as {knob name: value}. Conflicting ones are refused."""
+    """The grammar, regex or schema that a request's fields ask for, by our parameter's name. Conflicts are refused."""
     knobs: dict[str, Any] = {}
     for knob, value in _constraints(fields):
         if knob == "choice":

@@ -42,7 +42,7 @@ def sent_fields(body: BaseModel) -> dict[str, Any]:
 
 
 def with_defaults(body: BaseModel, renamed: Mapping[str, str]) -> dict[str, Any]:
-    """The request fields that the client set, plus the API's defaults for knobs that it did not set under any name."""
+    """The request fields that the client set, plus the API's defaults for sampling parameters that it left unset."""
     names, sent = {**_RENAMED, **renamed}, sent_fields(body)
     taken = {names.get(name, name) for name in sent}
     return {name: value for name, value in body if value is not None and names.get(name, name) not in taken} | sent
@@ -75,7 +75,10 @@ def knobs_of(fields: Mapping[str, Any], renamed: Mapping[str, str] | None = None
 
 
 def _under_our_names(fields: Mapping[str, Any], renamed: Mapping[str, str]) -> dict[str, Any]:
-    """Rename request fields to knobs. Two names for one knob must agree unless one is off; stop strings add up."""
+    """Rename request fields to our sampling parameters.
+
+    Two names for one must agree unless one is off; stops add up.
+    """
     knobs: dict[str, Any] = {}
     names: dict[str, str] = {}
     for name, given in fields.items():

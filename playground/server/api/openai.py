@@ -1,4 +1,4 @@
-"""OpenAI's completions and chat completions, with all our knobs as extra fields."""
+"""OpenAI's completions and chat completions, with all our sampling parameters as extra fields."""
 
 from dataclasses import replace
 from typing import Annotated, Any, NamedTuple
@@ -65,7 +65,7 @@ class _CommonFields(BaseModel):
 
     @classmethod
     def __get_pydantic_json_schema__(cls, core: Any, handler: GetJsonSchemaHandler) -> dict[str, Any]:
-        """The JSON schema with the knobs added. `Settings` validates them, so that refusals read alike."""
+        """The JSON schema with our sampling parameters added. They are validated later, so refusals read alike."""
         schema = handler(core)
         handler.resolve_ref_schema(schema)["properties"] |= {name: knob.json_schema() for name, knob in KNOBS.items()}
         return schema

@@ -1,4 +1,4 @@
-"""The handlers for causes: total effects, patching, circuits, attention patterns and neurons.
+"""The page's handlers for causal analyses: ablation effects, patching, circuits, attention patterns and neurons.
 
 Each runs one job, and so costs one ZeroGPU call. Its messages fill in one record of the page's: a "found" has some of
 its fields, and a "progress" may have more of its `figures`, by part.
@@ -64,7 +64,7 @@ class _ExamplesPayload(PositionPayload):
 
 
 class _Stage(NamedTuple):
-    """A program, what the page says while it runs, and the record's fields for each of its results."""
+    """One step of an analysis for the page: its engine job, its progress label, and its results' conversion to JSON."""
 
     program: Program
     doing: str
@@ -72,7 +72,7 @@ class _Stage(NamedTuple):
 
 
 def total_effects(pool: ModelPool, payload: _PairPayload) -> Updates:
-    """Send what the lead loses when each head and MLP is off."""
+    """Send the page how much two tokens' logit difference falls when each head and MLP is ablated."""
     if model := (yield from _model_if_allowed(pool, payload)):
         text, pair = (
             model.model_input(payload.request(pool))[0],
@@ -83,7 +83,10 @@ def total_effects(pool: ModelPool, payload: _PairPayload) -> Updates:
 
 
 def what_if(pool: ModelPool, payload: _ContrastPayload) -> Updates:
-    """Send the share of the gap to a changed text that each head and MLP restores, and each layer at each word."""
+    """Run activation patching between a text and its edited copy, and send the page the effects.
+
+    There is one for each head and MLP, and for each layer at each word.
+    """
     if not (model := (yield from _model_if_allowed(pool, payload))):
         return
     pair, info = _prompt_pair(pool, model, payload), model.client.info
@@ -102,7 +105,10 @@ def what_if(pool: ModelPool, payload: _ContrastPayload) -> Updates:
 
 
 def find_circuits(pool: ModelPool, payload: _ContrastPayload) -> Updates:
-    """Send nested circuits for the gap to a changed text, each with its measured faithfulness, and the head scores."""
+    """Send the page nested circuits for the logit gap between a text and its edited copy, and the head scores.
+
+    Each circuit comes with its measured faithfulness.
+    """
     if not (model := (yield from _model_if_allowed(pool, payload))):
         return
     circuits: list[Message] = []
@@ -139,7 +145,7 @@ def attention_patterns(pool: ModelPool, payload: _LayerPayload) -> Updates:
 
 
 def strongest_neurons(pool: ModelPool, payload: _NeuronsPayload) -> Updates:
-    """Send the neurons of one MLP that add most to a token's lead, or take most from it."""
+    """Send the page the neurons of one MLP that add most to two tokens' logit difference, or take most from it."""
     if model := (yield from _model_if_allowed(pool, payload)):
         text = model.model_input(payload.request(pool))[0]
         Pair.of(*(ids := (payload.token, payload.versus)), model.tokenizer)  # refuses ids that are no pair
@@ -164,7 +170,7 @@ def neuron_examples(pool: ModelPool, payload: _ExamplesPayload) -> Updates:
 def _model_if_allowed(
     pool: ModelPool, payload: PositionPayload
 ) -> Generator[list[Message], None, LanguageModel | None]:
-    """The loaded model, or None if it would spend a quota that the user has not offered by a click."""
+    """The loaded model, or None if it would spend ZeroGPU quota that the user has not agreed to by a click."""
     model = yield from loaded_model(pool, payload.model)
     if model.metered and not payload.may_spend:
         yield [{"type": "costs"}]
@@ -173,7 +179,10 @@ def _model_if_allowed(
 
 
 def _run(model: LanguageModel, *given: _Stage, with_scores: bool = False) -> Updates:
-    """Run the stages as one job. Head scores come last, and are measured only once for a model."""
+    """Run these analyses as one engine job, and yield their progress and results as messages for the page.
+
+    Head scores come last, and are measured only once for a model.
+    """
 
     def keep(scores: HeadScores) -> Message:
         if not model.client.info.is_live:
@@ -205,7 +214,7 @@ def _shown(ids: Sequence[int], tokenizer: Tokenizer) -> list[str]:
 
 
 def _prompt_pair(pool: ModelPool, model: LanguageModel, payload: _ContrastPayload) -> PromptPair:
-    """The text that the model saw and its edited copy, for the intact model."""
+    """The clean and corrupted prompts for patching: the text that the model saw, and the user's edited copy."""
     pool.limits.check("prompt", len(payload.contrast))
     request = payload.request(pool)
     seen = model.model_input(request)[0].tokens

@@ -18,7 +18,7 @@ from playground.ui.messages import inspection_message, token_message
 
 
 class PositionPayload(RunPayload):
-    """The text before a selected token."""
+    """The body of a request from the page about one token position: the text before it, and the run's settings."""
 
     start: int | None = None  # a scored text's first token, in place of a prompt
     may_spend: bool = False  # whether the user asked for this, so that it may use their GPU quota
@@ -44,7 +44,7 @@ class _ScorePayload(RunPayload):
 
 
 def inspect(pool: ModelPool, payload: _InspectPayload) -> Updates:
-    """Send one position's candidates and what each sampler stage did. The token in `forced` is always listed."""
+    """Send one position's top tokens and what each logits processor did. The token in `forced` is always listed."""
     request = payload.request(pool)
     model = yield from loaded_model(pool, payload.model)
     # A secret bears only on the draw, so the chart of a stored run can do without it.

@@ -1,4 +1,4 @@
-"""The routes by which the owner's page keeps the library."""
+"""The HTTP routes by which the owner's browser synchronises its saved work with the on-disk library."""
 
 from collections.abc import Awaitable, Callable
 from typing import Any
@@ -17,7 +17,10 @@ from playground.ui.view import ROUTE
 
 
 def add_library_routes(app: FastAPI, library: Library, access: Access) -> None:
-    """The limits on bodies do not hold here, as the owner's story is kept whatever its size."""
+    """Add the routes by which the owner's browser reads and writes its saved work on disk.
+
+    The limits on bodies do not hold here, as the owner's story is kept whatever its size.
+    """
 
     def add(name: str, handle: Callable[[Request], Awaitable[Response]]) -> None:
         async def guarded(request: Request) -> Response:
@@ -45,7 +48,7 @@ def add_library_routes(app: FastAPI, library: Library, access: Access) -> None:
         add(name, handle)
 
     async def enter(request: Request) -> Response:
-        """Tells the owner the token to remember, and anybody else nothing."""
+        """Answer the server's owner with the token and folder of their saved work, and anybody else with null."""
         is_owner = access.has_token(request) or access.redeem_ticket(request)
         return Json({"token": access.token, "folder": str(library.folder)} if is_owner else None)
 

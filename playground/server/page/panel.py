@@ -1,4 +1,4 @@
-"""The handlers that validate the sampling panel, and messages in the page's words: "Top-p" for `top_p`."""
+"""The handlers that validate the page's sampling controls, and reword messages for it: "Top-p" for `top_p`."""
 
 import re
 
@@ -20,7 +20,7 @@ _KNOB = re.compile(
 
 
 def with_titles(text: str) -> str:
-    """The text with knobs' names replaced by their titles, except inside quotes and paths."""
+    """The text with sampling parameters' names replaced by their labels on the page, except in quotes and paths."""
     titles = {"soft_prompt": "soft prompt"} | {
         name: knob.title
         for name, knob in KNOBS.items()
@@ -30,7 +30,7 @@ def with_titles(text: str) -> str:
 
 
 def reworded(message: Message) -> Message:
-    """A page message with the knobs' names in its notices replaced by their titles."""
+    """A message for the page, with the sampling parameters' names in its warnings replaced by their labels."""
     return message | {"notices": list(map(with_titles, message["notices"]))} if "notices" in message else message
 
 
@@ -39,18 +39,18 @@ class _KnobsPayload(Payload):
 
 
 def stage_order(pool: ModelPool, payload: _KnobsPayload) -> Updates:
-    """Send the full order of the sampler stages that the panel's partial list stands for."""
+    """Send the page the full order of the logits processors that its partial sampler order stands for."""
     yield [{"type": "result", "stages": panel_settings(payload.knobs).sampler_order}]
 
 
 def sampler_status(pool: ModelPool, payload: Payload) -> Updates:
-    """Send what tells an open page that the custom samplers have changed, and what is wrong with their files."""
+    """Send the page hashes of the custom samplers' code and controls, to detect changes, and their load errors."""
     code = {name: stage.origin.digest for name, stage in custom_stages().items() if stage.origin}
     yield [{"type": "result", "layout": knob_layout(), "code": code, "problems": SAMPLER_FILES.problems}]
 
 
 def check_knobs(pool: ModelPool, payload: _KnobsPayload) -> Updates:
-    """Validate each of the panel's values on its own, and send the error messages by knob."""
+    """Validate each of the page's sampling parameters on its own, and send the error messages by parameter."""
     knobs, problems = payload.knobs, {}
     for name in knobs.keys() & {*KNOBS, "soft_prompt", "hooks"}:
         alone = {name: knobs[name]} | ({"max_new_tokens": pool.limits.tokens} if name == "min_new_tokens" else {})

@@ -45,7 +45,7 @@ class FilePayload(Payload):
 
 
 class AddonChoice(Payload):
-    """The soft prompt and hooks, which the panel sends beside its knobs."""
+    """The part of a request from the page that names the chosen soft prompt and generation hooks."""
 
     soft_prompt: str = ""
     hooks: Items[str] = ()

@@ -39,7 +39,10 @@ def _changed_notes(before: Story, after: Story) -> Message | None:
 
 
 class RunReport:
-    """Turns a run's steps into page messages. It holds back possible stop strings, and tallies each knob's effect."""
+    """Turns a generation's tokens into JSON messages for the page, and tallies each sampler's effect.
+
+    It holds back possible stop strings.
+    """
 
     def __init__(self, run: Run, tokenizer: Tokenizer, story: Story | None = None) -> None:
         self.run, self._tokenizer, self._story = run, tokenizer, story

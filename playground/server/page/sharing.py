@@ -102,7 +102,7 @@ def may_upload(pool: ModelPool, payload: _SizePayload) -> Updates:
 
 
 def report_frame(pool: ModelPool, payload: _FramePayload) -> Updates:
-    """Send what stands before and after a report's data. The browser has that, and puts the file together."""
+    """Send the HTML that goes before and after the data of an offline report, which the browser assembles."""
     before, after = frame(payload.views)
     yield [{"type": "result", "before": before, "after": after, "secrets": list(filter(is_secret, KNOBS))}]
 

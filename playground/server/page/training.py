@@ -34,7 +34,7 @@ def list_snapshots(pool: ModelPool, payload: _ModelPayload) -> Updates:
 
 
 def _snapshot(pool: ModelPool, payload: _SnapshotPayload) -> Generator[list[Message], None, LanguageModel | None]:
-    """The snapshot's model, or None after a message that says why not."""
+    """Load a model's checkpoint at one training step. Returns None after a message to the page that says why not."""
     spec = pool.spec(payload.model)
     # The last stop is the model's own folder, which training writes over.
     if (
@@ -54,7 +54,7 @@ def _snapshot(pool: ModelPool, payload: _SnapshotPayload) -> Generator[list[Mess
 
 
 def score_snapshot(pool: ModelPool, payload: _SnapshotPayload) -> Updates:
-    """Send a snapshot's head scores."""
+    """Send the page the induction, previous-token and duplicate-token head scores of one training checkpoint."""
     if model := (yield from _snapshot(pool, payload)):
         yield from [[{"type": "costs"}]] if model.metered and not payload.may_spend else head_scores(model)
 

@@ -9,7 +9,7 @@ _LISTED_EDGES = 15
 
 
 def draw_effects(effects: Effects) -> str:
-    """The grid of heads and MLPs, and the largest effects."""
+    """HTML for activation patching results: a grid of heads and MLPs, and a table of the largest effects."""
     layers = sum(name.startswith("mlp") for name in effects.effects)
     grid = component_grid(effects.effects, layers, len(effects.effects) // layers - 1)
     return figure(
@@ -21,7 +21,7 @@ def draw_effects(effects: Effects) -> str:
 
 
 def draw_circuit(circuit: Circuit) -> str:
-    """A circuit's faithfulness and its largest edges."""
+    """HTML for a circuit: its faithfulness and its largest edges."""
     rows = ((source, target, f"{score:+.3f}") for source, target, score in circuit.edges[:_LISTED_EDGES])
     size = f"{len(circuit.edges):,} of {circuit.possible_edges:,} edges"
     return figure(

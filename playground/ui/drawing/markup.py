@@ -1,4 +1,4 @@
-"""Elements that escape their text.
+"""Helpers that build HTML elements for notebooks, escaping their text. Styles are inline, as notebooks strip sheets.
 
 Styles are inline, as notebooks strip style sheets. Text takes the notebook's colour and every fill is translucent,
 so one drawing suits a light and a dark theme.
@@ -16,7 +16,7 @@ _MARKS = str.maketrans({" ": "␣", "\n": "↵", "\t": "⇥", "\r": "␍"})
 
 
 class Html(str):
-    """Markup. Any other string is text."""
+    """A string that is already HTML, and so is not escaped again."""
 
 
 def element(tag: str, *children: str, style: str = "", title: str = "") -> Html:
@@ -26,7 +26,7 @@ def element(tag: str, *children: str, style: str = "", title: str = "") -> Html:
 
 
 def figure(*parts: str) -> str:
-    """A whole drawing. Its classes keep MathJax from typesetting what stands between a text's dollar signs."""
+    """The outer HTML element of a notebook drawing. Its classes keep MathJax from typesetting text between dollars."""
     body = element("div", *parts, style="max-width:60em;line-height:1.5")
     return f'<div class="tex2jax_ignore mathjax_ignore">{body}</div>'
 
@@ -44,13 +44,13 @@ def heading(*children: str) -> Html:
 
 
 def sheet(*children: str) -> Html:
-    """A box of running text."""
+    """An HTML box for running text, which keeps its white space."""
     box = f"padding:8px 12px;border:1px solid rgba({GREY},0.4);border-radius:8px;overflow-wrap:anywhere"
     return element("div", *children, style=f"white-space:pre-wrap;font-family:Georgia,serif;font-size:1.2em;{box}")
 
 
 def chip(label: str, colour: str = GREY) -> Html:
-    """One token, with its white space made visible."""
+    """An HTML badge for one token, with its white space made visible."""
     shape = "font-family:monospace;padding:1px 4px;margin:0 2px;border-radius:4px"
     return element("span", visible(label), style=fill(colour, 0.22) + shape)
 
@@ -85,7 +85,7 @@ def percent(probability: float) -> str:
 
 
 def knob_title(name: str) -> str:
-    """The page's word for a stage. A hook's stage has no other name."""
+    """The page's label for a sampling parameter, such as "Top-p". Any other name is returned as it is."""
     return KNOBS[name].title if name in KNOBS else name
 
 

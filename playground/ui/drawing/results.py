@@ -1,4 +1,4 @@
-"""Each kind of result as HTML."""
+"""Draw each kind of result, such as a generation or a score, as HTML for a notebook."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ from playground.ui.drawing.why import draw_why
 
 @singledispatch
 def draw(result: object) -> str:
-    """The HTML of a `Drawable`."""
+    """The notebook HTML of a result, such as a generation, a score or an analysis."""
     raise TypeError(f"{type(result).__name__} has no drawing")
 
 
@@ -59,7 +59,10 @@ def _run(run: Run) -> str:
 
 
 def _as_shown(steps: Sequence[Step], sample: Sample) -> list[Token]:
-    """The tokens without a stop string. A text that a hook has rewritten no longer fits them, and stays unshaded."""
+    """A sample's tokens for display, with their log-probabilities, cut before any stop string.
+
+    A text that a hook has rewritten no longer fits its tokens, and comes as one piece without any.
+    """
     if not "".join(step.piece for step in steps).startswith(sample.text):
         return [Token(sample.text, None)]
     shown, left = [], len(sample.text)

@@ -1,4 +1,4 @@
-"""A text whose tokens are shaded by their surprise."""
+"""Draw a text as HTML, with each token shaded by its surprisal."""
 
 import math
 from collections.abc import Sequence
@@ -31,7 +31,7 @@ def legend() -> Html:
 
 
 def _whole_characters(tokens: Sequence[Token]) -> list[Token]:
-    """A token that is part of a character has no text, so its surprise goes to the one that completes it."""
+    """The tokens with partial characters merged: their surprisal goes to the token that completes the character."""
     joined: list[Token] = []
     for token in tokens:
         if joined and not joined[-1].text:

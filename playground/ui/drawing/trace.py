@@ -1,4 +1,4 @@
-"""One position: its candidates before and after the chain, and what each stage left."""
+"""Draw one sampling step as HTML: its top tokens before and after the logits processors, and what each left."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -25,7 +25,7 @@ Row = Mapping[str, Any]
 
 
 def draw_trace(candidates: Sequence[Row], stages: Sequence[Row], entropy: float, taken_back: Sequence[str] = ()) -> str:
-    """`candidates` are the rows of a trace's frame, and `stages` have the fields of a `StageResult`."""
+    """HTML tables for one sampling step: its top tokens' probabilities, and what each logits processor left."""
     chosen = next((at for at, row in enumerate(candidates) if row["chosen"]), None)
     largest = max((max(row["raw_probability"], row["final_probability"]) for row in candidates), default=0) or 1
     lines = table(["Token", "", "Model", "Final", "Fate"], (_candidate(row, largest) for row in candidates), chosen)

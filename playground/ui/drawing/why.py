@@ -1,4 +1,4 @@
-"""A logit difference: by component, by earlier token, and by layer."""
+"""Draw direct logit attribution as HTML: a logit difference by component, by earlier token and by layer."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -28,7 +28,7 @@ _MOST_WORDS = 3000
 
 
 def draw_why(why: Mapping[str, Any], layers: int, heads: int) -> str:
-    """`why` is the result of `Why.to_dict`."""
+    """HTML for the direct logit attribution and logit lens of one token against another, from `Why.to_dict`."""
     token, versus = chip(why["token"]["text"], FOR), chip(why["versus"]["text"], AGAINST)
     difference, parts = why["logit_difference"], why["contributions"]
     verdict = (token, " leads " if difference >= 0 else " trails ", versus, f" by {abs(difference):.2f} logits.")
@@ -53,7 +53,7 @@ def _signed_fill(part: float, largest: float) -> str:
 
 
 def component_grid(parts: Mapping[str, float], layers: int, heads: int) -> Html:
-    """A cell for each head and MLP, shaded by its part."""
+    """An HTML grid with a cell for each head and MLP, shaded by its value in `parts`."""
     shape = f"padding:0 3px;text-align:center;min-width:20px;font-size:0.9em;border:1px solid rgba({GREY},0.15)"
     label = "padding:0 5px;text-align:right;font-size:0.9em;font-weight:normal;border:none;white-space:nowrap"
     names = {f"Head {head}": [f"head {layer}.{head}" for layer in range(layers)] for head in range(heads)}
@@ -75,7 +75,7 @@ def component_grid(parts: Mapping[str, float], layers: int, heads: int) -> Html:
 
 
 def largest_components(parts: Mapping[str, float], unit: str = "Logits") -> Html:
-    """The parts of largest size, as a table with bars."""
+    """An HTML table, with bars, of the heads and MLPs with the largest absolute values in `parts`."""
     ranked = sorted(parts.items(), key=lambda entry: -abs(entry[1]))[:_LISTED]
     largest = abs(ranked[0][1]) or 1
     rows = ((name, f"{part:+.3f}", bar(abs(part) / largest, FOR if part > 0 else AGAINST, 8)) for name, part in ranked)

@@ -86,7 +86,10 @@ class Block:
         raise self.mistake(path, f"{path[0]} cannot have {brief(problem['input'])}; {remedy}.")
 
     def knobs(self, path: _Path, knobs: dict[str, Any]) -> dict[str, Any]:
-        """Validated knobs that are away from their defaults. A mistake is laid at the knob that it names first."""
+        """Validate a lesson step's sampling parameters, and return those that differ from their defaults.
+
+        An error gets the line of the parameter that it names first.
+        """
         try:
             return Settings.of(knobs).changed()
         except PlaygroundError as error:
@@ -95,7 +98,10 @@ class Block:
 
 
 def read_step(text: str, line: int, previous: Scene | None) -> tuple[Prediction | None, Scene]:
-    """A block's question and scene. The model and the text stay those of the previous scene unless they are given."""
+    """Parse a lesson step's YAML into its question, if any, and the page state that it sets up.
+
+    The model and the text stay those of the `previous` step unless they are given.
+    """
     block = Block(text, line)
     asked = {name: value for name, value in block.fields.items() if name in Prediction.model_fields}
     given = {name: value for name, value in block.fields.items() if name not in asked}
@@ -117,7 +123,7 @@ def read_step(text: str, line: int, previous: Scene | None) -> tuple[Prediction 
 
 
 def _problem(scene: Scene) -> tuple[str, str] | None:
-    """A field that does not go with the others, and the rest of a sentence about it."""
+    """The first field of a lesson step that conflicts with the others, and the rest of its error message; or None."""
     if scene.tab == "compare" and bool(scene.sweep) == bool(scene.columns):
         return "tab", "compare needs either a sweep or columns."
     if scene.tab == "score" and not scene.text:

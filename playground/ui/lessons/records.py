@@ -30,7 +30,7 @@ Prose = list[Any]  # of strings and of {"tag", "children"}, where a link also ha
 
 
 class Scene(View):
-    """What a step puts on the page: a run, and the view of it."""
+    """The page state that a lesson step sets up: the model, text and sampling parameters, and the view to open."""
 
     model: str = ""  # or the reader's own
     text: str = ""
@@ -61,7 +61,7 @@ class Prediction(ClosedModel):
 
 
 class Step(BaseModel):
-    """One section of a lesson. `before` is read first, and `after` once the scene is on the page."""
+    """One section of a lesson. `before` is read first, and `after` once the step's example is on the page."""
 
     title: str
     line: int

@@ -1,4 +1,4 @@
-"""A report's file: its data, inside a frame of the page's styles and scripts."""
+"""Build an offline HTML report: its JSON data, with the page's styles and scripts around it."""
 
 import base64
 import hashlib
@@ -26,13 +26,13 @@ def is_secret(knob: str) -> bool:
 
 
 def shown_knobs(settings: Settings) -> dict[str, Any]:
-    """The knobs that are on, as the page keeps them, without secrets."""
+    """The sampling parameters that differ from their defaults, as the page's controls hold them, without secrets."""
     values = panel_values(settings)
     return {name: values[name] for name in settings.changed() if not is_secret(name)}
 
 
 def document(title: str, sections: Sequence[Section], **more: Any) -> str:
-    """The whole file. The same sections give the same bytes."""
+    """The whole HTML of an offline report. The same sections give the same bytes."""
     declared = {name: {"title": knob.title, "scope": knob.scope} for name, knob in KNOBS.items()}
     knobs = {"declared": declared, "neutral": panel_values(Settings())}
     name = hashlib.sha256(json.dumps(sections).encode()).hexdigest()[:16]
@@ -44,7 +44,7 @@ def document(title: str, sections: Sequence[Section], **more: Any) -> str:
 
 
 def frame(views: Iterable[str]) -> tuple[str, str]:
-    """What stands before and after the data, with the scripts that these views need and no others."""
+    """The HTML before and after an offline report's data, with only the scripts that these views need."""
     names = sorted(set(views))
     known = {file.stem for file in (STATIC / "report/views").glob("*.js")}
     if unknown := [name for name in names if name not in known]:
@@ -59,7 +59,7 @@ def frame(views: Iterable[str]) -> tuple[str, str]:
 
 @cache
 def _styles() -> str:
-    """The page's sheets, in its order. A report may show a tab several times, so there a tab is an attribute."""
+    """The page's style sheets joined for an offline report, in which a tab may repeat and so is an attribute."""
     sheets = sorted(STATIC.rglob("*.css"), key=lambda sheet: sheet.name)
     text = "".join(sheet.read_text(encoding="utf-8") for sheet in sheets if sheet.stem not in _UNUSED_SHEETS)
     return _TAB.sub(r':is(#\1, [data-tab="\1"])', re.sub(r"/\*.*?\*/\n?", "", text, flags=re.DOTALL))

@@ -26,7 +26,7 @@ class _Module(NamedTuple):
 
 @cache
 def _module(name: str) -> _Module:
-    """A module as a statement that keeps its exports under its name."""
+    """One JavaScript module rewritten as a statement that stores its exports in `MODULES`, for bundling."""
     imports, exports = list[str](), list[str]()
 
     def imported(found: re.Match[str]) -> str:

@@ -1,4 +1,4 @@
-"""The stored answers that a report's views ask for at one position of a text."""
+"""Precompute the server's replies about single token positions, so that an offline report can show them."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -18,7 +18,7 @@ _DRIFT = 0.25  # nats; more than rounding to bf16 explains
 
 @dataclass(frozen=True)
 class Detail:
-    """How much a report holds beyond the result's own figures."""
+    """Options for how much an HTML report precomputes: how many tokens get charts, and which get attribution."""
 
     asks_model: bool = True  # for the curves; otherwise a run's own traces give the candidates
     charts: int = MOST_CHARTS  # how many tokens have theirs
@@ -26,7 +26,7 @@ class Detail:
 
 
 def stored(stream: str, message: Message, **asked: Any) -> Message:
-    """An answer of one message, as `static/report/answers.js` finds it."""
+    """A precomputed server reply for an offline report, keyed by its route and arguments for `report/answers.js`."""
     return {"stream": stream, "asked": asked, "messages": [{"type": "result", **message}]}
 
 
@@ -35,13 +35,16 @@ def stored_why(why: Why) -> Message:
 
 
 def for_one_position(request: Request, **knobs: Any) -> Request:
-    """A run's request without what concerns the whole run."""
+    """A generation's request adapted to inspect one position: without the parameters that concern a whole run."""
     kept = {name: value for name, value in request.settings.changed().items() if name not in _ABOUT_THE_RUN}
     return replace(request, settings=Settings.of(kept | knobs), forced=(), echo=False, candidates=20)
 
 
 def inspection_at(model: LanguageModel, request: Request, step: Step | None, state: ChainState) -> Message | None:
-    """The chart at the end of a request's text, or None if the model no longer gives the step's probability."""
+    """The JSON for a chart of the next-token candidates after a request's text.
+
+    None if the model no longer gives the probability that `step` recorded.
+    """
     token = None if step is None else step.token_id
     back = [(each.knob, each.token_ids[0]) for each in step.trace.rewinds] if step and step.trace else []
     also = [*([] if token is None else [token]), *(taken for _, taken in back)]
@@ -66,7 +69,10 @@ def answers_at(
     own: Message | None,
     has_inside: bool,
 ) -> list[Message]:
-    """A token's answers. Without the model, or if that has changed, its `own` chart is all."""
+    """An offline report's data for one token: its chart of candidates and, with `has_inside`, its attribution.
+
+    Without the model, or if that has changed, the token's `own` chart is all.
+    """
     inspection = inspection_at(model, request(), step, state) if model else None
     answers = [stored("inspect", chart)] if (chart := inspection or own) else []
     if model and inspection and has_inside:

@@ -1,4 +1,4 @@
-"""A result as a file, and as a notebook's output."""
+"""Save a result as an offline HTML report, or embed that report in a notebook's output."""
 
 import base64
 import gzip
@@ -25,14 +25,14 @@ _SPENT = Counter[object]()
 
 
 def html_path(path: str | Path) -> Path:
-    """The path, if it is one for a report."""
+    """The path for an HTML report, with `~` expanded. One that does not end in .html or .htm is refused."""
     if not isinstance(path, str | Path) or Path(path).suffix.lower() not in (".html", ".htm"):
         raise PlaygroundError(f"A report's file must end in .html, and {brief(str(path))} does not.")
     return Path(path).expanduser()
 
 
 def save(result: Drawable, path: str | Path, title: str, inside: Iterable[int]) -> None:
-    """Write a result's report."""
+    """Write a result, such as a generation or a score, to `path` as an offline HTML report."""
     file = html_path(path)
     places = list(inside) if isinstance(inside, Iterable) else [inside]
     if any(isinstance(place, bool) or not hasattr(place, "__index__") for place in places):
@@ -46,7 +46,7 @@ def save(result: Drawable, path: str | Path, title: str, inside: Iterable[int]) 
 
 
 def for_notebook(result: Drawable, plain: str) -> str:
-    """The plain drawing, and a script that puts the page's own views in its place."""
+    """A result's notebook HTML: the static drawing `plain`, and a script that swaps in the interactive report."""
     shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
     cell = shell.execution_count if shell else object()
     if cell not in _SPENT:

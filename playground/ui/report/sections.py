@@ -1,4 +1,4 @@
-"""Each kind of result as a section of a report, made of the records that the page keeps."""
+"""Convert each kind of result to the JSON of one section of an offline HTML report."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -27,7 +27,7 @@ _ROOT = {"type": "text", "id": 1, "parent": None, "base": 0, "from": 0, "to": 0}
 
 @singledispatch
 def section_of(result: object, detail: Detail) -> Section:
-    """A `Drawable` as `static/report/format.js` defines a section."""
+    """A result, such as a generation or a score, as the JSON of a report's section (see `static/report/format.js`)."""
     raise TypeError(f"{type(result).__name__} has no section")
 
 
@@ -106,7 +106,7 @@ def _score(score: Score, detail: Detail) -> Section:
 def _inspect_score(
     score: Score, model: LanguageModel, request: Request, tokens: list[Message], detail: Detail
 ) -> dict[str, list[Message]]:
-    """The answers for a score's tokens, which also gain the figures that only a trace has."""
+    """A report's per-token charts for a scored text. It also adds to `tokens` the figures that the charts yield."""
     places = {*range(min(len(tokens), detail.charts)), *detail.inside}
     ids, before = score.token_ids[: max(places, default=-1) + 1], list(score.prompt_ids)
     first, run = model.start_scoring(replace(request, prompt=ids, candidates=1), before or None)
