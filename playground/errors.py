@@ -39,7 +39,7 @@ class TooLargeError(PlaygroundError):
 
 
 class PlaygroundWarning(UserWarning):
-    """Warns that a generation went ahead, but not quite as asked: a knob had no effect, or text left the context."""
+    """Warns that a generation went ahead, but not as asked: a parameter had no effect, or text left the context."""
 
 
 def is_out_of_memory(error: BaseException) -> bool:

@@ -252,7 +252,10 @@ class LanguageModel:
         return choice_frame(texts, scores(self, option_pairs(prompt, texts), request))
 
     def detect(self, text: Prompt, *, key: str | SecretStr) -> Detection:
-        """Test a text, or token ids, for the mark of a `watermark_key`. It uses only the tokenizer."""
+        """Test a text, or token ids, for the watermark of a secret key, and return the evidence and its p-value.
+
+        It uses only the tokenizer.
+        """
         self.guard.check(Request(text if isinstance(text, str) else self.tokenizer.checked(text), most_tokens=0))
         return detect(text, key, self.tokenizer)
 

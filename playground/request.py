@@ -94,7 +94,7 @@ class Request:
 
     @property
     def search(self) -> Search | None:
-        """The search that it asks for, by beams or by particles; None if it samples token by token."""
+        """The names, for error messages, of the request's beam search or particle sampling; None for plain sampling."""
         if self.settings.particles > 1:
             return Search("particles", "set particles to 1")
         return Search("beams", "set num_beams to 1") if self.settings.num_beams > 1 else None
@@ -117,7 +117,7 @@ class ScoredBlock(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Step:
-    """One token of one sample.
+    """One streamed token of one sample, with its text, log-probability and sampling record.
 
     `text` is what became safe to show, which may be nothing yet: half a character, or the
     beginning of a stop string, is held back. If a sample ends between tokens while text is held

@@ -42,7 +42,7 @@ class Drawable:
 
 @dataclass(frozen=True)
 class Origin:
-    """The model and the request that gave a result, for its report. A result does not keep its model in memory."""
+    """Where a result came from, for its HTML report: the request, and the model's name and a weak reference to it."""
 
     name: str = ""
     request: Any = None

@@ -177,7 +177,7 @@ def find_tokenizer(
 
 
 def open_tokenizer(name: str) -> Tokenizer:
-    """A tokenizer, or a model's. Weights are fetched only if the tokenizer has no file of its own."""
+    """Load a tokenizer by its own name or path, or a model's. Weights are fetched only if it has no file of its own."""
     if name == "bytes":
         return ByteTokenizer()
     origin = locate(name)

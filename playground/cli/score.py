@@ -1,4 +1,4 @@
-"""Measure how surprising texts are to a model, and which of their tokens the knobs would forbid."""
+"""Measure how surprising texts are to a model, and which of their tokens the sampling parameters would forbid."""
 
 import argparse
 import json

@@ -1,1 +1,1 @@
-"""From a request to its tokens, with continuous batching and prefix caching. See `docs/architecture.md`."""
+"""The inference engine: turns requests into tokens, with continuous batching and prefix caching."""

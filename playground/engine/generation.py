@@ -44,12 +44,12 @@ class JobOutput(Protocol):
 
 
 def step_bytes(step: Step) -> int:
-    """An estimate of the bytes that a step takes in memory."""
+    """An estimate of the bytes that one generated token's record takes in memory."""
     return _STEP_BYTES * (1 + len(step.beams)) + (step.trace.nbytes if step.trace else 0)
 
 
 def take_steps(output: JobOutput) -> list[Any]:
-    """Remove and return the queued steps. Safe while the engine adds more."""
+    """Remove and return a job's queued tokens or results. Safe while the engine adds more."""
     return [output.steps.popleft() for _ in range(len(output.steps))]
 
 

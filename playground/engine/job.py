@@ -14,7 +14,7 @@ from playground.request import FinishReason, InstalledHook
 
 
 class Interrupted(Exception):  # noqa: N818 (a signal, not an error)
-    """Thrown into a decoder that must finish now, as on a cancellation or a timeout."""
+    """Thrown into a decoding loop (a generator) that must finish now, as on a cancellation or a timeout."""
 
     def __init__(self, reason: FinishReason) -> None:
         self.reason = reason
@@ -64,7 +64,7 @@ class Job(JobHandle):
         draft: Runner | None = None,
         prompt: Sequence[int] = (),
     ) -> None:
-        """Create a job. `max_time` counts from its first tick, and without `limits` it is never queued."""
+        """Create a job. `max_time` counts from when it first runs, and without `limits` it is never queued."""
         super().__init__()
         self.runner: Runner | None = runner  # None once the job is done
         self.draft = draft
@@ -81,7 +81,7 @@ class Job(JobHandle):
 
     @property
     def awaits_first_token(self) -> bool:
-        """Whether it belongs to an HTTP request that has had no logits yet."""
+        """Whether this job belongs to an HTTP request that has had no logits yet, and so has priority."""
         return not self.request_was_answered and bool(self.limits or self.connection)
 
     @property
@@ -124,7 +124,7 @@ class Job(JobHandle):
         self._end("cancelled" if self.cancelled else "time")
 
     def advance(self, until: float) -> None:
-        """Resume the decoders whose answers have arrived, as many as fit before the time `until`."""
+        """Resume the job's decoding loops whose logits have arrived, as many as fit before the time `until`."""
         if self.done or self.cancelled:
             return
         self.advanced_at = time.monotonic()
@@ -153,13 +153,13 @@ class Job(JobHandle):
         self._end("error")
 
     def abandon(self, error: PlaygroundError) -> None:
-        """Fail without running the decoders again, for when their state cannot be trusted."""
+        """Fail the job without resuming its decoding loops, for when their state cannot be trusted."""
         if not self.done:
             self.error = error
             self._mark_done()
 
     def _end(self, reason: FinishReason) -> None:
-        """Interrupt the unfinished decoders with this reason, and wake whoever waits."""
+        """Interrupt the job's unfinished decoding loops with this reason, and wake whoever waits."""
         for decoder in self._decoders:
             self._guarded(_interrupt, decoder, reason)
         self._guarded(self._on_end, reason)

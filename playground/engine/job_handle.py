@@ -56,7 +56,7 @@ class JobHandle:
         self.cancelled = True
 
     def publish(self, steps: deque[Any], step: object) -> None:
-        """Add a step to its queue, and wake whoever waits."""
+        """Add a generated token or a result to the job's output queue `steps`, and wake whoever waits."""
         with self.changed:
             steps.append(step)
             if self._step_waiters:  # any other would take the interpreter from the engine for nothing

@@ -145,7 +145,7 @@ class SimilarityRequest(CachedRequest):
 
 
 class UncachedRequest:
-    """A request for work outside the batch and the KV cache, such as a backward pass. A tick runs one per model."""
+    """A request for work outside the batch and the KV cache, such as a backward pass. One runs per engine step."""
 
     def run(self, model: ModelAccess) -> Any:
         raise NotImplementedError

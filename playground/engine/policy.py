@@ -27,7 +27,7 @@ class Schedule(NamedTuple):
 
 
 class _Prefill(NamedTuple):
-    """A pending prefill in weighted fair queueing, for an HTTP request that awaits its first token."""
+    """A waiting prompt's entry in the fair queue of prefills: its visitor, arrival time, weight and length."""
 
     visitor: object
     arrival: float  # in virtual time
@@ -147,7 +147,7 @@ def _set_position(group: Group, position: int) -> None:
 
 
 def _first_jobs(group: Group) -> Group:
-    """The first of a group's jobs, as many as fill one pass. More would only take memory."""
+    """The first of one HTTP request's jobs, as many as fill one forward pass. More would only take memory."""
     decoders = 0
     for count, job in enumerate(group, 1):
         decoders += job.unfinished_decoders

@@ -91,11 +91,11 @@ class PrefixCache:
         return slots
 
     def remember(self, tokens: tuple[int, ...], slots: Ids) -> None:
-        """Memoise the slots of these tokens' cached prefix, so that the next tick need not walk the trie."""
+        """Memoise the slots of these tokens' cached prefix, so that the next engine step need not walk the trie."""
         self._recent[0][tokens] = slots
 
     def reserve(self, slots: Ids, more: int) -> bool:
-        """Pin these slots for this tick, and reserve `more` free ones. Returns False if they do not fit.
+        """Pin these KV cache slots for this engine step, and reserve `more` free ones. False if they do not fit.
 
         Setting aside all that a sequence still needs keeps long prompts from evicting each other for ever.
         """
@@ -107,7 +107,7 @@ class PrefixCache:
         return True
 
     def pin(self, slots: Ids) -> None:
-        """Keep these slots through this tick. They must have been set aside by `reserve`."""
+        """Protect these KV cache slots from eviction in this engine step. `reserve` must have set them aside."""
         self._last_used[slots] = self._tick
 
     def extend(self, slots: Ids, tokens: Sequence[int], guesses: int = 0) -> Ids:

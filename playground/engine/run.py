@@ -1,4 +1,4 @@
-"""What `generate()` returns: a stream of steps, and the finished samples."""
+"""`Run`, the handle that `generate()` returns: a stream of tokens, and the finished samples."""
 
 import math
 import warnings
@@ -61,7 +61,10 @@ class Run(Drawable):
         return f"<Run {brief(samples[0].text)}: {count}{count_tokens(tokens)}, seed {self.seed}, {state}>"
 
     def __iter__(self) -> Iterator[Step]:
-        """Iterate over its steps. A loop that was left resumes; once one has ended, each new one starts over."""
+        """Iterate over the generated tokens.
+
+        A loop that was left resumes; once one has ended, a new one starts over.
+        """
         return iter(self._yielded) if self._iteration_ended else self
 
     def __next__(self) -> Step:
@@ -137,7 +140,7 @@ class Run(Drawable):
 
     @property
     def exhausted(self) -> bool:
-        """Whether the run has ended and all its steps have been taken."""
+        """Whether the generation has ended and all its tokens have been read."""
         return self._job.done and not self._generation.steps
 
     @property
@@ -149,7 +152,7 @@ class Run(Drawable):
         self._generation.wait(lambda: self.has_news, seconds)
 
     def take(self, seconds: float = 0) -> list[Step]:
-        """The steps that arrive within that time, for callers that pace themselves. The run does not keep them."""
+        """The generated tokens that arrive within `seconds`, for callers that pace themselves. They are not kept."""
         self._generation.wait(timeout=seconds)
         return take_steps(self._generation)
 

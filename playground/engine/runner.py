@@ -36,7 +36,7 @@ Batch = Sequence[tuple[PendingRequests, ModelRequest]]
 
 
 class Runner:
-    """Owns one model's executor and prefix cache, and answers each tick's requests."""
+    """The model runner: owns one model's executor and prefix cache, and runs each engine step's forward pass."""
 
     def __init__(self, executor: Executor, tokenizer: Tokenizer, speculates: bool = False) -> None:
         self.executor, self.tokenizer, self.speculates = executor, tokenizer, speculates
@@ -164,7 +164,7 @@ class Runner:
         work.append(Work(slots, new, tokens, 1, trunk.soft_rows, trunk.intervention))
 
     def _reserve_together(self, owner: PendingRequests) -> dict[CachedRequest, Ids] | None:
-        """Reserve slots for all of a decoder's requests, or its sequences would evict each other at every step.
+        """Reserve KV cache slots for all of one decoding loop's sequences at once, or they would evict each other.
 
         Returns each one's cached prefix; None if they must wait; an empty dict if they can never fit together.
         """

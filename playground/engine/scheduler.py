@@ -1,4 +1,4 @@
-"""Continuous batching: each tick gathers all jobs' open requests into one forward pass per model."""
+"""Continuous batching: each engine step (tick) gathers all jobs' open requests into one forward pass per model."""
 
 import atexit
 import os
@@ -22,7 +22,7 @@ _PAUSED_SECONDS = 0.02
 
 
 class _JobCall(NamedTuple):
-    """A record of the thread that is running a job's decoders, and perhaps a hook, and since when."""
+    """A record of the thread that is running a job's decoding loops, and perhaps a hook, and since when."""
 
     thread: int
     began: float
@@ -155,7 +155,7 @@ class Scheduler:
         return not job.hooks or not (job in self._calls or any(map(HOOK_LOCKS.must_wait, job.hooks)))
 
     def _tick_or_fail(self, only: list[Job] | None = None) -> None:
-        """Tick. An error that no single job caused fails all of the tick's jobs, so that nobody waits for ever."""
+        """Run one engine step. An error that no single job caused fails all its jobs, so that nobody waits for ever."""
         try:
             self.tick() if only is None else self.tick(only)
         except BaseException as error:
@@ -169,7 +169,7 @@ class Scheduler:
                 raise
 
     def _call(self, job: Job, method: Callable[..., None], *arguments: object) -> None:
-        """Call a method that runs the job's decoders. The lock is released, as their hooks may call a model."""
+        """Call a method that runs the job's decoding loops, without the lock, as their hooks may call a model."""
         if job.done or job in self._calls:
             return
         self._calls[job] = _JobCall(threading.get_ident(), monotonic())

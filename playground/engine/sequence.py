@@ -54,7 +54,7 @@ class SequenceState:
         self._publish(Step(self._index, "", beams=hypotheses))
 
     def add(self, record: Step) -> None:
-        """Append a chosen token, check the stop conditions, and publish its step."""
+        """Append a drawn token to the sample, check the stop conditions, and stream it to the reader."""
         sample, token, logprob = self.sample, record.token_id, record.logprob
         assert token is not None
         assert logprob is not None
@@ -107,7 +107,7 @@ class SequenceState:
         return self.sample.stopped_by is not None
 
     def _shown(self, text: str, may_restart: bool = False) -> str:
-        """The text to publish now. With an `edit_text` hook it is all held to the end, as that may change it."""
+        """The part of a sample's new text to stream now. With an `edit_text` hook, all is held until the end."""
         text += self._text.stops.release() if self.finished else ""
         if self._text_hooks:
             self._unedited, text = self._unedited + text, ""

@@ -1,1 +1,1 @@
-"""Measurements over whole texts: scores and studies."""
+"""Evaluation over whole texts: scoring, multiple-choice questions, batch completions and comparisons of settings."""

@@ -1,4 +1,4 @@
-"""Continue each prompt of a file, into a file of results with a journal beside it from which a stopped run resumes."""
+"""Continue each prompt of a file into a file of results, with a log beside it from which a stopped run resumes."""
 
 import hashlib
 import json

@@ -53,7 +53,7 @@ def chat_ids(messages: object, tokenizer: Tokenizer, variables: str = "") -> lis
 
 
 def rendered(text: Any, tokenizer: Tokenizer, variables: str = "") -> Any:
-    """Chat messages as their ids, and anything else as it is."""
+    """The token ids of chat messages under the chat template; a text or ids are returned as they are."""
     return chat_ids(text, tokenizer, variables) if is_chat(text) else text
 
 
@@ -88,7 +88,7 @@ def listed(texts: Any) -> Any:
 
 
 def pairs_of(texts: Any, prompts: Any) -> tuple[list[Pair], bool]:
-    """Each text with its prompt, and whether a list was given. Either may be one for all."""
+    """Pair each text to score with its prompt. Also returns whether a list was given. Either may be one for all."""
     given = [listed(texts), listed(prompts)]
     counts = [len(each) for each in given if is_several(each)]
     if len(set(counts)) > 1:
@@ -188,7 +188,7 @@ def _log_softmax(logits: Floats) -> Floats:
 
 
 def option_pairs(prompt: Text, options: Any) -> list[Pair]:
-    """Each option with the prompt. Spaces at the prompt's end move to the options, as tokens start with theirs."""
+    """Pair each multiple-choice option with the prompt, whose trailing spaces move to the option's start."""
     options = listed(options)
     if not (is_several(options) and all(isinstance(option, str) and option for option in options)):
         raise PlaygroundError(f'options must be a list of texts, such as [" yes", " no"], not {brief(options)}.')

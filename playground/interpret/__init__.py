@@ -1,1 +1,1 @@
-"""What happens inside the network: activations, gradients and attribution."""
+"""Interpretability: activations, gradients, logit attribution, activation patching and circuits."""

@@ -1,4 +1,4 @@
-"""Activations at named sites, and the gradients of a logit difference there."""
+"""Activations at named hook points (sites), and the gradients of a logit difference there."""
 
 from collections.abc import Iterator, Sequence
 from functools import partial

@@ -1,4 +1,4 @@
-"""What the analyses share: the model as they use it, pairs of prompts, and running one with a progress bar."""
+"""What the interpretability analyses share: the model's interface, clean and corrupted prompts, and progress bars."""
 
 from collections.abc import Generator, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol

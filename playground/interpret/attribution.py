@@ -43,7 +43,7 @@ class Readout:
 
 
 class _LastToken:
-    """The last token's activations. The residual stream is recorded before its edits, and all else after them."""
+    """Reruns a text's last token and holds its activations: the residual stream before its edits, the rest after."""
 
     def __init__(self, executor: Executor, part: Work, sites: Iterable[Site], inputs: Iterable[Site] = ()) -> None:
         self.after: dict[Site, Tensor] = {}

@@ -44,7 +44,7 @@ class EdgeGraph:
         self._heads, self._shared_scale = config.heads, config.block == "sandwich"
 
     def mask_of(self, edges: Sequence[Sequence[Any]]) -> Tensor:
-        """The mask of these edges, each of which begins with the names of its source and its target."""
+        """A boolean [target, source] matrix of these edges, each a tuple that begins with both nodes' names."""
         sources, targets = ({name: at for at, name in enumerate(names)} for names in (self.sources, self.targets))
         mask = torch.zeros_like(self.all_edges)
         mask[[targets[edge[1]] for edge in edges], [sources[edge[0]] for edge in edges]] = True

@@ -1,4 +1,4 @@
-"""Single neurons: the tokens on which they fire most, and what the strongest of an MLP do for one token."""
+"""Analyses of single MLP neurons: their top-activating tokens, and their direct effect on a logit difference."""
 
 import heapq
 from collections.abc import Iterable, Iterator, Sequence

@@ -1,4 +1,4 @@
-"""Why a model prefers one token to another: by component, by earlier token, and by layer."""
+"""Explain a next-token logit difference by direct attribution: by component, by earlier token, and by layer."""
 
 import base64
 from collections.abc import Sequence
@@ -157,7 +157,7 @@ class Why(Drawable):
 
 
 def words_of(ids: Sequence[int], tokenizer: Tokenizer) -> list[str]:
-    """The characters that each token completes, and ▪ for each row of a soft prompt."""
+    """The text of each token id for display: the characters that it completes, or ▪ for a soft prompt's row."""
     decoder = TextDecoder(tokenizer)
     return ["▪" if token < 0 else decoder.push(token) for token in ids]
 

@@ -1,1 +1,1 @@
-"""The network and its kernels. It knows nothing of files or requests."""
+"""The Transformer and its kernels, which know nothing of files or requests."""

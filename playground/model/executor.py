@@ -60,7 +60,7 @@ class Work(Span):
 
 
 class _AllRecorded(BaseException):
-    """Ends a pass once it has reached the last site that is wanted."""
+    """An exception that ends a forward pass early, once the last wanted activation has been recorded."""
 
 
 class Executor(ABC):
@@ -145,7 +145,7 @@ def greatest_cosine(states: Tensor) -> float:
 
 
 class NativeExecutor(Executor):
-    """Runs our own network, with all sequences packed into one forward pass."""
+    """Runs forward passes on our own Transformer and its KV cache, with all sequences packed into one batch."""
 
     def __init__(self, network: Transformer, backend: Backend, slots: int) -> None:
         self.network, self._attention, self.forward = network, backend.attention, backend.forward(network)

@@ -1,4 +1,4 @@
-"""Named sites: the places in a forward pass where an activation can be read or replaced.
+"""Hook points (sites): the named places in a forward pass where an activation can be read or replaced.
 
 They are TransformerLens's hook points. `docs/inside.md` defines each.
 """

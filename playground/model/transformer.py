@@ -37,7 +37,7 @@ class _Part(nn.Module):
 
 
 class Norm(nn.Module):
-    """LayerNorm or RMSNorm; `of` applies it."""
+    """A LayerNorm or RMSNorm with its weights. The attribute `of` is the function that applies it."""
 
     def __init__(self, operations: Operations, weights: Weights, name: str) -> None:
         super().__init__()
@@ -137,7 +137,10 @@ class Block(_Part):
 
 
 class Transformer(_Part):
-    """The network. With PyTorch's operations it is the reference that the backends are tested against."""
+    """The decoder-only Transformer.
+
+    With PyTorch's operations it is the reference that the kernels are tested against.
+    """
 
     def __init__(self, operations: Operations, weights: Weights) -> None:
         super().__init__()

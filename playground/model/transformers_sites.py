@@ -61,7 +61,7 @@ class ModuleSites:
             yield
 
     def _edited(self, edits: PassEdits, kind: str, layer: int, count: int, x: Tensor, *given: Tensor) -> Tensor:
-        """A module's tensor of `count` tokens after its edits. `given` is the module's input."""
+        """A submodule's activation for `count` tokens, after the edits at its hook point. `given` is its input."""
         module, rows = self._modules[kind, layer], x.reshape(count, -1)
         if kind == "attention":
             edit = edits.of_pattern(layer, slice(None))

@@ -47,7 +47,7 @@ class Noise:
 
 
 def keyed_gumbel(key: np.uint64 | NDArray[np.uint64], ids: Ids) -> Floats:
-    """Gumbel noise for each id, from one key for all or a key for each."""
+    """Deterministic Gumbel noise for each token id, hashed from one 64-bit key for all or a key for each."""
     # SplitMix64's output function, with the id as the position in its sequence.
     # All in place, as for a long list a new array costs more than the arithmetic.
     bits = ids.astype(np.uint64)

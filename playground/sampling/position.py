@@ -60,7 +60,7 @@ class Position:
         return counts_of(self.generated)
 
     def scheduled(self, schedule: tuple[tuple[Level, int], ...], otherwise: Level) -> Level:
-        """A schedule's value at this step, or `otherwise` after its last bound."""
+        """The value that a schedule of (value, end step) pairs gives at this step, or `otherwise` after its end."""
         return next((level for level, bound in schedule if self.step < bound), otherwise)
 
 

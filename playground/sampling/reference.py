@@ -1,4 +1,4 @@
-"""Rewrite the generated part of `docs/knobs.md` from the registry: `python -m playground.sampling.reference FILE`."""
+"""Regenerate the sampling parameter tables of `docs/knobs.md`: `python -m playground.sampling.reference FILE`."""
 
 import sys
 from pathlib import Path

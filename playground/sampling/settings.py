@@ -143,15 +143,18 @@ class Settings:
 
     @property
     def secrets(self) -> dict[str, SecretStr]:
-        """The secret knobs that are set."""
+        """The secret sampling parameters that are set, such as the watermark key, by name."""
         return {name: value for name, value in self._changed.items() if isinstance(value, SecretStr)}
 
     def shareable(self) -> dict[str, Any]:
-        """As `changed`, with a placeholder for each secret, which a run refuses."""
+        """The non-default sampling parameters, with a placeholder for each secret. A run refuses the placeholder."""
         return self._changed | dict.fromkeys(self.secrets, HIDDEN)
 
     def resumable(self) -> dict[str, Any]:
-        """As `shareable`, with a checksum of two bytes: enough to notice another secret, and too little to find it."""
+        """The non-default sampling parameters for a resume log, with a two-byte checksum in place of each secret.
+
+        That is enough to notice another secret, and too little to find it.
+        """
         sums = {name: hashlib.sha256(own.get_secret_value().encode()).hexdigest() for name, own in self.secrets.items()}
         return self._changed | {name: HIDDEN + digest[:4] for name, digest in sums.items()}
 

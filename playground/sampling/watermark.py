@@ -27,7 +27,7 @@ _SIGNIFICANCE = 0.01
 
 
 class Watermark:
-    """The noise that one key gives."""
+    """A text watermark: derives each step's Gumbel sampling noise from a secret key and the last four tokens."""
 
     def __init__(self, key: SecretStr, name: str = "watermark_key") -> None:
         if is_hidden(key):
@@ -35,12 +35,16 @@ class Watermark:
         self._digest = hashlib.blake2b(key.get_secret_value().encode()).digest()
 
     def key_after(self, context: Ids) -> int:
-        """The key of the Gumbel noise for the token after these four."""
+        """The 64-bit seed of the Gumbel noise for the token after these four: their hash under the watermark key."""
         hashed = hashlib.blake2b(context.astype("<i8").tobytes(), digest_size=8, key=self._digest)
         return int.from_bytes(hashed.digest(), "little")
 
     def marked(self, noise: Noise, history: Ids) -> Noise:
-        """A step's noise with the keyed draw, unless that draw is left to the seed."""
+        """A step's random numbers, with the token's draw seeded by the watermark key.
+
+        They are unchanged in the first four steps, after four tokens that have occurred before, and in a random share
+        of steps.
+        """
         if noise.step < _CONTEXT or noise.uniform("watermark") < _SEEDED_SHARE:
             return noise
         ends = np.arange(_CONTEXT, len(history))  # of the earlier contexts
@@ -52,7 +56,7 @@ class Watermark:
 
 @dataclass(frozen=True, repr=False)
 class Detection:
-    """The evidence that a text was written with a watermark key."""
+    """The result of a watermark test: each token's evidence for the key, and the text's p-value."""
 
     token_ids: list[int]
     pieces: list[str]  # the characters that each token completes
@@ -65,7 +69,7 @@ class Detection:
 
     @property
     def counted(self) -> int:
-        """How many tokens have evidence."""
+        """How many tokens count in the watermark test: all but the first four and repeats."""
         return len(self.evidence) - self.evidence.count(None)
 
     @property
@@ -84,7 +88,7 @@ class Detection:
 
     @property
     def verdict(self) -> str:
-        """The finding in a sentence."""
+        """One sentence that says whether the watermark was found, with the p-value."""
         if not self.counted:
             return f"The text is too short to test, as its first {_CONTEXT} tokens hold no evidence."
         finding = "This key's watermark" if self.p_value < _SIGNIFICANCE else "No watermark of this key"
@@ -92,12 +96,12 @@ class Detection:
         return f"{finding} is found: {p_value}, from {self.counted:,} of {len(self.token_ids):,} tokens."
 
     def summary(self) -> dict[str, float | int | str]:
-        """Its figures, for JSON."""
+        """The watermark test's p-value, token counts and verdict, as a dict for JSON."""
         figures = {"p_value": self.p_value, "log_p_value": self.log_p_value}
         return {**figures, "tokens": len(self.token_ids), "counted": self.counted, "verdict": self.verdict}
 
     def to_frame(self) -> "DataFrame":
-        """A row per token, with its evidence."""
+        """A DataFrame with a row per token: its id, its text and its evidence for the watermark."""
         evidence = (math.nan if value is None else value for value in self.evidence)
         return frame(zip(self.token_ids, self.pieces, evidence, strict=True), ("token_id", "text", "evidence"))
 

@@ -109,7 +109,7 @@ def stop_idle_drawing() -> None:
 
 
 def swap_layout(page: gr.Blocks, build: Callable[[], gr.Blocks]) -> None:
-    """Give a running page's next visitors the controls of a newly built one.
+    """Replace a running Gradio page's controls, for its next visitors, with those of a newly built page.
 
     The controls' events all run in the browser. The API's endpoint keeps its index, and its old components stay listed,
     as Gradio describes it by them.

@@ -137,7 +137,7 @@ def as_refusal(error: Exception) -> Refusal:
 
 
 def _echoed(problem: dict[str, Any]) -> Any:
-    """The input that a validation problem is about, unless it is long or may hold a secret."""
+    """The offending input to quote in a validation error; None if it is long or may hold a secret."""
     value, secrets = problem.get("input"), ["key", *(name for name, knob in KNOBS.items() if knob.secret)]
     try:
         is_short = not isinstance(value, str | list | dict) or len(value) < 1000

@@ -101,7 +101,7 @@ class PatternIndex:
     """A prefilter for many regular expressions: indexes each by literal strings, one of which every match contains."""
 
     def __init__(self, patterns: Iterable[tuple[str, int]]) -> None:
-        """Index these keys, each of which comes with the number that stands for it."""
+        """Index these regular expressions, each of which comes with the number that stands for it."""
         self._always: set[int] = set()
         self._by_end: dict[str, list[tuple[str, int]]] = {}
         for key, number in patterns:

@@ -38,7 +38,7 @@ class Scanner:
             self._touched_by("")  # builds the indices now, and not on the engine's thread
 
     def active(self, output: str = "") -> Active:
-        """The index of each active entry, with the reason, given this output. Entries do not trigger each other."""
+        """The index of each active world info entry, with the reason, given this output. None triggers another."""
         self._patterns.add_token()
         output = output if self._story.dynamic else ""
         outputs = {True: output, False: _folded(output)}

@@ -95,7 +95,7 @@ class ForeignTokenizer(Tokenizer):
         return pieces
 
     def _byte_ids(self) -> dict[int, int]:
-        """The tokens of single bytes, from characters that are encoded byte by byte."""
+        """The token id of each single byte, found from characters that the tokenizer encodes byte by byte."""
         found: dict[int, int] = {}
         for letter in map(chr, (*range(0x80, 0x800), *range(0x800, 0x110000, 0x401))):
             with suppress(Exception):  # it may lack the character

@@ -74,7 +74,7 @@ def _build_picker(setup: PageSetup) -> None:
 
 
 def _as_text(text: str) -> str:
-    """More than `html.escape`, as Gradio's HTML also passes through templates."""
+    """The text with all punctuation as HTML character references, as Gradio's HTML also passes through templates."""
     return re.sub(r"[^\w ]", lambda match: f"&#{ord(match[0])};", text)
 
 

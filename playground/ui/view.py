@@ -33,7 +33,7 @@ class View:
         )
 
     def control(self, inputs: Mapping[str, Any], others: Mapping[str, Any] | None = None) -> None:
-        """Let the script read and update `inputs`, and update `others`."""
+        """Let this view's JavaScript read and update the Gradio controls `inputs`, and update `others`."""
         outputs = {**inputs, **(others or {})}
         read, write = f"resolveRead({json.dumps(list(inputs))}, values)", f"takeUpdates({json.dumps(list(outputs))})"
         self._html.read(None, list(inputs.values()), js=self._js(read), **_IN_BROWSER)
@@ -41,7 +41,7 @@ class View:
         writing.then(None, js=self._js("updatesApplied()"), **_IN_BROWSER)
 
     def on(self, action: str, *triggers: Any) -> None:
-        """Run one of the script's actions on Gradio events."""
+        """Run the named action of this view's JavaScript whenever one of these Gradio events fires."""
         gr.on(list(triggers), None, js=self._js(f"act({json.dumps(action)})"), **_IN_BROWSER)
 
     def _js(self, call: str) -> str:

@@ -1,4 +1,4 @@
-"""The sampling decoder. A speculative token is accepted if the run's own sampler and noise draw it there."""
+"""The sampling loop of one sequence. A speculative token is accepted if the run's own sampler and noise draw it."""
 
 from time import monotonic
 

@@ -1,4 +1,4 @@
-"""Teacher forcing: run the sampler chain over given tokens, with the logits of many positions from one prefill."""
+"""Teacher forcing: run the logits processors over given tokens, with many positions' logits from one prefill."""
 
 from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass
@@ -33,7 +33,7 @@ class LogprobsRequest(CachedRequest):
 
 
 def passes_of(plans: Sequence[Plan], start: int = 0) -> Iterator[range]:
-    """Split the indices of a written text into spans whose logits each of these plans gets from one prefill.
+    """Split a teacher-forced text's positions into ranges that each take one prefill, for all of these requests.
 
     The window slides as it does in generation, so a generated text scores its own log-probabilities.
     """

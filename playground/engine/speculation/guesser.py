@@ -72,7 +72,7 @@ class Acceptance:
 
 
 class _Proposal(NamedTuple):
-    """What the lookup and the draft model proposed for one position."""
+    """The speculative tokens that prompt lookup and the draft model proposed for one position."""
 
     match: tuple[int, int] | None  # the lookup's token and length
     kinds: dict[int, float]  # of the draft's tokens

@@ -1,4 +1,4 @@
-"""Round-robin order for the steps of samples that speculate, and so gain tokens at different rates."""
+"""Round-robin order for the streamed tokens of samples that speculate, and so gain tokens at different rates."""
 
 from collections import deque
 from collections.abc import Callable
@@ -7,7 +7,7 @@ from playground.request import Step
 
 
 class RoundRobin:
-    """Reorders steps so that samples alternate token by token, as they do without speculation."""
+    """Reorders streamed tokens so that samples alternate token by token, as they do without speculation."""
 
     def __init__(self, publish: Callable[[Step], None], samples: int) -> None:
         """Create a queue for each sample. With fewer than two `samples`, steps pass straight through."""

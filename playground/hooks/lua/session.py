@@ -150,7 +150,7 @@ class Session:
         return self.applied_to(replace(request, written=(), forced=(), most_tokens=None))
 
     def end(self, output: str) -> Story | None:
-        """Add notices of what the scripts changed, and return the story as they leave it, if the run has one."""
+        """End the Lua scripts' run: warn of what they changed, and return the story as they leave it, if any."""
         world, console = self._members.world, self.opening.console
         if self.restarted_by:
             reason = f"the limit is {MOST_RESTARTS}" if self._restarts == MOST_RESTARTS else "the run had ended"

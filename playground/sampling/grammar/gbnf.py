@@ -64,7 +64,10 @@ class _Writer:
         return " ".join(map(self, node.children())) or '""'
 
     def in_loop(self, node: gbnf.ASTNode) -> str:
-        """A repeated node without inner repetitions: (a+ | b)* becomes (a | b)*, which has far fewer parses."""
+        """The Lark text of a repeated GBNF node without inner repetitions: (a+ | b)* becomes (a | b)*.
+
+        That has far fewer parses.
+        """
         match node := node.simplify():
             case gbnf.RuleRefNode():
                 self.looped += [] if node.name in self.looped else [node.name]

@@ -89,7 +89,7 @@ class PlainSchema:
         return {"anyOf": options} if len(options) > 1 else options[0] if options else False
 
     def _shared(self, choice: Choice, field: str, depth: int) -> Node:
-        """The merged schema of a choice the first time, and a `$ref` to it after that, which also ends a recursion."""
+        """One alternative's merged JSON schema the first time, and a `$ref` to it later, which also ends recursion."""
         choice = tuple(node for node in choice if node.keys() != {"$ref"})
         key = tuple(map(id, choice))
         if key not in self._names:

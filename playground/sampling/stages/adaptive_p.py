@@ -11,7 +11,7 @@ _WIDTH, _SHARPNESS = 0.3, 10  # as in llama.cpp and text-generation-webui
 
 
 def _mean_error(mean: float, token: int, before: Distribution, after: Distribution, at: Position) -> float:
-    """The exponential moving average of the chosen tokens' probability, less the target."""
+    """Adaptive-p's update after a token: the moving average of the drawn tokens' probability, less the target."""
     decay: float = at.settings.adaptive_decay
     error: float = float(before.probs[before.ids.searchsorted(token)]) - at.settings.adaptive_target
     return decay * mean + (1 - decay) * error

@@ -19,7 +19,7 @@ from playground.sampling.values import Biases, Phrases, Strings
 
 
 def _bias_arrays(settings: Settings, sets: TokenSets) -> tuple[Ids, Floats]:
-    """The biased ids, and the bias of each."""
+    """The token ids that `logit_bias` names and the bias of each, as two arrays."""
     biases: dict[int, float] = {}
     for key, bias in settings.logit_bias.items():
         ids = (

@@ -14,7 +14,7 @@ _ZIPF_TOKENS = 100
 
 
 def _mu_offset(offset: float, token: int, before: Distribution, after: Distribution, at: Position) -> float:
-    """How far the threshold mu has moved from its start, which is twice the target."""
+    """Mirostat's update after a token: the new offset of its threshold mu from its start, twice the target."""
     surprise = -float(after.logprobs[after.ids.searchsorted(token)]) / math.log(2)
     return float(offset - at.settings.mirostat_eta * (surprise - at.settings.mirostat_tau))
 

@@ -206,7 +206,7 @@ def lowest(keys: Floats, count: int) -> Mask:
 
 
 def _lowest_until(keys: Floats, probs: Floats, mass: float) -> Mask:
-    """The shortest run of tokens, by rising key, whose probabilities reach `mass`.
+    """A mask of the fewest tokens, taken by rising key, whose probabilities reach `mass`.
 
     Of a long list, only the tokens near the cut are sorted, which a histogram finds.
     """

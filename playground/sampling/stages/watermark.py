@@ -1,4 +1,4 @@
-"""The knob `watermark_key`. It is no stage, as it changes the draw's noise and no logit."""
+"""The sampling parameter `watermark_key`. It is no logits processor, as it changes only the draw's noise."""
 
 from playground.sampling.registry import declare, enabled_stages
 from playground.sampling.settings import BANS, Knob, Settings

@@ -171,7 +171,10 @@ def _ids(banned: Any) -> list[list[int]]:
 
 
 def with_usable_penalty(settings: Settings, chosen: Container[str], model: LanguageModel) -> tuple[Settings, list[str]]:
-    """The settings with the subtractive penalty where dividing would forbid all repeats, and a notice of that.
+    """Switch the repetition penalty to its subtractive form if this model needs it. Returns settings and warnings.
+
+    Where logits lie far from zero, dividing them forbids all repeats, and these clients send 1.05 or 1.1 by default.
+    `chosen` has the parameters that the client set, whose choice of form stands.
 
     These clients send 1.05 or 1.1 by default. `chosen` has the knobs that the client set, whose choice of form stands.
     """

@@ -89,7 +89,7 @@ class Service:
 
 
 async def follow(http: HttpRequest, runs: Sequence[Run]) -> Deltas:
-    """Yield the runs' new steps as they come, and an empty list as a keep-alive while there are none."""
+    """Yield the generations' new text and tokens as they come, and an empty list as a keep-alive in between."""
     waiting = dict(zip(accumulate((run.settings.n for run in runs), initial=0), runs, strict=False))
     last_word = last_news = time.monotonic()  # a class that waits in line would keep the event loop busy with polls
     hang_up, last_gap = asyncio.create_task(_hang_up(http)), 0.0

@@ -134,7 +134,7 @@ def show_code(pool: ModelPool, payload: RunPayload) -> Updates:
 
 
 def _addons(pool: ModelPool, payload: RunPayload) -> dict[str, Any]:
-    """The run's soft prompt and hooks, by the file names that they would have in the user's own folder."""
+    """The run's soft prompt and hooks as file names, for an exported script to load from the user's own folder."""
     choice = AddonChoice.read(payload.knobs)
     is_named = choice.soft_prompt in ("", *pool.addons.soft_prompts)
     hooks = pool.addons.chosen_hooks(choice.hooks)

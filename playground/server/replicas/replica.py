@@ -39,7 +39,7 @@ class ReplicaSetup:
 
 
 class Replica:
-    """One engine behind Ray Serve."""
+    """One Ray Serve replica: an engine with its own model pool, which runs the tasks that the server sends."""
 
     def __init__(self, setup: ReplicaSetup, first_model: str) -> None:
         """Load `first_model` now. Other models are loaded when a task names them."""

@@ -280,7 +280,7 @@ class RemoteClient:
 
 
 def loaded_as(info: ModelInfo) -> str:
-    """A model's precision and context length. They depend on free memory, and must agree on all replicas."""
+    """A model's precision and context length in words, for checking that all replicas have loaded it alike."""
     return f"{info.precision} with a context of {info.context:,}"
 
 

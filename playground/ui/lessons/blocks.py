@@ -25,7 +25,7 @@ _TABS_OF = {
 
 
 class Block:
-    """A YAML mapping that knows the line of each of its entries. `line` is the one above its text."""
+    """A lesson's parsed YAML block, which knows each entry's line for errors. `line` is the one above its text."""
 
     def __init__(self, text: str, line: int) -> None:
         self._line = line

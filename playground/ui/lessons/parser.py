@@ -33,7 +33,7 @@ def parse_lesson(content: bytes, file_name: str) -> Lesson:
 
 
 def _without_front_matter(text: str) -> str:
-    """The text with blank lines in place of its version. One without a version is of the first."""
+    """A lesson's Markdown with blank lines in place of its front matter, whose format version is checked."""
     if not (found := _FRONT_MATTER.match(text)):
         return text
     block = Block(found[1], 1)
