@@ -158,9 +158,9 @@ class LanguageModel:
         preset: PresetChoice = None,
         **knobs: Any,
     ) -> Tensor:
-        """The next token's float32 logits. Ids that are no real token are absent or -inf.
+        """The next token's float32 logits, with padding ids absent or -inf.
 
-        Of the keyword options (knobs), only ablation and steering count.
+        Only ablation and steering options count.
         """
         text, _ = self.model_input(request_of(prompt, preset, knobs, soft_prompt, edits))
         return torch.tensor(self._ask([LogitsRequest(text)])[0][0])
@@ -243,19 +243,13 @@ class LanguageModel:
         return found if is_list else found[0]
 
     def choose(self, prompt: Text, options: Iterable[str], **knobs: Any) -> "DataFrame":
-        """A DataFrame of how likely each option is to follow the prompt.
-
-        It takes sampling parameters, `preset` and `edits`.
-        """
+        """A DataFrame of each option's probability after the prompt, under sampling options, `preset` and `edits`."""
         request = request_of("", knobs.pop("preset", None), knobs, edits=knobs.pop("edits", None))
         texts = listed(options)
         return choice_frame(texts, scores(self, option_pairs(prompt, texts), request))
 
     def detect(self, text: Prompt, *, key: str | SecretStr) -> Detection:
-        """Test a text, or token ids, for the watermark of a secret key, and return the evidence and its p-value.
-
-        It uses only the tokenizer.
-        """
+        """Test a text or token ids for a secret key's watermark, by the tokenizer alone. Returns the evidence."""
         self.guard.check(Request(text if isinstance(text, str) else self.tokenizer.checked(text), most_tokens=0))
         return detect(text, key, self.tokenizer)
 
@@ -335,10 +329,7 @@ class LanguageModel:
         return plan.context.before(plan.written)
 
     def model_input(self, request: Request) -> tuple[ModelInput, list[str]]:
-        """A request's token ids, soft prompt and interventions as the network gets them, and a list of warnings.
-
-        The warnings, which it also raises, name what has no effect there.
-        """
+        """A request's ids, soft prompt and interventions as the network gets them, and warnings of unused options."""
         plan = self.plan(request)
         close_scripts(plan.request)
         cuts = plan.overflow_notices(len(plan.written))

@@ -1,4 +1,4 @@
-"""The typed requests that a decoder sends to the model runner, one type for each kind of answer."""
+"""The typed requests that a decoding loop sends to the model runner, one type for each kind of answer."""
 
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass, field, replace

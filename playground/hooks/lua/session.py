@@ -136,7 +136,7 @@ class Session:
         self._members.generated = ids
 
     def restart(self, output: str, request: Request) -> Request | None:
-        """The request for a generation that a script asked to restart; None once the limit on restarts is reached."""
+        """The request for another generation that a Lua script asked for; None past the limit on restarts."""
         if self._restarts == MOST_RESTARTS:
             return None
         self._restarts += 1

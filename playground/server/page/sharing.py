@@ -82,7 +82,7 @@ def open_link(pool: ModelPool, payload: _OpenPayload) -> Updates:
 
 
 def _secrets_of(link: Link) -> list[str]:
-    """The secret knobs that a link's run needs, and that the link does not hold."""
+    """The names of the secret sampling parameters, such as a watermark key, that a share link needs but lacks."""
     return [name for name in link.knobs if KNOBS[name].secret]
 
 

@@ -54,7 +54,7 @@ class _Progress:
         return isinstance(task.work, Request) and not task.hooks and _is_one_sequence(task.work)
 
     def next_attempt(self) -> RemoteTask:
-        """The task to send next: continued from its token ids if they are all its state, or else restarted."""
+        """The task to retry after a worker's death: continued from the delivered tokens if possible, or restarted."""
         task, kept = self._task, 0
         if self._delivered and self.resumes_from_ids:
             assert isinstance(task.work, Request)
