@@ -162,7 +162,7 @@ class Hypothesis:
 
 @dataclass
 class Sample:
-    """One finished or growing continuation of the prompt."""
+    """One generated continuation of the prompt, finished or growing: its text, token ids and finish reason."""
 
     text: str = ""
     token_ids: list[int] = field(default_factory=list)
@@ -181,12 +181,12 @@ class Sample:
 
 
 def count_tokens(count: int) -> str:
-    """A count such as "1,200 tokens", for a status line."""
+    """A number of tokens as text, such as "1,200 tokens", for a status line."""
     return "1 token" if count == 1 else f"{count:,} tokens"
 
 
 def describe_finish(sample: Sample) -> str:
-    """Why a sample ended, for a status line."""
+    """The reason why a sample ended, in words for a status line."""
     if sample.finish_reason == "stop":
         return "stop string" if sample.stop_string else sample.stopped_by or "end of text"
     words = {"time": "time limit", "banned": "every token is banned"}

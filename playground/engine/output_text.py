@@ -17,7 +17,7 @@ class StopScanner:
         self.retracted = 0  # characters of the stop string that were shown before the pause
 
     def push(self, text: str) -> str:
-        """Returns the text that is now safe to show."""
+        """Feed newly decoded text, and return the part that can no longer belong to a stop string."""
         if not self._stops:
             return text
         self._tail += text

@@ -64,7 +64,7 @@ class _AllRecorded(BaseException):
 
 
 class Executor(ABC):
-    """Computes forward passes on one kind of model."""
+    """The base class that holds a model's weights and KV cache, and computes its forward passes."""
 
     config: ModelConfig
     device: torch.device

@@ -51,7 +51,7 @@ class Position:
 
     @property
     def generated(self) -> Ids:
-        """The history without the prompt."""
+        """The token ids generated so far, without the prompt."""
         return self.history[len(self.history) - self.step :]
 
     @cached_property

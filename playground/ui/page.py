@@ -1,4 +1,4 @@
-"""The page's layout and look."""
+"""Build the web page in Gradio: its layout and theme."""
 
 import re
 from dataclasses import dataclass

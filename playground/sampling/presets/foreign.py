@@ -51,7 +51,7 @@ _SWITCHES = {"do_sample", "mirostat_mode", "mirostat", "dynamic_temperature", "e
 
 
 class Translated(NamedTuple):
-    """Another tool's preset as our settings."""
+    """Another tool's sampler preset, converted to our sampling settings."""
 
     settings: Settings
     not_carried: tuple[str, ...]  # a line for each thing

@@ -1,4 +1,4 @@
-"""The handler that loads a model, with its progress."""
+"""The web page's handler that loads a model and streams its progress."""
 
 from collections.abc import Generator
 

@@ -18,7 +18,7 @@ from playground.tokenizer import Tokenizer
 
 
 class Replicas(Protocol):
-    """A set of engine replicas."""
+    """The interface to copies of the inference engine in other processes, as on Ray Serve."""
 
     count: int
 

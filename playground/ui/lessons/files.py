@@ -39,5 +39,5 @@ def _files(path: Path) -> list[Path]:
 
 
 def _in_order(file: Path) -> tuple[int, str]:
-    """Sorts 2-a.md before 10-b.md."""
+    """A natural sort key for lesson files, which puts 2-a.md before 10-b.md."""
     return len(file.name) - len(file.name.lstrip("0123456789")), file.name
