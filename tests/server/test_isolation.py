@@ -46,11 +46,11 @@ def every_route(server):
         for method, path in listed
         for old, new in (
             ("/api/v1/", "/api/latest/"),
-            ("/v1/", "/llama/v1/"),
+            *((f"/v1/{name}", f"/llama/v1/{name}") for name in ("models", "completions", "chat/completions")),
             ("/llama/completion", "/llama/completions"),
             *((f"/llama/{name}", f"/{name}") for name in ("tokenize", "detokenize", "props")),
         )
-        if path.startswith(old) and not any(part in path for part in ("why", "internal", "soft_prompt"))
+        if path.startswith(old) and "soft_prompt" not in path
     ]
     assert len(listed) > 30
     return [*listed, *aliases, *(("post", f"/playground/api/{name}") for name in (*HANDLERS, "hang-up"))]
