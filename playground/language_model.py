@@ -6,7 +6,7 @@ from contextlib import closing
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import torch
 from pydantic import SecretStr
@@ -28,6 +28,9 @@ from playground.engine.run import Run
 from playground.engine.runner import Runner
 from playground.engine.scheduler import SHARED, Scheduler
 from playground.errors import PlaygroundError, brief
+from playground.evaluate.forks.outcome import OutcomeChoice
+from playground.evaluate.forks.result import Forks
+from playground.evaluate.forks.search import SAMPLES, forks_program
 from playground.evaluate.scoring import (
     Text,
     chat_ids,
@@ -252,6 +255,10 @@ class LanguageModel:
         """Test a text or token ids for a secret key's watermark, by the tokenizer alone. Returns the evidence."""
         self.guard.check(Request(text if isinstance(text, str) else self.tokenizer.checked(text), most_tokens=0))
         return detect(text, key, self.tokenizer)
+
+    def forks(self, prompt: AnyPrompt, text: Prompt, outcome: OutcomeChoice, n: int = SAMPLES, **knobs: Any) -> Forks:
+        """How likely an outcome is once each token of a text is written. `docs/whole-texts.md` explains it."""
+        return cast(Forks, finish(self, forks_program(self, prompt, text, outcome, n, **knobs)))
 
     def render(self, messages: Messages, *, tokenize: bool = False, chat_template_kwargs: Any = None) -> Any:
         """The prompt that the chat template makes of these messages: its text, or with `tokenize` its ids."""

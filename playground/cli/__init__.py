@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
-from playground.cli import causes, choose, detect, generate, score, serve, space, study, train, why
+from playground.cli import causes, choose, detect, forks, generate, score, serve, space, study, train, why
 from playground.cli.arguments import Parser, load_named_samplers
 from playground.cli.terminal import flushed_output, make_output_safe
 from playground.errors import PlaygroundError, PlaygroundWarning
@@ -20,6 +20,7 @@ _COMMANDS: dict[str, Any] = {
     "detect": detect,
     "why": why,
     **causes.COMMANDS,
+    "forks": forks.COMMAND,
     "study": study,
     "train": train,
     "space": space,

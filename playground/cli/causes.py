@@ -27,7 +27,9 @@ class Command:
         self,
         own_arguments: Callable[[argparse.ArgumentParser], None],
         table: Callable[[argparse.Namespace], tuple[str, "DataFrame"]],
+        lists_all: bool = False,
     ) -> None:
+        self._lists_all = lists_all
         self._own_arguments, self._table, self.__doc__ = own_arguments, table, table.__doc__
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
@@ -47,9 +49,9 @@ class Command:
         if arguments.json:
             print(*map(to_json, rows), sep="\n")
         elif not arguments.out:
-            shown = frame.dropna(axis="columns", how="all").head(_LISTED)
+            shown = frame.dropna(axis="columns", how="all").head(len(rows) if self._lists_all else _LISTED)
             print(shown.map(_printable).to_string(index=False))
-            if len(rows) > _LISTED:
+            if len(rows) > len(shown):
                 say(f"These are the first {_LISTED} of {len(rows):,} rows; --out or --json gives all.")
 
 

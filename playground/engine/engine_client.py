@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
-from typing import Any, Protocol, Self
+from typing import Any, NamedTuple, Protocol, Self
 
 from playground.checkpoints.loader import LoadedModel
 from playground.engine.generation import JobOutput, LocalGeneration
@@ -24,9 +24,19 @@ from playground.engine.plan import Plan
 from playground.engine.runner import Runner
 from playground.engine.scheduler import SHARED, Scheduler
 from playground.errors import PlaygroundError
-from playground.request import FinishReason, Sample
+from playground.request import FinishReason, InstalledHook, Sample
+from playground.sampling.registry import custom_stages
+from playground.sampling.settings import Settings
 
 Publish = Callable[[Any], None]
+
+
+class Progress(NamedTuple):
+    """A progress report of a running analysis: the work done, the total, and any partial result."""
+
+    done: int
+    total: int
+    partial: Any = None  # whatever can be shown already
 
 
 @dataclass(frozen=True)
@@ -41,6 +51,7 @@ class Program:
     waits_in_line: bool = True  # on a busy server
     passes: int = 0  # about how many forward passes it takes, for ZeroGPU's reservation
     memory: int = 0  # about how many bytes it holds, for a server's budget
+    settings: Settings | None = None  # if it runs the sampler chain, which may have custom samplers
 
     @classmethod
     def stepping(cls, steps: Callable[[ModelAccess], Iterator[Any]], passes: int, memory: int = 0) -> Self:
@@ -189,11 +200,13 @@ class _LocalProgram:
         self.steps: deque[Any] = deque()
         self.samples: list[Sample] = []
         self.notices: list[str] = []
+        watched = custom_stages(program.settings) if program.settings else {}  # as in a generation
         self.job = Job(
             runner,
             [program.decoder(lambda result: self.job.publish(self.steps, result))],
             on_end=_refuse_if_late,
             limits=limits if program.waits_in_line else None,
+            hooks=[InstalledHook(name, stage) for name, stage in watched.items()],
             prompt=program.text.key if program.text else (),
         )
         self._scheduler = scheduler

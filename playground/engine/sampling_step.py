@@ -45,6 +45,10 @@ class SamplingStep:
         """The token that the seed gives here; None if the bans left no token."""
         return draw(self.final, self._position) if len(self.final) else None
 
+    def draw_besides(self, token: int) -> int:
+        """A token drawn from all but this one, unless there is no other."""
+        return draw(self.final.without(np.array([token])) or self.final, self._position)
+
     def state_after(self, token: int) -> ChainState:
         return state_after(self._outcome, token, self._position)
 

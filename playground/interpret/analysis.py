@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from playground.engine.arguments import is_several, request_of, warn
-from playground.engine.engine_client import EngineClient, Program
+from playground.engine.engine_client import EngineClient, Program, Progress
 from playground.engine.guard import Guard
 from playground.engine.model_requests import ModelAccess, ModelInput, finite, of_real_ids
 from playground.errors import PlaygroundError, brief
@@ -29,14 +29,6 @@ class Analysed(Protocol):
 
     def model_input(self, request: Request) -> tuple[ModelInput, list[str]]: ...
     def results(self, program: Program) -> Iterator[Any]: ...
-
-
-class Progress(NamedTuple):
-    """A progress report of a running analysis: the work done, the total, and any partial result."""
-
-    done: int
-    total: int
-    partial: Any = None  # whatever can be shown already
 
 
 def finish(model: Analysed, program: Program) -> Any:

@@ -16,11 +16,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from playground.engine.engine_client import Program
+from playground.engine.engine_client import Program, Progress
 from playground.engine.model_info import ModelInfo
 from playground.engine.model_requests import ModelAccess
 from playground.errors import PlaygroundError, brief
-from playground.interpret.analysis import Analysed, Baselines, Progress, PromptPair, baselines, finish, prompt_pairs
+from playground.interpret.analysis import Analysed, Baselines, PromptPair, baselines, finish, prompt_pairs
 from playground.interpret.edges import EdgeGraph, EdgeRunner
 from playground.model.executor import NativeExecutor
 from playground.model.machine import free_memory, gigabytes

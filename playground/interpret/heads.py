@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 
-from playground.engine.engine_client import Program
+from playground.engine.engine_client import Program, Progress
 from playground.engine.model_info import ModelInfo
 from playground.engine.model_requests import ModelAccess, ModelInput
 from playground.errors import PlaygroundError
-from playground.interpret.analysis import Progress, whole
+from playground.interpret.analysis import whole
 from playground.model.executor import Work
 from playground.model.sites import Site
 from playground.results import frame

@@ -9,11 +9,11 @@ import torch
 
 from playground.engine.arguments import request_of
 from playground.engine.context import prompt_ids
-from playground.engine.engine_client import Program
+from playground.engine.engine_client import Program, Progress
 from playground.engine.model_info import ModelInfo
 from playground.engine.model_requests import ModelAccess, ModelInput, of_real_ids
 from playground.errors import PlaygroundError, brief
-from playground.interpret.analysis import Analysed, Progress, batches, whole
+from playground.interpret.analysis import Analysed, batches, whole
 from playground.interpret.attribution import direction_before, lead_direction
 from playground.model.executor import NativeExecutor, Work
 from playground.model.sites import Site

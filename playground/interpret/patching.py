@@ -9,11 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from playground.engine.engine_client import Program
+from playground.engine.engine_client import Program, Progress
 from playground.engine.model_info import ModelInfo
 from playground.engine.model_requests import ModelAccess, ModelInput, finite, of_real_ids
 from playground.errors import PlaygroundError
-from playground.interpret.analysis import Analysed, Baselines, Progress, PromptPair, baselines, finish, whole
+from playground.interpret.analysis import Analysed, Baselines, PromptPair, baselines, finish, whole
 from playground.interpret.reruns import Rerun, leads_after
 from playground.interpret.why import Pair
 from playground.model.sites import Site, SiteEdit

@@ -15,14 +15,14 @@ def without_run_knobs(settings: Settings, also: tuple[str, ...] = ()) -> tuple[S
     """The settings for scoring given tokens: parameters that only steer generation are reset, with a warning."""
     unused = [name for name in settings.changed() if KNOBS[name].scope == "run" or name in also]
     plain = dict.fromkeys(unused) | {"max_new_tokens": max(settings.min_new_tokens, DEFAULTS["max_new_tokens"])}
-    return settings.but(**plain), _not_used("Nothing is generated here", unused)
+    return settings.but(**plain), not_used("Nothing is generated here", unused)
 
 
 def score_notices(settings: Settings) -> list[str]:
     """Warnings of sampling parameters that cannot affect a text's score, which is the seed if nothing is random."""
     if any(stage.origin and stage.random for stage in enabled_stages(settings)):  # it may read `draft.random`
         return []
-    return _not_used("Nothing is drawn here", [name for name in settings.changed() if name == "seed"])
+    return not_used("Nothing is drawn here", [name for name in settings.changed() if name == "seed"])
 
 
 def network_knobs(settings: Settings) -> Settings:
@@ -38,7 +38,7 @@ def network_knob_notices(settings: Settings, has_story: bool, has_messages: bool
     used = (*knobs_in("network"), "token_healing", *(("max_new_tokens", "seed") if has_story else ()))
     used += ("chat_template_kwargs",) if has_messages else ()
     unused = [name for name in settings.changed() if name not in used]
-    return idle_knob_notices(network_knobs(settings)) + _not_used("Nothing is drawn here", unused)
+    return idle_knob_notices(network_knobs(settings)) + not_used("Nothing is drawn here", unused)
 
 
 def idle_knobs(settings: Settings) -> list[str]:
@@ -74,14 +74,15 @@ def idle_knob_notices(settings: Settings) -> list[str]:
     notices = [f"{name} has no effect while {_all_of(KNOBS[name].prerequisites)} off." for name in idle_knobs(settings)]
     notices += [text for name in changed if (notice := KNOBS[name].notice) and (text := notice(settings))]
     if settings.num_beams > 1:
-        return notices + _not_used("Beam search does not sample", skipped_by_beams(settings))
+        return notices + not_used("Beam search does not sample", skipped_by_beams(settings))
     for final in (stage for stage in enabled_stages(settings) if stage.place == "final"):
         skipped = [name for name in switches_of(replaced_by(final)) if not is_idle(name, changed)]
-        notices += _not_used(f"{final.name} {final.reason}", [name for name in changed if name in skipped])
+        notices += not_used(f"{final.name} {final.reason}", [name for name in changed if name in skipped])
     return notices
 
 
-def _not_used(reason: str, names: Sequence[str]) -> list[str]:
+def not_used(reason: str, names: Sequence[str]) -> list[str]:
+    """A notice that these knobs are not used, if there are any."""
     return [f"{reason}, so {_all_of(names)} not used."] if names else []
 
 

@@ -8,7 +8,8 @@ import torch
 
 import playground
 from playground import PlaygroundError, PlaygroundWarning
-from playground.interpret.analysis import Progress, prompt_pairs
+from playground.engine.engine_client import Progress
+from playground.interpret.analysis import prompt_pairs
 from playground.interpret.circuits import Circuit, circuit_program
 from playground.interpret.edges import EdgeGraph
 from playground.interpret.neurons import strongest_neurons_program

@@ -8,7 +8,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from playground.server.access import Access, UnauthorisedError
-from playground.server.api import causes, detect, jserv, kobold, llama, olmax, openai, split_lm, why
+from playground.server.api import causes, detect, forks, jserv, kobold, llama, olmax, openai, split_lm, why
 from playground.server.api.service import Service
 from playground.server.connections import MemoryBudget
 from playground.server.pool import ModelPool
@@ -24,7 +24,7 @@ PREFIXES = (
 
 def add_api_routes(app: FastAPI, pool: ModelPool, access: Access, budget: MemoryBudget) -> None:
     service = Service(pool, access)
-    for dialect in (openai, kobold, llama, jserv, olmax, split_lm, why, detect, causes):
+    for dialect in (openai, kobold, llama, jserv, olmax, split_lm, why, detect, causes, forks):
         for router in dialect.routers(service):
             app.include_router(router)
 

@@ -9,9 +9,8 @@ from starlette.concurrency import run_in_threadpool
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
-from playground.engine.engine_client import Program
+from playground.engine.engine_client import Program, Progress
 from playground.errors import PlaygroundError
-from playground.interpret.analysis import Progress
 from playground.language_model import LanguageModel
 from playground.server.routing import Json, event, event_stream
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from playground.server.page import causes, generation, inspection, loading, panel, sharing, story, studies, training
+from playground.server.page import causes, forks, generation, inspection, loading, panel, sharing, story, studies, training
 from playground.server.page.payloads import Updates
 from playground.server.pool import ModelPool
 
@@ -23,6 +23,7 @@ HANDLERS: dict[str, Callable[[ModelPool, Any], Updates]] = {
     "patterns": causes.attention_patterns,
     "neurons": causes.strongest_neurons,
     "neuron-examples": causes.neuron_examples,
+    "forks": forks.find_forks,
     "order": panel.stage_order,
     "samplers": panel.sampler_status,
     "check": panel.check_knobs,

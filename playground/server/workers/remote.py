@@ -262,7 +262,8 @@ class RemoteClient:
     def start(self, work: Plan | Program, limits: JobLimits | None) -> JobOutput:
         task = RemoteTask(self.key, Request(), opening=_opening_of(work), loaded_as=loaded_as(self.info))
         if isinstance(work, Program):
-            return RemoteJob(self.dispatcher, replace(task, work=work, tokens=work.passes))
+            samplers = SAMPLER_FILES.shipment() if work.settings and custom_stages(work.settings) else Shipment()
+            return RemoteJob(self.dispatcher, replace(task, work=work, tokens=work.passes, samplers=samplers))
         settings, request = work.settings, work.request
         close_scripts(request)  # the worker starts them again
         task = replace(

@@ -11,6 +11,7 @@ from playground.interpret.why import Why
 from playground.request import Sample, Step, count_tokens, describe_finish
 from playground.sampling.trace import Trace
 from playground.ui.drawing.causes import draw_circuit, draw_effects
+from playground.ui.drawing.forks import draw_forks
 from playground.ui.drawing.markup import figure, knob_title, note
 from playground.ui.drawing.text import Token, legend, shaded_text
 from playground.ui.drawing.trace import draw_trace
@@ -25,6 +26,7 @@ def draw(result: object) -> str:
 
 draw.register(draw_effects)
 draw.register(draw_circuit)
+draw.register(draw_forks)
 
 
 @draw.register

@@ -1,0 +1,87 @@
+"""The statistics of forks: stratified sampling, by the place at which a continuation leaves the text.
+
+Place t is the text after t tokens. There the model writes the text's next token with a known probability q, so
+p[t] = q p[t + 1] + (1 - q) d[t], and only d[t], the outcome's probability after any other token, has to be sampled.
+A continuation that leaves at one place thus counts for every earlier place too, and none is written twice.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+_Z = 1.959964  # for 95%
+_NEIGHBOURS = 3  # places on each side
+_OPEN_SHARE = 0.05  # of their continuations must disagree with the others for the outcome to count as open
+
+
+class Estimate(NamedTuple):
+    """A probability with its 95% interval."""
+
+    probability: float
+    low: float
+    high: float
+
+
+class Tally(NamedTuple):
+    """How many of the continuations that leave the text at one place have the outcome, and how many there are."""
+
+    hits: int = 0
+    total: int = 0
+
+
+def allocation(follows: Sequence[float], n: int) -> list[int]:
+    """The fewest continuations to start at each place for every place to have an effective sample size of `n`.
+
+    `follows` has each place's q, up to the place where the outcome is settled.
+    """
+    counts, unknown, squares = [], 0.0, 0.0  # the sum of the continuations' weights, and of their squares
+    for q in reversed(follows):
+        unknown, squares = q * unknown + 1 - q, q * q * squares
+        room = max(unknown / n - squares, (1 - q) / n)  # the second is a lower bound, but for rounding
+        counts.append(0 if q == 1 else max(1, math.ceil((1 - q) ** 2 / room - 1e-9)))
+        squares += (1 - q) ** 2 / max(1, counts[-1])
+    return counts[::-1]
+
+
+def is_open(place: int, tallies: Sequence[Tally], ending: Tally) -> bool:
+    """Whether the outcome is in doubt around a place. `ending` stands for the settled place after the last.
+
+    The place's own continuations have no say, so their number is independent of their outcomes, and their mean unbiased.
+    """
+    before, after = tallies[max(0, place - _NEIGHBOURS) : place], tallies[place + 1 : place + 1 + _NEIGHBOURS]
+    near = [*before, *after, *([ending] if len(after) < _NEIGHBOURS else [])]
+    hits, total = sum(tally.hits for tally in near), sum(tally.total for tally in near)
+    return min(hits, total - hits) >= _OPEN_SHARE * total
+
+
+def estimates(follows: Sequence[float], tallies: Sequence[Tally], ending: bool) -> list[Estimate]:
+    """The estimate at each place, and at the settled one after them, whose outcome is `ending`.
+
+    A place without a continuation yet takes the next one's figure, and its share widens the interval in full.
+    """
+    found = [Estimate(*[float(ending)] * 3)]
+    certain, hits, sampled, squares, unseen = float(ending), 0.0, 0.0, 0.0, 0.0  # sums of weights
+    for q, tally in zip(reversed(follows), reversed(tallies), strict=True):
+        certain, hits, sampled, squares, unseen = q * certain, q * hits, q * sampled, q * q * squares, q * unseen
+        later = found[-1].probability
+        if tally.total:
+            share = tally.hits / tally.total
+            hits, sampled, squares = hits + (1 - q) * share, sampled + 1 - q, squares + (1 - q) ** 2 / tally.total
+        else:
+            share, unseen = later, unseen + 1 - q
+        low, high = wilson(hits / sampled, sampled**2 / squares) if squares else (0, 1)
+        probability = min(1, q * later + (1 - q) * share)
+        low, high = certain + sampled * low, min(1, certain + sampled * high + unseen)
+        found.append(Estimate(probability, min(low, probability), max(high, probability)))
+    return found[::-1]
+
+
+def wilson(share: float, count: float) -> tuple[float, float]:
+    """Wilson's 95% interval. After a lone hit or miss it covers too seldom, so there that end is Poisson's."""
+
+    def lower(share: float) -> float:
+        spread = _Z * math.sqrt(max(0, share * (1 - share)) / count + (_Z / 2 / count) ** 2)
+        bound = (share + _Z**2 / 2 / count - spread) / (1 + _Z**2 / count)
+        return max(0, min(bound, -math.log(0.95) * share) if share * count < 1.5 else bound)
+
+    return lower(share), 1 - lower(1 - share)

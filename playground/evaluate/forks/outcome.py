@@ -1,0 +1,60 @@
+"""The outcome that a text is tested for: a regular expression, or a function."""
+
+import math
+import re
+import time
+from collections.abc import Callable
+
+from playground.errors import PlaygroundError, brief
+from playground.story.scanning import compiled
+
+OutcomeChoice = str | re.Pattern[str] | Callable[[str], object]
+
+_FLAGS = re.compile(r"\(\?([ims]+)\)")
+# What may read any distance past its match: lookaheads, and whatever cannot give characters back.
+_READS_FAR = re.compile(r"\(\?[=!]|[*+?}]\+|\(\*|\\[XR]")
+_READS_NEAR = re.compile(r"\$|\\[bBZzmM]")  # two characters at most, as $ also matches before a last line break
+_SECONDS, _SECONDS_PER_SEARCH = 1.0, 0.002
+
+
+class Outcome:
+    """A test of the text after the prompt. A regular expression gets bounded time, as it may be a stranger's."""
+
+    def __init__(self, given: OutcomeChoice) -> None:
+        self._reach, self._seconds = math.inf, _SECONDS
+        self._function = given.search if isinstance(given, re.Pattern) else given if callable(given) else None
+        if self._function:
+            self.name: str = getattr(given, "pattern", None) or getattr(given, "__name__", type(given).__name__)
+            return
+        if not isinstance(given, str) or not given:
+            raise PlaygroundError(f"outcome must be a regular expression, such as died|dead, not {brief(given)}.")
+        self.name, flags = given, _FLAGS.match(given)
+        try:
+            self._pattern = compiled(f"/{given[flags.end() :]}/{flags[1]}" if flags else f"/{given}/")
+        except PlaygroundError as error:
+            raise PlaygroundError(
+                f"The outcome {brief(given)} is no usable regular expression ({str(error.__context__)[:80]}); "
+                "put a backslash before a sign that is meant as itself."
+            ) from None
+        if not _READS_FAR.search(given):
+            self._reach = 2 if _READS_NEAR.search(given) else 0
+
+    def holds(self, text: str) -> bool:
+        """Whether a finished text has the outcome."""
+        return bool(self._function(text)) if self._function else self._match_end(text) is not None
+
+    def is_certain(self, beginning: str) -> bool:
+        """Whether every text with this beginning has the outcome. False where that cannot be told."""
+        end = self._match_end(beginning) if self._reach < math.inf else None
+        return end is not None and end + self._reach <= len(beginning)
+
+    def _match_end(self, text: str) -> int | None:
+        self._seconds, began = min(_SECONDS, self._seconds + _SECONDS_PER_SEARCH), time.thread_time()
+        try:
+            if self._seconds <= 0:
+                raise TimeoutError
+            match = self._pattern.search(text, timeout=self._seconds)
+        except (TimeoutError, MemoryError):
+            raise PlaygroundError(f"The outcome {brief(self.name)} takes too long to look for; simplify it.") from None
+        self._seconds -= time.thread_time() - began
+        return match.end() if match else None
