@@ -74,6 +74,14 @@ def test_a_batch_takes_one_short_call_on_the_visitors_quota(space, scheduler, bp
     assert (call["token"], int(call["durationSeconds"]) < 20) == ("mine", True)
 
 
+def test_forks_take_one_call(space, scheduler, tales):
+    body, before = {"prompt": "The old k", "text": "ing said", "outcome": "said|was", "seed": 1}, len(scheduler.calls)
+    assert space.http.post("/v1/forks", json=body | {"outcome": "("}).status_code == 400
+    served = space.http.post("/v1/forks", json=body).json()
+    assert served["continuations"] == tales.forks(**body).to_dict()["continuations"]
+    assert len(scheduler.calls) == before + 1
+
+
 def test_refusals_are_clear_and_bad_input_costs_nothing(space, scheduler):
     before = len(scheduler.calls)
     assert "top_p" in space.http.post("/v1/completions", json={"top_p": 7}).text

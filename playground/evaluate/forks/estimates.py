@@ -46,7 +46,7 @@ def allocation(follows: Sequence[float], n: int) -> list[int]:
 def is_open(place: int, tallies: Sequence[Tally], ending: Tally) -> bool:
     """Whether the outcome is in doubt around a place. `ending` stands for the settled place after the last.
 
-    The place's own continuations have no say, so their number is independent of their outcomes, and their mean unbiased.
+    The place's own continuations have no say, so their number is independent of them, and their mean is unbiased.
     """
     before, after = tallies[max(0, place - _NEIGHBOURS) : place], tallies[place + 1 : place + 1 + _NEIGHBOURS]
     near = [*before, *after, *([ending] if len(after) < _NEIGHBOURS else [])]

@@ -53,18 +53,14 @@ class Forks(Drawable):
         if (index := self.decisive) is not None:
             before, after = (estimate.probability for estimate in self.estimates[index : index + 2])
             token = self.labels[index].strip() or repr(self.labels[index])[1:-1].replace(" ", "␣")
-            return f"Token {index + 1}, “{token}”, did most to decide it: the chance went from {before:.0%} to {after:.0%}."
+            return f"Token {index + 1}, “{token}”, did most to decide it: from a chance of {before:.0%} to {after:.0%}."
         first, last = self.estimates[0].probability, self.estimates[-1].probability
+        if not self.continuations:
+            return f"The knobs allow no other text, and this one {'has' if last else 'lacks'} the outcome."
         if last in (0, 1) and all(each.has_outcome == last for each in self.continuations):
-            count = f"{len(self.continuations):,} other continuations" if self.continuations else "any other text"
-            if last:
-                return (
-                    f"The outcome was never in doubt: the text has it, like {'all ' * bool(self.continuations)}{count}."
-                )
-            return f"The outcome never came, in the text or in {count}."
-        return (
-            f"No single token clearly decided it: the chance was {first:.0%} before the text, and {last:.0%} after it."
-        )
+            where = "the text and in every" if last else "neither the text nor any"
+            return f"The outcome came in {where} continuation."
+        return f"No single token clearly decided it: the chance was {first:.0%} before the text and {last:.0%} after."
 
     def to_frame(self) -> "DataFrame":
         """A row per token: token, probability, low, high."""

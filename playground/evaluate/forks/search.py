@@ -61,8 +61,7 @@ def forks_program(
         length = request.settings.max_new_tokens
     unused = [name for name in changed if name in _UNUSED]
     settings = request.settings.but(**dict.fromkeys(unused), n=n)
-    if isinstance(text, str):
-        model.guard.check(Request(text, most_tokens=0))
+    model.guard.check(Request(text if isinstance(text, str) else "", most_tokens=length or 0))
     ids = _ids_of(text, request, model.tokenizer)
     model.guard.check_batch(len(ids))
     if length is not None and length < len(ids):

@@ -3,7 +3,18 @@
 from collections.abc import Callable
 from typing import Any
 
-from playground.server.page import causes, forks, generation, inspection, loading, panel, sharing, story, studies, training
+from playground.server.page import (
+    causes,
+    forks,
+    generation,
+    inspection,
+    loading,
+    panel,
+    sharing,
+    story,
+    studies,
+    training,
+)
 from playground.server.page.payloads import Updates
 from playground.server.pool import ModelPool
 

@@ -14,9 +14,9 @@ from weakref import WeakKeyDictionary
 
 from pydantic import Field
 
-from playground.engine.engine_client import Program
+from playground.engine.engine_client import Program, Progress
 from playground.errors import ItemList, PlaygroundError
-from playground.interpret.analysis import Progress, PromptPair, prompt_pairs
+from playground.interpret.analysis import PromptPair, prompt_pairs
 from playground.interpret.circuits import Circuit, circuit_program
 from playground.interpret.heads import HeadScores, head_scores_program, patterns_program
 from playground.interpret.neurons import strongest_neurons_program, top_activations_program

@@ -12,6 +12,7 @@ const SCALES = {
   grammar: { ends: ["0", "100% taken"], level: ({ g = 0 }) => g },
   disagreement: { ends: ["0", "2+ bits of KL"], level: ({ kl = 0 }) => bits(kl) / 2 },
   watermark: { ends: ["1", "6+ nats"], level: ({ w = 0 }) => Math.max(0, w - 1) / 5 },
+  outcome: { ends: ["0", "100% likely"], level: () => 0 }, // until `forks.js` has found it
   nothing: null,
 };
 const ONLY_IN_SCORES = ["disagreement", "watermark"];
@@ -37,17 +38,21 @@ export function shadeBy(scale) {
   for (const listener of listeners) listener(document.documentElement.dataset.shading);
 }
 
-/** @param {boolean} [hasSecondModel] whether its texts can be shaded by where two models disagree */
-export function legend(hasSecondModel = false) {
+/**
+ * @param {boolean} [hasSecondModel] whether its texts can be shaded by where two models disagree
+ * @param {boolean} [hasOutcome] or by an outcome's probability
+ */
+export function legend(hasSecondModel = false, hasOutcome = false) {
+  const lacking = [...(hasSecondModel ? [] : ONLY_IN_SCORES), !hasOutcome && "outcome"];
   const menu = select(
     "Shade by",
-    Object.keys(SCALES).flatMap((name) => (hasSecondModel || !ONLY_IN_SCORES.includes(name) ? [[name, name]] : [])),
+    Object.keys(SCALES).flatMap((name) => (lacking.includes(name) ? [] : [[name, name]])),
     "",
     shadeBy,
   );
   const ramp = el("span.ramp");
   const redraw = (/** @type {string} */ chosen) => {
-    const scale = ONLY_IN_SCORES.includes(chosen) && !hasSecondModel ? "surprise" : chosen;
+    const scale = lacking.includes(chosen) ? "surprise" : chosen;
     const ends = SCALES[scale]?.ends;
     menu.value = scale;
     fill(ramp, ends && [ends[0], el("span.gradient"), ends[1]]);
@@ -119,7 +124,7 @@ export function hover(span) {
   fill(
     tooltip,
     el("b", {}, visible({ label: token.label, text: token.text })),
-    summary(token).map((line) => el("div", {}, line)),
+    [span.getAttribute("data-outcome"), ...summary(token)].map((line) => line && el("div", {}, line)),
   );
   const below = box.bottom + tooltip.offsetHeight + 12 < innerHeight;
   tooltip.style.left = `${Math.max(4, Math.min(box.left, innerWidth - tooltip.offsetWidth - 20))}px`;

@@ -7,6 +7,8 @@
 /** @import {RunRequest} from "./running.js" */
 /** @import {Piece} from "./tree.js" */
 /** @import {Splice} from "./typing.js" */
+import { Answers } from "../forks/answers.js";
+import { Forks } from "../forks/forks.js";
 import { gatherText } from "../report/gather.js";
 import { saveAsHtml } from "../report/saving.js";
 import { button, el, enable, fill, Messages, progress, refill, waiting } from "../shared/dom.js";
@@ -52,6 +54,13 @@ export class Writer {
   #effects = el("p.effects");
   #movedOn = el("p.moved-on");
   #samples = new Samples((run, offset) => this.#choose(run, offset));
+  #answers = new Answers();
+  forks = new Forks({
+    text: () => this.surface,
+    storyOf: (run) => this.#host.contextOf(run).story?.(),
+    usualLength: () => Number(this.#controls.panel.neutral.max_new_tokens),
+    select: (run, place) => this.select(run, place, [], false),
+  });
   /** @type {string | undefined} of a run that gives its text only at the end */
   #ticket;
   /** @type {Piece[]} the text elsewhere on the page from which a token was last selected */
@@ -109,12 +118,14 @@ export class Writer {
    */
   layOut(actions, tools) {
     const bar = el(".actions", {}, actions, this.#hereButton, this.#stopButton, el("span.spacer"), tools);
-    const lines = el(".under-text", {}, this.status, this.#saver, legend());
+    const lines = el(".under-text", {}, this.status, this.#saver, legend(false, true));
     return [
       el(".sheet", {}, this.surface.box, bar),
       this.messages.element,
+      this.#answers.element,
       this.#samples.element,
       lines,
+      this.forks.element,
       this.#movedOn,
       this.#effects,
       this.#notices,
@@ -129,6 +140,7 @@ export class Writer {
   #askToStop() {
     const [ticket, running] = [this.#ticket, this.#running];
     this.#ticket = undefined;
+    this.forks.stop();
     if (!ticket || !running) return this.stop();
     ask("stop", { ticket }).catch(() => this.#running === running && this.stop());
   }
@@ -217,7 +229,7 @@ export class Writer {
       this.busy ? "" : hasEnded ? `∎ ${reason}` : this.#host.next && pieces.length ? "next ?" : "",
       hasEnded,
     );
-    this.#samples.draw(tree, node);
+    for (const view of [this.#samples, this.#answers, this.forks]) view.draw(tree, node);
     this.#drawHere();
     this.#mark(false);
     this.#drawLines();
@@ -309,10 +321,11 @@ export class Writer {
    * @param {RunNode} run
    * @param {number} place
    * @param {Piece[]} pieces of the text that holds it, to step through
+   * @param {boolean} isAsked whether that may spend GPU quota
    */
-  select(run, place, pieces = []) {
+  select(run, place, pieces = [], isAsked = true) {
     [this.#selection, this.#elsewhere] = [{ run, place }, pieces];
-    this.#inspect(true, false);
+    this.#inspect(isAsked, !isAsked);
   }
 
   /** @param {number} place */
@@ -350,7 +363,7 @@ export class Writer {
     const selection = this.#selection;
     this.surface.select(this.#selectedPiece(), scroll);
     this.#host.marked?.(selection);
-    this.#samples.mark(selection);
+    for (const view of [this.#samples, this.forks]) view.mark(selection);
   }
 
   /**
