@@ -33,7 +33,7 @@ def test_shading_by_outcome_and_grouped_samples(shared_visitor, tales):
     own = next(each.text for each in expected.continuations if each.place >= 1 and each.text)
     expect(page.locator("#write .continuations")).to_contain_text(own.replace("\n", "↵"))
     assert_saves(visitor, "Outcome")
-    assert_usable(visitor)
+    assert_usable(page)
 
     visitor.set(max_new_tokens=200)
     visitor.run("Continue")
