@@ -86,7 +86,7 @@ def test_the_knobs_act_as_in_a_run(tales):
     text = tales.generate("The old k", **greedy).text
     assert tales.forks("The old k", text, re.escape(text), **greedy).estimates == [(1, 1, 1)] * 13
     turned = tales.forks("The old k", "x", "@", 1, **greedy)
-    assert turned.continuations[0].text == text
+    assert [each.text for each in turned.continuations if not each.place] == [text]
     assert not any(tales.forks("The old k", text, "@", 1, xtc_probability=0.5).follows)
     with pytest.warns(PlaygroundWarning, match="num_beams is not used"):
         tales.forks("The old k", "ing", "@", num_beams=2)
