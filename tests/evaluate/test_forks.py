@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 from playground import PlaygroundError, PlaygroundWarning
 from playground.cli import main
-from playground.evaluate.forks.estimates import Tally, allocation, estimates, is_open, wilson
+from playground.evaluate.forks.estimates import Tally, allocation, estimates, may_move, wilson
 from playground.evaluate.forks.outcome import Outcome
 from playground.evaluate.forks.search import forks_program
 from playground.server.limits import Limits
@@ -34,7 +34,7 @@ def truth():
     @functools.cache
     @torch.no_grad()
     def chances(text):
-        logits = reference(torch.tensor([list((PROMPT + text).encode())])).logits[0, -1]
+        logits = reference(torch.tensor([list((PROMPT + text).encode())])).logits[0, -1].double()
         return (logits[list(letters.encode())] / KNOBS["temperature"]).softmax(0).tolist()
 
     def probability(text, outcome):
@@ -50,7 +50,7 @@ def test_estimates_are_unbiased_and_intervals_cover_the_truth(byte_model, truth,
     expected = truth(text, outcome)
     runs = [byte_model.forks(PROMPT, list(text.encode()), outcome, 8, seed=seed, **KNOBS) for seed in range(20)]
     found, low, high = np.array([run.estimates for run in runs]).transpose(2, 0, 1)
-    is_open = (expected > 0) & (expected < 1)
+    is_open = abs(expected - 0.5) < 0.5 - 1e-9  # sums of probabilities are rounded
     assert is_open.sum() >= 4
     assert ((low <= expected) & (expected <= high))[:, is_open].mean() >= 0.9
     assert (abs(found.mean(0) - expected) <= 3 * np.sqrt(expected * (1 - expected) / (20 * 4)) + 1e-6).all()
@@ -144,17 +144,15 @@ def test_every_point_is_worth_n_continuations_for_fewer(follows, n, ending):
     counts = allocation(follows, n)
     assert all(count <= math.ceil(n * (1 - q)) for count, q in zip(counts, follows, strict=True))
     found = estimates(follows, [Tally(0, count) for count in counts], ending)
-    assert all(each.high - each.low <= wilson(0, n)[1] + 1e-6 for each in found)
+    assert all(each.high - each.low <= wilson(0, n)[1] + 2e-5 for each in found)
 
 
 @given(st.lists(st.builds(Tally, st.integers(0, 8), st.just(8)), min_size=1, max_size=9), st.data())
 def test_a_places_own_continuations_do_not_decide_how_many_it_gets(tallies, data):
     place = data.draw(st.integers(0, len(tallies) - 1))
-    answers = {
-        is_open(place, [*tallies[:place], Tally(hits, 8), *tallies[place + 1 :]], Tally(0, 16)) for hits in (0, 8)
-    }
-    assert len(answers) == 1
-    assert [is_open(at, [Tally(0, 8)] * 5, Tally(16, 16)) for at in range(5)] == [False, False, True, True, True]
+    others = ([*tallies[:place], Tally(hits, 8), *tallies[place + 1 :]] for hits in (0, 4, 8))
+    assert len({may_move(place, own, Tally(0, 16), 0.5) for own in others}) == 1
+    assert [may_move(at, [Tally(0, 8)] * 5, Tally(16, 16), 1) for at in range(5)] == [False, False, True, True, True]
 
 
 def test_the_command_and_the_route_give_pythons_figures(tales, tales_server, capsys):

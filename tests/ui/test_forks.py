@@ -30,7 +30,7 @@ def test_shading_by_outcome_and_grouped_samples(shared_visitor, tales):
     page.keyboard.press("ArrowRight")
     expect(page.locator("#write .forks .detail")).to_contain_text("After token 1,")
     expect(visitor.tokens().first).to_have_class(re.compile("selected"))
-    own = next(each.text for each in expected.continuations if each.place >= 1 and each.text)
+    own = min(each for each in expected.continuations if each.place >= 1).text
     expect(page.locator("#write .continuations")).to_contain_text(own.replace("\n", "↵"))
     assert_saves(visitor, "Outcome")
     assert_usable(page)

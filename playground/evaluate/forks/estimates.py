@@ -11,7 +11,9 @@ from typing import NamedTuple
 
 _Z = 1.959964  # for 95%
 _NEIGHBOURS = 3  # places on each side
-_OPEN_SHARE = 0.05  # of their continuations must disagree with the others for the outcome to count as open
+_MOVE = 0.25  # between the two sides
+_DOUBT = 0.05, 0.3  # the rarer result's share of them, from the shortest continuations to the longest
+_ROUNDING = 1e-5  # of the tokens' probabilities, which come from float32 logits
 
 
 class Estimate(NamedTuple):
@@ -43,15 +45,21 @@ def allocation(follows: Sequence[float], n: int) -> list[int]:
     return counts[::-1]
 
 
-def is_open(place: int, tallies: Sequence[Tally], ending: Tally) -> bool:
-    """Whether the outcome is in doubt around a place. `ending` stands for the settled place after the last.
+def may_move(place: int, tallies: Sequence[Tally], ending: Tally, cost: float) -> bool:
+    """Whether the probability differs on a place's two sides, or is far enough from 0 and 1 to hide a move.
 
+    `ending` stands for the settled place after the last, and `cost` is a continuation's share of the whole length.
     The place's own continuations have no say, so their number is independent of them, and their mean is unbiased.
     """
-    before, after = tallies[max(0, place - _NEIGHBOURS) : place], tallies[place + 1 : place + 1 + _NEIGHBOURS]
-    near = [*before, *after, *([ending] if len(after) < _NEIGHBOURS else [])]
-    hits, total = sum(tally.hits for tally in near), sum(tally.total for tally in near)
-    return min(hits, total - hits) >= _OPEN_SHARE * total
+    before, after = (
+        tallies[max(0, place - _NEIGHBOURS) : place],
+        [*tallies, ending][place + 1 : place + 1 + _NEIGHBOURS],
+    )
+    left, right = (Tally(*map(sum, zip(*side, strict=True))) for side in (before, after))
+    if left.total and right.total and abs(left.hits / left.total - right.hits / right.total) >= _MOVE:
+        return True
+    hits, total = left.hits + right.hits, left.total + right.total
+    return min(hits, total - hits) >= max(_DOUBT[0], cost * _DOUBT[1]) * total
 
 
 def estimates(follows: Sequence[float], tallies: Sequence[Tally], ending: bool) -> list[Estimate]:
@@ -70,9 +78,12 @@ def estimates(follows: Sequence[float], tallies: Sequence[Tally], ending: bool) 
         else:
             share, unseen = later, unseen + 1 - q
         low, high = wilson(hits / sampled, sampled**2 / squares) if squares else (0, 1)
-        probability = min(1, q * later + (1 - q) * share)
+        probability = min(1.0, q * later + (1 - q) * share)
         low, high = certain + sampled * low, min(1, certain + sampled * high + unseen)
-        found.append(Estimate(probability, min(low, probability), max(high, probability)))
+        least = _ROUNDING if sampled else 0
+        found.append(
+            Estimate(probability, max(0.0, min(low, probability - least)), min(1.0, max(high, probability + least)))
+        )
     return found[::-1]
 
 

@@ -18,7 +18,7 @@ from playground.engine.plan import Plan
 from playground.engine.sequence import SequenceState
 from playground.engine.token_budget import DECODES_PER_TICK
 from playground.errors import PlaygroundError, brief
-from playground.evaluate.forks.estimates import Tally, allocation, estimates, is_open
+from playground.evaluate.forks.estimates import Tally, allocation, estimates, may_move
 from playground.evaluate.forks.outcome import Outcome, OutcomeChoice
 from playground.evaluate.forks.result import Continuation, Forks
 from playground.request import Prompt, Request, Step
@@ -166,7 +166,7 @@ class _Search:
                 )
 
     def run(self, slots: int, publish: Publish) -> Decoder:
-        """A few continuations for a first picture, then half of `n` everywhere, then all where the outcome is open."""
+        """A few continuations for a first picture, then half of `n` everywhere, then all of it where there may be a move."""
         plan, n = self._plan, self._plan.settings.n
         yield from self._follow_text()
         half, whole = allocation(self._follows, math.ceil(n / 2)), allocation(self._follows, n)
@@ -193,9 +193,9 @@ class _Search:
         yield from write(first)
         yield from write(_in_rounds(started, half))
         ending = Tally(n * self._ending, n)
-        wanted = [count * is_open(place, self._tallies, ending) for place, count in enumerate(whole)]
+        wanted = [count * may_move(at, self._tallies, ending, 1 - at / self._length) for at, count in enumerate(whole)]
         total = sum(map(max, half, wanted))
-        yield from write(_in_rounds(started, wanted))
+        yield from write(sorted(_in_rounds(started, wanted)))  # the longest first, so that the batch stays full
         publish(self._result())
 
     def _follow_text(self) -> Decoder:
