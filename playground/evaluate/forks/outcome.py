@@ -13,7 +13,7 @@ OutcomeChoice = str | re.Pattern[str] | Callable[[str], object]
 _FLAGS = re.compile(r"\(\?([ims]+)\)")
 # What may read any distance past its match: lookaheads, and whatever cannot give characters back.
 _READS_FAR = re.compile(r"\(\?[=!]|[*+?}]\+|\(\*|\\[XR]")
-_READS_NEAR = re.compile(r"\$|\\[bBZzmM]")  # two characters at most, as $ also matches before a last line break
+_READS_NEXT = re.compile(r"\\[bBZzmM]")  # and $ reads two characters, as it also matches before a last line break
 _SECONDS, _SECONDS_PER_SEARCH = 1.0, 0.002
 
 
@@ -37,7 +37,7 @@ class Outcome:
                 "put a backslash before a sign that is meant as itself."
             ) from None
         if not _READS_FAR.search(given):
-            self._reach = 2 if _READS_NEAR.search(given) else 0
+            self._reach = 2 if "$" in given else 1 if _READS_NEXT.search(given) else 0
 
     def holds(self, text: str) -> bool:
         """Whether a finished text has the outcome."""

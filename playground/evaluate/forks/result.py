@@ -10,6 +10,8 @@ from playground.results import Drawable, frame
 if TYPE_CHECKING:
     from pandas import DataFrame
 
+_LEAST_MOVE = 0.05
+
 
 class Continuation(NamedTuple):
     """What the model wrote after the first `place` tokens of the text, and whether the whole has the outcome."""
@@ -39,13 +41,15 @@ class Forks(Drawable):
 
     @property
     def decisive(self) -> int | None:
-        """The index of the token that moved the probability most, of those whose two intervals do not overlap."""
-        moves = {
-            index: abs(after.probability - before.probability)
-            for index, (before, after) in enumerate(pairwise(self.estimates))
-            if after.low > before.high or after.high < before.low
-        }
-        return max(moves, key=moves.__getitem__, default=None)
+        """The index of the token with the largest clear move, if that is at least half of the largest move of all.
+
+        A move is clear if the intervals before and after it do not overlap.
+        """
+        pairs = list(pairwise(self.estimates))
+        moves = [abs(after.probability - before.probability) for before, after in pairs]
+        clear = [at for at, (before, after) in enumerate(pairs) if after.low > before.high or after.high < before.low]
+        index = max(clear, key=moves.__getitem__, default=None)
+        return index if index is not None and moves[index] >= max(_LEAST_MOVE, max(moves) / 2) else None
 
     @property
     def finding(self) -> str:

@@ -21,7 +21,7 @@ from playground.errors import PlaygroundError, brief
 from playground.evaluate.forks.estimates import Tally, allocation, estimates, may_move
 from playground.evaluate.forks.outcome import Outcome, OutcomeChoice
 from playground.evaluate.forks.result import Continuation, Forks
-from playground.request import Prompt, Request, Step
+from playground.request import Prompt, Request
 from playground.sampling.notices import idle_knob_notices, not_used
 from playground.sampling.position import ChainState
 from playground.sampling.registry import enabled_stages
@@ -166,7 +166,7 @@ class _Search:
                 )
 
     def run(self, slots: int, publish: Publish) -> Decoder:
-        """A few continuations for a first picture, then half of `n` everywhere, then all of it where there may be a move."""
+        """A few continuations for a first picture, then half of `n` everywhere, then all where there may be a move."""
         plan, n = self._plan, self._plan.settings.n
         yield from self._follow_text()
         half, whole = allocation(self._follows, math.ceil(n / 2)), allocation(self._follows, n)
@@ -200,14 +200,16 @@ class _Search:
 
     def _follow_text(self) -> Decoder:
         """Find the place at which the outcome is settled, and until there each token's probability under the knobs."""
-        plan, reader, steps = self._plan, _Reader(self._plan, self._outcome), list[Step]()
-        yield from teacher_force(plan, SequenceState(plan, 0, steps.append))  # type: ignore[misc]
+        plan, reader = self._plan, _Reader(self._plan, self._outcome)
+        steps: list[tuple[float | None, ChainState]] = []  # a whole step would keep its logits
+        sequence = SequenceState(plan, 0, lambda step: steps.append((step.final_logprob, step.state)))
+        yield from teacher_force(plan, sequence)
         # Where a stage is random, a token has no one probability, and each place gets continuations of its own.
         is_random = any(stage.random for stage in enabled_stages(plan.settings))
-        for token, step in zip(self._ids, steps, strict=True):
-            assert step.final_logprob is not None
-            self._follows.append(0.0 if is_random else min(1.0, math.exp(step.final_logprob)))
-            self._states.append(step.state)
+        for token, (logprob, state) in zip(self._ids, steps, strict=True):
+            assert logprob is not None
+            self._follows.append(0.0 if is_random else min(1.0, math.exp(logprob)))
+            self._states.append(state)
             if (verdict := reader.push(token)) is not None:
                 self._ending = verdict
                 break
@@ -220,7 +222,7 @@ class _Search:
         besides, verdict = self._ids[place] if self._follows[place] else None, None
         while verdict is None:
             logits = yield plan.logits_requests(reader.ids)
-            step = yield from plan.sampling_step(reader.ids, logits, noise, state)  # type: ignore[misc]
+            step = yield from plan.sampling_step(reader.ids, logits, noise, state)
             if (token := step.draw() if besides is None else step.draw_besides(besides)) is None:
                 verdict = reader.end()
             else:

@@ -61,7 +61,7 @@ export function curveOf(record, marked) {
         const half = (CHARACTER * text.length) / 2 + 4;
         const x = Math.min(across(place), width - half + 4);
         if (!text || taken.some(([other, its]) => Math.abs(other - x) < half + its)) return null;
-        if (turn > 1 && text.length < 2) return null;
+        if (turn > 1 && text.length < 2 && pitch < 15) return null; // letters with gaps would mislead
         taken.push([x, half]);
         return label(x, floor + 16, text, turn > 1 ? palette.muted : palette.text, "middle", {
           "font-weight": turn < 2 && 700,
@@ -181,7 +181,7 @@ export class ForksView {
     fill(
       this.#list,
       shown
-        .toSorted((one, other) => Number(other.has_outcome) - Number(one.has_outcome))
+        .toSorted((one, other) => other.weight - one.weight)
         .map(({ shared, text, weight, has_outcome }) =>
           el(
             has_outcome ? "li.hit" : "li",
