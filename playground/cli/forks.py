@@ -33,7 +33,8 @@ def _forks(arguments: argparse.Namespace) -> tuple[str, "DataFrame"]:
     model = model_from(arguments)
     say(f"{model.name} · {model.facts}")
     if text is None:
-        run = model.generate(prompt, **knobs | {"n": 1})
+        single: dict[str, Any] = knobs | {"n": 1}
+        run = model.generate(prompt, **single)
         run.wait()
         text, knobs = run.samples[0].token_ids, knobs | {"max_new_tokens": settings.max_new_tokens, "seed": run.seed}
     forks = model.forks(prompt, text, arguments.outcome, **knobs)

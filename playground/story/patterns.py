@@ -77,17 +77,20 @@ class TimedSearch:
         self._seconds = _SECONDS
         self._compiled: dict[str, Any] = {}
 
-    def add_token(self) -> None:
-        self._seconds = min(_SECONDS, self._seconds + _SECONDS_PER_TOKEN)
+    def add_token(self, seconds: float = _SECONDS_PER_TOKEN) -> None:
+        self._seconds = min(_SECONDS, self._seconds + seconds)
 
     def finds(self, key: str, text: str, start: int = 0) -> bool:
+        return bool(self.search(key, text, start))
+
+    def search(self, key: str, text: str, start: int = 0) -> Any:
         began = time.thread_time()
         try:
             if self._seconds <= 0:
                 raise TimeoutError
             if key not in self._compiled:
                 self._compiled[key] = compiled(key)
-            return bool(self._compiled[key].search(text, start, timeout=self._seconds))
+            return self._compiled[key].search(text, start, timeout=self._seconds)
         except (TimeoutError, MemoryError):
             raise PlaygroundError(
                 f"The world info's regular expressions take too long, and were stopped at {brief(key)}; "

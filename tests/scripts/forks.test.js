@@ -8,7 +8,7 @@ import { run } from "./support.js";
 
 test("answers are grouped without case, punctuation and spacing, but numbers stay apart", () => {
   const { groups, entropy } = grouped([" Lyon", "Paris.", "paris", "“ＰＡＲＩＳ”!\n", "Paris", "lyon", "3.5", "3 5"]);
-  assert.deepEqual(groups.map(Object.values).flat(), ["Paris.", 4, "Lyon", 2, "3.5", 1, "3 5", 1]);
+  assert.deepEqual(groups.flatMap(Object.values), ["Paris.", 4, "Lyon", 2, "3.5", 1, "3 5", 1]);
   assert.equal(entropy, 1.75);
   assert.equal(grouped(["-1", "1", "C#", "C", "?", "!"]).groups.length, 6);
 });
@@ -31,7 +31,10 @@ test("the continuations behind a point include those that follow the text for a 
   const continuations = [0, 1, 0].map((place) => ({ place, text: "x", has_outcome: false }));
   const record = { tokens: [{ token: "a" }, { token: "b" }], follows: [0.5, 0.75], continuations };
   const { listed, stays, shared } = behind(record, 0);
-  assert.deepEqual([...listed.map((each) => each.shared + each.weight), shared + stays], ["0.25", "0.25", "a0.125", "ab0.375"]);
+  assert.deepEqual(
+    [...listed.map((each) => each.shared + each.weight), shared + stays],
+    ["0.25", "0.25", "a0.125", "ab0.375"],
+  );
   assert.deepEqual(behind(record, 2).listed, []);
 });
 

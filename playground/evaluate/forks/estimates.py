@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 _Z = 1.959964  # for 95%
 _NEIGHBOURS = 3  # places on each side
-_MOVE = 0.25  # between the two sides
-_DOUBT = 0.05, 0.3  # the rarer result's share of them, from the shortest continuations to the longest
+_MOVE = 0.2  # between the two sides
+_DOUBT = 0.05, 0.12  # the rarer result's share of them, from the shortest continuations to the longest
 _ROUNDING = 1e-5  # of the tokens' probabilities, which come from float32 logits
 
 

@@ -2,11 +2,10 @@
 
 import math
 import re
-import time
 from collections.abc import Callable
 
 from playground.errors import PlaygroundError, brief
-from playground.story.scanning import compiled
+from playground.story.patterns import TimedSearch, compiled
 
 OutcomeChoice = str | re.Pattern[str] | Callable[[str], object]
 
@@ -14,14 +13,14 @@ _FLAGS = re.compile(r"\(\?([ims]+)\)")
 # What may read any distance past its match: lookaheads, and whatever cannot give characters back.
 _READS_FAR = re.compile(r"\(\?[=!]|[*+?}]\+|\(\*|\\[XR]")
 _READS_NEXT = re.compile(r"\\[bBZzmM]")  # and $ reads two characters, as it also matches before a last line break
-_SECONDS, _SECONDS_PER_SEARCH = 1.0, 0.002
+_SECONDS_PER_SEARCH = 0.002  # on average
 
 
 class Outcome:
     """A test of the text after the prompt. A regular expression gets bounded time, as it may be a stranger's."""
 
     def __init__(self, given: OutcomeChoice) -> None:
-        self._reach, self._seconds = math.inf, _SECONDS
+        self._reach, self._search = math.inf, TimedSearch()  # how far past its end a match depends on the text
         self._function = given.search if isinstance(given, re.Pattern) else given if callable(given) else None
         if self._function:
             self.name: str = getattr(given, "pattern", None) or getattr(given, "__name__", type(given).__name__)
@@ -29,8 +28,9 @@ class Outcome:
         if not isinstance(given, str) or not given:
             raise PlaygroundError(f"outcome must be a regular expression, such as died|dead, not {brief(given)}.")
         self.name, flags = given, _FLAGS.match(given)
+        self._key = f"/{given[flags.end() :]}/{flags[1]}" if flags else f"/{given}/"
         try:
-            self._pattern = compiled(f"/{given[flags.end() :]}/{flags[1]}" if flags else f"/{given}/")
+            compiled(self._key)
         except PlaygroundError as error:
             raise PlaygroundError(
                 f"The outcome {brief(given)} is no usable regular expression ({str(error.__context__)[:80]}); "
@@ -49,12 +49,9 @@ class Outcome:
         return end is not None and end + self._reach <= len(beginning)
 
     def _match_end(self, text: str) -> int | None:
-        self._seconds, began = min(_SECONDS, self._seconds + _SECONDS_PER_SEARCH), time.thread_time()
+        self._search.add_token(_SECONDS_PER_SEARCH)
         try:
-            if self._seconds <= 0:
-                raise TimeoutError
-            match = self._pattern.search(text, timeout=self._seconds)
-        except (TimeoutError, MemoryError):
+            match = self._search.search(self._key, text)
+        except PlaygroundError:
             raise PlaygroundError(f"The outcome {brief(self.name)} takes too long to look for; simplify it.") from None
-        self._seconds -= time.thread_time() - began
         return match.end() if match else None
