@@ -20,7 +20,7 @@ def test_shading_by_outcome_and_grouped_samples(shared_visitor, tales):
     expect(page.locator("#write .forks .refusal")).to_contain_text("no usable regular expression")
     page.get_by_label("Outcome", exact=True).fill(outcome)
     page.keyboard.press("Enter")
-    expect(page.locator("#write .finding")).to_have_text(expected.finding)
+    expect(page.locator("#write .forks .finding")).to_have_text(expected.finding)
     levels = visitor.tokens().evaluate_all(
         "spans => spans.map(span => getComputedStyle(span).getPropertyValue('--level'))"
     )
@@ -37,10 +37,10 @@ def test_shading_by_outcome_and_grouped_samples(shared_visitor, tales):
 
     visitor.set(max_new_tokens=200)
     visitor.run("Continue")
-    expect(page.locator("#write .finding")).to_be_hidden()
+    expect(page.locator("#write .forks .finding")).to_be_hidden()
     page.get_by_label("Outcome", exact=True).fill("@")
     visitor.click("Find where")
-    expect(page.locator("#write .finding")).to_contain_text("So far")
+    expect(page.locator("#write .forks .finding")).to_contain_text("So far")
     page.locator("#write .forks").get_by_role("button", name="Stop").click()
     eventually(lambda: not tales.runs_in_progress, 5)
 
