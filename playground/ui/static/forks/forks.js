@@ -1,8 +1,9 @@
 // "Shade by: outcome": the box for an outcome, the search, and the shading of a writer's text.
 
+/** @import {Panel} from "../panel/panel.js" */
 /** @import {Node, RunNode} from "../store/records.js" */
 /** @import {Spans} from "../text/token-text.js" */
-/** @import {Selection} from "../text/writer.js" */
+/** @import {Selection, WriterHost} from "../text/writer.js" */
 /** @import {ForksRecord} from "./record.js" */
 import { button, el, enable, fill, Messages, progress, select } from "../shared/dom.js";
 import { follow } from "../shared/server.js";
@@ -19,18 +20,14 @@ const EFFORTS = [
   ["64", "Fine"],
 ];
 
-/**
- * @typedef {object} ForksHost
- * @property {() => Spans} text
- * @property {(run: RunNode) => object | undefined} storyOf
- * @property {() => number} usualLength
- * @property {(run: RunNode, place: number) => void} select
- */
+/** @typedef {{surface: Spans, select: (run: RunNode, place: number, pieces: [], isAsked: boolean) => void}} Owner */
 
 export class Forks {
   /** @type {Map<number, ForksRecord>} the latest for each text, by the id of its last run */
   records = new Map();
+  #writer;
   #host;
+  #panel;
   #tree = new Tree();
   /** @type {RunNode | null} */
   #run = null;
@@ -59,9 +56,15 @@ export class Forks {
     [this.#status, this.#messages.element, this.#view.element],
   );
 
-  /** @param {ForksHost} host */
-  constructor(host) {
+  /**
+   * @param {Owner} writer
+   * @param {WriterHost} host
+   * @param {Panel} panel
+   */
+  constructor(writer, host, panel) {
+    this.#writer = writer;
     this.#host = host;
+    this.#panel = panel;
   }
 
   /**
@@ -102,7 +105,7 @@ export class Forks {
   /** @param {number} place */
   #select(place) {
     const owner = this.#run && this.#tree.owner(this.#run, place - 1);
-    if (owner?.type === "run") this.#host.select(owner, place - 1);
+    if (owner?.type === "run") this.#writer.select(owner, place - 1, [], false);
   }
 
   #drawRecord() {
@@ -114,7 +117,7 @@ export class Forks {
     this.#view.show(record);
     if (!record && !this.#isShaded) return;
     this.#isShaded = Boolean(record);
-    const { pieces, spans } = this.#host.text();
+    const { pieces, spans } = this.#writer.surface;
     for (const [index, { run, place = -1 }] of pieces.entries()) {
       const estimate = run && this.#holds(run) ? record?.tokens[place] : undefined;
       if (!estimate && !spans[index].dataset.outcome) continue;
@@ -135,10 +138,10 @@ export class Forks {
     fill(this.#status, progress({ text: "starting…" }));
     this.#drawRecord();
     const payload = {
-      ...{ model: run.model, ...tree.context(run), story: this.#host.storyOf(run), outcome },
+      ...{ model: run.model, ...tree.context(run), story: this.#host.contextOf(run).story?.(), outcome },
       knobs: { ...without(run.knobs, ["n"]), seed: run.seed },
       written: tree.tokens(run).map(({ id }) => id),
-      most_tokens: reachOf(run, this.#host.usualLength()),
+      most_tokens: reachOf(run, Number(this.#panel.neutral.max_new_tokens)),
       n: Number(this.#effort.value),
     };
     /** @type {ForksRecord["continuations"]} */

@@ -3,6 +3,7 @@
 /** @import {Node, RunNode} from "../store/records.js" */
 /** @import {Tree} from "./tree.js" */
 /** @import {Selection} from "./writer.js" */
+import { Answers } from "../forks/answers.js";
 import { button, el, fill } from "../shared/dom.js";
 import { isBeamSearch } from "./replay.js";
 import { TokenText } from "./token-text.js";
@@ -10,6 +11,7 @@ import { piecesOfRuns } from "./tree.js";
 
 export class Samples {
   element = el(".samples");
+  answers = new Answers();
   /** @type {Map<RunNode, {text: TokenText, card: HTMLElement, chooser: HTMLElement}>} */
   #cards = new Map();
   #choose;
@@ -24,6 +26,7 @@ export class Samples {
    * @param {Node | null} node
    */
   draw(tree, node) {
+    this.answers.draw(tree, node);
     const batch = node?.type === "run" ? tree.batch(node) : [];
     const samples = batch.length > 1 ? batch : [];
     if (samples.length !== this.#cards.size || samples.some((sample) => !this.#cards.has(sample))) {

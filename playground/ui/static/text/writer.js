@@ -7,7 +7,6 @@
 /** @import {RunRequest} from "./running.js" */
 /** @import {Piece} from "./tree.js" */
 /** @import {Splice} from "./typing.js" */
-import { Answers } from "../forks/answers.js";
 import { Forks } from "../forks/forks.js";
 import { gatherText } from "../report/gather.js";
 import { saveAsHtml } from "../report/saving.js";
@@ -54,13 +53,6 @@ export class Writer {
   #effects = el("p.effects");
   #movedOn = el("p.moved-on");
   #samples = new Samples((run, offset) => this.#choose(run, offset));
-  #answers = new Answers();
-  forks = new Forks({
-    text: () => this.surface,
-    storyOf: (run) => this.#host.contextOf(run).story?.(),
-    usualLength: () => Number(this.#controls.panel.neutral.max_new_tokens),
-    select: (run, place) => this.select(run, place, [], false),
-  });
   /** @type {string | undefined} of a run that gives its text only at the end */
   #ticket;
   /** @type {Piece[]} the text elsewhere on the page from which a token was last selected */
@@ -104,6 +96,7 @@ export class Writer {
       return gatherText(state, (run, place) => this.#positionOf(run, place, state.tree), { ...host.reported?.() });
     };
     this.#saver = saveAsHtml(gather, { panel: controls.panel, messages: this.messages, why: this.why });
+    this.forks = new Forks(this, host, controls.panel);
     controls.panel.onChange(() => this.#drawLines());
     controls.picker.onChange(() => {
       this.#drawLines();
@@ -122,7 +115,7 @@ export class Writer {
     return [
       el(".sheet", {}, this.surface.box, bar),
       this.messages.element,
-      this.#answers.element,
+      this.#samples.answers.element,
       this.#samples.element,
       lines,
       this.forks.element,
@@ -229,7 +222,7 @@ export class Writer {
       this.busy ? "" : hasEnded ? `∎ ${reason}` : this.#host.next && pieces.length ? "next ?" : "",
       hasEnded,
     );
-    for (const view of [this.#samples, this.#answers, this.forks]) view.draw(tree, node);
+    for (const view of [this.#samples, this.forks]) view.draw(tree, node);
     this.#drawHere();
     this.#mark(false);
     this.#drawLines();
