@@ -1,8 +1,6 @@
 """`LanguageModel`, the Python interface for generating, scoring and analysis, which `playground.load` returns."""
 
-import secrets
-from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
-from contextlib import closing
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
@@ -15,17 +13,11 @@ from torch import Tensor
 from playground.checkpoints.loader import LoadedModel, load_model
 from playground.checkpoints.spec import LoadHost, ModelSpec
 from playground.engine.arguments import AnyPrompt, Edits, Messages, SoftPromptChoice, is_several, request_of, warn
-from playground.engine.cache_scope import CacheScope
-from playground.engine.connection import hold
-from playground.engine.context import with_end_of_turn
-from playground.engine.engine_client import EngineClient, LocalClient, Program
-from playground.engine.generation import take_steps
+from playground.engine.engine_client import EngineClient, LocalClient
+from playground.engine.frontend import Frontend
 from playground.engine.guard import Guard
-from playground.engine.hook_calls import edited_request
-from playground.engine.model_requests import LogitsRequest, ModelInput, ModelRequest
-from playground.engine.plan import Plan
+from playground.engine.model_requests import LogitsRequest
 from playground.engine.run import Run
-from playground.engine.runner import Runner
 from playground.engine.scheduler import SHARED, Scheduler
 from playground.errors import PlaygroundError, brief
 from playground.evaluate.forks.outcome import OutcomeChoice
@@ -55,7 +47,6 @@ from playground.interpret.why import Pair, Why, WhyRequest
 from playground.request import Prompt, Request, Step
 from playground.results import Origin, frame
 from playground.sampling.noise import fresh_seed
-from playground.sampling.notices import network_knob_notices
 from playground.sampling.position import ChainState, TakenBack
 from playground.sampling.presets.choosing import PresetChoice
 from playground.sampling.settings import Settings
@@ -71,15 +62,11 @@ Token = str | int | None
 BySite = dict[str, Tensor]
 
 
-class LanguageModel:
+class LanguageModel(Frontend):
     """A model and its tokenizer. Any number of threads may share it."""
 
     def __init__(self, client: EngineClient, tokenizer: Tokenizer, guard: Guard | None = None) -> None:
-        self.client, self.tokenizer, self.guard, info = client, tokenizer, guard or Guard(), client.info
-        self.name, self.config, self.context = info.name, info.config, info.context
-        self.precision, self.device = info.precision, info.device
-        self.weight_bytes, self.memory_bytes = info.weight_bytes, info.memory_bytes
-        self.metered = client.metered
+        super().__init__(client, tokenizer, guard)
         self._inspector = Inspector(1024 if client.metered else 64)  # forgetting one would cost a visitor's quota
 
     @classmethod
@@ -89,22 +76,6 @@ class LanguageModel:
 
     def __repr__(self) -> str:
         return f"<{self.name}: {self.facts}>"
-
-    @property
-    def facts(self) -> str:
-        """One line with its family, size, context, precision, device and draft model."""
-        return self.client.info.facts
-
-    @property
-    def runner(self) -> Runner:
-        """The model runner, if the weights are in this process."""
-        assert self.client.local
-        return self.client.local.runner
-
-    @property
-    def runs_in_progress(self) -> int:
-        """How many jobs are running or queued, on all of its engine's models."""
-        return len(self.client.open_jobs)
 
     def generate(
         self,
@@ -136,14 +107,7 @@ class LanguageModel:
             first_sample=first_sample or request.first_sample,
             started=started or request.started,
         )
-        self.guard.admit(self.client.open_jobs)
-        plan = self.plan(request)
-        try:
-            self.guard.hold_memory(plan)
-        except PlaygroundError:
-            close_scripts(plan.request)
-            raise
-        return Origin.of(self, request).mark(Run(plan, self.client.start(plan, self.guard.limits)))
+        return Origin.of(self, request).mark(self._start(request))
 
     def chat(self, messages: Messages, **options: Any) -> Run:
         """Answer a conversation in the model's chat template. It takes the options of `generate`.
@@ -329,45 +293,6 @@ class LanguageModel:
         seeded = request if session_of(plan.request) else plan.request  # userscripts are always given a seed
         return trace_of(step, also, seeded.settings.seed is not None, with_curve) if step else None
 
-    def context_ids(self, request: Request) -> Sequence[int]:
-        """The ids that the model sees in front of a request's `written` tokens."""
-        plan = self.plan(request)
-        close_scripts(plan.request)
-        return plan.context.before(plan.written)
-
-    def model_input(self, request: Request) -> tuple[ModelInput, list[str]]:
-        """A request's ids, soft prompt and interventions as the network gets them, and warnings of unused options."""
-        plan = self.plan(request)
-        close_scripts(plan.request)
-        cuts = plan.overflow_notices(len(plan.written))
-        notices = [*network_knob_notices(plan.settings, request.story is not None, bool(request.messages)), *cuts]
-        warn(notices, 4)
-        return plan.logits_requests(plan.written)[0].text, notices
-
-    def results(self, program: Program) -> Iterator[Any]:
-        """Run an engine job other than generation, such as an analysis, and yield its results. Leaving stops it."""
-        with closing(self.updates(program)) as updates:
-            for results in updates:
-                yield from results
-
-    def updates(self, program: Program, seconds: float | None = None) -> Generator[list[Any], None, None]:
-        """Run an engine job such as an analysis, and yield lists of its new results; an empty one after `seconds`."""
-        self.guard.admit(self.client.open_jobs)
-        hold(program.memory)
-        output = self.client.start(program, self.guard.limits)
-        try:
-            while not output.job.done or output.steps:
-                output.wait(lambda: output.steps, seconds)
-                yield take_steps(output)
-            if output.job.error or output.job.cancelled:
-                raise output.job.error or PlaygroundError("The request was stopped before the model had answered.")
-        finally:
-            output.job.cancel()
-
-    def _ask(self, requests: Sequence[ModelRequest], waits_in_line: bool = False) -> list[Any]:
-        (answers,) = self.results(Program.asking(requests, waits_in_line))
-        return list(answers)
-
     def _at_sites(
         self,
         prompt: Any,
@@ -386,15 +311,3 @@ class LanguageModel:
         arrays = chain.from_iterable(self.results(sites_program(texts, checked, pair)))
         found = [dict(zip(names, map(torch.from_numpy, own), strict=True)) for own in arrays]
         return found if is_several(prompt) else found[0]
-
-    def plan(self, request: Request) -> Plan:
-        """Prepare a generation request for the engine: check it against the limits, run its hooks and tokenize it."""
-        self.guard.check(request)
-        # Nothing that was cached for a live model counts for a later request, as its weights may have changed.
-        scope = CacheScope(secrets.randbits(128)) if self.client.info.is_live else self.guard.cache_scope(request)
-        request = edited_request(request, self.tokenizer, self.context)
-        try:
-            return Plan(with_end_of_turn(request, self.tokenizer), self.tokenizer, self.client.info, scope)
-        except BaseException:
-            close_scripts(request)
-            raise

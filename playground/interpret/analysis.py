@@ -1,37 +1,25 @@
 """What the interpretability analyses share: the model's interface, clean and corrupted prompts, and progress bars."""
 
 from collections.abc import Generator, Iterator, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from playground.engine.arguments import is_several, request_of, warn
-from playground.engine.engine_client import EngineClient, Program, Progress
-from playground.engine.guard import Guard
+from playground.engine.engine_client import Program, Progress
+from playground.engine.frontend import Frontend
 from playground.engine.model_requests import ModelAccess, ModelInput, finite, of_real_ids
 from playground.errors import PlaygroundError, brief
 from playground.interpret.why import Pair
 from playground.model.executor import Work
-from playground.request import Request
 from playground.tokenizer import Tokenizer
 
 _NO_GAP, _SMALL_GAP = 0.01, 0.2  # in logits
 _RESAMPLES = 2000
 
 
-class Analysed(Protocol):
-    """The interface that an interpretability analysis needs of a model: its tokenizer, its limits and running jobs."""
-
-    client: EngineClient
-    tokenizer: Tokenizer
-    guard: Guard
-
-    def model_input(self, request: Request) -> tuple[ModelInput, list[str]]: ...
-    def results(self, program: Program) -> Iterator[Any]: ...
-
-
-def finish(model: Analysed, program: Program) -> Any:
+def finish(model: Frontend, program: Program) -> Any:
     """Run an analysis job on the model with a progress bar, and return its last result. Ctrl-C stops it."""
     from tqdm.auto import tqdm
 
@@ -74,7 +62,7 @@ class PromptPair(NamedTuple):
 
 
 def prompt_pairs(
-    model: Analysed, prompts: Any, contrasts: Any, token: Any, versus: Any, **knobs: Any
+    model: Frontend, prompts: Any, contrasts: Any, token: Any, versus: Any, **knobs: Any
 ) -> list[PromptPair]:
     """Validated patching examples: clean prompt, corrupted prompt (contrast), target token and rival token.
 

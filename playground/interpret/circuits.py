@@ -17,10 +17,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from playground.engine.engine_client import Program, Progress
+from playground.engine.frontend import Frontend
 from playground.engine.model_info import ModelInfo
 from playground.engine.model_requests import ModelAccess
 from playground.errors import PlaygroundError, brief
-from playground.interpret.analysis import Analysed, Baselines, PromptPair, baselines, finish, prompt_pairs
+from playground.interpret.analysis import Baselines, PromptPair, baselines, finish, prompt_pairs
 from playground.interpret.edges import EdgeGraph, EdgeRunner
 from playground.model.executor import NativeExecutor
 from playground.model.machine import free_memory, gigabytes
@@ -49,7 +50,7 @@ class Circuit(Drawable):
     contrast: float  # and after the contrasts
     possible_edges: int
     notices: list[str]
-    model: Analysed | None = field(default=None, repr=False, compare=False)
+    model: Frontend | None = field(default=None, repr=False, compare=False)
 
     def __repr__(self) -> str:
         return (
@@ -73,7 +74,7 @@ class Circuit(Drawable):
         return fields | {"interval": None if math.isnan(self.interval[0]) else self.interval}
 
 
-def find_circuit(model: Analysed, pairs: Sequence[PromptPair], edges: int) -> Circuit:
+def find_circuit(model: Frontend, pairs: Sequence[PromptPair], edges: int) -> Circuit:
     """Find a circuit of `edges` edges for these prompt pairs by edge attribution patching, with a progress bar."""
     circuit: Circuit = finish(model, circuit_program(model.client.info, pairs, [edges]))
     circuit.model = model

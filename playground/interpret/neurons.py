@@ -10,10 +10,11 @@ import torch
 from playground.engine.arguments import request_of
 from playground.engine.context import prompt_ids
 from playground.engine.engine_client import Program, Progress
+from playground.engine.frontend import Frontend
 from playground.engine.model_info import ModelInfo
 from playground.engine.model_requests import ModelAccess, ModelInput, of_real_ids
 from playground.errors import PlaygroundError, brief
-from playground.interpret.analysis import Analysed, batches, whole
+from playground.interpret.analysis import batches, whole
 from playground.interpret.attribution import direction_before, lead_direction
 from playground.model.executor import NativeExecutor, Work
 from playground.model.sites import Site
@@ -41,7 +42,7 @@ class Neuron(NamedTuple):
     promotes: list[str]  # the tokens whose logits it raises most at this activation's sign
 
 
-def top_activations_program(model: Analysed, texts: Iterable[Any], names: Sequence[str], k: int) -> Program:
+def top_activations_program(model: Frontend, texts: Iterable[Any], names: Sequence[str], k: int) -> Program:
     """An engine job that finds each named neuron's `k` top-activating tokens in these texts, the strongest first."""
     model.client.info.check_has_known_parts()
     info, sites = model.client.info, list(map(model.client.info.site, names))

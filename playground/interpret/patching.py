@@ -10,10 +10,11 @@ import torch
 from torch import Tensor
 
 from playground.engine.engine_client import Program, Progress
+from playground.engine.frontend import Frontend
 from playground.engine.model_info import ModelInfo
 from playground.engine.model_requests import ModelAccess, ModelInput, finite, of_real_ids
 from playground.errors import PlaygroundError
-from playground.interpret.analysis import Analysed, Baselines, PromptPair, baselines, finish, whole
+from playground.interpret.analysis import Baselines, PromptPair, baselines, finish, whole
 from playground.interpret.reruns import Rerun, leads_after
 from playground.interpret.why import Pair
 from playground.model.sites import Site, SiteEdit
@@ -62,7 +63,7 @@ class Effects(Drawable):
         return fields | {"intervals": self.intervals if len(self.tokens) > 1 else None}
 
 
-def patch(model: Analysed, pairs: Sequence[PromptPair]) -> Effects:
+def patch(model: Frontend, pairs: Sequence[PromptPair]) -> Effects:
     """Run activation patching of each head and MLP on clean and corrupted prompt pairs, with a progress bar."""
     effects: Effects = finish(model, patching_program(model.client.info, pairs))
     if len({len(pair.clean.tokens) for pair in pairs}) == 1:
