@@ -38,7 +38,9 @@ def excerpts(raw: Distribution, after: Sequence[Distribution], count: int, token
 
     None if the excerpts would not be short.
     """
-    final, ids = after[-1] if after else raw, raw.contenders(count or 1).ids
+    if not count:  # such a trace is smaller and quicker than its excerpts
+        return None
+    final, ids = after[-1] if after else raw, raw.contenders(count).ids
     # No stage brings a token back, so the first short list holds all later ones.
     short = next((live for live in after if live.size <= SHORT), None)
     if (

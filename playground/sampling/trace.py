@@ -176,7 +176,7 @@ class Outcome:
 
     def raw_logprobs(self, ids: Ids) -> Floats:
         """Each id's log-probability as the model gave it."""
-        return np.where(self.raw.holds(ids), self.raw.logits_of(ids) - self.raw.log_total, -np.inf)
+        return raw_logprobs(self.raw, ids)
 
     def trace(self, count: int, also: Sequence[int] = ()) -> Trace:
         """A record of what each logits processor did to the `count` likeliest tokens, and to those in `also`."""
@@ -223,6 +223,11 @@ class Outcome:
             results.append(StageResult(stage, live.size, mass, removed or moved))
             before = live
         return tuple(results)
+
+
+def raw_logprobs(raw: Distribution, ids: Ids) -> Floats:
+    """Each id's log-probability in the model's own distribution."""
+    return np.where(raw.holds(ids), raw.logits_of(ids) - raw.log_total, -np.inf)
 
 
 def curve_of(outcome: Outcome, also: Sequence[int] = ()) -> RankCurve:

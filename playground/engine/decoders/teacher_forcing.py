@@ -5,8 +5,6 @@ from dataclasses import dataclass
 from time import monotonic
 from typing import Any
 
-import numpy as np
-
 from playground.engine.model_requests import CachedRequest, ModelAccess, finite, of_real_ids
 from playground.engine.plan import Plan
 from playground.engine.sequence import SequenceState
@@ -14,6 +12,8 @@ from playground.model.executor import Work
 from playground.sampling.deferred import raw_distribution
 from playground.sampling.position import ChainState
 from playground.sampling.summary import Cut
+from playground.sampling.token_sets import as_ids
+from playground.sampling.trace import raw_logprobs
 
 _POSITIONS_AT_ONCE = 128  # one position's logits take 200 kB
 _SECONDS_AT_ONCE = 0.2  # then other jobs run, and the remaining positions are asked for again
@@ -29,7 +29,7 @@ class LogprobsRequest(CachedRequest):
         # Row by row, which stays in the processor's cache, and gives sampling's numbers to the bit.
         rows = finite(of_real_ids(logits, model.tokenizer))
         pairs = zip(rows, self.targets, strict=True)
-        return [float(np.asarray(row)[token]) - raw_distribution(row).log_total for row, token in pairs]
+        return [raw_logprobs(raw_distribution(row), as_ids([token])).item() for row, token in pairs]
 
 
 def passes_of(plans: Sequence[Plan], start: int = 0) -> Iterator[range]:
