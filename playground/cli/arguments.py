@@ -19,6 +19,7 @@ from playground.sampling.presets.choosing import dropped_from_opening, open_pres
 from playground.sampling.settings import BASIC, CUSTOM, KNOBS, Settings
 from playground.sampling.text_forms import describe_default, flag, from_entries, to_flags
 from playground.server.options import TITLE, Welcome
+from playground.ui.lessons import read_lessons
 
 if TYPE_CHECKING:
     from playground.language_model import LanguageModel
@@ -214,10 +215,18 @@ def add_welcome_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="PROMPT",
         help="a prompt to offer in place of the usual ones; may be repeated, and the page opens with the first",
     )
+    parser.add_argument(
+        "--lesson",
+        action="append",
+        default=[],
+        type=Path,
+        metavar="FILE_OR_FOLDER",
+        help="a lesson in Markdown to offer, or a folder of them; may be repeated",
+    )
 
 
 def welcome_from(arguments: argparse.Namespace) -> Welcome:
-    return Welcome(arguments.title, arguments.description, tuple(arguments.example))
+    return Welcome(arguments.title, arguments.description, tuple(arguments.example), read_lessons(arguments.lesson))
 
 
 def add_replica_arguments(parser: argparse.ArgumentParser) -> None:

@@ -30,11 +30,13 @@ from playground.server.library.database import Library, usual_folder
 from playground.server.limits import Limits
 from playground.server.options import TITLE, Welcome, checked_api_key, checked_login, checked_origins
 from playground.server.pool import ModelPool
+from playground.ui.lessons import read_lessons
 
 _LOADING = [field.name for field in fields(ModelSpec) if field.name not in ("name", "code")]
 _LIMITS = [f"limit_{field.name}" for field in fields(Limits)]
 _OTHERS = ["host", "port", "share", "root_path", "api_key", "auth", "allow_origin", "hooks", "soft_prompts", "library"]
 _OTHERS += ["max_memory", "preset", "open_browser", "inline", "height", "title", "description", "examples", "samplers"]
+_OTHERS += ["lessons"]
 _PORTS_TRIED = 100
 
 
@@ -135,7 +137,8 @@ def _welcome(options: dict[str, Any]) -> Welcome:
     title, examples = options.get("title", TITLE), tuple(_listed(options.get("examples", ())))
     if not all(isinstance(text, str) for text in (title, options.get("description", ""), *examples)):
         raise PlaygroundError("title, description and each of examples must be text.")
-    return Welcome(title, options.get("description"), examples)
+    lessons = read_lessons(Path(str(path)) for path in _listed(options.get("lessons", ())))
+    return Welcome(title, options.get("description"), examples, lessons)
 
 
 def _library(folder: object, exposure: Exposure) -> Library:

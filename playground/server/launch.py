@@ -139,10 +139,14 @@ def serve(pool: ModelPool, access: Access, initial: Settings | None, open_browse
 
 
 def exposure_notices(page: gr.Blocks, pool: ModelPool, access: Access) -> list[str]:
-    """Start-up messages: where work is kept, the share link, and what other people can do on this server."""
+    """Start-up messages: where work is kept, the lessons, the share link, and what other people can do on this server."""
     lines = []
     if access.library:
         lines.append(f"Your work is kept in {access.library.folder}. Keep the address's token to yourself.")
+    for lesson in pool.welcome.lessons:
+        lacking = ", ".join(model for model in lesson.models if model not in pool.offered)
+        advice = f" It is written for {lacking}; offer that with --model." if lacking else ""
+        lines.append(f"The lesson {lesson.title} is at {page.share_url or page.local_url}#lesson={lesson.name}{advice}")
     if page.share_url:
         lines.append(f"Public link, for up to a week: {page.share_url}")
     elif access.exposure.share:

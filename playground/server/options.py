@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from playground.errors import PlaygroundError, brief
+from playground.ui.lessons import Lesson
 
 TITLE = "LM Playground"
 _USUAL_EXAMPLES = {
@@ -24,6 +25,7 @@ class Welcome:
     title: str = TITLE
     description: str | None = None
     examples: tuple[str, ...] = ()  # in place of the usual ones
+    lessons: tuple[Lesson, ...] = ()  # the operator's, beside the built-in course
 
     def __post_init__(self) -> None:
         texts = [("title", self.title, 80), ("description", self.description, 500)]

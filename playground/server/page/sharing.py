@@ -2,12 +2,13 @@
 
 import json
 import shlex
+from collections.abc import Iterable
 from typing import Any
 
 from playground.errors import Items, PlaygroundError, brief
 from playground.hooks.loading import file_name
 from playground.sampling.presets.files import read_presets, write_preset
-from playground.sampling.presets.links import Link
+from playground.sampling.presets.links import Link, View
 from playground.sampling.registry import custom_stages
 from playground.sampling.settings import KNOBS, Settings
 from playground.sampling.text_forms import flag, panel_values, to_flags
@@ -26,8 +27,10 @@ from playground.server.pool import ModelPool
 from playground.ui.report.document import frame, is_secret
 
 
-class _LinkPayload(RunPayload):
+class LinkPayload(RunPayload):
     picked: Items[int] = ()
+    view: View = View()
+    lesson: str = ""
 
 
 class _OpenPayload(Payload):
@@ -47,20 +50,30 @@ class _ExportPayload(Payload):
     knobs: PanelValues
 
 
-def make_link(pool: ModelPool, payload: _LinkPayload) -> Updates:
-    _check_offered(pool, payload.model)
-    choice = AddonChoice.read(payload.knobs)
-    if choice.soft_prompt not in ("", *pool.addons.soft_prompts):
+def link_of(pool: ModelPool, payload: LinkPayload) -> Link:
+    """What the page shows, with its knobs as `generate` takes them."""
+    view = payload.view.model_copy(deep=True)
+    for column in view.columns:
+        addons = AddonChoice.read(column.knobs).model_dump(exclude_defaults=True)
+        column.knobs = panel_settings(column.knobs).shareable() | addons
+    if view.shade == "surprise":  # the usual one, which need not replace the reader's own
+        view.shade = None
+    return Link(
+        **AddonChoice.read(payload.knobs).model_dump(),
+        **payload.model_dump(include=set(Link.model_fields) - {"knobs", "view"}),
+        knobs=panel_settings(payload.knobs).shareable(),
+        drawn=payload.most_tokens or 0,
+        view=view,
+    )
+
+
+def make_link(pool: ModelPool, payload: LinkPayload) -> Updates:
+    link = link_of(pool, payload)
+    if any(choice.soft_prompt not in ("", *pool.addons.soft_prompts) for choice in _addon_choices(link)):
         raise PlaygroundError(
             "A link cannot hold an uploaded soft prompt; offer it with --soft-prompt, or choose none."
         )
-    link = Link(
-        **choice.model_dump(),
-        **payload.model_dump(include={"model", "prompt", "sample", "written", "forced", "picked", "messages"}),
-        knobs=panel_settings(payload.knobs).shareable(),
-        started=payload.started,
-        drawn=payload.most_tokens or 0,
-    )
+    _check_offered(pool, link)
     try:
         yield [{"type": "result", "link": link.encode(), "needs": _secrets_of(link)}]
     except ValueError:
@@ -69,16 +82,37 @@ def make_link(pool: ModelPool, payload: _LinkPayload) -> Updates:
 
 def open_link(pool: ModelPool, payload: _OpenPayload) -> Updates:
     link = Link.decode(payload.link)
-    _check_offered(pool, link.model)
-    pool.addons.soft_prompt(link.soft_prompt)
-    pool.addons.chosen_hooks(link.hooks)
-    if lacking := [name for name in link.knobs if name not in KNOBS]:
+    _check_offered(pool, link)
+    for choice in _addon_choices(link):
+        pool.addons.soft_prompt(choice.soft_prompt)
+        pool.addons.chosen_hooks(choice.hooks)
+    view = shown_view(link.view)
+    knobs = shown_knobs(link.knobs | link.model_dump(include=set(AddonChoice.model_fields)))
+    yield [{"type": "result", **link.model_dump(), "knobs": knobs, "view": view, "needs": _secrets_of(link)}]
+
+
+def shown_knobs(knobs: dict[str, Any]) -> PanelValues:
+    """Stored knobs as the panel holds them."""
+    own = {name: value for name, value in knobs.items() if name not in AddonChoice.model_fields}
+    _check_known(own)
+    return panel_values(Settings.of(own)) | AddonChoice.read(knobs).model_dump()
+
+
+def shown_view(view: View) -> dict[str, Any]:
+    """A stored view as the page takes it. Seeds are text, because a browser's numbers round above 2**53."""
+    _check_known(view.sweep)
+    if view.tab == "compare" and not (view.sweep or view.columns):
+        raise PlaygroundError("This comparison has neither a sweep nor columns.")
+    columns = [{"model": column.model, "knobs": shown_knobs(column.knobs)} for column in view.columns]
+    return view.model_dump() | {"columns": columns, "seeds": list(map(str, view.seeds))}
+
+
+def _check_known(names: Iterable[str]) -> None:
+    if lacking := [name for name in names if name not in KNOBS]:
         raise PlaygroundError(
             f"This link uses the sampler {brief(lacking[0])}, which this server lacks; ask the link's author for its "
             "file, and start the server with --sampler."
         )
-    knobs = panel_values(Settings.of(link.knobs)) | link.model_dump(include=set(AddonChoice.model_fields))
-    yield [{"type": "result", **link.model_dump(), "knobs": knobs, "needs": _secrets_of(link)}]
 
 
 def _secrets_of(link: Link) -> list[str]:
@@ -86,13 +120,19 @@ def _secrets_of(link: Link) -> list[str]:
     return [name for name in link.knobs if KNOBS[name].secret]
 
 
-def _check_offered(pool: ModelPool, model: str) -> None:
+def _addon_choices(link: Link) -> list[AddonChoice]:
+    own = link.model_dump(include=set(AddonChoice.model_fields))
+    return [AddonChoice.read(knobs) for knobs in (own, *(column.knobs for column in link.view.columns))]
+
+
+def _check_offered(pool: ModelPool, link: Link) -> None:
     """Refuse a model that is not offered, even on a private server: a link comes from somebody else."""
-    if model not in pool.offered:
-        raise PlaygroundError(
-            f"A link can only use a model that the server offers, and {brief(model)} is not one; "
-            "start the server with --model to offer it."
-        )
+    for model in (link.model, *filter(None, (link.view.against, *(column.model for column in link.view.columns)))):
+        if model not in pool.offered:
+            raise PlaygroundError(
+                f"A link can only use a model that the server offers, and {brief(model)} is not one; "
+                "start the server with --model to offer it."
+            )
 
 
 def may_upload(pool: ModelPool, payload: _SizePayload) -> Updates:

@@ -28,7 +28,7 @@ from playground.checkpoints.opening import open_model
 from playground.checkpoints.readers.hugging_face import read_config_file
 from playground.checkpoints.spec import LoadHost, ModelSpec, by_offered_name
 from playground.errors import PlaygroundError
-from playground.files import ASSETS
+from playground.files import ASSETS, write_whole
 from playground.hooks.lua import Userscript
 from playground.model.precision import check_precision
 from playground.server.addons import Addons
@@ -117,6 +117,9 @@ def write_contents(
     if draft := next((str(spec.draft) for spec in specs if spec.draft), None):
         arguments.append(f'"--draft", {_draft_argument(draft, folder, repositories)}')
     arguments += [*hook_arguments, *_copy_samplers(samplers, folder), *map(repr, [*flags, *welcome.flags()])]
+    for lesson in welcome.lessons:
+        write_whole(folder / (inside := f"lessons/{lesson.name}.md"), lesson.source.encode())
+        arguments.append(f'"--lesson", str(HERE / {inside!r})')
     extras = [_TRANSFORMERS] * uses_transformers + [_LUPA] * uses_lua
     listed = {re.split(r"[^\w.-]", line)[0].lower().replace("_", "-") for line in [*_requirements(), *extras]}
     extras += [

@@ -93,7 +93,7 @@ class Block:
         try:
             return Settings.of(knobs).changed()
         except PlaygroundError as error:
-            named = sorted((name for name in knobs if name in str(error)), key=lambda name: str(error).find(name))
+            named = sorted((name for name in knobs if name in str(error)), key=str(error).find)
             raise self.mistake([*path, *named[:1]], str(error)) from None
 
 

@@ -23,10 +23,10 @@ def parse_lesson(content: bytes, file_name: str) -> Lesson:
         raise PlaygroundError(f"{file_name} is larger than {LARGEST // 1000} kB, the limit for a lesson; split it.")
     source = decode_text(content, file_name)
     try:
-        title, steps = _sections(tokens_of(_without_front_matter(source)))
+        title, steps = _sections(tokens_of(_without_front_matter(source) + "\n"))
     except MistakeError as error:
         raise PlaygroundError(f"{file_name}, line {error.line}: {error}") from None
-    stem = re.sub(r"^\d+[-_. ]+(?=\w)", "", re.sub(r"\.\w+$", "", file_name))
+    stem = re.sub(r"^(\d+[\W_]+)+(?=\w)", "", re.sub(r"\.\w+$", "", file_name))
     return Lesson(
         name=re.sub(r"\W+", "-", stem.lower()).strip("-") or "lesson", title=title, steps=steps, source=source
     )
@@ -89,9 +89,9 @@ def _step(step: Step, tokens: list["Token"], previous: Scene | None) -> Step:
 def _is_step(token: "Token") -> bool:
     if token.type != "fence" or not token.map:
         return False
-    if token.map[1] - token.map[0] - token.content.count("\n") < 2 or re.search(r"(?m)^```step", token.content):
-        if len(token.markup) == 3:  # a longer fence may quote a step
-            raise MistakeError(line_of(token), f"this block is not closed; end it with {token.markup}.")
+    runs_on = token.map[1] - token.map[0] - token.content.count("\n") < 2
+    if runs_on or re.search(rf"(?m)^{token.markup}step", token.content):
+        raise MistakeError(line_of(token), f"this block is not closed; end it with {token.markup}.")
     kind = token.info.strip().lower()
     if kind in ("steps", "setp", "predict", "yaml step", "step yaml") or kind.startswith(("step ", "step:")):
         raise MistakeError(line_of(token), f"a step's block begins with ```step alone, not {brief(token.info)}.")

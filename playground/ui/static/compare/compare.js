@@ -2,6 +2,7 @@
 
 /** @import {Cell, Comparison, Plan} from "../store/records.js" */
 /** @import {View} from "../shared/views.js" */
+/** @import {Staged} from "../shell/scenes.js" */
 /** @import {Form, Offer} from "./setup.js" */
 import { gatherComparison } from "../report/gather.js";
 import { saveAsHtml } from "../report/saving.js";
@@ -12,11 +13,13 @@ import { Channel, Refusal } from "../shared/server.js";
 import { ask, surroundings, theShell, writeTab } from "../shared/views.js";
 import { titleOf } from "../store/records.js";
 import { ShownResult } from "../store/results.js";
-import { legend } from "../text/shading.js";
+import { legend, shadeBy } from "../text/shading.js";
 import { textBox } from "../text/text-box.js";
+import { offerLink } from "../write/carry.js";
 import { randomness } from "./caveats.js";
 import { ManyPrompts } from "./prompts.js";
 import { Results } from "./results.js";
+import { captureComparison, formOf } from "./scene.js";
 import { Setup } from "./setup.js";
 import { studyOrder, studyView } from "./study.js";
 
@@ -62,7 +65,11 @@ export default async function compare(view, offer) {
         JSON.stringify({ format: "lm-playground-comparison", version: 1, cells: results?.rows() }, null, 2),
     );
   const exportCsv = () => download("comparison.csv", files()?.["samples.csv"] ?? results?.csv(), "text/csv");
+  const carried = el(".carried");
+  const capture = () => captureComparison(shown.record, panel);
+  const link = messages.guard(() => offerLink(capture(), "runs this comparison again when opened", carried));
   const buttons = {
+    link: button("Copy link", link, { class: "action quiet" }),
     start: button("Compare", start, { class: "action primary" }),
     stop: button("Stop", () => channel.stop(), { class: "action stop" }),
     csv: button("Export CSV", exportCsv, { class: "action quiet" }),
@@ -106,6 +113,8 @@ export default async function compare(view, offer) {
     enable(buttons.stop, Boolean(running));
     buttons.stop.classList.toggle("idle", !running);
     for (const exporter of [buttons.csv, buttons.json]) enable(exporter, !running && Boolean(results ?? files()));
+    enable(buttons.link, !running && Boolean(record));
+    fill(carried);
     drawMovedOn();
     notices.show([...(record?.notices ?? []), ...(record?.study?.report?.notices ?? [])]);
     if (running) return;
@@ -253,6 +262,19 @@ export default async function compare(view, offer) {
     draw();
   }
 
+  /**
+   * @param {string} text
+   * @param {Partial<Form>} form
+   */
+  async function runOn(text, form, isStudy = false) {
+    channel.stop();
+    await running;
+    prompt.set(text);
+    many.useBox(isStudy);
+    setup.set(form);
+    await start();
+  }
+
   panel.onChange(drawMovedOn);
   picker.onChange(drawMovedOn);
   const actions = el(
@@ -262,6 +284,7 @@ export default async function compare(view, offer) {
     buttons.stop,
     many.element,
     el("span.spacer"),
+    buttons.link,
     buttons.csv,
     buttons.json,
   );
@@ -269,6 +292,7 @@ export default async function compare(view, offer) {
     view.root,
     el(".sheet", {}, prompt.element, setup.element, actions),
     messages.element,
+    carried,
     el(".under-text", {}, status, saver, legend()),
     movedOn,
     notices.element,
@@ -277,17 +301,12 @@ export default async function compare(view, offer) {
   await open();
   return {
     open,
-    /**
-     * @param {string} text
-     * @param {Partial<Form>} form
-     */
-    async runOn(text, form) {
-      channel.stop();
-      await running;
-      prompt.set(text);
-      many.set(false);
-      setup.set(form);
-      await start();
+    runOn,
+    capture,
+    /** @param {Staged} scene */
+    stage(scene) {
+      shadeBy(scene.shade ?? "surprise");
+      return runOn(scene.text, formOf(scene, panel), scene.many);
     },
   };
 }

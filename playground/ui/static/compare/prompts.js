@@ -43,6 +43,12 @@ export class ManyPrompts {
     this.#draw();
   }
 
+  /** @param {boolean} isOn */
+  useBox(isOn) {
+    this.#file = null;
+    this.set(isOn);
+  }
+
   /** Where the prompts come from, for a study's record; null for the box. */
   get source() {
     return this.#file?.name ?? null;

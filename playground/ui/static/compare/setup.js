@@ -12,7 +12,7 @@ import { overridden, unusedKnobs } from "./caveats.js";
 import { numbersIn, wordsIn } from "./values.js";
 
 const FOLLOW_PANEL = "The knob panel";
-const PINNED = "Pinned from the panel";
+export const PINNED = "Pinned from the panel";
 
 /** @typedef {{knob: string, values: string}} Sweep */
 /** @typedef {{model: string, settings: string, pinned?: Knobs, name?: string}} Column */

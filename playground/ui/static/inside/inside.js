@@ -79,7 +79,7 @@ export class Inside {
   #holder;
   /** @type {{token?: number | string, versus?: number | string}} kept while the model is changed, to see their gap move */
   #pair = {};
-  /** @type {{token: string, versus: string} | null} */
+  /** @type {{token?: number | string, versus?: number | string} | null} */
   #wish = null;
   /** @type {string | null} */
   #chosen = null;
@@ -117,11 +117,16 @@ export class Inside {
 
   /**
    * The next position opens on these two tokens.
-   * @param {{token: string, versus: string}} pair
+   * @param {{token?: number | string, versus?: number | string}} pair
    */
   wishFor(pair) {
     this.#wish = pair;
     this.#chosen = null;
+  }
+
+  /** What a link keeps of it. */
+  get shown() {
+    return { rival: this.#pair.versus };
   }
 
   /** @param {Subject} subject */

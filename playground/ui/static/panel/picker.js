@@ -59,6 +59,13 @@ export class Picker {
     this.#listeners.push(listener);
   }
 
+  /** Resolves once a model is ready. */
+  loaded() {
+    return new Promise((resolve) =>
+      this.isReady ? resolve(true) : this.onChange(() => this.isReady && resolve(true)),
+    );
+  }
+
   /** @param {string} model */
   set(model) {
     if (!this.#setup.anyModel && !this.#setup.offered.includes(model)) {

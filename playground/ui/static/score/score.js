@@ -1,12 +1,14 @@
 // The Score tab: how surprising a given text is, and which of its tokens the knobs would forbid.
 
 /** @import {Score} from "../store/records.js" */
+/** @import {Captured, Staged} from "../shell/scenes.js" */
 /** @import {View} from "../shared/views.js" */
 import { gatherScore } from "../report/gather.js";
 import { saveAsHtml } from "../report/saving.js";
 import { button, el, enable, fill, Messages, select as menu, progress, refill, waiting } from "../shared/dom.js";
 import { Channel, Refusal } from "../shared/server.js";
 import { surroundings } from "../shared/views.js";
+import { placeOf } from "../shell/scenes.js";
 import { stateAfter, titleOf } from "../store/records.js";
 import { ShownResult } from "../store/results.js";
 import { without } from "../text/replay.js";
@@ -15,6 +17,7 @@ import { movedOn } from "../text/status.js";
 import { textBox } from "../text/text-box.js";
 import { TokenText } from "../text/token-text.js";
 import { Why } from "../why/why.js";
+import { offerLink } from "../write/carry.js";
 import { disagreementOf, drawTokens, figuresOf, tokenDetail, verdictOf } from "./figures.js";
 
 const NAMES = {
@@ -65,6 +68,21 @@ export default async function score(view, offer) {
     button("Stop", () => channel.stop(), { class: "action stop" }),
   ];
 
+  const carried = el(".carried");
+  const link = messages.guard(() => offerLink(capture(), "scores this text again when opened", carried));
+  const linker = button("Copy link", link, { class: "action quiet" });
+
+  /** @returns {Captured} */
+  function capture() {
+    if (!shown.record) throw new Refusal("There is no score yet; press Score first.");
+    const { model, text: prompt, knobs, against = "" } = shown.record;
+    const [shade, chosen] = [
+      document.documentElement.dataset.shading,
+      selected > 0 && { ...why.shown, token: selected + 1 },
+    ];
+    return { model, prompt, knobs, view: { tab: "score", against, shade, bytes: asTokens.checked, ...chosen } };
+  }
+
   /** @param {number | null} place */
   function select(place) {
     const { record } = shown;
@@ -111,6 +129,8 @@ export default async function score(view, offer) {
     enable(starter, !running);
     enable(stopper, Boolean(running));
     stopper.classList.toggle("idle", !running);
+    enable(linker, !running && Boolean(record));
+    fill(carried);
     result.hidden = !record;
     result.classList.remove("outdated");
     drawMovedOn();
@@ -200,8 +220,9 @@ export default async function score(view, offer) {
   picker.onChange(drawMovedOn);
   fill(
     view.root,
-    el(".sheet", {}, box.element, el(".actions", {}, starter, stopper, second.element)),
+    el(".sheet", {}, box.element, el(".actions", {}, starter, stopper, linker, second.element)),
     messages.element,
+    carried,
     status,
     outdated,
     notices.element,
@@ -211,13 +232,23 @@ export default async function score(view, offer) {
   await open();
   return {
     open,
-    /** @param {string} example to show token by token */
-    async runOn(example) {
+    capture,
+    /**
+     * @param {Staged} scene
+     * @param {AbortSignal} signal
+     */
+    async stage(scene, signal) {
       channel.stop();
       await running;
-      box.set(example);
-      asTokens.checked = true;
+      box.set(scene.text);
+      [asTokens.checked, second.field.value] = [scene.bytes, scene.against];
       await start();
+      await picker.loaded();
+      if (signal.aborted) return;
+      if (scene.shade || !scene.against) shadeBy(scene.shade ?? "surprise");
+      if (scene.token === null) return;
+      select(placeOf(shown.record?.tokens ?? [], scene.token));
+      await why.open(scene);
     },
   };
 }

@@ -1,147 +1,176 @@
-// Lessons of one click each. Each sets up a real run on the chosen model, and says what to look at.
+// Lessons on the live page: their menu, `#lesson=NAME`, a visitor's own file, and the running of each step.
 
-/** @import {Knobs} from "../store/records.js" */
-import { button, dropdown, el, fill } from "../shared/dom.js";
-import { compareTab, scoreTab, thePanel, thePicker, writeTab } from "../shared/views.js";
+/** @import {Child} from "../shared/dom.js" */
+/** @import {Database} from "../store/database.js" */
+/** @import {Lesson} from "./lesson-reader.js" */
+/** @import {Scene} from "./scenes.js" */
+import { button, dropdown, el, fill, Messages } from "../shared/dom.js";
+import { packed, uploadButton } from "../shared/files.js";
+import { Refusal } from "../shared/server.js";
+import { ask, thePicker } from "../shared/views.js";
+import { inSession } from "../store/preference.js";
+import { LessonReader } from "./lesson-reader.js";
+import { lessonWriter } from "./lesson-writer.js";
+import { stage } from "./scenes.js";
 
-const TALE = "Once upon a time, there was a";
-const LOOPER = "The king said to the queen,";
-const BYTE_MODEL = "tales-byte";
+const PREFIX = "#lesson=";
+const PLACE = "lm-playground/lesson"; // in sessionStorage, so that a reload keeps it
 
-/**
- * @typedef {object} Lesson
- * @property {string} title
- * @property {string} look
- * @property {string} text
- * @property {Knobs} knobs
- * @property {"write" | "compare" | "score"} tab
- * @property {Partial<import("../compare/setup.js").Form>} [form]
- * @property {string} [model] if it needs a certain one
- * @property {{token: string, versus: string}} [pair] to look inside the model for
- */
+export class Lessons {
+  messages = new Messages();
+  #offer;
+  #list = el(".lesson-list");
+  #dock = el(".view.lesson-dock");
+  #reader = new LessonReader({
+    show: (scene, _, say) => this.#show(scene, say),
+    moved: (index) => this.#remember(index),
+    ending: () => this.#ending(),
+  });
+  #writer;
+  /** @type {{name: string, title: string, isOwn: boolean}[]} */
+  #offered = [];
+  #isFile = false;
+  /** @type {Map<string, string>} what the reader chose to run for each model that is not offered; "" is the picker's */
+  #allowed = new Map();
 
-/** @type {(model: string, pinned: Knobs) => import("../compare/setup.js").Column} */
-const column = (model, pinned) => ({ model, settings: "Pinned from the panel", pinned });
+  /**
+   * @param {Database} database
+   * @param {{models: string[], anyModel: boolean}} offer
+   */
+  constructor(database, offer) {
+    this.#offer = offer;
+    this.#writer = lessonWriter(database, (file) => this.#openFile(file), readFile);
+    const upload = uploadButton(
+      "Open a file…",
+      ".md,.markdown,.txt",
+      this.messages.guard((/** @type {File} */ file) => this.#openFile(file)),
+    );
+    const add = button("Add to a lesson", () => {
+      this.#reader.close();
+      this.#writer.open();
+    });
+    this.menu = dropdown("Lessons", this.#list, el(".toolbar", {}, upload, add));
+    this.menu.addEventListener("toggle", () => this.menu.open && this.messages.guard(() => this.#listAll())());
+    document.getElementById("knobs")?.prepend(fill(this.#dock, this.#reader.element, this.#writer.element));
+    addEventListener("hashchange", () => this.#openAddress());
+    if (!this.#openAddress() && !location.hash.startsWith("#run=")) this.#resume();
+  }
 
-/**
- * @param {string} model
- * @param {string[]} offered
- * @returns {Lesson[]}
- */
-function lessons(model, offered) {
-  const withTokens = model === BYTE_MODEL ? offered.find((name) => name !== BYTE_MODEL) : model;
-  const title = "Bytes against tokens";
-  return [
-    {
-      ...{ title: "Temperature", tab: "compare", text: TALE, knobs: { max_new_tokens: 60 } },
-      form: {
-        mode: "sweep",
-        seeds: "1, 2",
-        sweeps: [
-          { knob: "temperature", values: "0.2, 0.8, 1.6" },
-          { knob: "", values: "" },
-        ],
-      },
-      look: "The texts in a row share their random numbers, so only the temperature differs. Cold text is pale and repeats itself; hot text is dark with surprise and falls apart. The box marks where each leaves the first.",
-    },
-    {
-      ...{ title: "Top-p against min-p", tab: "write", text: TALE },
-      knobs: { top_p: 0.9, min_p: 0.05, independent_filters: true, max_new_tokens: 40, seed: "1" },
-      look: "Both cuts judge the same probabilities here. Step through the tokens with ‹ and ›, and watch them on the curve. Where the model is unsure, top-p lets a long tail through to reach 90%, while min-p keeps only rivals of the best. Where it is sure, the two agree.",
-    },
-    {
-      ...{
-        title: "Why greedy loops",
-        tab: "write",
-        text: LOOPER,
-        knobs: { temperature: 0, max_new_tokens: 160, ban_eos: true },
-      },
-      look: "At temperature 0 the likeliest token always wins. Find a phrase that comes back, and select the same word in each round: its probability climbs as the shade fades, because the model has learnt to copy. Nothing random is left to break the loop.",
-    },
-    {
-      ...{ title: "Penalties", tab: "compare", text: LOOPER, knobs: { max_new_tokens: 100 } },
-      form: {
-        mode: "columns",
-        seeds: "1",
-        columns: [{}, { frequency_penalty: 0.5 }, { dry_multiplier: 0.8 }].map((own) =>
-          column("", { temperature: 0, ban_eos: true, ...own }),
-        ),
-      },
-      look: "All three are greedy. A is free to loop. B taxes a token for each time it was used, even “the”. C, with DRY, taxes only a token that would lengthen a repeat. Compare their repetition, then open B or C in Write: its boxed token is selected there, with the rival that the penalty pushed down.",
-    },
-    withTokens && offered.includes(BYTE_MODEL)
-      ? {
-          ...{ title, tab: "compare", text: TALE, knobs: { max_new_tokens: 80 } },
-          form: {
-            mode: "columns",
-            seeds: "1",
-            columns: [BYTE_MODEL, withTokens].map((name) => column(name, { temperature: 0.8, top_p: 0.95 })),
-          },
-          look: "Both models take 80 steps. A writes a byte at a time, and is surprised mostly by a word's first letter. B writes whole pieces of words, and gets much further. Surprise per step would be unfair to B, so the plot counts bits per byte.",
-        }
-      : {
-          ...{ title, tab: "score", text: "The naïve king paid 1,234,567 crowns for 国王 and a 🐸.", knobs: {} },
-          look: "Each box is one token, with its id and its bytes. An accent, a Chinese character or an emoji takes several bytes, and often several tokens. That is why models are compared in bits per byte.",
-        },
-    {
-      ...{
-        title: "The heads that move a name",
-        tab: "write",
-        model: "gpt2",
-        knobs: { temperature: 0, max_new_tokens: 12 },
-      },
-      text: "When Mary and John went to the store, John gave a drink to",
-      pair: { token: " Mary", versus: " John" },
-      look: "The grid below has a cell for each head: a part of the model that copies from earlier words. Blue ones push for “Mary”. Point at head 9.6 (column 9, row 6): it looks at “Mary”, and passes her on. Now switch off the orange 10.7, which works against her (click it; on a phone, tap it and press Switch off), and her lead grows. Switch it on again, and 9.6 off: the lead hardly moves, as other heads step in.",
-    },
-    {
-      ...{
-        title: "The head that copies a new word",
-        tab: "write",
-        model: "pythia-160m",
-        knobs: { temperature: 0, max_new_tokens: 12 },
-      },
-      text: "A small animal called the snorfle lives here. Have you ever seen a sn",
-      pair: { token: "orf", versus: "ake" },
-      look: "The model has never met a snorfle, yet it writes that and not “snake”. The grid below has a cell for each head: a part of the model that copies from earlier words. Point at head 5.0 (column 5, row 0). It looks at what followed “sn” last time, and is called an induction head. Switch it off (click it; on a phone, tap it and press Switch off): among the candidates, “orf” falls from 36% to almost nothing. Press Generate, and the model writes “snork”.",
-    },
-  ];
+  /** The open lesson and step as `NAME/STEP`, if others can open it too. */
+  get place() {
+    const { lesson, index } = this.#reader;
+    return lesson && !this.#isFile ? `${lesson.name}/${index + 1}` : "";
+  }
+
+  /**
+   * Open one of the server's lessons.
+   * @type {(place: string, isShown?: boolean) => Promise<void>}
+   */
+  open = this.messages.guard(async (/** @type {string} */ place, isShown = false) => {
+    const [name, step] = place.split("/");
+    const [{ lesson }] = await Promise.all([ask("open-lesson", { name }), this.#listAll()]);
+    this.#begin(lesson, false, (Number.parseInt(step, 10) || 1) - 1, Boolean(isShown));
+  });
+
+  #openAddress() {
+    if (!location.hash.startsWith(PREFIX)) return false;
+    const place = new URLSearchParams(location.hash.slice(1)).get("lesson") ?? "";
+    history.replaceState(null, "", location.pathname + location.search);
+    this.open(place);
+    return true;
+  }
+
+  /** @param {File} file */
+  async #openFile(file) {
+    this.#begin(await readFile(file), true, 0, false);
+  }
+
+  /**
+   * @param {Lesson} lesson
+   * @param {boolean} isFile
+   * @param {number} index
+   * @param {boolean} isShown
+   */
+  #begin(lesson, isFile, index, isShown) {
+    this.messages.show();
+    this.#writer.close();
+    this.#isFile = isFile;
+    this.#allowed.clear();
+    this.#reader.open(lesson, index, isShown);
+    this.#dock.parentElement?.scrollTo(0, 0);
+  }
+
+  /** @param {number | null} index */
+  #remember(index) {
+    const { lesson, element } = this.#reader;
+    const state = { lesson, index, isFile: this.#isFile, isShown: element.dataset.state === "shown" };
+    inSession(() => (lesson ? sessionStorage.setItem(PLACE, JSON.stringify(state)) : sessionStorage.removeItem(PLACE)));
+  }
+
+  #resume() {
+    const { lesson, isFile, index, isShown } = inSession(() => JSON.parse(sessionStorage[PLACE])) ?? {};
+    if (lesson) isFile ? this.#begin(lesson, true, index, isShown) : this.open(`${lesson.name}/${index + 1}`, isShown);
+  }
+
+  async #listAll() {
+    if (this.#offered.length) return;
+    this.#offered = (await ask("lessons", {})).lessons;
+    const items = (/** @type {boolean} */ own) =>
+      this.#offered
+        .filter(({ isOwn }) => isOwn === own)
+        .map(({ name, title }) => button(title, () => this.open(name), { class: "item" }));
+    fill(this.#list, items(true), items(true).length > 0 && el("p.hint", {}, "The built-in course"), items(false));
+  }
+
+  #ending() {
+    const place = this.#isFile ? -1 : this.#offered.findIndex(({ name }) => name === this.#reader.lesson?.name);
+    const next = place < 0 ? undefined : this.#offered[place + 1];
+    if (!next || next.isOwn !== this.#offered[place].isOwn) return null;
+    return button("Next lesson", () => this.open(next.name), { class: "action primary", title: next.title });
+  }
+
+  /**
+   * A lesson comes from somebody else, so a model that the server does not offer waits for a click.
+   * @param {Scene} scene
+   * @param {(words: Child) => void} say
+   */
+  async #show(scene, say) {
+    const { models, anyModel } = this.#offer;
+    const picker = await thePicker();
+    const named = [scene.model, scene.against, ...scene.columns.map(({ model }) => model)];
+    const lacking = [...new Set(named)].filter((name) => name && !models.includes(name));
+    for (const name of lacking.filter((own) => !this.#allowed.has(own))) {
+      const chosen = await new Promise((choose) =>
+        say([
+          `This step is written for ${name}, which this server does not offer. `,
+          anyModel && [button(`Load ${name}`, () => choose(name)), " "],
+          button(`Use ${picker.model}`, () => choose("")),
+        ]),
+      );
+      this.#allowed.set(name, chosen);
+    }
+    const replaced = lacking.filter((name) => !this.#allowed.get(name));
+    say(
+      replaced.length > 0 &&
+        `With ${picker.model} in place of ${replaced.join(", ")}, texts and figures differ from the lesson's.`,
+    );
+    const run = (/** @type {string} */ name) => this.#allowed.get(name) ?? name;
+    const columns = scene.columns.map((column) => ({ ...column, model: run(column.model) }));
+    // Another model has other tokens.
+    const tokens = replaced.includes(scene.model) && { replay: null, token: null, rival: null };
+    await stage(
+      { ...scene, model: run(scene.model), against: run(scene.against), columns, ...tokens },
+      "Before the lesson",
+    );
+  }
 }
 
 /**
- * @param {HTMLElement} banner where a lesson says what to look at
- * @param {{models: string[], anyModel: boolean}} offer
- * @param {(name: string) => void} showTab
+ * @param {File} file
+ * @returns {Promise<Lesson>}
  */
-export function lessonMenu(banner, { models: offered, anyModel }, showTab) {
-  /** @type {HTMLElement | null} */
-  let home = null;
-  const start = async (/** @type {number} */ index) => {
-    const [panel, picker] = await Promise.all([thePanel(), thePicker()]);
-    const { title, look, text, knobs, tab, form = {}, model, pair } = lessons(picker.model, offered)[index];
-    home ??= banner.parentElement;
-    home?.append(banner);
-    fill(
-      banner,
-      el("p", {}, el("b", {}, `${title}. `), look),
-      button("Close", () => fill(banner), { "aria-label": "Close the lesson" }),
-    );
-    panel.adopt(knobs, "Before the lesson");
-    if (model) picker.set(model);
-    showTab(tab);
-    if (tab === "write") await (await writeTab()).runOn(text, pair);
-    else if (tab === "score") await (await scoreTab()).runOn(text);
-    else await (await compareTab()).runOn(text, form);
-    if (!pair) return;
-    // The grid is below the fold of a small screen, so the words go to it.
-    document.querySelector("#write .why")?.before(banner);
-    banner.scrollIntoView();
-  };
-  return dropdown(
-    "Lessons",
-    lessons("", []).map(
-      ({ title, model }, index) =>
-        (!model || anyModel || offered.includes(model)) && button(title, () => start(index), { class: "item" }),
-    ),
-  );
+async function readFile(file) {
+  const { lesson, mistake } = await ask("read-lesson", await packed(file));
+  if (mistake) throw new Refusal(mistake);
+  return lesson;
 }

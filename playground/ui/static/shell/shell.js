@@ -6,7 +6,7 @@ import { button, el, fill } from "../shared/dom.js";
 import { Preference } from "../store/preference.js";
 import { onShading, shadeBy } from "../text/shading.js";
 import { openStorage } from "./keeping.js";
-import { lessonMenu } from "./lessons.js";
+import { Lessons } from "./lessons.js";
 import { Library } from "./library.js";
 
 const TABS = ["write", "chat", "compare", "score", "story"];
@@ -21,7 +21,6 @@ export default async function shell(view, { models, anyModel, keepsLibrary, blan
   const storage = await openStorage(keepsLibrary, blank);
   const { database, isGuest } = storage;
   anyModel &&= !isGuest;
-  const lesson = el(".lesson", { role: "status" });
 
   const shading = new Preference(database, "shading", "surprise");
   shadeBy(shading.value);
@@ -41,6 +40,9 @@ export default async function shell(view, { models, anyModel, keepsLibrary, blan
   const clicked = TABS.slice(1).find((name) => tabButton(name)?.ariaSelected === "true");
   showTab(hasLink() ? "write" : (clicked ?? front.value));
 
+  const frontTab = () => TABS.find((name) => tabButton(name)?.ariaSelected === "true") ?? "write";
+
+  const lessons = new Lessons(database, { models, anyModel });
   const library = new Library(storage, showTab);
   const help = el(
     "a.small-button",
@@ -52,12 +54,12 @@ export default async function shell(view, { models, anyModel, keepsLibrary, blan
     el(
       "nav.toolbar",
       { "aria-label": "More" },
-      lessonMenu(lesson, { models, anyModel }, showTab),
+      lessons.menu,
       button("Library", () => library.open()),
       help,
     ),
     library.element,
   );
-  document.getElementById("desk")?.before(el(".view.banners", {}, storage.banners, lesson));
-  return { database, isGuest, showTab, library };
+  document.getElementById("desk")?.before(el(".view.banners", {}, storage.banners, lessons.messages.element));
+  return { database, isGuest, showTab, frontTab, library, lessons };
 }

@@ -52,7 +52,7 @@ export class Preference {
  * Session storage may be empty, full, or refused to a frame. The database's copy then serves.
  * @param {() => any} action
  */
-function inSession(action) {
+export function inSession(action) {
   try {
     return action();
   } catch {

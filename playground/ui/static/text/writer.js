@@ -321,6 +321,15 @@ export class Writer {
     this.#inspect(isAsked, !isAsked);
   }
 
+  get selection() {
+    return this.#selection;
+  }
+
+  set selection(selection) {
+    this.#selection = selection;
+    this.#inspect(true);
+  }
+
   /** @param {number} place */
   #selectPiece(place) {
     const { run, place: own } = this.surface.pieces[place] ?? {};

@@ -122,6 +122,17 @@ export class Training {
     await this.#write();
   });
 
+  /** @param {string} prompt to open the card on */
+  async show(prompt) {
+    this.#prompt.value = prompt;
+    if (!this.element.open) {
+      const toggled = new Promise((done) => this.element.addEventListener("toggle", done, { once: true }));
+      this.element.open = true;
+      await toggled;
+    }
+    await this.#open();
+  }
+
   get #stop() {
     return this.#history?.stops[this.#slider.valueAsNumber];
   }

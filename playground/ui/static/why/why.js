@@ -109,13 +109,26 @@ export class Why {
   }
 
   /**
-   * Resolves once the view is drawn.
-   * @param {{token: string, versus: string}} pair
+   * Open the view of a link or a lesson. Resolves once it is drawn.
+   * @param {import("../shell/scenes.js").Viewing} viewing
+   * @param {string} [token] to look inside for, where none stands
    */
-  lookInside(pair) {
-    this.#view = "inside";
-    this.#inside.wishFor(pair);
-    return this.#askNow();
+  async open({ view, rival }, token) {
+    const own =
+      view === "distribution" ? view : this.#position?.beams && view !== "candidates" ? "beams" : "candidates";
+    this.#view = ["inside", "what-if", "circuit"].includes(view ?? "") ? "inside" : own;
+    if (this.#view === "inside")
+      this.#inside.wishFor({ token: token ?? this.#position?.token?.id, versus: rival ?? undefined });
+    await this.#askNow();
+  }
+
+  /** What a link keeps of it. */
+  get shown() {
+    const isInside = this.#view === "inside";
+    return {
+      view: this.#view === "candidates" && !this.#position?.beams ? null : this.#view,
+      ...(isInside && this.#inside.shown),
+    };
   }
 
   /** At a click, which may spend the user's GPU quota. */

@@ -3,10 +3,11 @@
 /** @import {Panel} from "../panel/panel.js" */
 /** @import {Picker} from "../panel/picker.js" */
 /** @import {Messages} from "../shared/dom.js" */
+/** @import {Viewing} from "../shell/scenes.js" */
 /** @import {Manuscript} from "../text/manuscript.js" */
 import { button, el, enable, fill } from "../shared/dom.js";
 import { copy } from "../shared/files.js";
-import { ask } from "../shared/views.js";
+import { ask, thePanel, theShell } from "../shared/views.js";
 import { codeOf, replayOf } from "../text/replay.js";
 import { startedIn } from "../text/started.js";
 
@@ -42,10 +43,47 @@ export async function askForSecrets({ needs, knobs }, panel, messages) {
   });
 }
 
+/**
+ * Make a link to what a tab shows, and copy it.
+ * @param {object} captured
+ * @param {string} holds the end of a sentence about it
+ * @param {HTMLElement} holder gets the link's box
+ * @param {() => boolean} isStillShown
+ */
+export async function offerLink(captured, holds, holder, isStillShown = () => true) {
+  const { link, needs } = await ask("make-link", { ...captured, lesson: (await theShell()).lessons.place });
+  const panel = await thePanel();
+  if (!isStillShown()) return;
+  const secrets = needs.map((/** @type {string} */ name) => panel.title(name).toLowerCase());
+  if (secrets.length) holds += `. It needs the ${secrets.join(" and ")}, which it does not hold`;
+  const url = location.origin + location.pathname + PREFIX + link;
+  /** @type {HTMLInputElement} */
+  const box = el("input", {
+    type: "text",
+    readonly: true,
+    value: url,
+    "aria-label": "Link",
+    onfocus: () => box.select(),
+  });
+  const said = el("span.hint", { role: "status" }, `Copy this link; it ${holds}.`);
+  fill(
+    holder,
+    box,
+    el(
+      ".toolbar",
+      {},
+      said,
+      button("Hide link", () => fill(holder)),
+    ),
+  );
+  if (await copy(url)) fill(said, `Copied. The link ${holds}.`);
+}
+
 export class Carry {
   element = el(".carried");
   #text;
   #controls;
+  #view;
   /** @type {unknown} the node that the box describes */
   #subject = null;
 
@@ -53,8 +91,10 @@ export class Carry {
    * @param {Manuscript} text
    * @param {{panel: Panel, picker: Picker}} controls
    * @param {Messages} messages
+   * @param {() => Partial<Viewing>} view
    */
-  constructor(text, controls, messages) {
+  constructor(text, controls, messages, view) {
+    this.#view = view;
     this.#text = text;
     this.#controls = controls;
     this.buttons = [
@@ -86,26 +126,32 @@ export class Carry {
     fill(this.element);
   }
 
-  /**
-   * @param {string} handler
-   * @param {typeof replayOf | typeof codeOf} orderOf
-   */
-  async #ask(handler, orderOf) {
+  /** @param {typeof replayOf | typeof codeOf} orderOf */
+  async #order(orderOf) {
     const knobs = await this.#controls.panel.values();
     const { tree, current } = this.#text;
-    const order =
-      current.type === "run"
-        ? orderOf(tree, current)
-        : {
-            model: this.#controls.picker.model,
-            ...tree.context(current),
-            knobs,
-            started: startedIn(tree, current, knobs),
-          };
-    const answer = await ask(handler, order);
-    if (current !== this.#text.current) return null;
-    this.#subject = current;
-    return answer;
+    if (current.type === "run") return orderOf(tree, current);
+    const { model } = this.#controls.picker;
+    return { model, ...tree.context(current), knobs, started: startedIn(tree, current, knobs) };
+  }
+
+  /** The text with its view, for a link or a lesson's step. */
+  async capture() {
+    const view = this.#view();
+    // Beams are seen only if they are searched again.
+    const order = await this.#order(view.view === "beams" ? codeOf : replayOf);
+    const length = order.knobs.max_new_tokens ?? this.#controls.panel.neutral.max_new_tokens;
+    const isSearch = "most_tokens" in order && order.most_tokens === undefined;
+    return { ...order, ...(isSearch && { most_tokens: length }), view };
+  }
+
+  /**
+   * Whether the box may describe this node, as it is still the one on screen.
+   * @param {unknown} node
+   */
+  #takes(node) {
+    if (node === this.#text.current) this.#subject = node;
+    return node === this.#text.current;
   }
 
   /** What follows a place that the model wrote at is no part of its run. */
@@ -115,40 +161,18 @@ export class Carry {
   }
 
   async #link() {
-    const answer = await this.#ask("make-link", replayOf);
-    if (!answer) return;
-    const url = location.origin + location.pathname + PREFIX + answer.link;
-    /** @type {HTMLInputElement} */
-    const box = el("input", {
-      type: "text",
-      readonly: true,
-      value: url,
-      "aria-label": "Link",
-      onfocus: () => box.select(),
-    });
-    const needs = answer.needs.map((/** @type {string} */ name) => this.#controls.panel.title(name).toLowerCase());
+    const { current } = this.#text;
     const holds =
-      (this.#text.current.type === "run"
+      current.type === "run"
         ? `holds the whole run${this.#extent}, and replays it when opened`
-        : "holds this text and the present settings") +
-      (needs.length ? `. It needs the ${needs.join(" and ")}, which it does not hold` : "");
-    const said = el("span.hint", { role: "status" }, `Copy this link; it ${holds}.`);
-    fill(
-      this.element,
-      box,
-      el(
-        ".toolbar",
-        {},
-        said,
-        button("Hide link", () => this.#close()),
-      ),
-    );
-    if (await copy(url)) fill(said, `Copied. The link ${holds}.`);
+        : "holds this text and the present settings";
+    await offerLink(await this.capture(), holds, this.element, () => this.#takes(current));
   }
 
   async #code() {
-    const answer = await this.#ask("code", codeOf);
-    if (!answer) return;
+    const { current } = this.#text;
+    const answer = await ask("code", await this.#order(codeOf));
+    if (!this.#takes(current)) return;
     const block = (/** @type {string} */ title, /** @type {string} */ code) => {
       const copier = button("Copy", async () => fill(copier, (await copy(code)) ? "Copied" : "Select it to copy"));
       return el(

@@ -17,6 +17,7 @@ import { textOf } from "../text/tree.js";
 import { Writer } from "../text/writer.js";
 import { Branches } from "./branches.js";
 import { Carry } from "./carry.js";
+import { showView, viewOf } from "./viewing.js";
 
 const ONE_SAMPLE = ["n", "best_of"];
 
@@ -62,7 +63,7 @@ export function editorOf(text, names, { database, panel, picker }, host) {
   );
   const { messages } = writer;
   const branches = new Branches(database, text, { go: (node) => move(() => text.go(node)), open });
-  const carry = new Carry(text, { panel, picker }, messages);
+  const carry = new Carry(text, { panel, picker }, messages, () => viewOf(writer, text));
 
   let moves = Promise.resolve();
   /**
@@ -284,10 +285,13 @@ export function editorOf(text, names, { database, panel, picker }, host) {
     panel.adopt(knobs, "Before the link");
     picker.set(link.model);
     await move(() => text.begin([root]));
-    if (!link.written.length && !link.drawn) return void text.save([text.current]);
     const { model, sample, written: given, forced, picked, drawn: mostTokens, started } = link;
     const request = { from: text.current, start: 0, model, sample, given, forced, picked, mostTokens, started };
-    await writer.run(text.tree, { ...request, knobs: without(knobs, [...ONE_SAMPLE, "max_time"]) });
+    if (!given.length && !mostTokens) text.save([text.current]);
+    else await writer.run(text.tree, { ...request, knobs: without(knobs, [...ONE_SAMPLE, "max_time"]) });
+    if (!link.view) return;
+    await picker.loaded();
+    if (text.tree.nodes.has(root.id)) await showView(writer, text, link.view);
   }
 
   text.onForeignChange = () => writer.surface.keepingCaret(() => writer.draw());

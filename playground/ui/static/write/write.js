@@ -1,15 +1,18 @@
 // The Write tab.
 
 /** @import {RunNode} from "../store/records.js" */
+/** @import {Scene, Staged} from "../shell/scenes.js" */
 /** @import {View} from "../shared/views.js" */
 import { button, el, fill } from "../shared/dom.js";
 import { shortened } from "../shared/format.js";
 import { ask, chatTab, surroundings, theShell } from "../shared/views.js";
+import { stage } from "../shell/scenes.js";
 import { newId, rootNode } from "../store/records.js";
 import { Manuscript } from "../text/manuscript.js";
 import { Training } from "../training/training.js";
 import { askForSecrets, takeLink } from "./carry.js";
 import { editorOf } from "./editor.js";
+import { showView } from "./viewing.js";
 
 const NAMES = {
   id: "prompt",
@@ -30,7 +33,8 @@ export default async function write(view, setup) {
   const { database, picker } = controls;
   const text = await new Manuscript(database, "write").restore(examples[0][1]);
   const { writer, buttons, carry, branches, move, open, replay, generate } = editorOf(text, NAMES, controls, { ran });
-  const { showTab } = await theShell();
+  const { showTab, lessons } = await theShell();
+  const training = new Training(controls, examples[0][1]);
 
   function ran() {
     const node = text.current;
@@ -55,7 +59,13 @@ export default async function write(view, setup) {
     showTab("write");
     const link = await ask("open-link", { link: packed });
     await askForSecrets(link, controls.panel, writer.messages);
-    if (!link.messages.length) return replay(link, rootNode(link.prompt));
+    if (link.lesson) lessons.open(link.lesson, true);
+    const { model, prompt, knobs, view: viewing } = link;
+    if (viewing.tab !== "write") return stage({ ...viewing, model, text: prompt, knobs }, "Before the link");
+    if (!link.messages.length) {
+      await replay(link, rootNode(prompt));
+      return viewing.view === "training" && training.show(prompt);
+    }
     showTab("chat");
     await (await chatTab()).openLink(link);
   });
@@ -67,7 +77,7 @@ export default async function write(view, setup) {
     view.root,
     el(".chips.starters", { role: "group", "aria-label": "Begin another text" }, starters),
     writer.layOut(Object.values(buttons), carry.buttons),
-    [carry.element, writer.why.element, new Training(controls, examples[0][1]).element, branches.element],
+    [carry.element, writer.why.element, training.element, branches.element],
   );
   writer.show();
   addEventListener("hashchange", openLink);
@@ -76,14 +86,19 @@ export default async function write(view, setup) {
   return {
     open,
     /**
-     * @param {string} prompt
-     * @param {{token: string, versus: string}} [pair] to open "Inside the model" on
+     * @param {Staged & Partial<Scene>} scene
+     * @param {AbortSignal} signal
      */
-    async runOn(prompt, pair) {
-      await move(() => text.beginWith(prompt));
-      await generate();
-      if (pair) await writer.why.lookInside(pair);
+    async stage(scene, signal) {
+      const given = scene.replay && { ...scene.replay, model: picker.model, knobs: scene.knobs };
+      await (given ? replay(given, rootNode(scene.text)) : move(() => text.beginWith(scene.text)));
+      if (!given && scene.generate && !signal.aborted) await generate();
+      await picker.loaded();
+      if (!signal.aborted) await showView(writer, text, { ...scene, shade: scene.shade ?? "surprise" });
+      if (!signal.aborted && scene.view === "training") await training.show(scene.text);
+      else training.element.open = false;
     },
+    capture: () => carry.capture(),
     /**
      * Take over a run that was written elsewhere.
      * @param {string} prompt
