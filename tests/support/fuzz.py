@@ -37,6 +37,7 @@ from playground.story.context import active_entries
 from playground.story.files import write_story
 from playground.story.lorebooks import PNG
 from playground.train.corpus import documents_in
+from playground.ui.lessons import parse_lesson
 from tests.support.stories import mkultra_file, picture_with, read_story
 
 DATA = Path(__file__).parents[1] / "data"
@@ -207,6 +208,11 @@ def parsers(folder):
             lambda data: read_presets(data, "a"),
             [file.read_bytes() for file in sorted(DATA.glob("presets/*"))],
             [laughs, *nests],
+        ),
+        "lesson": (
+            lambda data: json.dumps(parse_lesson(data, "a.md").model_dump(), allow_nan=False),
+            [(DATA / "lesson-v1.md").read_bytes()],
+            [b"# A\n```step\n%s\n```" % block[:150_000] for block in (laughs, *nests)] + [b"[" * 10**5, zeros],
         ),
         "story": (read_story_and_export, [file.read_bytes() for file in sorted(DATA.glob("stories/*"))], nests),
         "soft prompt": (

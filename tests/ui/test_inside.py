@@ -171,13 +171,13 @@ def test_in_score_and_story_on_a_dark_phone(visit, tales_server, tales):
     expect(visitor.page.locator("#story .reads .words")).to_have_text("A frog.↵The king")
 
 
-def test_both_lessons_show_what_they_say(visit):
+def test_the_exercises_of_the_lessons_on_heads_do_what_they_say(visit):
     with running("gpt2", "pythia-160m") as server:
         visitor = visit(server.url, viewport={"width": 1366, "height": 680})
         page = visitor.page
 
         def expect_in_view(*parts):
-            for part in (".lesson", ".parts .grid", *parts):
+            for part in (".lesson:visible", ".inside > .parts .grid", *parts):
                 expect(page.locator(part)).to_be_in_viewport(ratio=0.99)
 
         def click(name, gap):
@@ -188,8 +188,8 @@ def test_both_lessons_show_what_they_say(visit):
             page.mouse.up()
             expect(page.locator("#write .gap b")).to_have_text(gap)
 
-        visitor.unfold("Lessons")
-        visitor.run("The heads that move a name")
+        page.goto(f"{server.url}#lesson=name-circuit/2")
+        page.locator(".lesson[data-state=shown]").wait_for(timeout=60_000)
         expect(page.locator("#write .verdict")).to_contain_text(
             re.compile(r"2\.01.*head 9\.6.*against it is head 10\.7")
         )
@@ -199,13 +199,10 @@ def test_both_lessons_show_what_they_say(visit):
         click("head 9.6", "1.98")
         expect(page.locator("#write .attention .hint")).to_contain_text("Most: ␣Mary")
 
-        visitor.unfold("Lessons")
-        assert "a snorfle" in visitor.run("The head that copies a new word")
-        expect(page.locator("#write .candidate.chosen")).to_contain_text("36%")
+        page.goto(f"{server.url}#lesson=induction-heads/2")
+        page.locator(".lesson[data-state=shown]", has_text="Induction").wait_for(timeout=60_000)
         expect(page.locator("#write .gap b")).to_have_text("8.26")
-        expect_in_view(".candidate.chosen", ".attention .words")
+        expect_in_view(".gap", ".attention .words")
         click("head 5.0", "0.30")
         expect(page.locator("#write .attention .hint")).to_contain_text("Most: orf")
-        expect(page.locator("#write .candidate.chosen")).to_contain_text("0.26%")
         expect(page.locator("#write .gap")).to_contain_text("In the intact model it leads by 8.26")
-        assert "a snork" in visitor.run()

@@ -92,7 +92,9 @@ def add_step(pool: ModelPool, payload: _StepPayload) -> Updates:
         scene.generate = False
     if scene.view in ("inside", "what-if", "circuit") and isinstance(scene.rival, int):
         scene.rival = _readable(scene.rival, (yield from loaded_model(pool, link.model)).tokenizer)
-    source = payload.source.strip() or f"---\nlesson: {VERSION}\n---\n# {' '.join(payload.title.split()) or 'My lesson'}"
+    source = (
+        payload.source.strip() or f"---\nlesson: {VERSION}\n---\n# {' '.join(payload.title.split()) or 'My lesson'}"
+    )
     source += "\n\n" + write_step(payload.heading.strip() or "Step", _prediction(payload), scene, payload.notice)
     try:
         yield [{"type": "result", "source": source, "steps": len(parse_lesson(source.encode(), "The file").steps)}]

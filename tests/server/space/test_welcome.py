@@ -23,6 +23,14 @@ def test_the_owners_words_stay_text(tmp_path):
     assert not arguments.share
 
 
+def test_lessons_come_along_under_their_names(tmp_path):
+    (tmp_path / "01-2 Köln.md").write_bytes("# Köln\r\n```step\r\ntext: a\r\n```".encode("utf-16"))
+    write_space(tmp_path / "space", "--lesson", tmp_path)
+    arguments = build_parser().parse_args(["serve", *runpy.run_path(tmp_path / "space/app.py")["ARGUMENTS"]])
+    assert arguments.lesson[0].is_relative_to(tmp_path / "space")
+    assert [(lesson.name, lesson.title) for lesson in welcome_from(arguments).lessons] == [("köln", "Köln")]
+
+
 def test_snapshots_come_along_only_if_asked(tmp_path, snapshot_model, capsys):
     carried = ModelSpec(str(tmp_path / "models" / "learner"))
     write_space(tmp_path, "--model", snapshot_model, "--snapshots")
@@ -41,6 +49,7 @@ def test_snapshots_come_along_only_if_asked(tmp_path, snapshot_model, capsys):
         (["--title", " "], "--title must have"),
         (["--description", "a\nb"], "one line"),
         (["--example", "\udcff"], "not valid text"),
+        (["--lesson", "nowhere.md"], "cannot be read"),
         (["--model", "tales-byte", "--snapshots"], "--keep-every"),
     ],
 )

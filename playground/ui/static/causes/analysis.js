@@ -16,6 +16,8 @@ const KEPT = 16;
 export class Analysis {
   /** @type {(Found & Partial<Fields>) | null} */
   record = null;
+  /** Resolves when the last request has ended. */
+  ended = Promise.resolve();
   #messages = new Messages();
   #progress = el("span");
   #status = el("p.working");
@@ -62,7 +64,7 @@ export class Analysis {
     this.record = kept ?? { ...known, figures: {}, isDone: false };
     this.#state = kept ? "done" : "running";
     if (kept) return this.#messages.show(kept.notices);
-    this.#follow(request, this.record, isClick, () => {
+    this.ended = this.#follow(request, this.record, isClick, () => {
       this.ask(request, known, true);
       this.#changed();
     });

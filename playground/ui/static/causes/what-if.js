@@ -141,6 +141,28 @@ export class WhatIf {
     this.#compare();
   }
 
+  /** What a link keeps of it, once the two texts are compared. */
+  get shown() {
+    const { request } = /** @type {{request?: {contrast: string, versus?: number}}} */ (this.#patching.record ?? {});
+    const view = this.#search.record ? "circuit" : "what-if";
+    return request && { view, contrast: request.contrast, rival: request.versus };
+  }
+
+  /**
+   * Compare with this text, as a link or a lesson asks. Resolves once the results are there.
+   * @param {string} contrast
+   * @param {boolean} withCircuit
+   */
+  async restore(contrast, withCircuit) {
+    this.#copy.value = contrast;
+    this.#compare();
+    this.open();
+    await this.#patching.ended;
+    if (!withCircuit || !this.#patching.record?.leads) return;
+    this.#findCircuit();
+    await this.#search.ended;
+  }
+
   /** @param {KeyboardEvent} event */
   #submitOnEnter(event) {
     if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;

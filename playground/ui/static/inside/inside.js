@@ -126,7 +126,12 @@ export class Inside {
 
   /** What a link keeps of it. */
   get shown() {
-    return { rival: this.#pair.versus };
+    return this.#whatIf.shown ?? { rival: this.#pair.versus };
+  }
+
+  /** @type {WhatIf["restore"]} */
+  async whatIf(contrast, withCircuit) {
+    if (this.#findings) await this.#whatIf.restore(contrast, withCircuit);
   }
 
   /** @param {Subject} subject */
@@ -134,7 +139,7 @@ export class Inside {
     const { identity, order, knobs, token } = subject;
     if (identity !== this.#subject?.identity) this.#intactGaps.clear();
     if (identity !== this.#subject?.identity || this.#wish)
-      [this.#pair, this.#isRivalChosen] = [this.#wish ?? { token }, Boolean(this.#wish)];
+      [this.#pair, this.#isRivalChosen] = [this.#wish ?? { token }, this.#wish?.versus !== undefined];
     [this.#subject, this.#wish] = [subject, null];
     const used = [...this.#panel.knobsOf("network"), ...SHAPE_THE_INPUT, ...(order.story ? SHAPE_A_STORY : [])];
     const question = { ...order, knobs: Object.fromEntries(used.map((name) => [name, knobs[name]])) };

@@ -157,14 +157,16 @@ export class Panel extends KnobWords {
    * Take settings from elsewhere. The present ones become a preset, unless one has them or they came from elsewhere too.
    * @param {Knobs} knobs
    * @param {string} name for that preset
+   * @param {boolean} isQuiet then it speaks only of knobs that it kept
    */
-  adopt(knobs, name) {
+  adopt(knobs, name, isQuiet = false) {
     const before = this.knobs;
     if (!this.differences(knobs).length) return;
     const areOwn = !this.#adopted || this.differences(this.#adopted).length > 0;
     const kept = areOwn && this.presets.keepUnsaved(name);
     this.#adopted = this.changed(knobs);
     this.setAll(knobs);
+    if (isQuiet && !kept) return this.messages.show();
     this.messages.offerUndo(kept ? `Your knobs are kept as the preset “${kept}”.` : "The knobs were changed.", () =>
       this.setAll(before),
     );

@@ -172,9 +172,8 @@ export class LessonReader {
  * @param {Prediction} prediction
  * @param {string | undefined} guess
  */
-function verdict({ predict, choices, answer }, guess) {
+function verdict({ predict, answer }, guess) {
   const isRight = guess?.toLowerCase() === answer.toLowerCase();
-  const said = guess && (isRight ? `✓ You said “${guess}”, and so it is.` : `You said “${guess}”.`);
-  const truth = answer && !isRight && `${choices.length && guess ? " But it" : " It"} is “${answer}”.`;
-  return el("p.guessed", {}, guess === undefined && `${predict} `, said, truth);
+  const said = guess && (isRight ? `✓ Right: “${guess}”.` : `You said “${guess}”.`);
+  return el("p.guessed", {}, guess === undefined && predict, said, answer && !isRight && ` The answer is “${answer}”.`);
 }

@@ -158,10 +158,7 @@ export class Lessons {
     const columns = scene.columns.map((column) => ({ ...column, model: run(column.model) }));
     // Another model has other tokens.
     const tokens = replaced.includes(scene.model) && { replay: null, token: null, rival: null };
-    await stage(
-      { ...scene, model: run(scene.model), against: run(scene.against), columns, ...tokens },
-      "Before the lesson",
-    );
+    await stage({ ...scene, model: run(scene.model), against: run(scene.against), columns, ...tokens }, "lesson");
   }
 }
 

@@ -32,14 +32,14 @@ let staging = new AbortController();
 /**
  * Run a scene and open its view. A later call takes over. The caller has checked that its models may be loaded.
  * @param {Staged & Partial<Scene>} scene
- * @param {string} presetName under which the user's own knobs are kept
+ * @param {"lesson" | "link"} source
  */
-export async function stage(scene, presetName) {
+export async function stage(scene, source) {
   staging.abort();
   staging = new AbortController();
   const { signal } = staging;
   const [{ panel, picker }, { showTab }] = await Promise.all([surroundings(), theShell()]);
-  panel.adopt(panel.changed(scene.knobs), presetName);
+  panel.adopt(panel.changed(scene.knobs), `Before the ${source}`, source === "lesson");
   if (scene.model) picker.set(scene.model);
   showTab(scene.tab);
   const tab = await TABS[scene.tab]();

@@ -63,11 +63,12 @@ export class Training {
   /** @type {HTMLDetailsElement} */
   element = el(
     "details.card.training",
-    { hidden: true, ontoggle: () => this.#open() },
+    { hidden: true, ontoggle: () => (this.#opening = this.#open()) },
     el("summary", {}, "Watch it learn"),
     this.#body,
     this.#messages.element,
   );
+  #opening = Promise.resolve();
   #channel = new Channel();
   #model = "";
   /** @type {History | null} */
@@ -125,12 +126,10 @@ export class Training {
   /** @param {string} prompt to open the card on */
   async show(prompt) {
     this.#prompt.value = prompt;
-    if (!this.element.open) {
-      const toggled = new Promise((done) => this.element.addEventListener("toggle", done, { once: true }));
-      this.element.open = true;
-      await toggled;
-    }
-    await this.#open();
+    if (this.element.open) return this.#open();
+    this.element.open = true;
+    await new Promise((done) => this.element.addEventListener("toggle", done, { once: true }));
+    await this.#opening;
   }
 
   get #stop() {

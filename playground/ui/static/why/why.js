@@ -12,11 +12,10 @@ import { ask } from "../shared/views.js";
 import { hasParticles, isBeamSearch, without } from "../text/replay.js";
 import { takenBack } from "../text/shading.js";
 import { panelFor } from "../text/status.js";
-import { BEAMS, beamChart } from "./beams.js";
 import { candidateChart, candidateTable, funnel, rowsOf } from "./candidates.js";
 import { curveChart } from "./curve.js";
-import { findingOf, PARTICLES } from "./particles.js";
 import { questionOf } from "./question.js";
+import { searchView } from "./search.js";
 
 const HINT = "Select a token to see what else the model had in mind, and what each knob did about it.";
 
@@ -113,13 +112,14 @@ export class Why {
    * @param {import("../shell/scenes.js").Viewing} viewing
    * @param {string} [token] to look inside for, where none stands
    */
-  async open({ view, rival }, token) {
+  async open({ view, rival, contrast }, token) {
     const own =
       view === "distribution" ? view : this.#position?.beams && view !== "candidates" ? "beams" : "candidates";
     this.#view = ["inside", "what-if", "circuit"].includes(view ?? "") ? "inside" : own;
     if (this.#view === "inside")
       this.#inside.wishFor({ token: token ?? this.#position?.token?.id, versus: rival ?? undefined });
     await this.#askNow();
+    if (contrast && this.#view === "inside") await this.#inside.whatIf(contrast, view === "circuit");
   }
 
   /** What a link keeps of it. */
@@ -270,6 +270,10 @@ export class Why {
       this.#showSteps = !this.#showSteps;
       this.#draw();
     };
+    const turnTo = (/** @type {number} */ step) => {
+      this.#firstStep = step;
+      this.#draw();
+    };
     const note = isBeamSearch({ knobs })
       ? "Beams draw nothing: they keep the likeliest whole texts."
       : hasParticles({ knobs })
@@ -320,7 +324,14 @@ export class Why {
         note && el("p.hint", {}, note),
         el("footer", {}, curve && saveButtons("Distribution", () => curve)),
       ),
-      run && position.beams && this.#beams(run, position.beams),
+      run &&
+        position.beams &&
+        searchView(run, position.beams, {
+          room: this.#body.clientWidth,
+          firstStep: this.#firstStep,
+          knobs: panel.describe(run.knobs),
+          turnTo,
+        }),
     );
   }
 
@@ -360,48 +371,6 @@ export class Why {
         view("Distribution"),
         beams && view("Beams"),
         canAsk("why", order) && view("Inside", "Inside the model"),
-      ),
-    );
-  }
-
-  /**
-   * @param {RunNode} run
-   * @param {Hypothesis[][]} search
-   */
-  #beams(run, search) {
-    const width = Math.max(300, this.#body.clientWidth);
-    const [count, style] = [Math.floor(width / 115), hasParticles(run) ? PARTICLES : BEAMS];
-    const first = Math.max(0, Math.min(this.#firstStep, search.length - count));
-    const chart = (/** @type {number} */ steps) =>
-      beamChart(
-        search,
-        run.tokens.slice(run.given).map(({ id }) => id),
-        {
-          ...{ first, count: steps, style },
-          subtitle: `${run.model} · ${this.#controls.panel.describe(run.knobs)} · ✕ died, ∎ ended`,
-        },
-      );
-    const page = (/** @type {string} */ name, /** @type {number} */ to, /** @type {boolean} */ isOn) =>
-      button(
-        name,
-        () => {
-          this.#firstStep = Math.max(0, to);
-          this.#draw();
-        },
-        { "aria-disabled": String(!isOn) },
-      );
-    const shown = chart(count);
-    return el(
-      ".beams",
-      {},
-      hasParticles(run) && el("p.finding", {}, findingOf(run, search)),
-      picture(shown, width, shown.leastHeight ?? 0),
-      el(
-        "footer",
-        {},
-        [page("‹ Earlier", first - count, first > 0), page("Later ›", first + count, first + count < search.length)],
-        el("span.hint", {}, style.legend),
-        saveButtons("Beams", () => chart(Math.min(count, 5))),
       ),
     );
   }

@@ -61,7 +61,7 @@ export default async function write(view, setup) {
     await askForSecrets(link, controls.panel, writer.messages);
     if (link.lesson) lessons.open(link.lesson, true);
     const { model, prompt, knobs, view: viewing } = link;
-    if (viewing.tab !== "write") return stage({ ...viewing, model, text: prompt, knobs }, "Before the link");
+    if (viewing.tab !== "write") return stage({ ...viewing, model, text: prompt, knobs }, "link");
     if (!link.messages.length) {
       await replay(link, rootNode(prompt));
       return viewing.view === "training" && training.show(prompt);
