@@ -145,8 +145,9 @@ def exposure_notices(page: gr.Blocks, pool: ModelPool, access: Access) -> list[s
         lines.append(f"Your work is kept in {access.library.folder}. Keep the address's token to yourself.")
     for lesson in pool.welcome.lessons:
         lacking = ", ".join(model for model in lesson.models if model not in pool.offered)
-        advice = f" It is written for {lacking}; offer that with --model." if lacking else ""
-        lines.append(f"The lesson {lesson.title} is at {page.share_url or page.local_url}#lesson={lesson.name}{advice}")
+        lines.append(f"A lesson is at {page.share_url or page.local_url}#lesson={lesson.name}")
+        if lacking:
+            lines.append(f"It is written for {lacking}; offer that with --model, or its readers get another.")
     if page.share_url:
         lines.append(f"Public link, for up to a week: {page.share_url}")
     elif access.exposure.share:

@@ -6,11 +6,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import playground
 from playground import PlaygroundError
 from playground.ui.lessons import Scene, course, parse_lesson, read_lessons
 from playground.ui.lessons.blocks import write_step
 from playground.ui.lessons.records import Part, Prediction
 from playground.ui.view import STATIC
+from tests.support.models import real_model
 
 SAMPLE = Path(__file__).parents[1] / "data" / "lesson-v1.md"
 
@@ -140,7 +142,35 @@ def test_every_figure_that_the_course_reports_is_declared_as_a_claim(lesson):
     figures = re.compile(r"\d+(?:[.,]\d+)*%?")
     declared = set()
     for own in (own for own in lesson.steps if own.scene):
-        assert own.scene.claims and own.scene.point
+        assert own.scene.claims
+        assert own.scene.point
         given = own.model_dump(include={"scene", "prediction", "before"}, exclude_defaults=True)
         declared |= set(figures.findall(json.dumps(given, ensure_ascii=False).replace(".0,", ",").replace(".0}", "}")))
         assert set(figures.findall(" ".join(told(own.after)))) <= declared, own.title
+
+
+def built_in(name):
+    return next(lesson for lesson in course() if lesson.name == name)
+
+
+@pytest.mark.usefixtures("own_samplers")
+def test_the_samplers_that_a_student_types_do_what_the_lesson_says(tmp_path):
+    lesson, model = built_in("own-sampler"), real_model("pythia-160m")
+    (tmp_path / "mine.py").write_text("\n".join(re.findall(r"```python\n(.*?)```", lesson.source, re.DOTALL)))
+    playground.load_samplers(tmp_path / "mine.py")
+    target = lesson.scenes[-1]
+    run = model.generate(target.text, **target.knobs | {"min_p": 0, "near_best": 0.1})
+    assert target.claims["text"][0] in run.text
+    second = model.next_logits(target.text).topk(2).indices[1].item()
+    assert model.generate(target.text, never_best=True, temperature=0, max_new_tokens=1).samples[0].token_ids == [
+        second
+    ]
+
+
+def test_the_induction_head_needs_the_head_that_looks_back_one_token():
+    model, text = real_model("pythia-160m"), built_in("induction-heads").scenes[0].text
+    place = list(map(model.tokenizer.label, model.tokenizer.encode(text))).index("orf")
+    intact = model.activations(text, ["attention 3", "attention 5"])
+    assert intact["attention 3"][2, place].argmax() == place - 1
+    without = model.activations(text, ["attention 5"], ablate=["head 3.2"])
+    assert intact["attention 5"][0, -1, place] > 0.5 > 0.1 > without["attention 5"][0, -1, place]

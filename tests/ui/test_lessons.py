@@ -60,7 +60,8 @@ def test_each_step_of_the_course_shows_its_claims_on_a_small_screen(student, les
         assert page.locator(".lesson .messages p, #main .refusal:visible").all_inner_texts() == [], step.title
         if step.scene:
             edges = page.evaluate(_EDGES, step.scene.point)
-            assert edges and all(top >= 0 and bottom <= LAPTOP["height"] for top, bottom in edges), step.title
+            assert edges
+            assert all(top >= 0 and bottom <= LAPTOP["height"] for top, bottom in edges), step.title
         if number < len(lesson.steps):
             student.click("Next")
 

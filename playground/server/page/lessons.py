@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from playground.errors import ItemList, PlaygroundError, brief, suggestion
+from playground.errors import Items, PlaygroundError, brief, suggestion
 from playground.sampling.presets.links import Replay
 from playground.sampling.settings import Settings
 from playground.server.page.loading import loaded_model
@@ -25,7 +25,7 @@ class _StepPayload(LinkPayload):
     heading: str
     notice: str = ""
     predict: str = ""
-    choices: ItemList[str] = []
+    choices: Items[str] = ()
     answer: str = ""
     point: Part | None = None
 
@@ -109,7 +109,7 @@ def _prediction(payload: _StepPayload) -> Prediction | None:
         return None
     if len(payload.choices) > 8 or payload.answer not in ("", *payload.choices):
         raise PlaygroundError("A question takes at most 8 choices, and its answer must be one of them.")
-    return Prediction(predict=payload.predict.strip(), choices=payload.choices, answer=payload.answer)
+    return Prediction(predict=payload.predict.strip(), choices=list(payload.choices), answer=payload.answer)
 
 
 def _readable(token: int, tokenizer: Tokenizer) -> int | str:
