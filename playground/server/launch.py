@@ -139,7 +139,7 @@ def serve(pool: ModelPool, access: Access, initial: Settings | None, open_browse
 
 
 def exposure_notices(page: gr.Blocks, pool: ModelPool, access: Access) -> list[str]:
-    """Start-up messages: where work is kept, the lessons, the share link, and what other people can do on this server."""
+    """Start-up messages: where work is kept, the lessons, the share link, and what other people can do here."""
     lines = []
     if access.library:
         lines.append(f"Your work is kept in {access.library.folder}. Keep the address's token to yourself.")
