@@ -29,7 +29,10 @@ class View(ClosedModel):
     )
     token: Annotated[StrictInt, Field(ge=1)] | StrictStr | None = None  # its place from 1, or its text
     rival: Annotated[StrictInt, Field(ge=0)] | StrictStr | None = None  # its id, or its text
-    shade: Literal["surprise", "probability", "entropy", "grammar", "disagreement", "nothing"] | None = None
+    shade: (
+        Literal["surprise", "probability", "entropy", "grammar", "disagreement", "outcome", "watermark", "nothing"]
+        | None
+    ) = None
     contrast: str = ""  # the changed text of "What if"
     outcome: str = ""  # that forks are sought for
     sweep: dict[str, Annotated[ItemList[StrictBool | int | FiniteFloat], Field(min_length=1)]] = Field({}, max_length=2)

@@ -4,7 +4,7 @@ from typing import Any
 
 from playground.errors import Items, PlaygroundError, brief, suggestion
 from playground.sampling.presets.links import Replay
-from playground.sampling.settings import Settings
+from playground.sampling.settings import KNOBS, Settings
 from playground.server.page.loading import loaded_model
 from playground.server.page.payloads import FilePayload, Payload, Updates
 from playground.server.page.sharing import LinkPayload, link_of, shown_knobs, shown_view
@@ -73,6 +73,9 @@ def shown_lesson(lesson: Lesson) -> dict[str, Any]:
     for step, own in zip(lesson.steps, shown["steps"], strict=True):
         if scene := step.scene:
             own["scene"] = shown_view(scene) | {"knobs": shown_knobs(scene.knobs)}
+            given = [scene.knobs, *(column.knobs for column in scene.columns)]
+            for knobs, target in zip(given, [own["scene"], *own["scene"]["columns"]], strict=True):
+                target["knobs"] |= {name: key for name, key in knobs.items() if KNOBS[name].secret}
     return shown
 
 
@@ -82,6 +85,8 @@ def add_step(pool: ModelPool, payload: _StepPayload) -> Updates:
     addons = [link.model_dump(), *(column.knobs for column in link.view.columns)]
     if link.messages or any(own.get("hooks") or own.get("soft_prompt") for own in addons):
         raise PlaygroundError("A lesson cannot hold a chat, a hook or a soft prompt; write the text without.")
+    if any(name in KNOBS and KNOBS[name].secret for own in (link.knobs, *addons[1:]) for name in own):
+        raise PlaygroundError("A lesson is public, so it gets no key from the page; write one into its file.")
     scene = Scene(**link.view.model_dump(), model=link.model, text=link.prompt, knobs=link.knobs, point=payload.point)
     replay = Replay(**link.model_dump(include=set(Replay.model_fields)))
     if replay != Replay(drawn=link.drawn) or link.knobs.get("min_new_tokens", 0) > link.drawn > 0:

@@ -91,7 +91,9 @@ class Block:
         An error gets the line of the parameter that it names first.
         """
         try:
-            return Settings.of(knobs).changed()
+            settings = Settings.of(knobs)
+            # A lesson is public, and so is a key that its author wrote into it.
+            return settings.changed() | {name: key.get_secret_value() for name, key in settings.secrets.items()}
         except PlaygroundError as error:
             named = sorted((name for name in knobs if name in str(error)), key=str(error).find)
             raise self.mistake([*path, *named[:1]], str(error)) from None

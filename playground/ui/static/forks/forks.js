@@ -89,6 +89,21 @@ export class Forks {
     this.#view.mark(selection && selection !== "next" && this.#holds(selection.run) ? selection.place + 1 : null);
   }
 
+  /** The outcome that the text on screen is shaded by, for a link. */
+  get outcome() {
+    const isShown = document.documentElement.dataset.shading === "outcome";
+    return (isShown && this.records.get(this.#run?.id ?? -1)?.outcome) || "";
+  }
+
+  /**
+   * Search at the usual precision, as a link or a lesson asks.
+   * @param {string} outcome
+   */
+  find(outcome) {
+    [this.#outcome.value, this.#effort.value] = [outcome, "16"];
+    return this.#search();
+  }
+
   stop() {
     if (!this.#running) return;
     this.#running.abort();

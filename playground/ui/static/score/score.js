@@ -245,7 +245,7 @@ export default async function score(view, offer) {
       await start();
       await picker.loaded();
       if (signal.aborted) return;
-      if (scene.shade || !scene.against) shadeBy(scene.shade ?? "surprise");
+      if (scene.shade || !(scene.against || shown.record?.watermark)) shadeBy(scene.shade ?? "surprise");
       if (scene.token === null) return;
       select(placeOf(shown.record?.tokens ?? [], scene.token));
       await why.open(scene);

@@ -14,7 +14,7 @@ export const PARTS = {
   lens: ["The layers' guesses", ".inside .lens"],
   "what-if": ["What if", ".what-if .results > :is(.finding, .parts)"],
   circuit: ["The circuit", ".circuit > .finding, .circuit :is(.size, .graph .scroller)"],
-  forks: ["The forks", ".forks"],
+  forks: ["The forks", ".forks :is(.finding, .forks-curve, .detail)"],
   training: ["Watch it learn", ".training :is(.place, .written, .loss)"],
   plots: ["The plots", ".plots, .study"],
   cells: ["The cells", ".comparison > .samples"],

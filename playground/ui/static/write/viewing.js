@@ -11,10 +11,11 @@ import { shadeBy } from "../text/shading.js";
  * @param {Manuscript} text
  * @returns {Partial<Viewing>}
  */
-export function viewOf({ selection, why }, { tree, current }) {
+export function viewOf({ selection, why, forks: { outcome } }, { tree, current }) {
   const shade = document.documentElement.dataset.shading;
   const shown = { ...why.shown, shade };
   if (why.element.parentElement?.querySelector(".training[open]:not([hidden])")) shown.view ??= "training";
+  if (outcome && !shown.view) Object.assign(shown, { view: "forks", outcome });
   if (current.type !== "run") return shown;
   const tokens = tree.tokens(current);
   if (selection === "next") return { ...shown, token: tokens.length + 1 };
@@ -37,4 +38,7 @@ export async function showView(writer, { tree, current }, view) {
   if (token !== null)
     writer.selection = token === tokens.length + 1 ? "next" : { run: current, place: placeOf(tokens, token) };
   await writer.why.open(view);
+  if (!view.outcome) return;
+  shadeBy("outcome");
+  await writer.forks.find(view.outcome);
 }
