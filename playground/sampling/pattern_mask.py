@@ -76,6 +76,8 @@ class TextScanner:
 class PatternMask:
     """Finds the tokens that would complete a banned regular expression, from the token history alone."""
 
+    _table: NDArray[np.int32]  # the next state, by state and byte
+
     def __init__(self, scanner: TextScanner) -> None:
         self._scanner, self._automaton, self._tokenizer = scanner, scanner.automaton, scanner.tokenizer
         self._scans: LRUCache[tuple[int, int], Scan] = LRUCache(4096)  # by the history's length and hash
@@ -151,5 +153,5 @@ class PatternMask:
         self._numbers: dict[_State, int] = {}
         self._states = [_State(NO_NODES, NO_NODES, "", b"")] * 2  # placeholders for the unknown and the matched
         self._matches_at_end = [False, True]
-        self._table: NDArray[np.int32] = np.zeros(64 * 256, np.int32)  # the next state, by state and byte
+        self._table = np.zeros(64 * 256, np.int32)
         self._table[_MATCHED * 256 : (_MATCHED + 1) * 256] = _MATCHED
