@@ -161,10 +161,7 @@ class LanguageModel(Frontend):
         preset: PresetChoice = None,
         **knobs: Any,
     ) -> Why:
-        """Direct logit attribution, attention and logit lens for `token` against `versus` as the next token.
-
-        By default they are the two likeliest. `docs/inside.md` explains it.
-        """
+        """Direct logit attribution, attention and logit lens of next `token` against `versus`, or the top two."""
         pair = Pair.of(token, versus, self.tokenizer)
         text, notices = self.model_input(request := request_of(prompt, preset, knobs, soft_prompt, edits))
         (findings,) = self._ask([WhyRequest(text, pair=pair)], waits_in_line=True)
@@ -221,7 +218,7 @@ class LanguageModel(Frontend):
         return detect(text, key, self.tokenizer)
 
     def forks(self, prompt: AnyPrompt, text: Prompt, outcome: OutcomeChoice, n: int = SAMPLES, **knobs: Any) -> Forks:
-        """How likely an outcome is once each token of a text is written. `docs/whole-texts.md` explains it."""
+        """Estimate by rollouts, after each token of `text`, the chance that the output matches `outcome`."""
         return cast(Forks, finish(self, forks_program(self, prompt, text, outcome, n, **knobs)))
 
     def render(self, messages: Messages, *, tokenize: bool = False, chat_template_kwargs: Any = None) -> Any:

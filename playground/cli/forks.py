@@ -1,4 +1,4 @@
-"""The command `forks`."""
+"""The command `forks`, which estimates after each token of a text how likely sampling is to reach a given outcome."""
 
 import argparse
 from pathlib import Path

@@ -63,7 +63,7 @@ class Frontend:
             raise
 
     def context_ids(self, request: Request) -> Sequence[int]:
-        """The ids that the model sees in front of a request's `written` tokens."""
+        """The token ids of a request's prompt as the model sees it, before any tokens that were generated earlier."""
         plan = self.plan(request)
         close_scripts(plan.request)
         return plan.context.before(plan.written)

@@ -82,7 +82,7 @@ def idle_knob_notices(settings: Settings) -> list[str]:
 
 
 def not_used(reason: str, names: Sequence[str]) -> list[str]:
-    """A notice that these knobs are not used, if there are any."""
+    """A warning that these sampling parameters are not used, and why, in a list; empty without any."""
     return [f"{reason}, so {_all_of(names)} not used."] if names else []
 
 

@@ -1,4 +1,4 @@
-"""Run many coroutines as one decoder, so that a `Program` can fill the engine's batches."""
+"""Run many decoding coroutines as one, so that a single analysis job can fill the engine's batches."""
 
 from collections.abc import Callable, Generator, Hashable, Iterable, Sequence
 from itertools import islice
@@ -13,7 +13,7 @@ Coroutine = Generator[Sequence[ModelRequest], list[Any], Result]
 
 
 class AccessRequest(UncachedRequest):
-    """A request for the model itself, which a program cannot bring along to a worker."""
+    """A request that the engine answers with its executor and tokenizer, which a pickled job cannot bring along."""
 
     def run(self, model: ModelAccess) -> ModelAccess:
         return model

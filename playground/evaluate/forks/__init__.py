@@ -1,1 +1,4 @@
-"""Where was it decided? An outcome's probability after each token of a text. `docs/whole-texts.md` explains it."""
+"""Forking-paths analysis: the probability, after each token of a text, that sampling on reaches a given outcome.
+
+`docs/whole-texts.md` explains it.
+"""

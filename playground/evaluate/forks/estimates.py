@@ -1,4 +1,4 @@
-"""The statistics of forks: stratified sampling, by the place at which a continuation leaves the text.
+"""Estimate an outcome's probability after each token of a text, from rollouts stratified by where they leave it.
 
 Place t is the text after t tokens. There the model writes the text's next token with a known probability q, so
 p[t] = q p[t + 1] + (1 - q) d[t], and only d[t], the outcome's probability after any other token, has to be sampled.
@@ -25,16 +25,16 @@ class Estimate(NamedTuple):
 
 
 class Tally(NamedTuple):
-    """How many of the continuations that leave the text at one place have the outcome, and how many there are."""
+    """A count of the rollouts that branch off a text at one token: those with the tested outcome, and all."""
 
     hits: int = 0
     total: int = 0
 
 
 def allocation(follows: Sequence[float], n: int) -> list[int]:
-    """The fewest continuations to start at each place for every place to have an effective sample size of `n`.
+    """How many rollouts must branch off at each token of a text, for an effective sample size of `n` at each.
 
-    `follows` has each place's q, up to the place where the outcome is settled.
+    `follows` has the probability of each of the text's tokens, up to where the outcome is settled.
     """
     counts, unknown, squares = [], 0.0, 0.0  # the sum of the continuations' weights, and of their squares
     for q in reversed(follows):
@@ -46,7 +46,7 @@ def allocation(follows: Sequence[float], n: int) -> list[int]:
 
 
 def may_move(place: int, tallies: Sequence[Tally], ending: Tally, cost: float) -> bool:
-    """Whether the probability differs on a place's two sides, or is far enough from 0 and 1 to hide a move.
+    """Whether a token may shift the outcome's probability, judging by its neighbours, and so merits more rollouts.
 
     `ending` stands for the settled place after the last, and `cost` is a continuation's share of the whole length.
     The place's own continuations have no say, so their number is independent of them, and their mean is unbiased.
@@ -63,7 +63,10 @@ def may_move(place: int, tallies: Sequence[Tally], ending: Tally, cost: float) -
 
 
 def estimates(follows: Sequence[float], tallies: Sequence[Tally], ending: bool) -> list[Estimate]:
-    """The estimate at each place, and at the settled one after them, whose outcome is `ending`.
+    """The outcome's probability and 95% interval after each prefix of a text, from the rollouts' counts.
+
+    `follows` has each token's probability, and `ending` is the outcome once it is settled. A place without a
+    continuation yet takes the next one's figure, and its share widens the interval in full.
 
     A place without a continuation yet takes the next one's figure, and its share widens the interval in full.
     """

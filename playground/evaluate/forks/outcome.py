@@ -17,7 +17,7 @@ _SECONDS_PER_SEARCH = 0.002  # on average
 
 
 class Outcome:
-    """A test of the text after the prompt. A regular expression gets bounded time, as it may be a stranger's."""
+    """A yes-or-no test of generated text: a function, or a regex, which gets bounded time as it may be a stranger's."""
 
     def __init__(self, given: OutcomeChoice) -> None:
         self._reach, self._search = math.inf, TimedSearch()  # how far past its end a match depends on the text
@@ -40,11 +40,11 @@ class Outcome:
             self._reach = 2 if "$" in given else 1 if _READS_NEXT.search(given) else 0
 
     def holds(self, text: str) -> bool:
-        """Whether a finished text has the outcome."""
+        """Whether a finished text passes the test."""
         return bool(self._function(text)) if self._function else self._match_end(text) is not None
 
     def is_certain(self, beginning: str) -> bool:
-        """Whether every text with this beginning has the outcome. False where that cannot be told."""
+        """Whether every text with this beginning passes the test. False where that cannot be told."""
         end = self._match_end(beginning) if self._reach < math.inf else None
         return end is not None and end + self._reach <= len(beginning)
 

@@ -1,4 +1,4 @@
-"""`Forks`, the record of an outcome's probability along a text."""
+"""The result of a forking-paths analysis: after each token of a text, the probability of reaching a tested outcome."""
 
 from dataclasses import dataclass, field
 from itertools import pairwise
@@ -14,7 +14,7 @@ _LEAST_MOVE = 0.05
 
 
 class Continuation(NamedTuple):
-    """What the model wrote after the first `place` tokens of the text, and whether the whole has the outcome."""
+    """One rollout: what the model wrote after a text's first `place` tokens, and whether the whole passes the test."""
 
     place: int
     text: str
@@ -23,7 +23,7 @@ class Continuation(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Forks(Drawable):
-    """How likely an outcome is before a text, and once each of its tokens is written."""
+    """A forking-paths result: the chance that sampling reaches a tested outcome, before and after each token."""
 
     outcome: str
     tokens: list[str]  # the characters that each completes
@@ -41,9 +41,9 @@ class Forks(Drawable):
 
     @property
     def decisive(self) -> int | None:
-        """The index of the token with the largest clear move, if that is at least half of the largest move of all.
+        """The index of the token that most clearly changed the outcome's probability, or None.
 
-        A move is clear if the intervals before and after it do not overlap.
+        The intervals before and after it must not overlap, and the change must be at least half of the largest.
         """
         pairs = list(pairwise(self.estimates))
         moves = [abs(after.probability - before.probability) for before, after in pairs]
@@ -53,7 +53,7 @@ class Forks(Drawable):
 
     @property
     def finding(self) -> str:
-        """The result in one sentence."""
+        """One sentence that says which token, if any, did most to decide the outcome."""
         if (index := self.decisive) is not None:
             before, after = (estimate.probability for estimate in self.estimates[index : index + 2])
             token = self.labels[index].strip() or repr(self.labels[index])[1:-1].replace(" ", "␣")
@@ -67,12 +67,12 @@ class Forks(Drawable):
         return f"No single token clearly decided it: the chance was {first:.0%} before the text and {last:.0%} after."
 
     def to_frame(self) -> "DataFrame":
-        """A row per token: token, probability, low, high."""
+        """A DataFrame with a row per token: the outcome's probability after it, and the 95% interval's ends."""
         rows = zip(self.tokens, self.estimates[1:], strict=True)
         return frame(((token, *estimate) for token, estimate in rows), ["token", *Estimate._fields])
 
     def to_dict(self) -> dict[str, Any]:
-        """All of it as plain data."""
+        """The per-token probabilities of the outcome, the rollouts and the finding, as a dict of JSON values."""
         rows = zip(self.tokens, self.estimates[1:], strict=True)
         return {
             **{"finding": self.finding, "outcome": self.outcome, "length": self.length, "seed": self.seed},

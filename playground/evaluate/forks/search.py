@@ -1,4 +1,4 @@
-"""The job behind `forks`: follow a text, and write continuations that leave it at each token."""
+"""The engine job of a forking-paths analysis: teacher-force a text, and sample rollouts that leave it at each token."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -36,7 +36,7 @@ _CONTINUATION_BYTES, _TOKEN_BYTES = 600, 16
 
 
 class Forked(Protocol):
-    """The part of `LanguageModel` that forks use."""
+    """The interface that a forking-paths analysis needs of a model: its engine, its tokenizer and its limits."""
 
     client: EngineClient
     tokenizer: Tokenizer
@@ -48,9 +48,10 @@ class Forked(Protocol):
 def forks_program(
     model: Forked, prompt: AnyPrompt, text: Prompt, outcome: OutcomeChoice, n: int, **knobs: Any
 ) -> Program:
-    """The checked job. It publishes `Progress` with the `Forks` so far, and then the result.
+    """An engine job that estimates by rollouts how likely `outcome` is after each token of a text.
 
-    Continuations end at the prompt's `most_tokens`, else at `max_new_tokens` if that is set, else with the text.
+    It reports its progress with the estimates so far, and then the result. Continuations end at the prompt's
+    `most_tokens`, else at `max_new_tokens` if that is set, else with the text.
     """
     options = {name: knobs.pop(name, None) for name in ("preset", "soft_prompt", "edits", "story")}
     request = request_of(prompt, knobs=knobs, **options)
@@ -97,7 +98,7 @@ def _ids_of(text: Prompt, request: Request, tokenizer: Tokenizer) -> list[int]:
 
 @dataclass
 class _Task:
-    """A search as it is sent to the engine. A plan does not pickle, so a worker makes its own."""
+    """A forking-paths analysis as it is sent to the engine. A worker tokenizes the request again for itself."""
 
     request: Request
     info: ModelInfo
@@ -116,7 +117,7 @@ class _Task:
 
 
 class _Reader:
-    """The text after the prompt, as a run would show it, read token by token until its outcome is known."""
+    """Detokenizes one rollout token by token, with stop strings, until it is known whether it passes the test."""
 
     def __init__(self, plan: Plan, outcome: Outcome, ids: Iterable[int] = ()) -> None:
         self._plan, self._outcome = plan, outcome
@@ -126,7 +127,7 @@ class _Reader:
         self.has_ended = False
 
     def push(self, token: int) -> bool | None:
-        """Add a token, and return whether the text has the outcome, or None while that is open."""
+        """Add a token, and return whether the rollout passes the outcome's test, or None while that is open."""
         plan, is_end = self._plan, self._plan.is_end(token)
         self.ids.append(token)
         self.text += self._stops.push(self._decoder.flush() if is_end else self._decoder.push(token))
@@ -140,7 +141,10 @@ class _Reader:
 
 
 class _Search:
-    """One search. Its plan has the text as `written`, and as `most_tokens` how far continuations may go beyond it."""
+    """One forking-paths analysis: samples rollouts from each token of a text, and counts those with the outcome.
+
+    Its plan has the text as `written`, and as `most_tokens` how far continuations may go beyond it.
+    """
 
     def __init__(self, plan: Plan, outcome: Outcome, notices: list[str]) -> None:
         self._plan, self._outcome, self._notices = plan, outcome, notices
@@ -166,7 +170,10 @@ class _Search:
                 )
 
     def run(self, slots: int, publish: Publish) -> Decoder:
-        """A few continuations for a first picture, then half of `n` everywhere, then all where there may be a move."""
+        """Sample the rollouts in rounds, and publish the estimates so far.
+
+        A few give a first picture, then half of `n` go everywhere, then all where the probability may move.
+        """
         plan, n = self._plan, self._plan.settings.n
         yield from self._follow_text()
         half, whole = allocation(self._follows, math.ceil(n / 2)), allocation(self._follows, n)
@@ -199,7 +206,7 @@ class _Search:
         publish(self._result())
 
     def _follow_text(self) -> Decoder:
-        """Find the place at which the outcome is settled, and until there each token's probability under the knobs."""
+        """Teacher-force the text, to find where its outcome is settled and each token's probability until there."""
         plan, reader = self._plan, _Reader(self._plan, self._outcome)
         steps: list[tuple[float | None, ChainState]] = []  # a whole step would keep its logits
         sequence = SequenceState(plan, 0, lambda step: steps.append((step.final_logprob, step.state)))
@@ -255,6 +262,6 @@ class _Search:
 
 
 def _in_rounds(started: Sequence[int], wanted: Sequence[int]) -> list[int]:
-    """The place of each continuation that is still to start, in an order that refines all places alike."""
+    """The token position of each rollout that is still to start, in an order that refines all positions alike."""
     turns = ((turn, place) for place, count in enumerate(wanted) for turn in range(started[place], count))
     return [place for _, place in sorted(turns)]

@@ -1,4 +1,4 @@
-"""The route for an outcome's probability along a text."""
+"""The HTTP route that estimates, after each token of a text, how likely the output is to match a regex."""
 
 from typing import Any
 
@@ -16,7 +16,7 @@ _EXAMPLE: dict[str, Any] = {"prompt": "The wolf", "text": " was dead.", "outcome
 
 
 class ForksRequest(AnalysisRequest):
-    """A request for forks. It also takes the knobs."""
+    """A request for the chance, after each token of a text, of matching a regex. It takes sampling parameters too."""
 
     model_config = ConfigDict(extra="allow", json_schema_extra={"examples": [_EXAMPLE]})
 

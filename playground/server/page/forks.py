@@ -1,4 +1,4 @@
-"""The handler for "Shade by: outcome"."""
+"""The page's handler that estimates, after each token of a text, how likely the output is to match a regex."""
 
 from contextlib import closing
 
@@ -16,7 +16,7 @@ class _ForksPayload(RunPayload):
 
 
 def find_forks(pool: ModelPool, payload: _ForksPayload) -> Updates:
-    """Send ever better pictures of an outcome's probability along `written`, each with its new continuations."""
+    """Stream to the page the chance, after each token of a text, of matching a regex, as rollouts refine it."""
     request, sent = payload.request(pool), 0
     model = yield from loaded_model(pool, payload.model)
     program = forks_program(model, request, payload.written, payload.outcome, payload.n)

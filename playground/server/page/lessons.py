@@ -31,13 +31,13 @@ class _StepPayload(LinkPayload):
 
 
 def _offered(pool: ModelPool) -> dict[str, Lesson]:
-    """The operator's lessons, and then those of the course that they do not replace."""
+    """The lessons that the server offers, by name: the operator's, then the built-in ones that they do not replace."""
     own = {lesson.name: lesson for lesson in pool.welcome.lessons}
     return own | {lesson.name: lesson for lesson in course() if lesson.name not in own}
 
 
 def list_lessons(pool: ModelPool, payload: Payload) -> Updates:
-    """Send the menu. A built-in lesson on one model's insides is left out where that model cannot be had."""
+    """Send the page the list of lessons. A built-in one that analyses a model that is not on offer is left out."""
 
     def can_be_followed(lesson: Lesson) -> bool:
         inside = (scene for scene in lesson.scenes if scene.view in ("inside", "what-if", "circuit", "training"))
@@ -60,7 +60,7 @@ def open_lesson(pool: ModelPool, payload: _NamePayload) -> Updates:
 
 
 def read_lesson(pool: ModelPool, payload: FilePayload) -> Updates:
-    """Parse a visitor's file. Nothing of it is kept, and no model is loaded."""
+    """Parse a visitor's lesson file, and send it to the page. Nothing is kept, and no model is loaded."""
     try:
         yield [{"type": "result", "lesson": shown_lesson(parse_lesson(payload.content, payload.name))}]
     except PlaygroundError as error:  # a refusal would have "Top-p" for the file's `top_p`
@@ -68,7 +68,7 @@ def read_lesson(pool: ModelPool, payload: FilePayload) -> Updates:
 
 
 def shown_lesson(lesson: Lesson) -> dict[str, Any]:
-    """A lesson as the page's scripts take it, with its knobs as the panel holds them."""
+    """A lesson as JSON for the page, with its sampling parameters as the page's controls hold them."""
     shown = lesson.model_dump()
     for step, own in zip(lesson.steps, shown["steps"], strict=True):
         if scene := step.scene:
@@ -118,6 +118,6 @@ def _prediction(payload: _StepPayload) -> Prediction | None:
 
 
 def _readable(token: int, tokenizer: Tokenizer) -> int | str:
-    """A token's text, if that names it alone."""
+    """A token's text, if that encodes back to this one token; otherwise its id."""
     text = tokenizer.decode(tokenizer.checked([token]))
     return text if text.isprintable() and "\ufffd" not in text and tokenizer.encode_inside(text) == [token] else token

@@ -51,7 +51,7 @@ class _ExportPayload(Payload):
 
 
 def link_of(pool: ModelPool, payload: LinkPayload) -> Link:
-    """What the page shows, with its knobs as `generate` takes them."""
+    """The content of a share link for what the page shows: its text, model, sampling parameters and display state."""
     view = payload.view.model_copy(deep=True)
     for column in view.columns:
         addons = AddonChoice.read(column.knobs).model_dump(exclude_defaults=True)
@@ -92,14 +92,14 @@ def open_link(pool: ModelPool, payload: _OpenPayload) -> Updates:
 
 
 def shown_knobs(knobs: dict[str, Any]) -> PanelValues:
-    """Stored knobs as the panel holds them."""
+    """The sampling parameters of a link or a lesson, converted to the values of the page's controls."""
     own = {name: value for name, value in knobs.items() if name not in AddonChoice.model_fields}
     _check_known(own)
     return panel_values(Settings.of(own)) | AddonChoice.read(knobs).model_dump()
 
 
 def shown_view(view: View) -> dict[str, Any]:
-    """A stored view as the page takes it. Seeds are text, because a browser's numbers round above 2**53."""
+    """A link's or a lesson's display state as JSON for the page. Seeds are text, as browsers round above 2**53."""
     _check_known(view.sweep)
     if view.tab == "compare" and not (view.sweep or view.columns):
         raise PlaygroundError("This comparison has neither a sweep nor columns.")

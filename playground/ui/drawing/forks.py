@@ -1,4 +1,4 @@
-"""An outcome's probability along a text as HTML."""
+"""Draw a forking-paths result as HTML: a tested outcome's probability after each token of a text."""
 
 from playground.evaluate.forks.estimates import Estimate
 from playground.evaluate.forks.result import Forks
@@ -6,7 +6,7 @@ from playground.ui.drawing.markup import FOR, GREY, Html, element, figure, fill,
 
 
 def draw_forks(forks: Forks) -> str:
-    """The finding, the text shaded by the probability, and the curve with its interval."""
+    """HTML for an outcome's probability after each token: a summary, the shaded text, and a curve with its interval."""
     titles = list(map(_title, ["Before the text", *map(visible, forks.labels)], forks.estimates))
     shaded = (
         element("span", token, style=fill(FOR, 0.55 * estimate.probability), title=title)
