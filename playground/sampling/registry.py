@@ -93,8 +93,6 @@ def stage(kind: Kind, first: Knob, /, **more: Any) -> Callable[[_Function], _Fun
 
     The function's name and docstring are the first knob's name and help. A keyword is either a further `Knob`, which by
     default needs the stage to be on, or a field of `Stage`.
-
-    A keyword is either a further `Knob`, which by default needs the stage to be on, or a field of `Stage`.
     """
 
     def decorate(function: _Function) -> _Function:

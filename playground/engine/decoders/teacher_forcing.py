@@ -47,8 +47,6 @@ def teacher_force(plan: Plan, sequence: SequenceState) -> Generator[Sequence[Cac
 
     It publishes their steps if the request wants them. Rebuilding the state from the text lets a run continue with
     nothing stored.
-
-    Rebuilding the state from the text lets a run continue with nothing stored.
     """
     written = plan.written
     state: ChainState = ()

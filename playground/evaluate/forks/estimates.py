@@ -67,8 +67,6 @@ def estimates(follows: Sequence[float], tallies: Sequence[Tally], ending: bool) 
 
     `follows` has each token's probability, and `ending` is the outcome once it is settled. A place without a
     continuation yet takes the next one's figure, and its share widens the interval in full.
-
-    A place without a continuation yet takes the next one's figure, and its share widens the interval in full.
     """
     found = [Estimate(*[float(ending)] * 3)]
     certain, hits, sampled, squares, unseen = float(ending), 0.0, 0.0, 0.0, 0.0  # sums of weights

@@ -175,8 +175,6 @@ def with_usable_penalty(settings: Settings, chosen: Container[str], model: Langu
 
     Where logits lie far from zero, dividing them forbids all repeats, and these clients send 1.05 or 1.1 by default.
     `chosen` has the parameters that the client set, whose choice of form stands.
-
-    These clients send 1.05 or 1.1 by default. `chosen` has the knobs that the client set, whose choice of form stands.
     """
     is_open = settings.repetition_penalty != 1 and settings.num_beams == 1 and "repetition_subtractive" not in chosen
     if not is_open or _distance_from_zero(model) < _FAR:
