@@ -1,1 +1,1 @@
-"""Results as notebooks show them: HTML and data frames, made from plain data."""
+"""Results as plain HTML, for a notebook's viewers that run no script. `ui/report` has the full views."""

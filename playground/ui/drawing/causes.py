@@ -2,20 +2,18 @@
 
 from playground.interpret.circuits import Circuit
 from playground.interpret.patching import Effects
-from playground.ui.drawing.markup import figure, heading, note, side_by_side, table
-from playground.ui.drawing.why import component_grid, largest_components
+from playground.ui.drawing.markup import figure, heading, note, table
+from playground.ui.drawing.why import largest_components
 
 _LISTED_EDGES = 15
 
 
 def draw_effects(effects: Effects) -> str:
-    """HTML for activation patching results: a grid of heads and MLPs, and a table of the largest effects."""
-    layers = sum(name.startswith("mlp") for name in effects.effects)
-    grid = component_grid(effects.effects, layers, len(effects.effects) // layers - 1)
+    """The largest effects."""
     return figure(
         heading(f"The lead is {effects.clean:.2f} after the prompts, and {effects.contrast:.2f} after the contrasts."),
-        side_by_side([grid], [largest_components(effects.effects, "Share of the gap")]),
-        note("Each figure is what patching that part alone restores; MLPs have their own scale."),
+        largest_components(effects.effects, "Share of the gap"),
+        note("Each figure is what patching that part alone restores."),
         *map(note, effects.notices),
     )
 

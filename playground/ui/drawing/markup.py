@@ -55,10 +55,6 @@ def chip(label: str, colour: str = GREY) -> Html:
     return element("span", visible(label), style=fill(colour, 0.22) + shape)
 
 
-def bar(share: float, colour: str, height: int) -> Html:
-    return element("div", style=f"{fill(colour, 0.9)}width:{1 + 120 * share:.0f}px;height:{height}px;margin:1px 0")
-
-
 def table(titles: Sequence[str], rows: Iterable[Sequence[str]], marked: int | None = None) -> Html:
     cell = "text-align:left;padding:2px 8px;border:none;font-size:1.08em"
     head = element("tr", *(element("th", title, style=cell) for title in titles), style=fill(GREY, 0))
@@ -67,11 +63,6 @@ def table(titles: Sequence[str], rows: Iterable[Sequence[str]], marked: int | No
         for at, row in enumerate(rows)
     )
     return element("table", head, *body, style="border-collapse:collapse;margin:0;width:auto;color:inherit")
-
-
-def side_by_side(*columns: Sequence[str]) -> Html:
-    style = "display:inline-block;vertical-align:top;margin-right:28px;max-width:100%;overflow-x:auto"
-    return element("div", *(element("div", *column, style=style) for column in columns if column))
 
 
 def visible(label: str) -> str:

@@ -37,7 +37,7 @@ def _trace(trace: Trace) -> str:
 
 @draw.register
 def _why(why: Why) -> str:
-    return draw_why(why.to_dict(), why.reads.shape[0], why.reads.shape[1])
+    return draw_why(why.to_dict())
 
 
 @draw.register
