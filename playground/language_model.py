@@ -219,7 +219,7 @@ class LanguageModel(Frontend):
 
     def forks(self, prompt: AnyPrompt, text: Prompt, outcome: OutcomeChoice, n: int = SAMPLES, **knobs: Any) -> Forks:
         """Estimate by rollouts, after each token of `text`, the chance that the output matches `outcome`."""
-        return cast(Forks, finish(self, forks_program(self, prompt, text, outcome, n, **knobs)))
+        return cast(Forks, Origin.of(self).mark(finish(self, forks_program(self, prompt, text, outcome, n, **knobs))))
 
     def render(self, messages: Messages, *, tokenize: bool = False, chat_template_kwargs: Any = None) -> Any:
         """The prompt that the chat template makes of these messages: its text, or with `tokenize` its ids."""

@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
-from playground.cli import causes, choose, detect, forks, generate, score, serve, space, study, train, why
+from playground.cli import causes, choose, detect, forks, generate, report, score, serve, space, study, train, why
 from playground.cli.arguments import Parser, load_named_samplers
 from playground.cli.terminal import flushed_output, make_output_safe
 from playground.errors import PlaygroundError, PlaygroundWarning
@@ -23,6 +23,7 @@ _COMMANDS: dict[str, Any] = {
     "forks": forks.COMMAND,
     "study": study,
     "train": train,
+    "report": report,
     "space": space,
 }
 

@@ -118,14 +118,14 @@ class _FullHelp(argparse.Action):
         parser.exit()
 
 
-def _add_sampler_argument(parser: argparse.ArgumentParser) -> None:
+def add_sampler_argument(parser: argparse.ArgumentParser) -> None:
     text = "a Python file of @playground.sampler functions, each of which becomes a knob; may be repeated"
     parser.add_argument("--sampler", action="append", default=[], type=Path, metavar="FILE", help=text)
 
 
 def load_named_samplers(argv: Sequence[str] | None) -> None:
     """Run the Python files of custom samplers that `--sampler` names, before the real parsing, as they add flags."""
-    _add_sampler_argument(parser := Parser(prog="playground", add_help=False))
+    add_sampler_argument(parser := Parser(prog="playground", add_help=False))
     playground.load_samplers(*argparse.ArgumentParser.parse_known_args(parser, argv)[0].sampler)
 
 
@@ -144,7 +144,7 @@ def add_knob_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="NAME|FILE",
         help=f"what the knob flags start from: {', '.join(PRESETS)}, or a preset file (default: Raw model)",
     )
-    _add_sampler_argument(parser)
+    add_sampler_argument(parser)
     groups = {title: parser.add_argument_group(title) for title in dict.fromkeys(knob.group for knob in KNOBS.values())}
     for name, knob in KNOBS.items():
         text = f"{knob.help} {describe_default(name)}"

@@ -12,6 +12,7 @@ import pytest
 from playwright.sync_api import expect
 
 import playground
+from playground.cli import main
 from tests.ui.test_access import STORY, assert_usable
 
 HOSTILE = '</script><!--<script>alert(1)</script> "><img src=x onerror=alert(2)> $SCRIPT &amp; ☃'
@@ -101,6 +102,7 @@ def test_every_other_result_is_drawn_by_the_pages_views(browser, tales, tmp_path
     circuit, why = tales.circuit(*pair, edges=12), tales.why(HOSTILE, "<", '"')
     study = tales.study(["Once", HOSTILE], {HOSTILE: {"top_k": 3}}, seeds=[1], max_new_tokens=8)
     trace = next(tales.generate("Once", max_new_tokens=1, top_k=3)).trace
+    forks = tales.forks("The k", "ing said", "said", n=2, max_new_tokens=10, seed=1)
     assert effects.by_position is not None
     for result, words in (
         (score, f"Perplexity{score.perplexity:.2f}"),
@@ -108,6 +110,7 @@ def test_every_other_result_is_drawn_by_the_pages_views(browser, tales, tmp_path
         (effects, f"{abs(effects.clean):.2f} to"),
         (circuit, f"faithfulness {circuit.faithfulness:.2f}"),
         (study, HOSTILE + study.shown_rows()[1][1]),
+        (forks, forks.finding),
         (trace, "Top-k3 tokens"),
     ):
         result.save_html(file := tmp_path / f"{type(result).__name__}.html")
@@ -264,3 +267,106 @@ def test_one_cell_adds_no_more_than_its_share_to_a_notebook(tales, monkeypatch):
     assert sum(map(len, outputs)) < 750_000
     shell.execution_count = 2
     assert "<script>" in score._repr_mimebundle_()["text/html"]
+
+
+def test_a_watermarks_key_stays_out_of_every_file(visitor, tales, tmp_path):
+    knobs = {"watermark_key": "hunter2", "max_new_tokens": 3}
+    visitor.set(**knobs)
+    visitor.run()
+    files = [saved_by(visitor, tmp_path), tmp_path / "run.html", tmp_path / "study.html"]
+    tales.generate("Once", **knobs).save_html(files[1])
+    tales.study(["Once"], {"marked": knobs}).save_html(files[2])
+    for file in files:
+        assert "hunter2" not in file.read_text(encoding="utf-8")
+        assert "watermark_key" not in json.dumps(data_of(file)["sections"])
+    assert len(data_of(files[0])["sections"][0]["answers"]) == 3
+
+
+LESSON = f"""# {HOSTILE}
+
+## {HOSTILE}
+
+```step
+text: The king said to the k
+knobs: {{max_new_tokens: 4, temperature: 0}}
+token: 2
+predict: Which letter?
+choices: [i, u]
+answer: i
+claims: {{candidates: [chosen]}}
+```
+
+{HOSTILE} [Look](#candidates).
+
+## Sweep
+
+```step
+tab: compare
+knobs: {{max_new_tokens: 3}}
+sweep: {{temperature: [0.5, 2]}}
+claims: {{cells: [Temperature 0.5]}}
+```
+
+## Score
+
+```step
+tab: score
+token: 3
+claims: {{figures: [Tokens 22], candidates: [chosen]}}
+```
+
+## Circuit
+
+```step
+generate: false
+view: circuit
+token: i
+rival: u
+contrast: The king said to the q
+claims: {{inside: [leads], what-if: [The change takes], circuit: [faithfulness]}}
+```
+
+## Forks
+
+```step
+knobs: {{max_new_tokens: 4, seed: 1}}
+view: forks
+outcome: ing
+claims: {{forks: [continuations]}}
+```
+
+## Training
+
+```step
+generate: false
+view: training
+```
+"""
+
+
+def test_a_static_space_shows_each_step_or_says_why_not(browser, tmp_path, capsys):
+    (source := tmp_path / "mine.md").write_text(LESSON, encoding="utf-8")
+    main(["space", "--static", "--lesson", str(source), "--model", "tales-byte", "--out", str(tmp_path / "site")])
+    assert "sdk: static" in (tmp_path / "site/README.md").read_text(encoding="utf-8")
+    with opened(
+        browser, tmp_path / "site/index.html", color_scheme="dark", viewport={"width": 390, "height": 800}
+    ) as page:
+        assert_usable(page)
+        page.get_by_role("link").click()
+        expect(page.locator("h1")).to_have_text(HOSTILE.replace("&amp;", "&"))
+        page.get_by_role("button", name="i", exact=True).click()
+        for _ in range(5):
+            expect(page.locator(".lesson")).to_have_attribute("data-state", "shown")
+            expect(page.locator(".lesson .messages")).to_have_text("")  # or a claim is not met
+            assert_usable(page)
+            page.get_by_role("button", name="Next", exact=True).click()
+        expect(page.locator(".lesson .messages")).to_contain_text("needs a running model")
+    source.write_text("# One\n\n```step\nknobs: {max_new_tokens: 2}\ntoken: 9\n```\n")
+    for arguments, cause in (
+        (["report", str(source), "--model", "tales-byte", "--out", str(tmp_path / "one.html")], "no token 9"),
+        (["report", "temperatur", "--out", str(tmp_path / "one.html")], "did you mean temperature"),
+        (["space", "--static", "--top-k", "3", "--out", str(tmp_path / "other")], "runs no model"),
+    ):
+        with pytest.raises(SystemExit):
+            main(arguments)
+        assert cause in capsys.readouterr().err

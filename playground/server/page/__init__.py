@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from playground.server.limits import TooLargeError
 from playground.server.page import (
     causes,
     forks,
@@ -16,7 +17,7 @@ from playground.server.page import (
     studies,
     training,
 )
-from playground.server.page.payloads import Updates
+from playground.server.page.payloads import FilePayload, Updates
 from playground.server.pool import ModelPool
 
 HANDLERS: dict[str, Callable[[ModelPool, Any], Updates]] = {
@@ -61,3 +62,12 @@ HANDLERS: dict[str, Callable[[ModelPool, Any], Updates]] = {
     "export-story": story.export_story,
     "upload-soft-prompt": story.upload_soft_prompt,
 }
+
+
+def updates_of(name: str, pool: ModelPool, body: Any) -> Updates:
+    """Validate a body as the type of the named handler's `payload`, and run the handler on it."""
+    handler = HANDLERS[name]
+    payload = handler.__annotations__["payload"].read(body)
+    if isinstance(payload, FilePayload):
+        pool.limits.check("upload_mb", len(payload.content) / 1e6, TooLargeError)
+    yield from handler(pool, payload)

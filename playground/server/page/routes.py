@@ -6,7 +6,7 @@ just as another closes. A plain response also ends the moment its reader hangs u
 
 import json
 import mimetypes
-from collections.abc import AsyncIterator, Callable, Hashable
+from collections.abc import AsyncIterator, Hashable
 from typing import Annotated, Any
 
 import anyio
@@ -20,10 +20,9 @@ from playground.engine.connection import CONNECTION, Connection
 from playground.errors import PlaygroundError
 from playground.server.access import Access
 from playground.server.connections import visitor_of
-from playground.server.limits import TooLargeError
-from playground.server.page import HANDLERS
+from playground.server.page import HANDLERS, updates_of
 from playground.server.page.panel import reworded, with_titles
-from playground.server.page.payloads import FilePayload, Message, Updates
+from playground.server.page.payloads import Message, Updates
 from playground.server.pool import ModelPool
 from playground.server.routing import event_stream, guarded_router
 from playground.ui.view import ROUTE, STATIC
@@ -74,24 +73,16 @@ def add_page_routes(app: FastAPI, pool: ModelPool, access: Access) -> None:
         if name and (connection := connections.get((visitor_of(http), name))):
             connection.hang_up()
 
-    def add(name: str, handler: Callable[..., Updates]) -> None:
+    def add(name: str) -> None:
         @router.post(f"/api/{name}")
         async def follow(payload: Annotated[dict[str, Any], Body()], stream: _StreamName = "") -> Response:
-            return event_stream(events(_updates(handler, pool, payload), stream))
+            return event_stream(events(updates_of(name, pool, payload), stream))
 
-    for name, handler in HANDLERS.items():
-        add(name, handler)
+    for name in HANDLERS:
+        add(name)
     app.include_router(router)
     mimetypes.add_type("text/javascript", ".js")  # Windows may call it text/plain, which browsers refuse
     app.mount(f"{ROUTE}/static", _RevalidatedFiles(directory=STATIC))
-
-
-def _updates(handler: Callable[..., Updates], pool: ModelPool, body: Any) -> Updates:
-    """Validate a body as the type of the handler's `payload`, and run the handler on it."""
-    payload = handler.__annotations__["payload"].read(body)
-    if isinstance(payload, FilePayload):
-        pool.limits.check("upload_mb", len(payload.content) / 1e6, TooLargeError)
-    yield from handler(pool, payload)
 
 
 def _event(messages: list[Message]) -> bytes:

@@ -72,7 +72,9 @@ def check_name(name: str) -> None:
         raise PlaygroundError(f"--push takes a Space's name as USER/NAME, not {brief(name)}.")
 
 
-def upload(folder: Path, files: list[str], name: str, hardware: Any, private: bool | None) -> tuple[str, bool]:
+def upload(
+    folder: Path, files: list[str], name: str, hardware: Any, private: bool | None, is_static: bool = False
+) -> tuple[str, bool]:
     """Send `files` alone, whatever else lies in the folder. Returns the address, and whether the Space is private.
 
     With `private` at None, a new Space is private and an existing one stays as it is.
@@ -81,7 +83,8 @@ def upload(folder: Path, files: list[str], name: str, hardware: Any, private: bo
     space: dict[str, Any] = {"repo_id": name, "repo_type": "space"}
     try:
         if not api.repo_exists(**space):
-            api.create_repo(**space, space_sdk="gradio", space_hardware=hardware or _FREE_HARDWARE, private=True)
+            kind: dict[str, Any] = {"space_sdk": "gradio", "space_hardware": hardware or _FREE_HARDWARE}
+            api.create_repo(**space, **({"space_sdk": "static"} if is_static else kind), private=True)
         else:
             if private:
                 api.update_repo_settings(**space, private=True)
@@ -91,7 +94,7 @@ def upload(folder: Path, files: list[str], name: str, hardware: Any, private: bo
             **space,
             folder_path=folder,
             allow_patterns=list(map(glob.escape, files)),
-            delete_patterns=["playground/*", "models/*", "network/*"],  # what an earlier upload left
+            delete_patterns=["playground/*", "models/*", "network/*", "lesson-*.html"],  # what an earlier upload left
             commit_message="Upload LM Playground",
         )
         if private is False:  # last, so that a failed upload shows nobody what was there before

@@ -6,6 +6,7 @@ import json
 import re
 from collections.abc import Iterable, Sequence
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 from playground.errors import PlaygroundError, brief
@@ -21,8 +22,15 @@ _UNUSED_SHEETS = ("panel", "story", "training")
 _TAB = re.compile(r"#(write|chat|compare|score|story)(?![\w-])")
 
 
+def html_path(path: str | Path) -> Path:
+    """The path, if it is one for a report."""
+    if not isinstance(path, str | Path) or Path(path).suffix.lower() not in (".html", ".htm"):
+        raise PlaygroundError(f"A report's file must end in .html, and {brief(str(path))} does not.")
+    return Path(path).expanduser()
+
+
 def is_secret(knob: str) -> bool:
-    return knob in KNOBS and bool(getattr(KNOBS[knob], "secret", False))
+    return knob in KNOBS and KNOBS[knob].secret
 
 
 def shown_knobs(settings: Settings) -> dict[str, Any]:
@@ -37,7 +45,8 @@ def document(title: str, sections: Sequence[Section], **more: Any) -> str:
     knobs = {"declared": declared, "neutral": panel_values(Settings())}
     name = hashlib.sha256(json.dumps(sections).encode()).hexdigest()[:16]
     report = {"format": FORMAT, "version": VERSION, "id": name, "title": title, "knobs": knobs, "sections": sections}
-    before, after = frame(section["view"] for section in sections)
+    inner = (each for section in sections for scene in section.get("scenes", ()) for each in scene)
+    before, after = frame(section["view"] for section in (*sections, *inner))
     # With every "<" escaped, no text can end the data's element.
     data = re.sub("[<\ud800-\udfff]", lambda found: f"\\u{ord(found[0]):04x}", to_json(report | more))
     return before + data + after

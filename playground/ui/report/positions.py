@@ -12,7 +12,7 @@ from playground.sampling.settings import Settings
 from playground.ui.messages import Message, inspection_message
 
 MOST_CHARTS = 400  # at about 9 kB each
-_ABOUT_THE_RUN = ("n", "best_of", "max_time")
+ABOUT_THE_RUN = ("n", "best_of", "max_time")
 _DRIFT = 0.25  # nats; more than rounding to bf16 explains
 
 
@@ -25,8 +25,13 @@ class Detail:
     inside: frozenset[int] = field(default_factory=frozenset)  # the positions that have "Inside the model"
 
 
+def root_node(text: str) -> Message:
+    """The typed text that a section's runs go on from."""
+    return {"type": "text", "id": 1, "parent": None, "base": 0, "from": 0, "to": 0, "insert": text}
+
+
 def stored(stream: str, message: Message, **asked: Any) -> Message:
-    """A precomputed server reply for an offline report, keyed by its route and arguments for `report/answers.js`."""
+    """A precomputed server reply for an offline report, keyed by its route and arguments for `report/open.js`."""
     return {"stream": stream, "asked": asked, "messages": [{"type": "result", **message}]}
 
 
@@ -36,7 +41,7 @@ def stored_why(why: Why) -> Message:
 
 def for_one_position(request: Request, **knobs: Any) -> Request:
     """A generation's request adapted to inspect one position: without the parameters that concern a whole run."""
-    kept = {name: value for name, value in request.settings.changed().items() if name not in _ABOUT_THE_RUN}
+    kept = {name: value for name, value in request.settings.changed().items() if name not in ABOUT_THE_RUN}
     return replace(request, settings=Settings.of(kept | knobs), forced=(), echo=False, candidates=20)
 
 

@@ -14,7 +14,7 @@ from playground.errors import PlaygroundError, PlaygroundWarning, brief
 from playground.evaluate.score import Score
 from playground.files import write_whole
 from playground.results import Drawable
-from playground.ui.report.document import document
+from playground.ui.report.document import document, html_path
 from playground.ui.report.linker import STATIC
 from playground.ui.report.positions import Detail
 from playground.ui.report.sections import section_of
@@ -22,13 +22,6 @@ from playground.ui.report.sections import section_of
 _IN_NOTEBOOKS = Detail(asks_model=False, charts=200)
 _CELL_BYTES = 600_000  # of views; a cell's further outputs are plain
 _SPENT = Counter[object]()
-
-
-def html_path(path: str | Path) -> Path:
-    """The path for an HTML report, with `~` expanded. One that does not end in .html or .htm is refused."""
-    if not isinstance(path, str | Path) or Path(path).suffix.lower() not in (".html", ".htm"):
-        raise PlaygroundError(f"A report's file must end in .html, and {brief(str(path))} does not.")
-    return Path(path).expanduser()
 
 
 def save(result: Drawable, path: str | Path, title: str, inside: Iterable[int]) -> None:

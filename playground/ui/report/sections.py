@@ -7,6 +7,7 @@ from typing import Any
 
 from playground.engine.run import Run
 from playground.errors import PlaygroundError
+from playground.evaluate.forks.result import Forks
 from playground.evaluate.score import Score
 from playground.evaluate.study import Study
 from playground.interpret.circuits import Circuit
@@ -20,9 +21,7 @@ from playground.sampling.settings import Settings
 from playground.sampling.trace import Trace
 from playground.ui.messages import Message, inspection_message, token_message
 from playground.ui.report.document import Section, is_secret, shown_knobs
-from playground.ui.report.positions import Detail, answers_at, for_one_position, stored_why
-
-_ROOT = {"type": "text", "id": 1, "parent": None, "base": 0, "from": 0, "to": 0}
+from playground.ui.report.positions import Detail, answers_at, for_one_position, root_node, stored_why
 
 
 @singledispatch
@@ -54,7 +53,7 @@ def _run(run: Run, detail: Detail) -> Section:
     by_sample = [[step for step in record.steps if step.sample == index] for index in range(len(record.samples))]
     model = _model_of(run, detail, len(by_sample[0]))
     written = record.written[: len(record.written) - record.samples[0].retracted]
-    root: Message = _ROOT | {"insert": (request.prompt if request.messages else record.prompt) + written}
+    root = root_node((request.prompt if request.messages else record.prompt) + written)
     if request.messages:
         said = [{"role": message.role, "content": message.content} for message in request.messages]
         root["turn"] = {"system": "", "messages": said}
@@ -156,6 +155,12 @@ def _effects(effects: Effects, detail: Detail) -> Section:
 @section_of.register
 def _circuit(circuit: Circuit, detail: Detail) -> Section:
     return {"view": "circuit", "model": getattr(circuit.model, "name", ""), "record": circuit.to_dict()}
+
+
+@section_of.register
+def _forks(forks: Forks, detail: Detail) -> Section:
+    record = forks.to_dict() | {"model": origin_of(forks).name, "seed": str(forks.seed), "isFinished": True}
+    return {"view": "forks", "forks": record, "text": "".join(forks.tokens)}
 
 
 @section_of.register

@@ -9,7 +9,7 @@ import { heatmap } from "../charts/heatmap.js";
 import { largest, listed, nameOf, partLinks, signed, titled } from "../inside/findings.js";
 import { Grid, gridChart } from "../inside/grid.js";
 import { button, el, fill, refill } from "../shared/dom.js";
-import { canAsk, isSaved, storedRequests } from "../shared/server.js";
+import { isSaved, storedRequests } from "../shared/server.js";
 import { without } from "../text/replay.js";
 import { Analysis } from "./analysis.js";
 import { CircuitView } from "./circuit.js";
@@ -199,11 +199,12 @@ export class WhatIf {
     refill(
       this.#next,
       record?.leads &&
-        canAsk("circuits", record.request ?? {}) && [
-          button(isSaved() ? "Show the circuit" : "Find the circuit", () => this.#findCircuit()),
+        !isSaved() && [
+          button("Find the circuit", () => this.#findCircuit()),
           el("span.hint", {}, "See how these parts hand it on to each other."),
         ],
     );
+    if (isSaved() && record?.leads && !this.#search.record) this.#findCircuit();
     this.#drawCircuit();
   }
 

@@ -70,7 +70,10 @@ export function bundlesIn(text, name) {
   if (report?.version > VERSION) throw new Refusal(`${name} was written by a newer release; upgrade to open it.`);
   if (report?.format !== FORMAT || report.version !== VERSION || !Array.isArray(report.sections)) throw damaged;
   if (typeof report.id !== "string" || typeof report.title !== "string") throw damaged;
-  const kept = report.sections.flatMap((section) => contentOf(section ?? {}) ?? []);
+  const all = report.sections.flatMap((section) =>
+    Array.isArray(section?.scenes) ? section.scenes.flat() : [section],
+  );
+  const kept = all.flatMap((section) => contentOf(section ?? {}) ?? []);
   const bundles = kept.map(({ kind, parts }, place) => {
     const own = titleOf(report.title || name) + (kept.length > 1 ? ` (${place + 1})` : "");
     return { item: { id: `report-${report.id}-${place}`, kind, name: own, named: true, updated: Date.now() }, parts };

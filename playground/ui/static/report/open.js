@@ -10,6 +10,7 @@ import { shadeBy, stageTitles } from "../text/shading.js";
  * @typedef {object} Surroundings
  * @property {number} index of the section
  * @property {import("../panel/panel.js").Panel} panel only its words, as there are no controls
+ * @property {string[][]} links to the other pages of a site
  * @property {(section: Section) => HTMLElement} draw a section inside this one
  */
 /** @typedef {(section: any, surroundings: Surroundings) => import("../shared/dom.js").Child} ReportView */
@@ -35,18 +36,18 @@ export function matching(answers, stream, request) {
 export function openReport(views) {
   /** @type {Report} */
   const report = JSON.parse(document.getElementById("lm-playground-report")?.textContent ?? "");
+  const { title, sections, links = [] } = report;
   const panel = /** @type {any} */ (Object.assign(new KnobWords(report.knobs), { knobs: {}, onChange() {} }));
   stageTitles.of = (stage) => panel.title(stage);
   /** @type {Section[]} */
   const drawn = [];
   answerFrom((stream, request) => matching(drawn[request.section]?.answers?.[request.at] ?? [], stream, request));
   const draw = (/** @type {Section} */ section) => {
-    const content = views[section.view](section, { index: drawn.push(section) - 1, panel, draw });
-    return el(".part", { "data-tab": TABS[section.view] ?? (section.nodes?.[0].turn ? "chat" : "write") }, content);
+    const content = views[section.view](section, { index: drawn.push(section) - 1, panel, draw, links });
+    return el(".part", { "data-tab": TABS[section.view] ?? ((section.nodes || section.forks) && "write") }, content);
   };
-  const { title, sections, links = [] } = report;
   const hasSecondModel = sections.length === 1 && sections[0].record?.against;
-  shadeBy(hasSecondModel ? "disagreement" : sections.some(({ forks }) => forks) ? "outcome" : "surprise");
+  shadeBy(hasSecondModel ? "disagreement" : sections[0].forks ? "outcome" : "surprise");
   if (title) document.title = title;
   const anchors = links.map(([name, href]) => el("a", { href }, name));
   fill(

@@ -93,7 +93,8 @@ export class Writer {
     this.why = new Why(controls, { use: host.use, step: (by) => this.#step(by) });
     const gather = () => {
       const state = host.state();
-      return gatherText(state, (run, place) => this.#positionOf(run, place, state.tree), { ...host.reported?.() });
+      const more = { forks: this.forks.records.get(state.node?.id ?? -1), ...host.reported?.() };
+      return gatherText(state, (run, place) => this.#positionOf(run, place, state.tree), more);
     };
     this.#saver = saveAsHtml(gather, { panel: controls.panel, messages: this.messages, why: this.why });
     this.forks = new Forks(this, host, controls.panel);

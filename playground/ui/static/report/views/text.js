@@ -3,6 +3,7 @@
 /** @import {Node, RunNode, Story} from "../../store/records.js" */
 /** @import {Piece} from "../../text/tree.js" */
 /** @import {Surroundings} from "../open.js" */
+import { Forks } from "../../forks/forks.js";
 import { el, fill } from "../../shared/dom.js";
 import { Samples } from "../../text/samples.js";
 import { legend } from "../../text/shading.js";
@@ -15,10 +16,10 @@ import { StoredWhy } from "../stored-why.js";
 const SPEAKERS = { system: "System", user: "User", assistant: "Model" };
 
 /**
- * @param {{nodes: Node[], current: number, opened?: {at: string, view: string}, story?: Story, note?: string}} section
+ * @param {{nodes: Node[], current: number, opened?: {at: string, view: string} | null, story?: Story, note?: string, forks?: any}} section
  * @param {Surroundings} surroundings
  */
-export default function textView({ nodes, current, opened, story, note }, surroundings) {
+export default function textView({ nodes, current, opened, story, note, forks: found }, surroundings) {
   const [tree, { panel }] = [new Tree(nodes), surroundings];
   let node = /** @type {Node} */ (tree.nodes.get(current));
   /** @type {Piece | undefined} */
@@ -41,6 +42,12 @@ export default function textView({ nodes, current, opened, story, note }, surrou
   const tokens = () => texts.flatMap(({ pieces }) => pieces.filter(({ token }) => token));
   const isSelected = (/** @type {Piece} */ { run, place }) => run === selected?.run && place === selected?.place;
   const why = new StoredWhy(surroundings, (by) => select(tokens()[tokens().findIndex(isSelected) + by]));
+  const writer = {
+    surface: text,
+    select: (/** @type {RunNode} */ run, /** @type {number} */ place) => select({ text: "", run, place }),
+  };
+  const forks = found && new Forks(/** @type {any} */ (writer), /** @type {any} */ ({}), panel);
+  forks?.records.set(current, found);
   const samples = new Samples((run, offset = 0) => {
     node = run;
     draw();
@@ -58,6 +65,7 @@ export default function textView({ nodes, current, opened, story, note }, surrou
     selected = piece;
     for (const own of texts) own.select(own.pieces.some(isSelected) ? own.pieces.findIndex(isSelected) : null);
     samples.mark({ run, place });
+    forks?.mark({ run, place });
     describe(run);
     why.element.hidden = false;
     why.show(
@@ -82,17 +90,26 @@ export default function textView({ nodes, current, opened, story, note }, surrou
   function draw() {
     text.draw(tree.pieces(node));
     samples.draw(tree, node);
+    forks?.draw(tree, node);
   }
 
   draw();
   why.element.hidden = true;
+  if (forks && surroundings.index) forks.element.ariaLabel += ` (part ${surroundings.index + 1})`;
   if (node.type === "run") describe(node);
   const first = tokens().find(({ run, place }) => `${run?.id}:${place}` === opened?.at);
-  select(first ?? text.pieces.find(({ run }) => run === node) ?? tokens().at(-1), opened?.view);
+  if (opened !== null) select(first ?? text.pieces.find(({ run }) => run === node) ?? tokens().at(-1), opened?.view);
   return [
     note && el("p.hint", {}, note),
-    el(".card.text", {}, turns, turns.length > 0 && el("p.said-by", {}, SPEAKERS.assistant), text.element),
-    [samples.element, tokens().length > 0 && el(".under-text", {}, status, legend()), effects, notices, why.element],
+    el(".card.text.output", {}, turns, turns.length > 0 && el("p.said-by", {}, SPEAKERS.assistant), text.element),
+    [
+      samples.element,
+      tokens().length > 0 && el(".under-text", {}, status, legend(false, Boolean(forks))),
+      forks?.element,
+      effects,
+      notices,
+      why.element,
+    ],
     story && notesOf(story),
   ];
 }

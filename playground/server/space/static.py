@@ -1,0 +1,58 @@
+"""Lessons as files that need no server: one as a report, or several as a static Space."""
+
+import json
+import warnings
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from urllib.parse import quote
+
+from playground.errors import PlaygroundError, PlaygroundWarning
+from playground.files import write_whole
+from playground.server.options import Welcome
+from playground.server.page.scenes import Stage
+from playground.server.pool import ModelPool
+from playground.ui.lessons import Lesson
+from playground.ui.report.document import Section, document
+
+Say = Callable[[str], None]
+_NOT_STORED = {"training": "“Watch it learn” needs a running model, so this file does not have it."}
+_ABOUT = "Short lessons on how a language model writes. Each shows real runs, which were stored, so no model runs here."
+
+
+def lesson_section(lesson: Lesson, pool: ModelPool, say: Say) -> Section:
+    """A lesson with what each of its steps shows."""
+    stage, scenes, steps = Stage(pool), [], []
+    for number, step in enumerate(lesson.steps, 1):
+        scene, where = step.scene, f"{lesson.name}, step {number}"
+        say(f"{where} of {len(lesson.steps)}")
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore", PlaygroundWarning)  # the report shows them
+                scenes.append(stage.sections(scene) if scene else [])
+        except PlaygroundError as error:
+            raise PlaygroundError(f"{where} (line {step.line}): {error}") from None
+        if lacking := _NOT_STORED.get(str(scene and scene.view), ""):
+            say(f"{where}: {lacking}")
+        # Not its knobs, which may hold a secret.
+        shown = scene and scene.model_dump(include={"point", "claims", "shade", "view", "against"}) | {
+            "lacking": lacking
+        }
+        steps.append(step.model_dump(exclude={"scene"}) | {"scene": shown})
+    return {"view": "lesson", "lesson": {"name": lesson.name, "title": lesson.title, "steps": steps}, "scenes": scenes}
+
+
+def lesson_report(lesson: Lesson, pool: ModelPool, say: Say, links: Sequence[tuple[str, str]] = ()) -> bytes:
+    return document(lesson.title, [lesson_section(lesson, pool, say)], links=list(links)).encode()
+
+
+def write_site(folder: Path, lessons: Sequence[Lesson], pool: ModelPool, welcome: Welcome, say: Say) -> None:
+    """Write a static Space: a page for each lesson, and one that lists them."""
+    pages = [(lesson.title, quote(f"lesson-{lesson.name}.html")) for lesson in lessons]
+    for place, lesson in enumerate(lessons):
+        onward = [(f"Next: {title}", page) for title, page in pages[place + 1 : place + 2]]
+        page = lesson_report(lesson, pool, say, [("All lessons", "index.html"), *onward])
+        write_whole(folder / f"lesson-{lesson.name}.html", page)
+    contents = {"view": "contents", "description": welcome.description or _ABOUT, "pages": pages}
+    write_whole(folder / "index.html", document(welcome.title, [contents]).encode())
+    front = f"title: {json.dumps(welcome.title, ensure_ascii=False)}\nsdk: static\napp_file: index.html"
+    write_whole(folder / "README.md", f"---\n{front}\n---\n\nLessons of LM Playground. Open `index.html`.\n".encode())
