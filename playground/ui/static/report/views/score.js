@@ -36,7 +36,8 @@ export default function scoreView({ record, prompt, bytes, opened, answers }, su
 
   draw();
   why.element.hidden = true;
-  if (opened) select(Number(opened.at), opened.view);
+  const [first] = Object.keys(answers);
+  if (opened || first) select(Number(opened?.at ?? first), opened?.view);
   const result = el(
     ".result",
     {},
