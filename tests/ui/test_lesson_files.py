@@ -26,7 +26,7 @@ def test_a_version_1_lesson_opens_whole():
     assert write.after[0]["children"][1] == {"tag": "a", "part": "candidates", "children": ["the candidates"]}
     assert write.prediction == Prediction(predict="Which wins?", choices=["this", "that"], answer="that")
     assert write.scene == Scene(
-        **{"model": "tales-byte", "text": "Once upon a time", "token": 3, "view": "inside", "rival": "e"},
+        **{"model": "tales-byte", "text": "Once upon a time", "token": 3, "view": "inside", "rival": "a"},
         **{"shade": "entropy", "point": "inside"},
         knobs={"temperature": 0.5, "seed": 1, "max_new_tokens": 12, "stop": ("\n",)},
     )

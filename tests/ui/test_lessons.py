@@ -81,7 +81,7 @@ def test_a_file_stays_text_asks_first_and_is_held_to_its_claims(visit, tales_ser
     visitor.click("this")
     expect(at_step(visitor, 1)).to_contain_text("You said “this”. The answer is “that”.")
     view = shown(visitor)[0]["view"]
-    assert view == {"view": "inside", "token": 3, "rival": ord("e"), "shade": "entropy"}
+    assert view == {"view": "inside", "token": 3, "rival": ord("a"), "shade": "entropy"}
     assert_usable(page)
     for number, cells in ((2, 8), (3, 2)):
         visitor.click("Next")
