@@ -213,7 +213,7 @@ def _runs(messages: Sequence[Message]) -> list[Message]:
     """A node for each sample of a stream of `write`."""
     start, *rest = messages
     common = {"type": "run", "parent": 1, "start": 0, "batch": 2, "forced": 0, "seed": start["seed"]}
-    runs = [common | {"id": 2 + index, "tokens": []} for index in range(start["samples"])]
+    runs: list[Message] = [common | {"id": 2 + index, "tokens": []} for index in range(start["samples"])]
     for message in rest:
         if (kind := message["type"]) == "tokens":
             runs[message["sample"]]["tokens"] += message["tokens"]

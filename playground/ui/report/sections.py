@@ -74,7 +74,7 @@ def _run(run: Run, detail: Detail) -> Section:
         inside = detail.inside if index == 0 else frozenset()
         for place in sorted({*range(min(len(steps), detail.charts // len(by_sample))), *inside}):
             step, state = steps[place], steps[place - 1].state if place else ()
-            chart = step.trace and inspection_message(step.trace, tokenizer) | {"drawn": None, "notices": []}
+            chart = inspection_message(step.trace, tokenizer) | {"drawn": None, "notices": []} if step.trace else None
             at = partial(asked, sample, steps[:place])
             answers[f"{2 + index}:{place}"] = answers_at(model, at, step, state, chart, place in inside)
     nodes[1]["notices"] = [*run.notices, *([f"The run failed: {record.error}"] if record.error else [])]
@@ -177,7 +177,7 @@ def _study(study: Study, detail: Detail) -> Section:
     ]
     plan = {"variants": variants, "seeds": list(map(str, design["seeds"])), "axis": "", "joined": False, "notices": []}
     files = {"figure.svg": study.figure(), "table.csv": study.table_csv()}
-    kept = {"design": design, "source": None, "size": study.design.size}
+    kept: Message = {"design": design, "source": None, "size": study.design.size}
     kept["texts"] = [text.model_dump() for text in study.texts]
     kept["report"] = {"rows": study.shown_rows(), "notices": study.notices, "files": files}
     record = {"type": "comparison", "id": 1, "prompt": design["prompts"][0], "plan": plan, "cells": [], "notices": []}
