@@ -26,7 +26,7 @@ RESERVED = frozenset(
     bypass_eos chat_template context contrasts custom_token_bans data description device devices draft
     dry_penalty_last_n ebnf echo edits error examples first_sample forced frmtadsnsp frmtrmblln frmtrmspch frmttriminc
     genkey grammar_string guided_choice guided_grammar guided_json guided_regex heads height history hooks host inline
-    judge length library logits logprobs max max_completion_tokens max_context_length max_length max_memory
+    judge length lessons library logits logprobs max max_completion_tokens max_context_length max_length max_memory
     max_probability_mass max_tokens memory messages min min_tokens mirostat mirostat_mode model n_cmpl n_keep n_predict
     n_probs negative_logits nsigma num_predict numseqs open_browser options out port post_sampling_probs precision
     preset prompt prompt_length prompts recursive_depth recursive_refresh references regex_pattern render_special

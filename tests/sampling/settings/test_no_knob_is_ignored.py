@@ -31,6 +31,11 @@ WRITING = [
 READING = ["score", "next_logits", "why", "playground score", "playground why", "/v1/why", "page why"]
 
 
+def secrets(knobs):
+    """Those that the user must type, as no flag or panel value is made of them."""
+    return {name: value for name, value in knobs.items() if name == "watermark_key"}
+
+
 @pytest.fixture
 def entries(entry, chat_server, tales_server, monkeypatch, tmp_path, capsys):
     """By name, a function that sends knobs and returns all that the user then sees."""
@@ -49,7 +54,7 @@ def entries(entry, chat_server, tales_server, monkeypatch, tmp_path, capsys):
 
     def on_the_page(route):
         def send(knobs):
-            order = {"model": "tiny-chat", "prompt": PROMPT, "knobs": panel_values(Settings.of(knobs))}
+            order = {"model": "tiny-chat", "prompt": PROMPT, "knobs": panel_values(Settings.of(knobs)) | secrets(knobs)}
             return http.post(f"/playground/api/{route}", json=order | {"cells": [order]}).text
 
         return send
@@ -57,7 +62,13 @@ def entries(entry, chat_server, tales_server, monkeypatch, tmp_path, capsys):
     def command(*words):
         def send(knobs):
             with suppress(SystemExit):
-                main([*words, *to_flags(Settings.of(knobs))])
+                main(
+                    [
+                        *words,
+                        *to_flags(Settings.of(knobs)),
+                        *(f"--watermark-key={key}" for key in secrets(knobs).values()),
+                    ]
+                )
             return "".join(capsys.readouterr())
 
         return send
@@ -111,10 +122,11 @@ def names(knob, said):
 @pytest.mark.parametrize("entry", WRITING)
 def test_where_text_is_written(entries, entry, monkeypatch):
     plan, ignored = Plan.__init__, []
-    for knob, (value, _) in CASES.items():
+    for knob, (value, scene) in CASES.items():
+        knobs = {knob: value} | (scene if knob == "power" else {})  # alone it is refused before it is sent
         # llama.cpp's ignore_eos is a ban, and a study derives each prompt's seed from the given one.
         meant = "ban_eos" if (entry, knob) == ("/llama/completion", "ignore_eos") else knob
-        wanted = value * 10**6 if "study" in entry and knob == "seed" else getattr(Settings.of({knob: value}), knob)
+        wanted = value * 10**6 if "study" in entry and knob == "seed" else getattr(Settings.of(knobs), knob)
 
         def watched(self, request, *rest, meant=meant, wanted=wanted):
             planned = getattr(request.settings, meant)
@@ -123,7 +135,7 @@ def test_where_text_is_written(entries, entry, monkeypatch):
             plan(self, request, *rest)
 
         monkeypatch.setattr(Plan, "__init__", watched)
-        said = outcome(entries[entry], {knob: value})
+        said = outcome(entries[entry], knobs)
         if "IT ACTS" not in said and not names(knob, said):
             ignored.append((knob, said[:200]))
     assert ignored == []
