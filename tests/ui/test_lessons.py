@@ -39,7 +39,7 @@ def open_file(visitor, content, name="mine.md"):
 
 @pytest.fixture(scope="module")
 def student(browser):
-    with running("pythia-160m", "gpt2", "tales-byte", private=False) as server:
+    with running("pythia-160m", "gpt2", "tales-byte") as server:
         server.pool.get("pythia-160m")
         visitor = Visitor(browser, server.url, viewport=LAPTOP)
         yield visitor

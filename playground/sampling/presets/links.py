@@ -35,7 +35,9 @@ class View(ClosedModel):
     ) = None
     contrast: str = ""  # the changed text of "What if"
     outcome: str = ""  # that forks are sought for
-    sweep: dict[str, Annotated[ItemList[StrictBool | int | FiniteFloat], Field(min_length=1)]] = Field({}, max_length=2)
+    sweep: dict[str, Annotated[ItemList[StrictBool | int | FiniteFloat], Field(min_length=1)]] = Field(
+        default={}, max_length=2
+    )
     columns: ItemList[Column] = Field(default=[], max_length=4)
     seeds: ItemList[Annotated[int, Field(ge=0, lt=2**64)]] = Field(default=[1], min_length=1)
     many: bool = False  # whether each line is a prompt of a study

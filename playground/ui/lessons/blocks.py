@@ -43,7 +43,7 @@ class Block:
         self._root = yaml.compose(text, yaml.CSafeLoader)
         self._check_repeats(self._root)
 
-    def _check_repeats(self, node: yaml.Node) -> None:
+    def _check_repeats(self, node: yaml.Node | None) -> None:
         seen = set()
         for entry in node.value if isinstance(node, yaml.CollectionNode) else ():
             if isinstance(entry, tuple):

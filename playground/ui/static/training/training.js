@@ -4,7 +4,7 @@
 /** @import {Picker} from "../panel/picker.js" */
 import { picture, saveButtons } from "../charts/chart.js";
 import { button, el, fill, Messages, progress } from "../shared/dom.js";
-import { Channel } from "../shared/server.js";
+import { Channel, Refusal } from "../shared/server.js";
 import { ask } from "../shared/views.js";
 import { Induction } from "./induction.js";
 import { stepCurve } from "./step-curve.js";
@@ -125,6 +125,7 @@ export class Training {
 
   /** @param {string} prompt to open the card on */
   async show(prompt) {
+    if (!this.#model) throw new Refusal("This server has no training snapshots of this model.");
     this.#prompt.value = prompt;
     if (this.element.open) return this.#open();
     this.element.open = true;
