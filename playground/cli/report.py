@@ -56,7 +56,7 @@ def _lesson(name: str) -> Lesson:
 
 
 def pool_for(lessons: Sequence[Lesson], arguments: argparse.Namespace) -> "ModelPool":
-    """The operator's models, and those that the lessons name. A lesson's name for a model never runs code."""
+    """A pool of the models from the command line and those that the lessons name. A lesson's name never runs code."""
     from playground.checkpoints.aliases import offered_name
     from playground.checkpoints.spec import ModelSpec
     from playground.server.pool import ModelPool

@@ -1,4 +1,4 @@
-"""A weight matrix cut into panels of 64 outputs, as stored or quantised.
+"""Weight matrices packed for the CPU matmul in blocks of 64 outputs (panels), as stored or quantised.
 
 Within a panel the 64 weights of one input lie side by side, so a matmul reads memory in one stream.
 """
@@ -24,7 +24,7 @@ _HUGE_PAGE = 2**21
 
 
 class Panels(NamedTuple):
-    """A packed weight matrix. A quantised weight is its level times its group's scale, plus its group's offset.
+    """A weight matrix packed in blocks of 64 outputs. A quantised weight is an integer (level) * scale + offset.
 
     Levels of 8 bits are signed. Narrower ones are stored in bit planes (see `planes`), and without offsets they count
     from the middle of their range. With `super_scales`, as in GGUF's K-quants, `scales` and `offsets` are int8
@@ -46,7 +46,7 @@ class Panels(NamedTuple):
 
     @property
     def bits(self) -> int:
-        """Of a quantised weight's level."""
+        """The number of bits per quantised weight."""
         return next((bits for bits, word in WORDS.items() if word == self.values.dtype), self.values.shape[-1] // 8)
 
     @property
@@ -62,7 +62,7 @@ class Panels(NamedTuple):
         return f"int{self.bits}{marks}"
 
     def weights(self, chosen: slice) -> Tensor:
-        """The chosen panels, dequantised to float32, as panels x inputs x 64."""
+        """The chosen blocks of 64 outputs (panels), dequantised to float32, as panels x inputs x 64."""
 
         def take(table: Tensor, indices: Tensor) -> Tensor:
             return table[chosen] if table.shape[-1] == PANEL else table[chosen].index_select(2, indices)
@@ -108,7 +108,7 @@ class Panels(NamedTuple):
 
 
 def planes(bits: int) -> list[tuple[int, int]]:
-    """The bit planes that store a quantised level of under 8 bits, each as its lowest bit and size (4, 2 or 1).
+    """How a quantised weight of under 8 bits is split into bit fields (planes): each one's lowest bit and width.
 
     A plane of p bits takes 2p little-endian words of 32 bits, and output c stands in word c mod 2p, from bit
     p * (c div 2p) up. So a mask alone leaves neighbouring outputs in the neighbouring lanes of a vector.
@@ -117,7 +117,7 @@ def planes(bits: int) -> list[tuple[int, int]]:
 
 
 def _in_planes(levels: Tensor, bits: int) -> Tensor:
-    """Pack rows of 64 unsigned quantised levels into the bytes of their bit planes."""
+    """Pack rows of 64 unsigned quantised weights into bytes, split into bit fields as `planes` describes."""
     stored = []
     for low, size in planes(bits):
         fields = (levels >> low & 2**size - 1).unflatten(-1, (4, 8 // size, 2 * size)).unbind(-2)
@@ -127,14 +127,14 @@ def _in_planes(levels: Tensor, bits: int) -> Tensor:
 
 
 def _places_in_word(bits: int, device: torch.device) -> Tensor:
-    """The lowest bit of each input's level, as a column."""
+    """The bit offset of each input's quantised weight within a packed word, as a column vector."""
     half = 4 * WORDS[bits].itemsize
     inputs = torch.arange(2 * half // bits, dtype=WORDS[bits], device=device)[:, None]
     return torch.as_tensor(inputs % 2 * half + inputs // 2 * bits)
 
 
 def _paired(levels: Tensor, bits: int) -> Tensor:
-    """Levels of panels x inputs x 64, as words."""
+    """Pack quantised weights, shaped blocks x inputs x 64, into words of several inputs, for integer dot products."""
     places = _places_in_word(bits, levels.device)
     fields = (levels.to(places.dtype) & 2**bits - 1).unflatten(1, (-1, len(places))) << places
     return torch.as_tensor(reduce(torch.bitwise_or, fields.unbind(2)))
@@ -155,7 +155,10 @@ def bytes_per_weight(bits: int, width: int) -> float:
 
 
 def pack(weight: Tensor, bits: int | None = None, centre: Tensor | None = None) -> Panels:
-    """Pack a CPU matrix of outputs x inputs. Only `bits` rounds it. `centre` is taken off every row first."""
+    """Pack a weight matrix of outputs x inputs for the CPU matmul, quantised to `bits` if that is given.
+
+    `centre` is taken off every row first.
+    """
 
     def tables(chosen: slice) -> Sequence[Tensor]:
         panels = _as_panels(weight[chosen] if centre is None else weight[chosen].float() - centre)
@@ -167,7 +170,7 @@ def pack(weight: Tensor, bits: int | None = None, centre: Tensor | None = None) 
 
 
 def pack_levels(read: Callable[[slice], Sequence[Tensor | None]], bits: int, outputs: int, inputs: int) -> Panels:
-    """Pack a matrix that is quantised already. `read` gives the fields of `Panels` for some outputs, a row for each."""
+    """Pack an already quantised matrix for the CPU matmul. `read` gives some rows' integers, scales and offsets."""
 
     def tables(chosen: slice) -> Sequence[Tensor | None]:
         levels, *factors = read(chosen)

@@ -1,4 +1,4 @@
-"""Run a lesson's scenes through the page's handlers, and keep their answers as the sections of a report."""
+"""Run each lesson step's example through the page's handlers, and keep the replies as an offline report's sections."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -20,7 +20,7 @@ _PATTERN_TOKENS = 40
 
 
 class Stage:
-    """Plays scenes on a pool's models. A request that it has made before is not made again."""
+    """Runs lesson steps' examples (scenes) on the loaded models, for an offline report. It caches repeated requests."""
 
     def __init__(self, pool: ModelPool) -> None:
         self._pool, self._charts = pool, dict[str, list[Message]]()
@@ -72,7 +72,7 @@ class Stage:
         return {**pictures[-1]["record"], "model": asked["model"], "continuations": continuations}
 
     def _next(self, scene: Scene, asked: Message, token: object) -> Section:
-        """The position after a text. There a token's text names the one to look inside for."""
+        """A report section on the next-token candidates after a text. A string `token` names the one to attribute."""
         answers = self._chart(asked) + self._inside(scene, asked, token if isinstance(token, str) else None)
         own = {"model": asked["model"], "knobs": _shown(scene.knobs), "opened": {"at": "only", "view": _view(scene)}}
         return {"view": "position", **own, "answers": {"only": answers}}
@@ -80,7 +80,7 @@ class Stage:
     def _along(
         self, scene: Scene, asked: Message, tokens: Sequence[Message], most: int, chosen: int = -1, first: int = 0
     ) -> Iterator[tuple[int, list[Message]]]:
-        """The answers for the first tokens of a text, and for the chosen one."""
+        """Yield a report's precomputed charts by position, for a text's first `most` tokens and the `chosen` one."""
         for place, token in enumerate(tokens):
             if first <= place < most or place == chosen >= first:
                 here = asked | {"written": [each["id"] for each in tokens[first:place]], "state": _state(tokens, place)}
@@ -178,7 +178,7 @@ class Stage:
 
 
 def _typed(knobs: dict[str, Any]) -> PanelValues:
-    """Knobs as the page would send them."""
+    """Sampling parameters as the page's controls would send them, secrets included."""
     return _shown(knobs) | {name: key for name, key in knobs.items() if KNOBS[name].secret}
 
 
@@ -199,7 +199,7 @@ def _state(tokens: Sequence[Message], place: int) -> Any:
 
 
 def _place_of(tokens: Sequence[Message], token: int | str) -> int:
-    """The index of the token that a view names. A word also finds the token that has a space in front of it."""
+    """The index of the token that a lesson selects, by its number or its text, with or without a leading space."""
     texts = [each["text"] for each in tokens]
     places = (
         [token - 1] if isinstance(token, int) else [texts.index(own) for own in (token, f" {token}") if own in texts]
@@ -210,7 +210,7 @@ def _place_of(tokens: Sequence[Message], token: int | str) -> int:
 
 
 def _runs(messages: Sequence[Message]) -> list[Message]:
-    """A node for each sample of a stream of `write`."""
+    """Convert a generation's streamed messages to the page's record of each sample, with its tokens."""
     start, *rest = messages
     common = {"type": "run", "parent": 1, "start": 0, "batch": 2, "forced": 0, "seed": start["seed"]}
     runs: list[Message] = [common | {"id": 2 + index, "tokens": []} for index in range(start["samples"])]
@@ -228,7 +228,7 @@ def _runs(messages: Sequence[Message]) -> list[Message]:
 
 
 def _settings_of(scene: Scene, model: str) -> list[Message]:
-    """The variants of a sweep or of columns, with their knobs as `generate` takes them."""
+    """The variants of a lesson's side-by-side comparison, each with its sampling parameters."""
 
     def worded(value: object) -> str:
         return (

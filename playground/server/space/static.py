@@ -20,7 +20,7 @@ _ABOUT = "Short lessons on how a language model writes. Each shows real runs, wh
 
 
 def lesson_section(lesson: Lesson, pool: ModelPool, say: Say) -> Section:
-    """A lesson with what each of its steps shows."""
+    """Run a lesson's steps, and return its text and their results as one section of an offline report."""
     stage, scenes, steps = Stage(pool), [], []
     for number, step in enumerate(lesson.steps, 1):
         scene, where = step.scene, f"{lesson.name}, step {number}"

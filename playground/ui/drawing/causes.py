@@ -9,7 +9,7 @@ _LISTED_EDGES = 15
 
 
 def draw_effects(effects: Effects) -> str:
-    """The largest effects."""
+    """HTML for activation patching results: the two logit differences, and a table of the largest effects."""
     return figure(
         heading(f"The lead is {effects.clean:.2f} after the prompts, and {effects.contrast:.2f} after the contrasts."),
         largest_components(effects.effects, "Share of the gap"),

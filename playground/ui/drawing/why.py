@@ -25,7 +25,7 @@ _MOST_WORDS = 3000
 
 
 def draw_why(why: Mapping[str, Any]) -> str:
-    """`why` is the result of `Why.to_dict`."""
+    """HTML for the direct logit attribution of one token against another, from the result of `Why.to_dict`."""
     token, versus = chip(why["token"]["text"], FOR), chip(why["versus"]["text"], AGAINST)
     gap = why["logit_difference"]
     sections = [heading(token, " leads " if gap >= 0 else " trails ", versus, f" by {abs(gap):.2f} logits.")]
@@ -42,7 +42,7 @@ def draw_why(why: Mapping[str, Any]) -> str:
 
 
 def largest_components(parts: Mapping[str, float], unit: str) -> Html:
-    """A table of the heads and MLPs of largest size."""
+    """An HTML table of the heads and MLPs with the largest absolute values in `parts`."""
     ranked = sorted(parts.items(), key=lambda entry: -abs(entry[1]))[:_LISTED]
     return table(["Part", unit], ((name, f"{part:+.3f}") for name, part in ranked))
 

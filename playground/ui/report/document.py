@@ -23,7 +23,7 @@ _TAB = re.compile(r"#(write|chat|compare|score|story)(?![\w-])")
 
 
 def html_path(path: str | Path) -> Path:
-    """The path, if it is one for a report."""
+    """The path for an HTML report, with `~` expanded. One that does not end in .html or .htm is refused."""
     if not isinstance(path, str | Path) or Path(path).suffix.lower() not in (".html", ".htm"):
         raise PlaygroundError(f"A report's file must end in .html, and {brief(str(path))} does not.")
     return Path(path).expanduser()

@@ -26,7 +26,7 @@ class Detail:
 
 
 def root_node(text: str) -> Message:
-    """The typed text that a section's runs go on from."""
+    """The prompt as the root node of the page's tree of generations, in JSON for an offline report."""
     return {"type": "text", "id": 1, "parent": None, "base": 0, "from": 0, "to": 0, "insert": text}
 
 

@@ -24,12 +24,12 @@ SPARE_SLOTS = _SLOTS_AHEAD + LANES  # entries that are read past the end of a pa
 
 
 def _slot_row(code: Vectors, size: int, table: Any, slots: Any, place: Any) -> Any:
-    """The address of the key or value at this place of a sequence."""
+    """Emit IR for the address, in the KV cache, of the key or value at this position of a sequence."""
     return code.at(table, code.load(code.at(slots, place, 8), I64), 4 * size)
 
 
 def _folded(code: Vectors, product: Any) -> Any:
-    """A vector of any length, with its halves added until it fits a register."""
+    """Emit IR that adds a vector's halves together until it fits one SIMD register, and return that vector."""
     size = product.type.count
     length = max(LANES, 1 << (size - 1).bit_length())
     vector = code.shuffle(product, floats(size)([-0.0] * size), [min(place, size) for place in range(length)])
@@ -39,7 +39,7 @@ def _folded(code: Vectors, product: Any) -> Any:
 
 
 def _totals(code: Vectors, vector: Any, numbers: range, by_neighbours: bool) -> tuple[Any, list[int]]:
-    """Go on halving `vector(number)` for several numbers in one register. Also says whose sums each lane holds.
+    """Emit IR that sums the lanes of several vectors into one register. Returns it, and whose sum each lane holds.
 
     `by_neighbours` adds the last four terms as (a + b) + (c + d), and not as (a + c) + (b + d).
     """
@@ -64,7 +64,7 @@ def _totals(code: Vectors, vector: Any, numbers: range, by_neighbours: bool) -> 
 
 @intrinsic(prefer_literal=True)
 def _score(_: Any, size: Any, operands: Any) -> Any:
-    """Some queries' products with `count` keys, and with those that follow to the end of a vector."""
+    """A Numba intrinsic for attention scores: a few queries' dot products with `count` keys, in whole vectors."""
 
     def generate(context: Any, build: Any, signature: Any, given: Any) -> None:
         code, width = Vectors(build), size.literal_value
@@ -91,7 +91,7 @@ def _score(_: Any, size: Any, operands: Any) -> Any:
 
 @intrinsic(prefer_literal=True)
 def _mix(_: Any, size: Any, operands: Any) -> Any:
-    """Add the values from place `start` to place `end`, by some rows of weights, to as many rows of `out`."""
+    """A Numba intrinsic that adds the values at positions `start` to `end`, weighted by attention, to rows of `out`."""
 
     def generate(context: Any, build: Any, signature: Any, given: Any) -> None:
         code, width = Vectors(build), size.literal_value
@@ -129,7 +129,7 @@ def _copy(_: Any, size: Any, source: Any, target: Any) -> Any:
 
 @intrinsic
 def _greatest(_: Any, address: Any, count: Any) -> Any:
-    """The greatest of some floats, which LLVM would find one at a time. It reads to the end of a vector."""
+    """A Numba intrinsic for the maximum of `count` floats, in SIMD. It reads to the end of a vector."""
 
     def generate(context: Any, build: Any, signature: Any, given: Any) -> Any:
         code, lanes = Vectors(build), ir.VectorType(I32, LANES)(list(range(LANES)))
@@ -156,7 +156,7 @@ def _softmax(scores: Any, best: Any, scale: Any) -> None:
 
 @intrinsic
 def _rotate(_: Any, head: Any, turns: Any, pairs: Any) -> Any:
-    """Turn a head's first dimensions in place. `turns` has a cosine for each pair, and then a sine."""
+    """A Numba intrinsic that applies RoPE to one head in place. `turns` has each pair's cosine, and then the sines."""
 
     def generate(context: Any, build: Any, signature: Any, given: Any) -> None:
         code, done = Vectors(build), I64(0)
@@ -173,13 +173,13 @@ def _rotate(_: Any, head: Any, turns: Any, pairs: Any) -> Any:
 
 
 def scratch_floats(size: int, longest: int) -> int:
-    """What one task of `attend` needs, for sequences of up to `longest` tokens. It is whole cache lines."""
+    """The floats of scratch memory that one attention task needs for up to `longest` tokens, in whole cache lines."""
     return MOST_ROWS * 16 * (2 + (2 * size + longest) // 16)
 
 
 @cache
 def attention_kernels(size: int, score_scale: float) -> tuple[Any, Any]:
-    """For heads of this size: one that turns `qkv` in place and stores its keys and values, and one that then attends.
+    """Compile two CPU kernels for this head size: one applies RoPE and writes the KV cache, and one then attends.
 
     A token's row of `spans` says which part of `slots` it sees, the last being its own, and its row of
     `turns` has its cosines, then its sines. A layer with a `window` takes a second such table, behind the first.

@@ -22,7 +22,7 @@ _SOURCE_DIGEST = hashlib.sha256(b"".join(file.read_bytes() for file in _SOURCES)
 
 
 class _CheckedFiles(IndexDataCacheFile):  # type: ignore[misc]
-    """Each entry carries a checksum of its key and content. One that fails it counts as missing."""
+    """Numba's disk cache of compiled kernels, with a checksum on each entry. One that fails it counts as missing."""
 
     def load(self, key: Any) -> Any:
         name = self._load_index().get(key)
@@ -68,7 +68,7 @@ def _cache_for(function: Any) -> Any:
 
 
 def entry_point(*arguments: Any) -> Callable[[Any], Any]:
-    """Compile a function that Python calls, with these argument types. It releases the GIL."""
+    """A decorator that compiles, with Numba, a function that Python calls with these types. It releases the GIL."""
 
     def compile_now(function: Any) -> Any:
         dispatcher = numba.njit(nogil=True, error_model="numpy")(function)
@@ -81,7 +81,10 @@ def entry_point(*arguments: Any) -> Callable[[Any], Any]:
 
 
 def task(**options: Any) -> Callable[[Any], Any]:
-    """Compile a kernel. It takes a task's index, the number of tasks, and the address of its int64 arguments."""
+    """A decorator that compiles a thread pool kernel: a function of a task's index, the task count and an address.
+
+    The address is that of its int64 arguments.
+    """
 
     def compile_now(function: Any) -> Any:
         kernel = CFunc(function, ((types.int64,) * 3, types.void), {}, {"error_model": "numpy", **options})

@@ -1,4 +1,4 @@
-"""Norms, activations and sums. PyTorch's would wake a second thread pool to fight ours for the cores."""
+"""CPU kernels for norms, activations and sums. PyTorch's would wake a second thread pool to fight ours for cores."""
 
 from functools import cache
 from typing import Any
@@ -32,7 +32,7 @@ def _power_of_two(_: Any, whole: Any) -> Any:
 
 @_inline
 def exp(x: Any) -> Any:
-    """Good to float32's precision. The C library's would be called one number at a time."""
+    """The exponential of a float32, as a polynomial that vectorises, which the C library's function does not."""
     exponent = min(max(x * _F(1.4426950408889634), _F(-60)), _F(60))
     whole = np.rint(exponent)
     rest, power = (exponent - whole) * _F(0.6931471805599453), _F(0)

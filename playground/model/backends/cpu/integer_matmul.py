@@ -34,7 +34,7 @@ _WORDS, _PAIRS = ir.VectorType(I32, LANES), ir.VectorType(I16, 2 * LANES)
 
 
 def rounded_width(inputs: int, groups: int) -> int:
-    """Of a row of rounded activations, in floats: the levels, then each group's scale and the sum of its inputs."""
+    """The size in floats of a row of int16-quantised activations, with each group's scale and sum of inputs."""
     return inputs // 2 + 2 * groups
 
 
@@ -73,7 +73,7 @@ def rounding_kernel(group_size: int) -> Any:
 
 
 def dot_pairs(code: Vectors, first: Any, second: Any, addend: Any, features: set[str] = FEATURES) -> Any:
-    """`addend` plus, in each lane of 32 bits, the dot product of its two int16 in `first` and in `second`."""
+    """Emit IR for `addend` plus, in each 32-bit lane, the dot product of its two int16 in `first` and in `second`."""
     build = code.ir
     if ("avx512vnni" if LANES == 16 else "avxvnni") in features:
         return code.call(f"llvm.x86.avx512.vpdpwssd.{32 * LANES}", _WORDS, addend, first, second)
@@ -88,7 +88,7 @@ def dot_pairs(code: Vectors, first: Any, second: Any, addend: Any, features: set
 
 
 class _Tile(NamedTuple):
-    """The operands for a few rows and one panel. All are addresses or counts."""
+    """The addresses and counts for one integer matmul tile: a few rows of activations times 64 output columns."""
 
     x: int  # the first row's rounded activations
     x_stride: int  # in bytes
@@ -106,7 +106,7 @@ class _Tile(NamedTuple):
 
 
 def _levels(code: Vectors, bits: int, line: Any, pair: int, column: int) -> Any:
-    """The levels of one of a line's pairs of inputs, as two int16 for each column of a vector."""
+    """Emit IR that unpacks the quantised weights of one pair of inputs, as two int16 for each column of a vector."""
     build = code.ir
     if bits == 8:
         return build.bitcast(build.sext(code.load(code.at(line, column, 2), I8, 2 * LANES), _PAIRS), _WORDS)
@@ -115,7 +115,7 @@ def _levels(code: Vectors, bits: int, line: Any, pair: int, column: int) -> Any:
 
 
 def _add_group(code: Vectors, bits: int, rows: int, columns: range, tile: _Tile, group: Any) -> None:
-    """Add one group's products to `tile.out`. The registers are left to the integer sums."""
+    """Emit IR that adds one quantisation group's scaled integer dot products to a matmul tile's output."""
     build, line_bytes, passes = code.ir, WORDS[bits].itemsize * PANEL, PANEL // (LANES * len(columns))
     pairs = WORDS[bits].itemsize * 4 // bits
     sums, first = Sums(code, rows, columns, lambda *_: _WORDS(None)), build.mul(group, tile.lines)
@@ -152,7 +152,7 @@ def _add_group(code: Vectors, bits: int, rows: int, columns: range, tile: _Tile,
 
 @intrinsic(prefer_literal=True)
 def _multiply_tile(_: Any, bits: Any, rows: Any, tile: Any) -> Any:
-    """Up to six rows times one panel."""
+    """A Numba intrinsic that multiplies up to six rows of int16 activations by 64 columns of int8 or int4 weights."""
 
     def generate(context: Any, build: Any, signature: Any, given: Any) -> None:
         code, operands = Vectors(build), _Tile(*cgutils.unpack_tuple(build, given[2]))
@@ -167,7 +167,7 @@ def _multiply_tile(_: Any, bits: Any, rows: Any, tile: Any) -> Any:
 
 @cache
 def integer_matmul_kernel(bits: int) -> Any:
-    """It takes the float kernel's arguments, with rows from `rounding_kernel`."""
+    """Compile the CPU matmul kernel for int8 or int4 weights, whose activations are first rounded to int16."""
     line_bytes = WORDS[bits].itemsize * PANEL
 
     @task()

@@ -30,12 +30,12 @@ _MOST_ATTENTION_PARTS = 8  # of a key head's tokens; each takes scratch memory
 
 
 def _padded(used: int, *arguments: int) -> tuple[int, ...]:
-    """The constant arguments of a launch, padded with zeros. They follow `used` arguments that vary."""
+    """A kernel launch's constant arguments, padded with zeros to full length. They follow `used` ones that vary."""
     return arguments + (0,) * (ARGUMENTS - used - len(arguments))
 
 
 class KernelLinear(PanelLinear):
-    """A linear layer on the matmul kernel."""
+    """A linear layer that runs on our CPU matmul kernel."""
 
     def __init__(self, panels: Panels, outputs: int, bias: Tensor | None) -> None:
         count, inputs = len(panels.values), panels.inputs
@@ -59,7 +59,7 @@ class KernelLinear(PanelLinear):
         )
 
     def write(self, x: Tensor, out: int, out_width: int) -> None:
-        """Write `self.width` columns, padding included, to rows of `out_width` at address `out`."""
+        """Compute the layer's output for `x`, padding included, into rows of `out_width` floats at address `out`."""
         launcher, (rows, inputs) = CURRENT.launcher, x.shape
         assert (inputs, x.dtype) == (self._inputs, torch.float32)
         x = self._rounding.launch(x) if self._rounding else launcher.contiguous(x)
@@ -115,7 +115,7 @@ class _RowKernel:
 
 
 class KernelOperations(Operations):
-    """Norms, activations and sums as kernels."""
+    """A factory of a model's norms, activation functions and residual adds as CPU kernels."""
 
     def __init__(self, config: ModelConfig) -> None:
         super().__init__(config)
@@ -154,7 +154,7 @@ class KernelOperations(Operations):
 
 
 class KernelAttention:
-    """`PackedAttention` as two kernel launches per layer."""
+    """One forward pass's attention over packed sequences and the KV cache, as two CPU kernel launches per layer."""
 
     def __init__(self, cache: KVCache, spans: Sequence[Span]) -> None:
         self._config = config = cache.config

@@ -35,7 +35,7 @@ _UNROLL = 8
 
 
 class Tile(NamedTuple):
-    """The operands for a few rows, one panel and one block of inputs. All are addresses or counts."""
+    """The addresses and counts for one matmul tile: a few rows of activations, a block of inputs and 64 outputs."""
 
     x: int  # the activations of the first row, at the block's first input
     x_stride: int  # in floats
@@ -51,7 +51,7 @@ class Tile(NamedTuple):
 
 
 class Factors(NamedTuple):
-    """The addresses of a quantised tile's tables."""
+    """The addresses of the scales and offsets that dequantise one matmul tile's weights."""
 
     scales: int  # at the block's first input
     offsets: int
@@ -61,17 +61,17 @@ class Factors(NamedTuple):
 
 
 def _bits(kind: str) -> int:
-    """Of one stored weight. `kind` is that of `Panels`."""
+    """The bits per stored weight of a format such as `float16` or `int4+offsets`."""
     return _FLOAT_BITS.get(kind) or int(kind[len("int")])
 
 
 def _widest_pass(kind: str) -> int:
-    """In columns. Narrow levels need registers for their scales and offsets too."""
+    """The most output columns that the matmul sums at once for a weight format. Under 8 bits, scales need registers."""
     return 4 * LANES if _bits(kind) < 8 else PANEL
 
 
 def _narrow_levels(code: Vectors, kind: str, line: Any, column: int) -> Any:
-    """Unpack a vector of unsigned levels from their bit planes, each times 2 to the power of its `_excess`."""
+    """Emit IR that unpacks a vector of quantised weights of under 8 bits, each still shifted left by its `_excess`."""
     build, integers, levels = code.ir, ir.VectorType(I32, LANES), None
     columns = range(column, column + LANES)
     for low, size in planes(_bits(kind)):
@@ -89,7 +89,7 @@ def _narrow_levels(code: Vectors, kind: str, line: Any, column: int) -> Any:
 
 
 def _excess(kind: str, column: int) -> list[int]:
-    """How many bits up each of a vector's levels is left. The scales undo that exactly, which saves a shift."""
+    """How many bits each unpacked quantised weight of a vector stays shifted left. The scales undo that for free."""
     bits = _bits(kind)
     if bits not in (2, 4):
         return [0] * LANES
@@ -98,7 +98,7 @@ def _excess(kind: str, column: int) -> list[int]:
 
 
 def _stored(code: Vectors, kind: str, line: Any, column: int) -> Any:
-    """A vector of one input's weights as floats; if quantised, their levels."""
+    """Emit IR that loads a vector of one input's weights as floats; if they are quantised, not yet scaled."""
     build, integers, result = code.ir, ir.VectorType(I32, LANES), floats(LANES)
     if _bits(kind) < 8:
         return build.sitofp(_narrow_levels(code, kind, line, column), result)
@@ -114,7 +114,7 @@ def _stored(code: Vectors, kind: str, line: Any, column: int) -> Any:
 
 
 def _group_factors(code: Vectors, kind: str, column: int, group: Any, tile: Tile, tables: Factors) -> tuple[Any, Any]:
-    """What to multiply a vector of `_stored` levels by, and what to add then, if anything."""
+    """Emit IR that loads one quantisation group's scales and any offsets, for a vector of output columns."""
     build, vector = code.ir, floats(LANES)
 
     def entry(table: Any, index: Any, element: Any) -> Any:
@@ -141,7 +141,7 @@ def _group_factors(code: Vectors, kind: str, column: int, group: Any, tile: Tile
 def _each_run(
     code: Vectors, kind: str, columns: range, tile: Tile, tables: Factors, unroll: int = 1
 ) -> Iterator[list[tuple[Any, Callable[[int], Any]]]]:
-    """Loop over a block in runs of up to `unroll` inputs: each one's index, and its weights from a given column on."""
+    """Emit an IR loop over a matmul tile's inputs, `unroll` at a time. Yields each one's index and weight loader."""
     build, quantised = code.ir, kind.startswith("int")
     with cgutils.for_range(build, build.sdiv(tile.length, tile.group_size)) as group:
         factors = {
@@ -165,7 +165,7 @@ def _each_run(
 
 
 class _Sums(Sums):
-    """The sums of one pass over a block. `tile` holds IR values."""
+    """The matmul's accumulator registers for some rows and columns of one tile. `tile` holds IR values."""
 
     def __init__(self, code: Vectors, rows: int, columns: range, tile: Tile) -> None:
         def initial(row: int, column: int) -> Any:
@@ -196,7 +196,7 @@ def _each_pass(code: Vectors, rows: Any, fewest: int, widest: int, tile: Tile) -
 
 @intrinsic(prefer_literal=True)
 def _multiply_tile(_: Any, kind: Any, rows: Any, tile: Any, tables: Any) -> Any:
-    """Up to six rows times one panel."""
+    """A Numba intrinsic that multiplies up to six rows of activations by 64 output columns of packed weights."""
 
     def generate(context: Any, build: Any, signature: Any, given: Any) -> None:
         code, operands = Vectors(build), Tile(*cgutils.unpack_tuple(build, given[2]))
@@ -213,7 +213,7 @@ def _multiply_tile(_: Any, kind: Any, rows: Any, tile: Any, tables: Any) -> Any:
 
 @intrinsic
 def _multiply_widened(_: Any, rows: Any, tile: Any) -> Any:
-    """Five or six rows times what `_widen` left."""
+    """A Numba intrinsic that multiplies five or six rows of activations by weights already converted to float32."""
 
     def generate(context: Any, build: Any, signature: Any, given: Any) -> None:
         code, tile = Vectors(build), Tile(*cgutils.unpack_tuple(build, given[1]))
@@ -229,7 +229,7 @@ def _multiply_widened(_: Any, rows: Any, tile: Any) -> Any:
 
 @intrinsic(prefer_literal=True)
 def _widen(_: Any, kind: Any, tile: Any, tables: Any) -> Any:
-    """The address of the tile's weights as floats, on the caller's stack."""
+    """A Numba intrinsic that converts a matmul tile's weights to float32 on the stack, and returns their address."""
 
     def generate(context: Any, build: Any, signature: Any, given: Any) -> Any:
         code, operands = Vectors(build), Tile(*cgutils.unpack_tuple(build, given[1]))

@@ -31,13 +31,13 @@ logger = logging.getLogger(__name__)
 
 
 class Launcher:
-    """How the layers get their inputs and output buffers, and launch their kernels."""
+    """Allocates the CPU layers' output buffers and launches their kernels. A subclass records both for replay."""
 
     def contiguous(self, x: Tensor) -> Tensor:
         return x.contiguous()
 
     def buffer(self, like: Tensor, rows: int, width: int, used: int | None = None) -> Tensor:
-        """The first `used` columns of rows that are `width` apart."""
+        """An uninitialised output tensor of `rows` x `used`, whose rows lie `width` apart in memory."""
         memory = like.new_empty(rows, width)
         return memory if used in (None, width) else memory[:, :used]
 
@@ -45,7 +45,7 @@ class Launcher:
         THREAD_POOL.run(launch)
 
     def run_by_rows(self, kernel: int, few_tasks: int, x: Tensor, *arguments: int) -> None:
-        """For a kernel whose tasks are groups of rows. Even a few rows are shared among `few_tasks`."""
+        """Launch a kernel on the thread pool with `x`'s rows split into tasks; even a few rows into `few_tasks`."""
         rows = x.shape[0]
         self.run((kernel, row_tasks(rows, few_tasks), x.data_ptr(), rows, *arguments))
 
@@ -62,7 +62,7 @@ CURRENT = _Current()
 
 
 class _Watcher(TorchFunctionMode):
-    """Notes the first thing in a pass that a replay would leave out."""
+    """Detects the first PyTorch operation in a recorded forward pass, which a replay of its kernels would miss."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -150,7 +150,7 @@ class _Recording(Launcher):
 
 
 class Replayer:
-    """The network's forward pass for one KV cache. Each call overwrites the last."""
+    """Runs a model's CPU forward pass by replaying recorded kernel launches. Each call overwrites the last output."""
 
     def __init__(self, network: Transformer) -> None:
         self._network = network

@@ -9,7 +9,7 @@ _SHORTEST_WAIT, _LONGEST_WAIT = 0.1, 0.4  # seconds until one more thread is tri
 
 
 class ThreadCount:
-    """Falls when the threads get less processor time than they ask for. Only a trial can tell when that is over."""
+    """The adaptive number of kernel threads: it falls when they get too little processor time, and is retried later."""
 
     def __init__(self, most: int, adapts: bool) -> None:
         self.current = self.most = most
@@ -18,7 +18,7 @@ class ThreadCount:
         self._wait, self._is_in_doubt = _SHORTEST_WAIT, False
 
     def record(self, began: float, ended: float, processor_seconds: float) -> None:
-        """Take note of some work that kept all `current` threads running or spinning."""
+        """Record the wall and processor time of work on all `current` threads, from which their number adapts."""
         self._wall += ended - began
         self._lost += self.current * (ended - began) - processor_seconds
         if self._wall < _WINDOW or not self.adapts:

@@ -54,7 +54,7 @@ def _store_release(_: Any, address: Any, value: Any) -> Any:
 
 
 def pause(build: Any) -> None:
-    """Stall for some tens of cycles, by which the spins are counted. Arm's `yield` takes no time, so it gets `isb`."""
+    """Emit a CPU pause instruction for spin loops. Arm's `yield` takes no time, so it gets `isb`."""
     if build.module.triple.startswith("x86"):
         Vectors(build).call("llvm.x86.sse2.pause", ir.VoidType())
     else:
@@ -99,7 +99,7 @@ def _run_tasks(queue: int, number: int) -> None:
 
 @entry_point(types.int64, types.int64)
 def _spin_for_work(queue: int, number: int) -> None:
-    """Until there has been none for a while, or the thread of this number is not wanted. The caller's is 0."""
+    """A worker thread's loop: spin and run tasks, until it has been idle for a while or is no longer wanted."""
     idle = 0
     while idle < _IDLE_SPINS and number < integers_at(queue + _THREADS, 1)[0]:
         idle += 1
@@ -200,7 +200,7 @@ class ThreadPool:
         self._is_pass_long = rows >= _LONG_PASS
 
     def run(self, launch: tuple[int, ...]) -> None:
-        """A launch is a kernel's address, its number of tasks, and its `ARGUMENTS`."""
+        """Run one kernel on the pool's threads. `launch` is its address, its number of tasks and its arguments."""
         if launch[1] > 1:
             self._share(_run, launch)
         else:
@@ -208,7 +208,7 @@ class ThreadPool:
                 _run(self._queue, launch)
 
     def run_all(self, launches: Any) -> None:
-        """Run the launches in a table's rows, one after another."""
+        """Run several kernel launches, one per row of a table, one after another."""
         self._share(_run_all, launches)
 
     def _share(self, run: Any, work: Any) -> None:

@@ -16,16 +16,16 @@ LANES, SUMS_IN_REGISTERS = (16, 24 * 16) if "avx512f" in FEATURES else (8, 96)
 
 @numba.njit(forceinline=True, error_model="numpy")
 def panel_parts(rows: int, panels: int, tasks: int) -> int:
-    """Into how many parts to cut each panel's tiles. Two threads cannot share nine whole panels equally."""
+    """Into how many tasks, 1 or 2, to split the rows of each block of 64 outputs, so that threads get equal work."""
     return 2 if rows > FEW_ROWS and panels < 2 * tasks else 1
 
 
 def each_pass(
     code: Vectors, rows: Any, width: int, widest: int = 64, fewest: int = 1, lanes: int = LANES
 ) -> Iterator[tuple[int, range]]:
-    """Branch on the number of rows, and cut the columns into as many passes as the registers demand.
+    """Emit a branch for each number of rows, and split `width` columns into runs whose sums fit in the registers.
 
-    It yields that number, and the first column of each of the pass's vectors.
+    It yields that number, and the first column of each of the run's vectors.
     """
     for count in range(fewest, MOST_ROWS + 1):
         span = next(span for span in (widest, 32, 16) if count * span <= SUMS_IN_REGISTERS)
@@ -35,7 +35,7 @@ def each_pass(
 
 
 class Sums:
-    """A vector of sums for each row and column of a pass, kept in registers."""
+    """The SIMD accumulators of a matmul or attention tile, one for each row and vector of columns, in registers."""
 
     def __init__(self, code: Vectors, rows: int, columns: range, initial: Callable[[int, int], Any]) -> None:
         self.code, self.rows, self.columns = code, rows, columns
@@ -46,7 +46,7 @@ class Sums:
         }
 
     def add(self, factor: Callable[[int], Any], vector: Callable[[int], Any], multiply_add: Callable[..., Any]) -> None:
-        """Add each row's `factor` times each column's `vector`."""
+        """Emit IR that adds each row's scalar `factor` times each column's `vector` to the accumulators."""
         build, vectors = self.code.ir, {}
         for row in range(self.rows):
             repeated = self.code.splat(factor(row), self.columns.step)
@@ -60,6 +60,6 @@ class Sums:
         return self.code.ir.load(self._sums[row_and_column])
 
     def store(self, out: Any, stride: Any) -> None:
-        """Write them to rows that are `stride` bytes apart."""
+        """Emit IR that writes the accumulators to rows at `out` that are `stride` bytes apart."""
         for row, column in self._sums:
             self.code.store(self.code.cell(out, row, stride, column), self[row, column])

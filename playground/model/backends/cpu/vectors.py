@@ -41,7 +41,7 @@ def integers_at(address: int, count: int) -> Any:
 
 
 class Vectors:
-    """An IR builder that takes addresses as integers."""
+    """A helper that emits SIMD code in LLVM's IR, and takes addresses as integers."""
 
     def __init__(self, builder: Any) -> None:
         self.ir = builder
@@ -67,7 +67,7 @@ class Vectors:
         return self.shuffle(single, single, [0] * count)
 
     def shuffle(self, first: Any, second: Any, lanes: Sequence[int]) -> Any:
-        """These lanes of two vectors that stand side by side."""
+        """Emit a shuffle that picks these lanes from the concatenation of two vectors."""
         return self.ir.shuffle_vector(first, second, ir.VectorType(I32, len(lanes))(list(lanes)))
 
     def opaque(self, constant: Any) -> Any:

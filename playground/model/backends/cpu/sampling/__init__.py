@@ -1,1 +1,1 @@
-"""The sampler's kernel. It has a folder of its own, so that an edit to it does not recompile the network's."""
+"""The CPU kernel that finds top tokens and top-p nuclei. Its own folder spares the network's kernels a recompile."""

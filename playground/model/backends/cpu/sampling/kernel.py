@@ -1,6 +1,6 @@
-"""The kernel that summarises rows of logits: their softmax's sums, their likeliest tokens and their nucleus.
+"""The CPU kernel that finds each row of logits' softmax sums, likeliest tokens and top-p nucleus.
 
-It sorts nothing. A bar is found by bisection, each step of which is a vectorised sum.
+It sorts nothing. A threshold (bar) is found by bisection, each step of which is a vectorised sum.
 """
 
 from typing import Any
@@ -31,7 +31,7 @@ _summing = numba.njit(**_OPTIONS, fastmath={"contract", "reassoc", "nnan", "nsz"
 
 @intrinsic
 def _reaching(_: Any, address: Any, bar: Any) -> Any:
-    """A bit for each of `_LANES` floats, which is set if it reaches the bar."""
+    """A Numba intrinsic for a bit mask of which floats, in one SIMD vector, are at least the threshold `bar`."""
 
     def generate(context: Any, build: Any, signature: Any, given: Any) -> Any:
         vectors = Vectors(build)
@@ -43,7 +43,7 @@ def _reaching(_: Any, address: Any, bar: Any) -> Any:
 
 @_plain
 def _list_reaching(x: Any, bar: Any, ids: Any) -> int:
-    """List the ids whose logits reach the bar, and return their count; 0 if `ids` cannot hold them."""
+    """Write to `ids` the tokens whose logits are at least `bar`. Returns their count, or 0 if they do not fit."""
     count, whole, address = 0, len(x) // _LANES * _LANES, np.int64(x.ctypes.data)
     for start in range(0, whole, _LANES):
         bits = _reaching(address + 4 * start, bar)
@@ -62,7 +62,7 @@ def _list_reaching(x: Any, bar: Any, ids: Any) -> int:
 
 @_plain
 def _find_peaks(x: Any, peaks: Any) -> bool:
-    """Fill in the maximum of each of `BLOCKS` interleaved blocks. Returns whether all logits are finite."""
+    """Write to `peaks` the maximum of each interleaved block of the logits. Returns whether all logits are finite."""
     flaws = np.int32(0)
     for block in range(BLOCKS):
         peaks[block] = -np.inf
@@ -77,7 +77,7 @@ def _find_peaks(x: Any, peaks: Any) -> bool:
 
 @_plain
 def _bar_for(peaks: Any, best: Any, wanted: int) -> Any:
-    """A bar that `wanted` peaks reach, and few more."""
+    """A logit threshold that at least `wanted` of the blocks' maxima (`peaks`) reach, and few more."""
     low, high = best, best
     for peak in peaks:
         low = min(low, peak)
@@ -128,7 +128,7 @@ def _weight_reaching(x: Any, weights: Any, bar: Any) -> float:
 
 @_plain
 def _find_nucleus(x: Any, best: Any, low: Any, weights: Any, ids: Any, logits: Any, record: Any) -> None:
-    """List the nucleus in `ids` and `logits`. `low` is a first guess at a bar that all its tokens reach."""
+    """Write a row's top-p nucleus to `ids` and `logits`. `low` is a first guess at its lowest logit."""
     scale = _F(record[SCALE])
     _weigh(x, best, scale, weights)
     needed, steps = record[MASS] * _weight_reaching(x, weights, _F(-np.inf)), 0

@@ -1,4 +1,4 @@
-"""Summarise a pass's rows of logits for the sampler chain, in one launch on all threads."""
+"""Find each row of logits' top tokens, softmax sums and top-p nucleus, in one CPU kernel launch on all threads."""
 
 from collections.abc import Sequence
 
@@ -16,7 +16,10 @@ _ROWS_AT_ONCE, _TASKS_PER_THREAD = 64, 4
 
 
 class KernelSummariser:
-    """Summarises rows of one length. Its buffers take memory only where they are written."""
+    """Finds the top tokens, softmax sums and top-p nucleus of rows of logits of one length, with the CPU kernel.
+
+    Its buffers take memory only where they are written.
+    """
 
     def __init__(self, size: int) -> None:
         assert size >= kernel.BLOCKS
