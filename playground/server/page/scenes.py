@@ -110,6 +110,8 @@ class Stage:
         if why["layers"] and len(why["words"]) <= _PATTERN_TOKENS:
             keep("patterns", question, layer=None)
         kept = {name: value for name, value in question["knobs"].items() if name in ("start_token", "token_healing")}
+        if kept != question["knobs"]:  # the page remembers it from the step before
+            why["intact"] = self._ask("why", **question | {"knobs": kept}, **pair)[0]["logit_difference"]
         named = pair if scene.rival is not None else {"token": pair["token"]}
         for stream in {"what-if": ["what-if"], "circuit": ["what-if", "circuits"]}.get(str(scene.view), ()):
             keep(stream, question | {"knobs": kept}, contrast=scene.contrast, **named)

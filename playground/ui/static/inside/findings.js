@@ -11,6 +11,7 @@ import { visible } from "../shared/format.js";
  * @property {Named} token
  * @property {Named} versus
  * @property {number} logit_difference
+ * @property {number} [intact] the same without ablation and steering, in a stored lesson
  * @property {Record<string, number>} contributions
  * @property {string[]} words
  * @property {number[]} context

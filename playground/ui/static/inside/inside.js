@@ -301,7 +301,7 @@ export class Inside {
       `${token.id} ${versus.id} ${subject.knobs.start_token}`,
     ];
     if (!isChanged) this.#intactGaps.set(pair, gap);
-    const intact = this.#intactGaps.get(pair);
+    const intact = this.#intactGaps.get(pair) ?? findings.answer.intact;
     const times = Math.exp(Math.abs(gap));
     const odds = times < 10 ? times.toFixed(1) : Number(times.toPrecision(2)).toLocaleString("en");
     refill(
