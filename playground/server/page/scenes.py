@@ -125,6 +125,10 @@ class Stage:
         for message in self._ask("score", model=model, against=scene.against, prompt=scene.text, knobs=_typed(knobs)):
             tokens += message.pop("tokens", [])
             divergences += message.pop("kl", [])
+            if message["type"] == "watermark":
+                record["watermark"] = message.pop("verdict")
+                for token, evidence in zip(tokens, message.pop("evidence"), strict=False):
+                    token |= {} if evidence is None else {"w": evidence}
             record |= {name: value for name, value in message.items() if name != "type"}
         for token, divergence in zip(tokens[1:], divergences, strict=False):
             token["kl"] = divergence

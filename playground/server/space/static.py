@@ -34,9 +34,7 @@ def lesson_section(lesson: Lesson, pool: ModelPool, say: Say) -> Section:
         if lacking := _NOT_STORED.get(str(scene and scene.view), ""):
             say(f"{where}: {lacking}")
         # Not its knobs, which may hold a secret.
-        shown = scene and scene.model_dump(include={"point", "claims", "shade", "view", "against"}) | {
-            "lacking": lacking
-        }
+        shown = scene and scene.model_dump(include={"point", "claims", "shade"}) | {"lacking": lacking}
         steps.append(step.model_dump(exclude={"scene"}) | {"scene": shown})
     return {"view": "lesson", "lesson": {"name": lesson.name, "title": lesson.title, "steps": steps}, "scenes": scenes}
 

@@ -32,6 +32,11 @@ export function matching(answers, stream, request) {
   return answers.filter((answer) => answer.stream === stream && Object.entries(answer.asked).every(agrees));
 }
 
+/** @param {Section} section */
+export function shadingOf({ record, forks }) {
+  return record?.against ? "disagreement" : record?.watermark ? "watermark" : forks ? "outcome" : "surprise";
+}
+
 /** @param {Record<string, ReportView>} views */
 export function openReport(views) {
   /** @type {Report} */
@@ -46,8 +51,7 @@ export function openReport(views) {
     const content = views[section.view](section, { index: drawn.push(section) - 1, panel, draw, links });
     return el(".part", { "data-tab": TABS[section.view] ?? ((section.nodes || section.forks) && "write") }, content);
   };
-  const hasSecondModel = sections.length === 1 && sections[0].record?.against;
-  shadeBy(hasSecondModel ? "disagreement" : sections[0].forks ? "outcome" : "surprise");
+  shadeBy(shadingOf(sections[0]));
   if (title) document.title = title;
   const anchors = links.map(([name, href]) => el("a", { href }, name));
   fill(

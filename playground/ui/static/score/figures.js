@@ -41,6 +41,9 @@ export function drawTokens(text, tokens, asTokens) {
   }
 }
 
+/** @param {Score} record */
+export const watermarkOf = ({ watermark }) => watermark && [el("b", {}, watermark), " "];
+
 /** @param {Token} token */
 export function tokenDetail(token) {
   const facts = [...(token.bytes === undefined ? [] : [`bytes ${token.bytes}`]), ...summary(token)];

@@ -18,7 +18,7 @@ import { textBox } from "../text/text-box.js";
 import { TokenText } from "../text/token-text.js";
 import { Why } from "../why/why.js";
 import { offerLink } from "../write/carry.js";
-import { disagreementOf, drawTokens, figuresOf, tokenDetail, verdictOf } from "./figures.js";
+import { disagreementOf, drawTokens, figuresOf, tokenDetail, verdictOf, watermarkOf } from "./figures.js";
 
 const NAMES = {
   id: "score-text",
@@ -139,8 +139,7 @@ export default async function score(view, offer) {
     notices.show(record.notices);
     drawText();
     fill(figures, figuresOf(record));
-    const mark = record.watermark && [el("b", {}, record.watermark), " "];
-    fill(verdict, mark, disagreementOf(record), verdictOf(record, panel));
+    fill(verdict, watermarkOf(record), disagreementOf(record), verdictOf(record, panel));
   }
 
   async function run() {

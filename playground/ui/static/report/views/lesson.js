@@ -6,6 +6,7 @@
 import { el, fill } from "../../shared/dom.js";
 import { LessonReader } from "../../shell/lesson-reader.js";
 import { shadeBy } from "../../text/shading.js";
+import { shadingOf } from "../open.js";
 
 const STORED = "This run was stored. To move a knob, or to change the text or the model, run LM Playground yourself.";
 const frame = () => new Promise(requestAnimationFrame);
@@ -20,7 +21,7 @@ export default function lessonView({ lesson, scenes }, { draw, links }) {
   /** @type {LessonReader} */
   const reader = new LessonReader({
     async show(/** @type {any} */ scene, index, say) {
-      shadeBy(scene.shade ?? (scene.view === "forks" ? "outcome" : scene.against ? "disagreement" : "surprise"));
+      shadeBy(scene.shade ?? shadingOf(scenes[index][0]));
       fill(stage, scenes[index].map(draw), el("p.hint", {}, STORED));
       if (scene.lacking) say(scene.lacking);
       // A view that waits for another is drawn a frame later.

@@ -2,7 +2,7 @@
 
 /** @import {Score} from "../../store/records.js" */
 /** @import {Surroundings} from "../open.js" */
-import { disagreementOf, drawTokens, figuresOf, tokenDetail, verdictOf } from "../../score/figures.js";
+import { disagreementOf, drawTokens, figuresOf, tokenDetail, verdictOf, watermarkOf } from "../../score/figures.js";
 import { el, fill } from "../../shared/dom.js";
 import { legend } from "../../text/shading.js";
 import { TokenText } from "../../text/token-text.js";
@@ -42,9 +42,14 @@ export default function scoreView({ record, prompt, bytes, opened, answers }, su
     ".result",
     {},
     el("dl.figures", {}, figuresOf(record)),
-    el("p.effects", {}, disagreementOf(record), verdictOf(record, panel)),
+    el("p.effects", {}, watermarkOf(record), disagreementOf(record), verdictOf(record, panel)),
     el(".card.output", {}, prompt && el("p.hint", {}, `After “${prompt}”`), text.element),
-    el(".under-text", {}, el("label.switch", {}, asTokens, "Show ids and bytes"), legend(Boolean(record.against))),
+    el(
+      ".under-text",
+      {},
+      el("label.switch", {}, asTokens, "Show ids and bytes"),
+      legend(Boolean(record.against || record.watermark)),
+    ),
     detail,
   );
   const said = notices.map((notice) => el("p.notice", {}, notice));

@@ -99,6 +99,7 @@ export default function textView({ nodes, current, opened, story, note, forks: f
   if (node.type === "run") describe(node);
   const first = tokens().find(({ run, place }) => `${run?.id}:${place}` === opened?.at);
   if (opened !== null) select(first ?? text.pieces.find(({ run }) => run === node) ?? tokens().at(-1), opened?.view);
+  forks?.mark(null); // it opens on its own point, as on the page
   return [
     note && el("p.hint", {}, note),
     el(".card.text.output", {}, turns, turns.length > 0 && el("p.said-by", {}, SPEAKERS.assistant), text.element),
