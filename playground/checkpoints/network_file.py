@@ -16,7 +16,7 @@ _IMPORTED: set[str] = set()  # the modules that the last file brought in from it
 
 
 def run_network_file(file: Path, function: str) -> tuple[Any, Any, Any]:
-    """The network, tokenizer and context that a file's function returns; None for those that it leaves out."""
+    """Run a function of the user's Python file. Returns its model, tokenizer and context length, or None for each."""
     spec = importlib.util.spec_from_file_location(f"playground_network_{file.stem}", file) if file.is_file() else None
     if spec is None or spec.loader is None:
         raise PlaygroundError(f"There is no file {file}; code is run only from this computer, so name one here.")

@@ -66,7 +66,7 @@ class Completions:
         return self._header.seed
 
     def write(self, generate: Callable[[Request], Run]) -> None:
-        """Generate what is missing. What is done is saved as it comes, and also on an error or Ctrl-C."""
+        """Generate for the prompts that have no completion yet, saving to the output file as they end or fail."""
         missing = [index for index in range(len(self._prompts)) if index not in self._samples]
         batches, due = as_finished(self._task(generate, index) for index in missing), 0.0
         bar = tqdm(total=len(self._prompts), initial=len(self), unit="prompt", delay=1, mininterval=1, leave=False)

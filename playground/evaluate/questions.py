@@ -103,7 +103,7 @@ def _choices(record: Record, place: str) -> list[str]:
 def _answers(
     given: list[Any], choices: list[list[str]], places: list[str], form: str | None, say: Callable[[str], None]
 ) -> list[int]:
-    """The right choices' indices, by the one form that fits all of the file's answers."""
+    """The index of each right choice, from answers that are all letters, all numbers or all the choices' texts."""
     texts = ["" if answer is None else str(answer).strip() for answer in given]
     readings = {name: list(map(ANSWER_FORMS[name], texts, choices)) for name in ([form] if form else ANSWER_FORMS)}
     misfits = {

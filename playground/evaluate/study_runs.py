@@ -1,4 +1,4 @@
-"""Generate a study's texts, with enough concurrent requests to fill the engine's batches."""
+"""Generate the texts of a study, which compares sampling settings over many prompts, in full batches."""
 
 import math
 from collections.abc import Generator, Iterable, Mapping

@@ -1,6 +1,6 @@
-"""Lazy distributions: bans, penalties and temperature over a whole vocabulary, computed only when all are needed.
+"""Lazy logits: bans, penalties and temperature are noted, and applied only to the tokens that a later step reads.
 
-Often none does: top-k wants the few likeliest tokens, so bans, penalties and temperature are worked out for those.
+Top-k reads only the few likeliest tokens, so most of the vocabulary is never touched.
 """
 
 from abc import ABC, abstractmethod

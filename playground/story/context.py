@@ -48,7 +48,7 @@ def active_entries(story: Story, submitted: str = "", output: str = "", seed: in
 def assemble(
     story: Story, tokenizer: Tokenizer, budget: int, submitted: str = "", output: str = "", seed: int | None = None
 ) -> StoryContext:
-    """A story's prompt, in at most `budget` tokens. `submitted` is the new turn; `output` only triggers entries."""
+    """A story's prompt in at most `budget` tokens, with the new turn. The model's `output` only triggers world info."""
     return assemble_with(active_entries(story, submitted, output, seed), story, tokenizer, budget, submitted)
 
 

@@ -180,7 +180,7 @@ def documents_in(text: str, file: Path, columns: Sequence[str], say: Callable[[s
 
 
 def _value_of(record: Record) -> Any:
-    """A record's value. A table's cells lose the spaces around them, except for a continuation."""
+    """A JSON record as it is, or a table's row with stripped cells. A column that continues a prompt keeps spaces."""
     if not record.is_row:
         return record.value
     return {

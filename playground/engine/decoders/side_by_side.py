@@ -13,7 +13,7 @@ Coroutine = Generator[Sequence[ModelRequest], list[Any], Result]
 
 
 class AccessRequest(UncachedRequest):
-    """A request that the engine answers with its executor and tokenizer, which a pickled job cannot bring along."""
+    """A request for the model's executor and tokenizer, which a job sent from another process cannot bring along."""
 
     def run(self, model: ModelAccess) -> ModelAccess:
         return model

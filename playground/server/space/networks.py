@@ -148,7 +148,7 @@ def _packages(sources: list[Path], own_modules: set[str], say: Callable[[str], N
 
 
 def _try_copy(spec: ModelSpec, name: str, folder: Path) -> None:
-    """Load the copy in a fresh process, so that a missing file shows now, and not once the Space is built."""
+    """Load the Space's copy of the user's model code in a fresh process, so that a missing file shows now."""
     path = os.pathsep.join(filter(None, [str(_PACKAGE.parent), os.environ.get("PYTHONPATH")]))
     command = [sys.executable, "-B", "-c", _TRIAL, name, str(spec.context or 0)]
     environment = os.environ | {"PYTHONPATH": path}
