@@ -102,7 +102,7 @@ class Run(Drawable):
 
     @property
     def continuation(self) -> str:
-        """The first sample's text since the prompt, with that of the earlier run which it resumes. Waits for the end."""
+        """The first sample's text since the prompt, with that of the run which it resumes. Waits for the end."""
         return self.continuation_of(self.samples[0])
 
     def continuation_of(self, sample: Sample) -> str:

@@ -9,7 +9,7 @@ from html import escape
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Discriminator, Field, Tag, ValidationError
 from pydantic_core import to_jsonable_python
 
 from playground.errors import ItemDict, ItemList, PlaygroundError, brief
@@ -77,11 +77,18 @@ class Written(BaseModel):
         return Cell(self.setting, self.prompt_index, self.seed)
 
 
+# With a discriminator, a bad prompt gives one error and not one for each form.
+_TextOrChat = Annotated[
+    Annotated[Text, Tag("text")] | Annotated[ItemList[ItemDict[str, Text]], Tag("chat")],
+    Discriminator(lambda prompt: "chat" if isinstance(prompt, list | tuple) else "text"),
+]
+
+
 class Design(BaseModel):
     model: str
     precision: str
     judge: str | None = None
-    prompts: ItemList[Text | ItemList[ItemDict[str, Text]]] = Field(min_length=1)
+    prompts: ItemList[_TextOrChat] = Field(min_length=1)
     references: ItemList[Text] | None = None
     # Each with the knobs that are away from their defaults.
     settings: ItemDict[Text, dict[str, Any]] = Field(min_length=1)
