@@ -22,7 +22,7 @@ from tests.support.models import CHAT_TEMPLATE, CORPUS, random_reference
 from tests.support.process import ROOT
 
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
-FENCE = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+FENCE = re.compile(r"^(`{3,})(\w*)\n(.*?)^\1$", re.MULTILINE | re.DOTALL)
 ADDRESS = "http://127.0.0.1:7860"
 WIDTH = 24
 ONLY_PARSED = ("serve", "space")  # they run until they are stopped, or upload
@@ -30,7 +30,7 @@ SHORTER = {"--steps 1000 --keep-every 200": "--keep-every 1", "@step200": "@step
 
 
 def blocks(page, *languages):
-    return [block for block in FENCE.findall(page.read_text(encoding="utf-8")) if block[0] in languages]
+    return [(kind, code) for _, kind, code in FENCE.findall(page.read_text(encoding="utf-8")) if kind in languages]
 
 
 def prose(page):
