@@ -152,7 +152,6 @@ def test_an_adapter_is_never_ignored(saved, tmp_path, hub):
 
 def test_a_space_gets_the_merged_weights(saved):
     model = playground.load(saved[0] / "lora", device="cpu")
-    model._family = "GPT-NeoX"
     assert_same_in_a_space(model, saved[0] / "lora")
 
 

@@ -3,6 +3,7 @@
 import functools
 import io
 import json
+import re
 import tempfile
 from pathlib import Path
 
@@ -158,7 +159,7 @@ def assert_same_in_a_space(model, path, **options):
         export_model(*open_model(ModelSpec(str(path), **options), LoadHost(), torch.device("cpu")), folder)
         assert {file.suffix for file in folder.iterdir()} <= {".safetensors", ".json", ".txt", ".model", ".jinja"}
         converted = playground.load(folder, device="cpu")
-    assert converted.facts == model.facts
+    assert converted.facts == re.sub(r" \+ LoRA \S+", "", model.facts)  # merged, it is no adapter any more
     assert converted.next_logits([5, 6, 7, 8]).equal(model.next_logits([5, 6, 7, 8]))
     for part in ("pieces", "start_id", "eos_ids", "prefix_ids", "unwritable_ids"):
         assert getattr(converted.tokenizer, part) == getattr(model.tokenizer, part)

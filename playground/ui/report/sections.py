@@ -74,7 +74,9 @@ def _run(run: Run, detail: Detail) -> Section:
         inside = detail.inside if index == 0 else frozenset()
         for place in sorted({*range(min(len(steps), detail.charts // len(by_sample))), *inside}):
             step, state = steps[place], steps[place - 1].state if place else ()
-            chart = inspection_message(step.trace, tokenizer) | {"drawn": None, "notices": []} if step.trace else None
+            chart: Message | None = None
+            if step.trace:
+                chart = inspection_message(step.trace, tokenizer) | {"drawn": None, "notices": []}
             at = partial(asked, sample, steps[:place])
             answers[f"{2 + index}:{place}"] = answers_at(model, at, step, state, chart, place in inside)
     nodes[1]["notices"] = [*run.notices, *([f"The run failed: {record.error}"] if record.error else [])]
