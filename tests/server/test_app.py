@@ -60,6 +60,7 @@ def test_cancelling_a_gradio_job_stops_its_run(tales_server):
     client.close()
 
 
+@pytest.mark.usefixtures("tales")  # the server listens before its model is loaded
 def test_the_documented_examples_work(tales_server, chat_server):
     http = tales_server.http
     assert "swagger" in http.get("/docs").text
@@ -71,7 +72,7 @@ def test_the_documented_examples_work(tales_server, chat_server):
         for example in schema["components"]["schemas"].get(name, {}).get("examples", []):
             assert (chat_server.http if "chat" in path else http).post(path, json=example).status_code == 200, path
             tried += 1
-    assert tried == 11
+    assert tried == 15
 
 
 def test_other_origins_are_refused_unless_allowed(tales_server, byte_folder):

@@ -27,7 +27,7 @@ def test_no_handler_takes_a_path_or_starts_a_download(public, hub, bpe_folder, t
         for route in HANDLERS:
             body = {"model": name, "large_download": True, "prompt": "a", "cells": [{"model": name}]}
             answer = public.http.post(f"/playground/api/{route}", json=body).text
-            assert route in ("code", "samplers") or '"refusal"' in answer, route  # those two load no model
+            assert route in ("code", "samplers", "lessons") or '"refusal"' in answer, route  # those load no model
         assert public.http.post("/v1/completions", json={"model": name}).status_code == 404
         with pytest.raises(gradio_client.exceptions.AppError, match="does not offer"):
             client.predict("a", name, api_name="/generate")
