@@ -21,6 +21,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pydoc_data.topics import topics
 from statistics import fmean, median, quantiles
+from tempfile import TemporaryDirectory
 
 import httpx
 import psutil
@@ -37,9 +38,12 @@ class Server:
         command = [sys.executable, "-m", "playground", "serve", "--no-browser", "--device", "cpu"]
         with socket.create_server(("127.0.0.1", 0)) as free:
             command += ["--port", str(free.getsockname()[1])]
+        self._library = TemporaryDirectory()  # the user's own is left alone
+        command += ["--library", self._library.name]
         command += [word for model in models for word in ("--model", model)]
         self.models, self.process = models, psutil.Popen(command, stderr=subprocess.PIPE, text=True)
         self.url = next(line for line in self.process.stderr if "is running at" in line).split()[5].partition("#")[0]
+        next(line for line in self.process.stderr if "Your work is kept" in line)  # the last line of a good start
         limits = httpx.Limits(max_connections=None, max_keepalive_connections=0)
         self.http = httpx.Client(base_url=self.url, timeout=300, trust_env=False, limits=limits)
         while not self.http.get("/health").json()["ready"]:

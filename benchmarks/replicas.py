@@ -16,6 +16,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pydoc_data.topics import topics
 from statistics import harmonic_mean
+from tempfile import TemporaryDirectory
 
 import httpx
 import psutil
@@ -79,8 +80,9 @@ class Server:
 @contextmanager
 def starting(model: str, replicas: int) -> Iterator[psutil.Popen]:
     flags = ["--model", model, "--replicas", str(replicas), "--device", "cpu", "--no-browser", "--limit-running", "128"]
+    library = TemporaryDirectory()  # two servers cannot share one, and the user's own is left alone
     process = psutil.Popen(
-        [sys.executable, "-m", "playground", "serve", *flags],
+        [sys.executable, "-m", "playground", "serve", *flags, "--library", library.name],
         stderr=subprocess.PIPE,
         text=True,
         env=os.environ | {"OMP_NUM_THREADS": "1"},
@@ -90,6 +92,7 @@ def starting(model: str, replicas: int) -> Iterator[psutil.Popen]:
     finally:
         process.terminate()
         process.wait()
+        library.cleanup()
 
 
 def main() -> None:

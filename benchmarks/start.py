@@ -15,6 +15,7 @@ from functools import partial
 from pathlib import Path
 from shutil import which
 from statistics import median
+from tempfile import TemporaryDirectory
 
 from playwright.sync_api import Browser, sync_playwright
 
@@ -51,7 +52,8 @@ def first_output(name: str, *arguments: str) -> Times:
 def serve(model: str, browser: Browser) -> Times:
     with (
         browser.new_context() as context,
-        started("app.py", "--model", model, "--host", "127.0.0.1") as (process, clock),
+        TemporaryDirectory() as library,
+        started("app.py", "--model", model, "--host", "127.0.0.1", "--library", library) as (process, clock),
     ):
         assert process.stderr is not None
         said = ""
