@@ -9,7 +9,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import playground
-from playground.engine.prefix_cache import PrefixCache
 from playground.request import Request
 from playground.sampling.noise import Noise
 from tests.support.models import CORPUS, driven, random_reference
@@ -134,20 +133,3 @@ def test_a_paused_run_goes_on_as_if_it_had_not_paused(bpe_model, knobs):
     rest = bpe_model.generate(Request("there was a", written=first.token_ids), max_new_tokens=115, **knobs).samples[0]
     assert first.token_ids + rest.token_ids == whole.token_ids
     assert first.text + rest.text == whole.text
-
-
-@given(st.lists(st.lists(st.lists(st.integers(0, 2), min_size=1, max_size=8), max_size=4), max_size=30))
-def test_a_slot_always_holds_the_prefix_that_it_is_found_under(ticks):
-    cache, content = PrefixCache(12), {}
-    for sequences in ticks:
-        cache.next_tick()
-        in_use = []
-        for tokens in sequences:
-            slots = cache.longest_prefix(tuple(tokens))
-            known = len(slots)
-            if cache.reserve(slots, len(tokens) - known):
-                slots = cache.extend(slots, tokens[known:]) if known < len(tokens) else slots
-                content |= {slots[end]: tokens[: end + 1] for end in range(known, len(tokens))}
-                in_use.append((tokens, slots))
-        for tokens, slots in in_use:
-            assert [content[slot] for slot in slots] == [tokens[: end + 1] for end in range(len(tokens))]

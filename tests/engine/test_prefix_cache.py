@@ -55,18 +55,35 @@ def test_the_text_of_a_run_that_waits_its_turn_stays_cached(is_awaited):
     assert (len(cache.walk(waiting)) == 60) == is_awaited
 
 
-@given(st.lists(st.lists(st.lists(st.integers(0, 2), min_size=1, max_size=8), max_size=3), max_size=30))
-def test_a_slot_holds_the_prefix_that_it_is_found_under_while_the_room_grows(ticks):
-    cache, content = PrefixCache(32, size=4), {}
+def ticks_of(sequences):
+    return st.lists(st.lists(st.lists(st.integers(0, 2), min_size=1, max_size=8), max_size=sequences), max_size=30)
+
+
+def assert_slots_hold_their_prefixes(cache, ticks):
+    """Returns how many sequences found no room."""
+    content, refused = {}, 0
     for sequences in ticks:
         cache.next_tick()
         in_use = []
         for tokens in sequences:
             slots = cache.longest_prefix(tuple(tokens))
             known = len(slots)
-            assert cache.reserve(slots, len(tokens) - known)
+            if not cache.reserve(slots, len(tokens) - known):
+                refused += 1
+                continue
             slots = cache.extend(slots, tokens[known:]) if known < len(tokens) else slots
             content |= {slots[end]: tokens[: end + 1] for end in range(known, len(tokens))}
             in_use.append((tokens, slots))
         for tokens, slots in in_use:
             assert [content[slot] for slot in slots] == [tokens[: end + 1] for end in range(len(tokens))]
+    return refused
+
+
+@given(ticks_of(4))
+def test_a_slot_always_holds_the_prefix_that_it_is_found_under(ticks):
+    assert_slots_hold_their_prefixes(PrefixCache(12), ticks)
+
+
+@given(ticks_of(3))
+def test_a_slot_holds_the_prefix_that_it_is_found_under_while_the_room_grows(ticks):
+    assert assert_slots_hold_their_prefixes(PrefixCache(32, size=4), ticks) == 0
