@@ -111,9 +111,9 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=30, help="for each row")
     parser.add_argument("--rows", nargs="+", default=[""], help="words of the rows to run")
     arguments = parser.parse_args()
-    rows, server = loads(arguments.model), Server(arguments.model)
+    rows = loads(arguments.model)
     rows["all at once"] = [request for load in rows.values() for request in load]
-    try:
+    with Server(arguments.model) as server:
         first_token(server, 0)
         plain, banning = (
             first_token(server, 1),
@@ -127,9 +127,7 @@ def main() -> None:
             for name, load in rows.items()
             if any(word in name for word in arguments.rows)
         ]
-    finally:
-        server.process.terminate()
-    print(f"the server logged: {server.process.stderr.read() or 'nothing'}")
+        print(f"the server logged: {server.logged or 'nothing'}")
     sys.exit(not all(passed) or banning - plain > 0.5)
 
 

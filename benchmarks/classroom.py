@@ -11,7 +11,6 @@ import json
 import random
 import shutil
 import socket
-import subprocess
 import sys
 import time
 import uuid
@@ -21,11 +20,10 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pydoc_data.topics import topics
 from statistics import fmean, median, quantiles
-from tempfile import TemporaryDirectory
 
 import httpx
-import psutil
 from playwright.sync_api import sync_playwright
+from serving import ServerProcess
 
 TEXT = " ".join(" ".join(topics.values()).split())
 KNOBS = {"temperature": 0.8, "top_p": 0.95}  # the page opens on these
@@ -33,17 +31,10 @@ LENGTH = 40
 PAUSE = (10, 20)  # seconds: eight to read the answer, and the rest to type
 
 
-class Server:
+class Server(ServerProcess):
     def __init__(self, *models: str) -> None:
-        command = [sys.executable, "-m", "playground", "serve", "--no-browser", "--device", "cpu"]
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            command += ["--port", str(free.getsockname()[1])]
-        self._library = TemporaryDirectory()  # the user's own is left alone
-        command += ["--library", self._library.name]
-        command += [word for model in models for word in ("--model", model)]
-        self.models, self.process = models, psutil.Popen(command, stderr=subprocess.PIPE, text=True)
-        self.url = next(line for line in self.process.stderr if "is running at" in line).split()[5].partition("#")[0]
-        next(line for line in self.process.stderr if "Your work is kept" in line)  # the last line of a good start
+        super().__init__(*(word for model in models for word in ("--model", model)))
+        self.models = models
         limits = httpx.Limits(max_connections=None, max_keepalive_connections=0)
         self.http = httpx.Client(base_url=self.url, timeout=300, trust_env=False, limits=limits)
         while not self.http.get("/health").json()["ready"]:
@@ -205,12 +196,9 @@ def main() -> None:
     parser.add_argument("--minutes", type=float, default=30)
     parser.add_argument("--checked", type=int, default=300, help="texts to write again alone")
     arguments = parser.parse_args()
-    server = Server(*arguments.model)
-    try:
+    with Server(*arguments.model) as server:
         passed = lesson(server, arguments.users, 60 * arguments.minutes, arguments.checked)
-    finally:
-        server.process.terminate()
-    log = server.process.stderr.read()
+        log = server.logged
     print(f"the server logged: {log or 'nothing'}")
     sys.exit(not passed or bool(log))
 

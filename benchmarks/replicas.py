@@ -7,30 +7,34 @@ Usage: python benchmarks/replicas.py [--model M] [--users N] [--tokens N] [--rou
 import argparse
 import json
 import os
-import subprocess
 import sys
-import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from functools import cached_property
 from pydoc_data.topics import topics
 from statistics import harmonic_mean
-from tempfile import TemporaryDirectory
 
 import httpx
 import psutil
+from serving import ServerProcess
 
 TEXT = " ".join(" ".join(topics.values()).split())
 TARGET = 1.6
 
 
-class Server:
-    def __init__(self, process: psutil.Popen) -> None:
-        """Returns once its replicas are up and warm."""
-        url = next(line for line in process.stderr if "is running at" in line).split()[5].partition("#")[0]
-        threading.Thread(target=process.stderr.read, daemon=True).start()
-        self.process, self.http = process, httpx.Client(base_url=url, timeout=300, trust_env=False)
+class Server(ServerProcess):
+    def __init__(self, model: str, replicas: int) -> None:
+        flags = ["--model", model, "--replicas", str(replicas), "--limit-running", "128"]
+        super().__init__(*flags, environment=os.environ | {"OMP_NUM_THREADS": "1"})
+
+    @cached_property
+    def http(self) -> httpx.Client:
+        return httpx.Client(base_url=self.url, timeout=300, trust_env=False)
+
+    def warm_up(self) -> None:
+        """Return once its replicas are up and have written."""
         self.lesson(range(-9, -1), 3)
 
     def processes(self) -> list[psutil.Process]:
@@ -77,24 +81,6 @@ class Server:
         return len(numbers) * tokens / (time.monotonic() - began), texts
 
 
-@contextmanager
-def starting(model: str, replicas: int) -> Iterator[psutil.Popen]:
-    flags = ["--model", model, "--replicas", str(replicas), "--device", "cpu", "--no-browser", "--limit-running", "128"]
-    library = TemporaryDirectory()  # two servers cannot share one, and the user's own is left alone
-    process = psutil.Popen(
-        [sys.executable, "-m", "playground", "serve", *flags, "--library", library.name],
-        stderr=subprocess.PIPE,
-        text=True,
-        env=os.environ | {"OMP_NUM_THREADS": "1"},
-    )
-    try:
-        yield process
-    finally:
-        process.terminate()
-        process.wait()
-        library.cleanup()
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="pythia-160m")
@@ -110,9 +96,11 @@ def main() -> None:
     arguments = parser.parse_args()
     users, tokens = range(arguments.users * arguments.rounds), arguments.tokens
     classes = [users[at : at + arguments.users] for at in users[:: arguments.users]]
-    with starting(arguments.model, 2) as pair:
-        with starting(arguments.model, 1) as single:
-            lone, server, rounds = Server(single), Server(pair), []
+    with Server(arguments.model, 2) as server:
+        with Server(arguments.model, 1) as lone:
+            rounds = []
+            lone.warm_up()
+            server.warm_up()
             if arguments.pin:
                 lone.pin(1)
                 server.pin(2)

@@ -5,19 +5,16 @@ It exits with an error if the first token takes over a fifth longer than `import
 
 import argparse
 import os
-import re
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from shutil import which
 from statistics import median
-from tempfile import TemporaryDirectory
 
 from playwright.sync_api import Browser, sync_playwright
+from serving import ServerProcess
 
 ROOT = Path(__file__).parents[1]
 FABRICS = ("lightning_fabric", "lightning.fabric")
@@ -28,46 +25,28 @@ QUIET = ["--disable-background-networking", "--disable-component-update", "--dis
 Times = dict[str, float]
 
 
-@contextmanager
-def started(*arguments: str) -> Iterator[tuple[subprocess.Popen[bytes], Callable[[], float]]]:
-    """A new Python, and a clock that began just before it."""
-    began, pipe = time.perf_counter(), subprocess.PIPE
-    with subprocess.Popen([sys.executable, *arguments], cwd=ROOT, env=ENVIRONMENT, stdout=pipe, stderr=pipe) as process:
-        try:
-            yield process, lambda: time.perf_counter() - began
-        finally:
-            process.kill()
-
-
 def first_output(name: str, *arguments: str) -> Times:
     """Up to the first byte, so that neither side is charged for Python's exit."""
-    with started(*arguments) as (process, clock):
-        assert process.stdout is not None
-        assert process.stderr is not None
-        if not process.stdout.read(1):
+    began, pipe = time.perf_counter(), subprocess.PIPE
+    with subprocess.Popen([sys.executable, *arguments], cwd=ROOT, env=ENVIRONMENT, stdout=pipe, stderr=pipe) as process:
+        has_output, seconds = process.stdout.read(1), time.perf_counter() - began
+        process.kill()
+        if not has_output:
             sys.exit(process.stderr.read().decode())
-        return {name: clock()}
+    return {name: seconds}
 
 
 def serve(model: str, browser: Browser) -> Times:
-    with (
-        browser.new_context() as context,
-        TemporaryDirectory() as library,
-        started("app.py", "--model", model, "--host", "127.0.0.1", "--library", library) as (process, clock),
-    ):
-        assert process.stderr is not None
-        said = ""
-        while not (address := re.search(r"is running at ([^\s#]+)", said)):
-            if not (line := process.stderr.readline()):
-                sys.exit(said)
-            said += line.decode()
-        times, page = {"serve: listening": clock()}, context.new_page()
-        page.set_default_timeout(300_000)
-        page.goto(address[1], wait_until="commit")
-        page.locator("#picker .facts:not(:empty)").wait_for()
-        times["serve: page drawn"] = clock()
-        page.locator("#picker .facts", has_text="tokens").wait_for()
-        return times | {"serve: model shown as ready": clock()}
+    with browser.new_context() as context:
+        began = time.perf_counter()
+        with ServerProcess("--model", model, environment=ENVIRONMENT) as server:
+            url, times, page = server.url, {"serve: listening": time.perf_counter() - began}, context.new_page()
+            page.set_default_timeout(300_000)
+            page.goto(url, wait_until="commit")
+            page.locator("#picker .facts:not(:empty)").wait_for()
+            times["serve: page drawn"] = time.perf_counter() - began
+            page.locator("#picker .facts", has_text="tokens").wait_for()
+            return times | {"serve: model shown as ready": time.perf_counter() - began}
 
 
 def main() -> None:
