@@ -46,9 +46,9 @@ class Ours:
         seconds, ids = time.perf_counter() - began, [sample.token_ids for run in runs for sample in run.samples]
         return (sum(map(len, ids)) - written) / seconds, runs[0].tokens_per_pass, ids
 
-    def finish(self, prompts: list[list[int]], count: int) -> list[int]:
+    def finish(self, prompts: list[list[int]], count: int, **knobs: Any) -> list[int]:
         """Write `count` tokens after each prompt, all at once. Returns how many each got."""
-        return [len(ids) for ids in self.together(prompts, count)[2]]
+        return [len(ids) for ids in self.together(prompts, count, **knobs)[2]]
 
     def logits(self, ids: list[int]) -> np.ndarray:
         self.model.next_logits(ids)
@@ -200,9 +200,9 @@ def _together(prompts: list[list[int]], count: int, knobs: dict[str, Any]) -> An
     return _engine.together(prompts, count, **knobs)
 
 
-def _finish(prompts: list[list[int]], count: int) -> float:
+def _finish(prompts: list[list[int]], count: int, knobs: dict[str, Any]) -> float:
     began = time.perf_counter()
-    if (lengths := _engine.finish(prompts, count)) != [count] * len(prompts):
+    if (lengths := _engine.finish(prompts, count, **knobs)) != [count] * len(prompts):
         raise RuntimeError(f"{type(_engine).__name__} wrote {lengths} tokens, and not {count} for each prompt")
     return time.perf_counter() - began
 
@@ -235,10 +235,10 @@ class Worker:
         time.sleep(0.05)
         return self._process.submit(_together, prompts, count, knobs).result()
 
-    def finish(self, prompts: list[list[int]], count: int) -> float:
+    def finish(self, prompts: list[list[int]], count: int, **knobs: Any) -> float:
         """The seconds that it takes to write `count` tokens after each of these prompts, given at once."""
         time.sleep(0.05)
-        return self._process.submit(_finish, prompts, count).result()
+        return self._process.submit(_finish, prompts, count, knobs).result()
 
     def begin(self, ids: list[int], count: int) -> None:
         """Start a run that pauses between calls of `go_on`."""

@@ -21,9 +21,12 @@ if TYPE_CHECKING:  # a worker imports this file too, and a peer's must not load 
 
 MODELS = ["EleutherAI/pythia-160m", "EleutherAI/pythia-410m", "HuggingFaceTB/SmolLM2-135M-Instruct"]
 CELLS = {"1 sequence": (1, 8, 64), "16": (16, 8, 32), "64": (64, 8, 32), "Prefill of 768": (1, 768, 1)}
-# Ours over theirs, in each cell.
+DRAFTED, AT_PRESET = "exact, with its draft", "exact, without top-k"  # as a server, and as the page, runs by default
+# The least that the first engine's speed may be over the second's, in each cell; 0 where there is no target.
 TARGETS = {
     ("exact", "OpenVINO, float32"): (1.0, 1.15, 1.15, 1.15),
+    (DRAFTED, "OpenVINO, float32"): (1.5, 0, 0, 0),
+    (AT_PRESET, "exact"): (0, 0, 0.9, 0),
     ("int8", "OpenVINO, default"): (1.0,) * 4,
     ("int8", "CTranslate2, int8"): (1.0,) * 4,
 }
@@ -47,16 +50,20 @@ def converted(name: str, peer: str, packages: Path, folder: Path) -> str:
 
 
 def start(name: str, threads: int, packages: Path, folder: Path) -> dict[str, Worker]:
+    from playground.checkpoints.aliases import usual_draft
+
     workers = {precision: Worker(Ours, name, precision, threads) for precision in ("exact", "int8", "int4")}
+    if draft := usual_draft(name, None):
+        workers[DRAFTED] = Worker(Ours, name, "exact", threads, draft)
     openvino, ctranslate2 = (converted(name, peer, packages, folder) for peer in CONVERTERS)
     with patch.object(sys, "path", [str(packages), *sys.path]):  # workers inherit it
         workers |= {f"OpenVINO, {kind}": Worker(OpenVino, openvino, kind, threads) for kind in ("float32", "default")}
         return workers | {"CTranslate2, int8": Worker(CTranslate2, ctranslate2, "int8", threads)}
 
 
-def speed(bench: "Bench", worker: Worker, sequences: int, length: int, count: int) -> float:
+def speed(bench: "Bench", worker: Worker, sequences: int, length: int, count: int, **knobs: float) -> float:
     """Tokens written per second, the prompts' time included; or if only one is written, tokens read."""
-    seconds = worker.finish([bench.prompt(length) for _ in range(sequences)], count)
+    seconds = worker.finish([bench.prompt(length) for _ in range(sequences)], count, **knobs)
     return sequences * (count if count > 1 else length) / seconds
 
 
@@ -71,26 +78,30 @@ def compare(bench: "Bench", packages: Path, folder: Path) -> list[str]:
     reference = exact.logits(ids)
     exact.close()
     workers = start(bench.name, usable_cores(), packages, folder)
-    for worker in workers.values():  # so that buffers and caches have grown
-        speed(bench, worker, 64, 12, 2)
+    trials = {name: partial(speed, bench, worker) for name, worker in workers.items()}
+    trials[AT_PRESET] = partial(trials["exact"], top_k=0)
+    for trial in trials.values():  # so that buffers and caches have grown, and a draft has run
+        trial(64, 12, 2), trial(1, 8, 8)
+    only_in = {DRAFTED: "1 sequence", AT_PRESET: "64"}
     cells = [
-        bench.in_turns({name: partial(speed, bench, worker, *sizes) for name, worker in workers.items()})
-        for sizes in CELLS.values()
+        bench.in_turns({name: partial(run, *sizes) for name, run in trials.items() if only_in.get(name, cell) == cell})
+        for cell, sizes in CELLS.items()
     ]
+    kl = {name: divergence(reference, worker.logits(ids)) for name, worker in workers.items() if name != DRAFTED}
+    for worker in workers.values():
+        worker.close()
     print(f"\n{bench.name} on {usable_cores()} threads, in tokens/s\n")
     print(f"| Engine | {' | '.join(CELLS)} | KL |\n|---|---|---|---|---|---|")
-    kl = {}
-    for name, worker in workers.items():
-        kl[name] = divergence(reference, worker.logits(ids))
-        print(f"| {name} | {' | '.join(f'{cell[name]:,.0f}' for cell in cells)} | {kl[name]:.2g} |", flush=True)
-        worker.close()
+    for name in trials:
+        speeds = (f"{cell[name]:,.0f}" if name in cell else "" for cell in cells)
+        print(f"| {name} | {' | '.join(speeds)} | {f'{kl[name]:.2g}' if name in kl else ''} |")
     missed = [f"KL of exact: {kl['exact']:.2g}"] * (not kl["exact"] < MOST_EXACT_KL)
-    for (ours, theirs), targets in TARGETS.items():
-        ratios = [cell[ours] / cell[theirs] for cell in cells]
-        print(f"| {ours} / {theirs} | {' | '.join(f'{ratio:.2f}' for ratio in ratios)} | |")
+    for ours, theirs in (pair for pair in TARGETS if pair[0] in trials):
+        ratios = [cell[ours] / cell[theirs] if ours in cell else 0 for cell in cells]
+        print(f"| {ours} / {theirs} | {' | '.join(f'{ratio:.2f}' if ratio else '' for ratio in ratios)} | |")
         missed += [
             f"{cell}, {ours} / {theirs}: {ratio:.2f}, not {target}"
-            for cell, ratio, target in zip(CELLS, ratios, targets, strict=True)
+            for cell, ratio, target in zip(CELLS, ratios, TARGETS[ours, theirs], strict=True)
             if ratio < target
         ]
     memory, arithmetic, head = bandwidth(), multiply_adds(), config.vocab_size * config.width
@@ -102,7 +113,10 @@ def compare(bench: "Bench", packages: Path, folder: Path) -> list[str]:
         seconds = max(products / arithmetic, 2 * config.matrix_parameters * count / memory)  # for 16-bit weights
         limits.append((written if count > 1 else length) / seconds)
     shares = (f"{cell['exact'] / limit:.0%}" for cell, limit in zip(cells, limits, strict=True))
-    print(f"| exact / the limit at {memory / 1e9:.0f} GB/s and {arithmetic / 1e9:.0f} G/s | {' | '.join(shares)} | |")
+    print(
+        f"| exact / the limit at {memory / 1e9:.0f} GB/s and {arithmetic / 1e9:.0f} G/s | {' | '.join(shares)} | |",
+        flush=True,
+    )
     return [f"{bench.name}, {line}" for line in missed]
 
 
