@@ -101,10 +101,7 @@ def load_model(spec: ModelSpec, host: LoadHost) -> LoadedModel:
     except TooLargeError as error:  # a draft has no precision to choose
         raise PlaygroundError(f"{str(error).rpartition('; ')[0]}; choose a smaller draft.") from None
     free = host.available_each(device, spec.devices) - draft_bytes
-    if spec.devices > 1:
-        needed, build = _plan_shards(name, spec, checkpoint, tokenizer, device, free)
-    else:
-        needed, build = _plan(name, checkpoint, tokenizer, spec.precision, device, free)
+    needed, build = _plan(name, spec, checkpoint, tokenizer, device, free)
     with host.reserving_memory(needed + draft_bytes, device):
         model, draft = build(), build_draft()
     release_freed_memory()
@@ -130,59 +127,46 @@ def _plan_draft(
     own_name = offered_name(where)
     if checkpoint.family.transformers_config:
         raise PlaygroundError(f"The draft {own_name} would run through transformers, too slowly; choose another.")
-    check_draft(name, tokenizer, own_name, own_tokenizer)
-    precision = "int8" if device.type == "cpu" and not checkpoint.quantised_bytes else "auto"
-    return _plan(own_name, checkpoint, own_tokenizer, precision, device, host.available(device), _DRAFT_SLOTS)
+    if not have_one_vocabulary(tokenizer, own_tokenizer):
+        raise PlaygroundError(
+            f"The draft {own_name} has another vocabulary than {name}; choose a smaller model of the same family."
+        )
+    own = ModelSpec(where, "int8" if device.type == "cpu" and not checkpoint.quantised_bytes else "auto")
+    return _plan(own_name, own, checkpoint, own_tokenizer, device, host.available(device), _DRAFT_SLOTS)
 
 
 def _plan(
     name: str,
+    spec: ModelSpec,
     checkpoint: Checkpoint,
     tokenizer: Tokenizer,
-    asked: str,
     device: torch.device,
     free: int,
     most_slots: int | None = None,
 ) -> tuple[int, Callable[[], LoadedModel]]:
-    """Plan a single-device load. Returns the bytes that it will take, and a function that builds the model."""
-    config = checkpoint.config
-    precision, weights, slot, slots = _sizes(name, checkpoint, config, asked, device, free)
+    """The bytes that a model will take on all its devices, given those `free` on each, and a function to build it."""
+    config, count, stored = checkpoint.config, spec.devices, Stored(checkpoint.dtype, checkpoint.quantised_bytes)
+    each = f"Each of the {count} shards of {name}" if count > 1 else name
+    own = shard_config(name, config, count) if count > 1 else config
+    precision = choose_precision(each, spec.precision, own, stored, device, free)
+    weights, slot = weight_bytes(own, precision, stored), KVCache.slot_bytes(own, compute_dtype(precision))
+    slots = cache_slots(own, slot, free - weights - gpu_pass_bytes(own, device))
     slots = min(slots, most_slots or slots)
 
     def build() -> LoadedModel:
-        backend = choose_backend(precision, device)  # this may compile kernels, so a server's page goes up first
-        executor = NativeExecutor(build_network(checkpoint, backend, device), backend, slots)
-        facts = (precision, backend.note, config.parameters, weights)
-        return LoadedModel(name, checkpoint.title, executor, tokenizer, *facts)
-
-    return weights + slots * slot, build
-
-
-def _plan_shards(
-    name: str, spec: ModelSpec, checkpoint: Checkpoint, tokenizer: Tokenizer, device: torch.device, free: int
-) -> tuple[int, Callable[[], LoadedModel]]:
-    """Plan a tensor-parallel load, given the bytes `free` per rank. Returns the total bytes and a build function."""
-    config, count = checkpoint.config, spec.devices
-    each, own = f"Each of the {count} shards of {name}", shard_config(name, config, count)
-    precision, weights, slot, slots = _sizes(each, checkpoint, own, spec.precision, device, free)
-
-    def build() -> LoadedModel:
-        ranks, note = start_ranks(name, spec, checkpoint, precision, device, slots)
-        executor = ShardedExecutor(ranks, config, device, slots, count * slot)
-        facts = (precision, " · ".join(filter(None, [f"{count} shards", note])), config.parameters, count * weights)
-        return LoadedModel(name, checkpoint.title, executor, tokenizer, *facts)
+        executor: Executor
+        if count > 1:
+            ranks, note = start_ranks(name, spec, checkpoint, precision, device, slots)
+            executor = ShardedExecutor(ranks, config, device, slots, count * slot)
+            note = " · ".join(filter(None, [f"{count} shards", note]))
+        else:
+            backend = choose_backend(precision, device)  # this may compile kernels, so a server's page goes up first
+            executor, note = NativeExecutor(build_network(checkpoint, backend, device), backend, slots), backend.note
+        return LoadedModel(
+            name, checkpoint.title, executor, tokenizer, precision, note, config.parameters, count * weights
+        )
 
     return count * (weights + slots * slot), build
-
-
-def _sizes(
-    name: str, checkpoint: Checkpoint, config: ModelConfig, asked: str, device: torch.device, free: int
-) -> tuple[str, int, int, int]:
-    """The precision, the bytes of the weights, the KV cache's bytes per token, and its capacity in tokens."""
-    stored = Stored(checkpoint.dtype, checkpoint.quantised_bytes)
-    precision = choose_precision(name, asked, config, stored, device, free)
-    weights, slot = weight_bytes(config, precision, stored), KVCache.slot_bytes(config, compute_dtype(precision))
-    return precision, weights, slot, cache_slots(config, slot, free - weights - gpu_pass_bytes(config, device))
 
 
 def _through_transformers(
@@ -284,13 +268,6 @@ def _adopt_transformers(model: Any, tokenizer: str | Path | None, chat_template:
     family = model.config.model_type
     facts = (precision, note, model.num_parameters(), size)
     return LoadedModel(name, family, executor, fitted(found, config, name), *facts, is_live=True)
-
-
-def check_draft(name: str, tokenizer: Tokenizer, draft_name: str, draft_tokenizer: Tokenizer) -> None:
-    if not have_one_vocabulary(tokenizer, draft_tokenizer):
-        raise PlaygroundError(
-            f"The draft {draft_name} has another vocabulary than {name}; choose a smaller model of the same family."
-        )
 
 
 def have_one_vocabulary(first: Tokenizer, second: Tokenizer) -> bool:

@@ -41,7 +41,7 @@ def open_model(spec: ModelSpec, host: LoadHost, device: torch.device) -> tuple[C
         asked = [named, *(adapter for adapter in asked if not adapter.folder.samefile(named.folder))]
         spec, origin = _base_of(named, spec)
     # Fine-tuning may have added tokens or a chat template.
-    own = next((adapter.folder for adapter in reversed(asked) if has_tokenizer(adapter.folder)), None)
+    own = next((adapter.folder for adapter in reversed(asked) if _file_in(adapter.folder)), None)
     checkpoint, tokenizer = _open_base(replace(spec, tokenizer=spec.tokenizer or own), origin, host, device)
     folder = checkpoint.path.parent
     if (
@@ -135,9 +135,8 @@ def _open_from_hub(
         half = torch.bfloat16 if declared == "bfloat16" else torch.float16
         if family.transformers_config:
             stored = half if declared in ("float16", "bfloat16") else torch.float32
-            parameters = max(
-                size // 4, min(size // stored.itemsize, config.parameters)
-            )  # the config's type may be stale
+            # The config's type may be stale.
+            parameters = max(size // 4, min(size // stored.itemsize, config.parameters))
             choose_transformers_precision(spec.name, spec.precision, config, parameters, stored, device, free)
         else:
             shard_config(spec.name, config, spec.devices)  # it may refuse
@@ -200,10 +199,6 @@ def find_template(name: str | Path) -> ChatTemplate:
     raise PlaygroundError(
         f"{name} has no chat template; name a Jinja file, an instruct model, or {' or '.join(sorted(bundled))}."
     )
-
-
-def has_tokenizer(folder: Path) -> bool:
-    return _file_in(folder) is not None
 
 
 def fitted(tokenizer: Tokenizer, config: ModelConfig, model: str) -> Tokenizer:

@@ -41,15 +41,13 @@ def entry_file(names: Collection[str]) -> str | None:
     return next((name for name in (*_ENTRY_FILES, *gptq) if name in names), None)
 
 
-def shard_names(entry: Path) -> list[str]:
-    """The names of the files that hold tensors: those that a shard index lists, or the given file itself."""
-    if entry.suffix != ".json":
-        return [entry.name]
-    shards = read_json_object(entry).get("weight_map")
+def shard_names(index: Path) -> list[str]:
+    """The names of the weight files that a shard index, such as `model.safetensors.index.json`, lists."""
+    shards = read_json_object(index).get("weight_map")
     if not isinstance(shards, dict) or not all(
         isinstance(name, str) and Path(name).name == name for name in shards.values()
     ):
-        raise PlaygroundError(f"{entry} must have a weight_map that names files in its own folder.")
+        raise PlaygroundError(f"{index} must have a weight_map that names files in its own folder.")
     return sorted(set(shards.values()))
 
 
@@ -80,12 +78,12 @@ def with_generation_config(config: ModelConfig, values: Mapping[str, Any]) -> Mo
 
 
 def read_hugging_face(path: Path, tensors: Tensors) -> Checkpoint:
-    file = read_config_file(path.parent) if path.with_name(CONFIG).is_file() else None
-    if file is None:
+    if not path.with_name(CONFIG).is_file():
         raise PlaygroundError(
             f"{path} has no {CONFIG} beside it, and tensors cannot tell the head count; put it there or, "
             f"{OWN_CODE_REMEDY}."
         )
+    file = read_config_file(path.parent)
     if file.get("model_type") is None and any(name.endswith("h.0.attn.c_attn.weight") for name in tensors):
         file = ConfigFile({**file.values, "model_type": "gpt2"}, file.origin)  # GPT2-Chinese's configs predate the key
     family, config = recognise(file)
