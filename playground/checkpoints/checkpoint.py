@@ -43,6 +43,9 @@ class StoredTensor:
         whole = self.read()
         return torch.cat([whole.narrow(axis, part.start, part.stop - part.start) for part in slices], axis)
 
+    def transposed(self) -> "StoredTensor":
+        return StoredTensor(self.shape[::-1], self.dtype, lambda: self.read().t())
+
 
 Tensors = Mapping[str, StoredTensor]
 
@@ -84,6 +87,12 @@ class Checkpoint:
             if tensor.dtype.is_floating_point and len(tensor.shape) == 2:
                 sizes[tensor.dtype] += math.prod(tensor.shape)
         return sizes.most_common(1)[0][0]
+
+
+def concatenated(parts: Sequence[StoredTensor], axis: int) -> StoredTensor:
+    """Shards of one shape as a single lazy tensor, joined along an axis."""
+    shape = tuple(size * len(parts) if index == axis else size for index, size in enumerate(parts[0].shape))
+    return StoredTensor(shape, parts[0].dtype, lambda: torch.cat([part.read() for part in parts], axis))
 
 
 def unwrapped(name: str) -> str:

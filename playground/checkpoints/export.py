@@ -1,7 +1,6 @@
 """Write a checkpoint of any format as safetensors beside its tokenizer, without holding all of it in memory."""
 
 import json
-import shutil
 from dataclasses import replace
 from pathlib import Path
 
@@ -25,23 +24,23 @@ SHARD_BYTES = 2 * 10**9
 
 def export_model(checkpoint: Checkpoint, tokenizer: Tokenizer, folder: Path) -> None:
     folder.mkdir(parents=True)
+    shards, files = _Shards(folder), tokenizer_contents(tokenizer)
     if foreign := checkpoint.family.transformers_config:
-        shards = _Shards(folder)
         for name, tensor in checkpoint.tensors.items():
             shards.add(name, tensor.read().contiguous())
-        shards.finish()
-        foreign.to_json_file(folder / "config.json")
-        _write_json(folder / GENERATION_CONFIG, {"eos_token_id": checkpoint.config.stop_ids})
+        files["config.json"] = foreign.to_json_string().encode()
+        files[GENERATION_CONFIG] = json_file({"eos_token_id": checkpoint.config.stop_ids})
     else:
-        writer = _ShardWriter(checkpoint, shards := _Shards(folder))
+        writer = _ShardWriter(checkpoint, shards)
         Transformer(Operations(checkpoint.config), writer)  # building it names every tensor that it needs
         writer.check_all_used()
-        shards.finish()
         config = replace(checkpoint.config, byte_level=isinstance(tokenizer, ByteTokenizer))
-        _write_json(folder / "config.json", describe(checkpoint.family, config))
-    copy_tokenizer(tokenizer, folder)
+        files["config.json"] = json_file(describe(checkpoint.family, config))
+    shards.finish()
     if tokenizer.chat_template:
-        (folder / TEMPLATE_FILE).write_text(tokenizer.chat_template.source, encoding="utf-8", newline="")
+        files[TEMPLATE_FILE] = tokenizer.chat_template.source.encode()
+    for name, content in files.items():
+        (folder / name).write_bytes(content)
 
 
 class _ShardWriter(CheckpointWeights):
@@ -84,7 +83,7 @@ class _Shards:
         if not self._shard_of:
             return self._write_shard("model.safetensors")
         self._write_shard()
-        _write_json(self._folder / "model.safetensors.index.json", {"weight_map": self._shard_of})
+        (self._folder / "model.safetensors.index.json").write_bytes(json_file({"weight_map": self._shard_of}))
 
     def _write_shard(self, name: str | None = None) -> None:
         name = name or f"model-{len({*self._shard_of.values()}) + 1:05}.safetensors"
@@ -94,17 +93,17 @@ class _Shards:
         self._held = {}
 
 
-def copy_tokenizer(tokenizer: Tokenizer, folder: Path) -> None:
+def tokenizer_contents(tokenizer: Tokenizer) -> dict[str, bytes]:
+    """The files that save a tokenizer in a model's folder: each one's content, by its name."""
     if isinstance(tokenizer, CharacterTokenizer):  # nanoGPT's own file is a pickle
-        return _write_json(folder / "characters.json", {"characters": tokenizer.alphabet})
+        return {"characters.json": json_file({"characters": tokenizer.alphabet})}
     if (file := tokenizer.file) is None:
-        return
+        return {}
     usual = {SentencePieceTokenizer: "tokenizer.model", WordPieceTokenizer: "vocab.txt"}
     name = file.name if file.name in TOKENIZER_FILES else usual.get(type(tokenizer), "tokenizer.json")
-    shutil.copyfile(file, folder / name)
-    for companion in filter(Path.is_file, map(file.with_name, TOKENIZER_COMPANIONS)):
-        shutil.copyfile(companion, folder / companion.name)
+    companions = filter(Path.is_file, map(file.with_name, TOKENIZER_COMPANIONS))
+    return {name: file.read_bytes()} | {companion.name: companion.read_bytes() for companion in companions}
 
 
-def _write_json(path: Path, content: object) -> None:
-    path.write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")
+def json_file(content: object) -> bytes:
+    return json.dumps(content, indent=2).encode() + b"\n"

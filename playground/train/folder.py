@@ -4,7 +4,6 @@ import csv
 import io
 import json
 import re
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
@@ -17,9 +16,10 @@ import torch
 from torch import Tensor
 
 from playground.checkpoints.aliases import LOG_COLUMNS, LOG_FILE
-from playground.checkpoints.export import copy_tokenizer
+from playground.checkpoints.export import json_file, tokenizer_contents
 from playground.checkpoints.families import Family
 from playground.checkpoints.families.gpt_neox import GPT_NEOX
+from playground.checkpoints.families.gptj import GPTJ
 from playground.checkpoints.readers.hugging_face import GENERATION_CONFIG
 from playground.errors import PlaygroundError
 from playground.files import write_whole
@@ -92,30 +92,19 @@ def write_state(folder: Path, progress: Progress, tensors: dict[str, Tensor]) ->
     write_whole(folder / "loss.svg", draw_curve(progress.log).encode())
 
 
-def write_model(
-    folder: Path, network: Transformer, family: Family, config: dict[str, Any], learnt: LearntTokenizer | None
-) -> None:
-    _write_weights(folder, network, family, torch.float16)
-    if learnt is None:
-        _write_tokenizer(folder)
-    for name, content in learnt.files.items() if learnt else ():
-        write_whole(folder / name, content)
-    _write_config(folder, config)
+def write_model(folder: Path, network: Transformer, config: dict[str, Any], learnt: LearntTokenizer | None) -> None:
+    _write_weights(folder, network, GPTJ, torch.float16)
+    _write_other_files(folder, learnt.files if learnt else _byte_tokenizer_files(), config)
 
 
 def write_tuned_model(folder: Path, network: Transformer, base: BaseModel) -> None:
     """Save a fine-tuned model for transformers, in float32, as 16 bits would round a short run's changes away."""
     _write_weights(folder, network, base.checkpoint.family, torch.float32)
-    if isinstance(base.tokenizer, ByteTokenizer):
-        _write_tokenizer(folder)
-    with tempfile.TemporaryDirectory() as place:
-        copy_tokenizer(base.tokenizer, Path(place))
-        for file in Path(place).iterdir():
-            write_whole(folder / file.name, file.read_bytes())
+    files = _byte_tokenizer_files() if isinstance(base.tokenizer, ByteTokenizer) else tokenizer_contents(base.tokenizer)
     if (generation := base.checkpoint.path.with_name(GENERATION_CONFIG)).is_file():  # it may name further end tokens
-        write_whole(folder / GENERATION_CONFIG, generation.read_bytes())
+        files[GENERATION_CONFIG] = generation.read_bytes()
     changed = {"tie_word_embeddings": network.head.weight is network.embedding, "dtype": "float32"}
-    _write_config(folder, {**base.hugging_face_config, **changed, "torch_dtype": "float32"})
+    _write_other_files(folder, files, {**base.hugging_face_config, **changed, "torch_dtype": "float32"})
 
 
 def _write_weights(folder: Path, network: Transformer, family: Family, dtype: torch.dtype) -> None:
@@ -137,18 +126,18 @@ def _write_weights(folder: Path, network: Transformer, family: Family, dtype: to
     write_whole(folder / "model.safetensors", safetensors.torch.save(tensors, {"format": "pt"}))
 
 
-def _write_config(folder: Path, config: dict[str, Any]) -> None:
-    """Write `config.json`. Call it last, as its presence marks a snapshot as complete."""
-    write_whole(folder / "config.json", json.dumps(config, indent=2).encode() + b"\n")
+def _write_other_files(folder: Path, files: dict[str, bytes], config: dict[str, Any]) -> None:
+    """Write these files and then `config.json`, whose presence marks a snapshot as complete."""
+    for name, content in (*files.items(), ("config.json", json_file(config))):
+        write_whole(folder / name, content)
 
 
-def _write_tokenizer(folder: Path) -> None:
-    """Write a byte tokenizer for transformers. Our own loader goes by the config."""
+def _byte_tokenizer_files() -> dict[str, bytes]:
+    """The files of a byte tokenizer for transformers, by name. Our own loader goes by the config."""
     names = [f"<0x{value:02X}>" for value in range(256)]
     tokenizer = tokenizers.Tokenizer(
         tokenizers.models.BPE({name: value for value, name in enumerate(names)}, [], byte_fallback=True)
     )
     tokenizer.decoder = tokenizers.decoders.ByteFallback()
-    write_whole(folder / "tokenizer.json", tokenizer.to_str().encode())
     config = {"tokenizer_class": "PreTrainedTokenizerFast", "eos_token": names[END_OF_TEXT_BYTE]}
-    write_whole(folder / "tokenizer_config.json", json.dumps(config).encode() + b"\n")
+    return {"tokenizer.json": tokenizer.to_str().encode(), "tokenizer_config.json": json.dumps(config).encode() + b"\n"}

@@ -11,7 +11,6 @@ from torch import Tensor
 
 from playground.checkpoints.aliases import snapshot_folder
 from playground.checkpoints.families import ConfigFile, recognise
-from playground.checkpoints.families.gptj import GPTJ
 from playground.errors import PlaygroundError
 from playground.model.fabric import make_fabric
 from playground.model.machine import choose_device, has_fast_bfloat16
@@ -131,9 +130,7 @@ class Trainer:
         if self._base:
             return write_tuned_model(folder, self._learner.network, self._base)
         assert isinstance(self._recipe, Recipe)
-        write_model(
-            folder, self._learner.network, GPTJ, self._recipe.hugging_face_config(self._tokenizer), self._learnt
-        )
+        write_model(folder, self._learner.network, self._recipe.hugging_face_config(self._tokenizer), self._learnt)
 
     def _first_network(self) -> Transformer:
         if self._base:

@@ -19,7 +19,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from playground.checkpoints.checkpoint import Checkpoint, StoredTensor
+from playground.checkpoints.checkpoint import Checkpoint, StoredTensor, concatenated
 from playground.checkpoints.readers.hugging_face import CONFIG, bare_gptj, read_hugging_face
 from playground.checkpoints.readers.safe_pickle import load_pickle
 from playground.errors import PlaygroundError, brief
@@ -164,10 +164,7 @@ def _merged(parts: tuple[StoredTensor, ...], merge: int | str) -> StoredTensor:
     """One tensor from its model-parallel shards: concatenated and transposed, summed, or the first of equal copies."""
     first = parts[0]
     if isinstance(merge, int):
-        shape = [size * (len(parts) if axis == merge else 1) for axis, size in enumerate(first.shape)]
-        return StoredTensor(
-            tuple(shape[::-1]), first.dtype, lambda: torch.cat([part.read() for part in parts], merge).t()
-        )
+        return concatenated(parts, merge).transposed()
     if merge == "sum":
         return StoredTensor(
             first.shape, torch.float32, lambda: torch.stack([part.read().float() for part in parts]).sum(0)

@@ -1,7 +1,6 @@
 """Dequantise GPTQ int4 weights to float32, from Hugging Face's packing and from lit-gpt's."""
 
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 import torch
@@ -30,9 +29,7 @@ def unpack_gptq(tensors: Tensors, settings: ConfigFile, path: Path, transposed: 
                 f"{path} is quantised but has no quantization_config; put its quantize_config.json beside it."
             )
         weight = _gptq_weight(unpacked, layer, settings, path)
-        if transposed and layer != "lm_head":
-            weight = StoredTensor(weight.shape[::-1], weight.dtype, partial(_read_transposed, weight))
-        unpacked[f"{layer}.weight"] = weight
+        unpacked[f"{layer}.weight"] = weight.transposed() if transposed and layer != "lm_head" else weight
         # Old files have a bias of zeros where the model has none.
         if (bias := unpacked.get(f"{layer}.bias")) and not bias.read().any():
             unpacked[f"{layer}.bias"] = replace(bias, spare=True)
@@ -100,7 +97,3 @@ def _take(
 
 def _nibbles(words: Tensor) -> Tensor:
     return ((words[..., None] >> _SHIFTS) & 15).to(torch.int8).flatten(-2)
-
-
-def _read_transposed(tensor: StoredTensor) -> Tensor:
-    return tensor.read().T

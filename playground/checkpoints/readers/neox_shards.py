@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from playground.checkpoints.checkpoint import Checkpoint, StoredTensor, required
+from playground.checkpoints.checkpoint import Checkpoint, StoredTensor, concatenated, required
 from playground.checkpoints.families import ConfigFile, checked_config
 from playground.checkpoints.families.gpt_neox import GPT_NEOX
 from playground.checkpoints.readers.hugging_face import CONFIG, read_config_file
@@ -23,6 +23,7 @@ _SPLIT_BY_COLUMNS = re.compile(r"\.dense\.|dense_4h_to_h")
 _ABOUT_THE_NETWORK = re.compile(
     r"num.layers|attention.(heads|config)|pos.emb|position.emb|norm|gpt.j|rotary|activation|weight.tying"
 )
+_KOBOLD_KEYS = {"n_heads": "num_attention_heads", "pe_rotary_pct": "rotary_pct", "seq": "max_position_embeddings"}
 _NEOX_20B = {"num_hidden_layers": 44, "hidden_size": 6144}
 _PILE_VOCABULARY = range(50277, 50689)  # the Pile's tokenizer, padded for up to four ranks
 
@@ -78,9 +79,7 @@ def _merged(name: str, parts: Sequence[StoredTensor], is_parallel: bool, folder:
     if len(parts) == 1:
         return first
     if _SPLIT_BY_ROWS.search(name) or (by_columns and len(first.shape) == 2):
-        axis = int(by_columns)
-        shape = tuple(size * len(parts) if index == axis else size for index, size in enumerate(first.shape))
-        return StoredTensor(shape, first.dtype, lambda: torch.cat([part.read() for part in parts], axis))
+        return concatenated(parts, int(by_columns))
     # In a parallel block each rank adds its own bias before the ranks are summed. The rest is the same on each.
     combine = torch.sum if by_columns and is_parallel else torch.mean
     return StoredTensor(
@@ -92,13 +91,7 @@ def _settings(folder: Path, shape: dict[str, int], heads: int | None) -> dict[st
     """The config values that tensor shapes do not reveal, such as the head count, under Hugging Face's keys."""
     for origin in (folder, folder.parent):
         if (origin / CONFIG).is_file():
-            values = dict(read_config_file(origin).values)
-            kobolds = {
-                "n_heads": "num_attention_heads",
-                "pe_rotary_pct": "rotary_pct",
-                "seq": "max_position_embeddings",
-            }
-            return {kobolds.get(key, key): value for key, value in values.items()}
+            return {_KOBOLD_KEYS.get(key, key): value for key, value in read_config_file(origin).values.items()}
         if files := sorted(file for pattern in ("*.y*ml", "configs/*.y*ml") for file in origin.glob(pattern)):
             file = _training_config(files)
             if file.get("num_attention_heads"):
