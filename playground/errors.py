@@ -4,7 +4,8 @@ import difflib
 import os
 import reprlib
 import traceback
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -40,6 +41,17 @@ class TooLargeError(PlaygroundError):
 
 class PlaygroundWarning(UserWarning):
     """Warns that a generation went ahead, but not as asked: a parameter had no effect, or text left the context."""
+
+
+@contextmanager
+def refusing(message_for: Callable[[Exception], str]) -> Iterator[None]:
+    """A context in which any exception that is not yet a `PlaygroundError` becomes one, with the given message."""
+    try:
+        yield
+    except PlaygroundError:
+        raise
+    except Exception as error:
+        raise PlaygroundError(message_for(error)) from None
 
 
 def is_out_of_memory(error: BaseException) -> bool:

@@ -2,6 +2,7 @@
 
 import codecs
 import csv
+import hashlib
 import json
 import os
 import re
@@ -142,6 +143,11 @@ def write_whole(path: Path, data: bytes) -> None:
     finally:
         with suppress(OSError):
             part.unlink()
+
+
+def short_hash(data: bytes | memoryview) -> str:
+    """The first 16 hexadecimal digits of the data's SHA-256. Saved runs hold such hashes, so they may never change."""
+    return hashlib.sha256(data).hexdigest()[:16]
 
 
 def read_json_object(path: Path) -> dict[str, Any]:

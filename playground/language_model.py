@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 import torch
 from pydantic import SecretStr
@@ -45,7 +45,7 @@ from playground.interpret.neurons import Example, top_activations_program
 from playground.interpret.patching import Effects, patch
 from playground.interpret.why import Pair, Why, WhyRequest
 from playground.request import Prompt, Request, Step
-from playground.results import Origin, frame
+from playground.results import Frame, Origin, frame
 from playground.sampling.noise import fresh_seed
 from playground.sampling.position import ChainState, TakenBack
 from playground.sampling.presets.choosing import PresetChoice
@@ -54,9 +54,6 @@ from playground.sampling.trace import Trace
 from playground.sampling.watermark import Detection, detect
 from playground.story import Story
 from playground.tokenizer import Tokenizer
-
-if TYPE_CHECKING:
-    from pandas import DataFrame
 
 Token = str | int | None
 BySite = dict[str, Tensor]
@@ -179,11 +176,11 @@ class LanguageModel(Frontend):
         """Find a circuit of `edges` edges by edge attribution patching, on clean and corrupted (contrast) prompts."""
         return find_circuit(self, prompt_pairs(self, prompts, contrasts, token, versus), edges)
 
-    def head_scores(self) -> "DataFrame":
+    def head_scores(self) -> Frame:
         """Each head's induction, previous-token and duplicate-token score, from 0 to 1."""
         return scores_frame(finish(self, head_scores_program(self.client.info)))
 
-    def top_activations(self, texts: Iterable[AnyPrompt], site: str, k: int = 10) -> "DataFrame":
+    def top_activations(self, texts: Iterable[AnyPrompt], site: str, k: int = 10) -> Frame:
         """The `k` tokens of these texts on which a neuron fires most."""
         return frame(finish(self, top_activations_program(self, texts, [site], k))[0], Example._fields)
 
@@ -206,7 +203,7 @@ class LanguageModel(Frontend):
         found = list(map(Origin.of(self, request, against).mark, scores(self, pairs, request, against)))
         return found if is_list else found[0]
 
-    def choose(self, prompt: Text, options: Iterable[str], **knobs: Any) -> "DataFrame":
+    def choose(self, prompt: Text, options: Iterable[str], **knobs: Any) -> Frame:
         """A DataFrame of each option's probability after the prompt, under sampling options, `preset` and `edits`."""
         request = request_of("", knobs.pop("preset", None), knobs, edits=knobs.pop("edits", None))
         texts = listed(options)

@@ -1,14 +1,15 @@
 """What all results share: a drawing for notebooks, a report as one HTML file, and rows as a pandas DataFrame."""
 
 import weakref
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeAlias, TypeVar
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
+Frame: TypeAlias = "DataFrame"  # for annotations, without importing pandas
 _Result = TypeVar("_Result")
 
 
@@ -65,7 +66,7 @@ def origin_of(result: object) -> Origin:
     return getattr(result, "_origin", None) or Origin()
 
 
-def frame(rows: Iterable[Sequence[Any]], columns: Sequence[str]) -> "DataFrame":
+def frame(rows: Iterable[Sequence[Any] | Mapping[str, Any]], columns: Sequence[str]) -> Frame:
     """These rows as a DataFrame."""
     from pandas import DataFrame  # here, as it takes half a second
 

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from playground.errors import PlaygroundError
+from playground.errors import PlaygroundError, refusing
 from playground.files import decode_text, read_limited
 from playground.request import SoftPrompt
 
@@ -37,15 +37,10 @@ def open_soft_prompt(path: str | Path) -> SoftPrompt:
 
 def read_soft_prompt(data: bytes, file_name: str, check_size: Callable[[int], None] | None = None) -> SoftPrompt:
     """Parse a soft prompt file's bytes. `check_size` replaces the default limit on the unpacked size."""
-    try:
+    # Each decompressor has an error of its own.
+    with refusing(lambda error: f"{file_name} is damaged or no soft prompt ({str(error)[:100]}); fetch it again."):
         is_zip = data.startswith(b"PK") or zipfile.is_zipfile(io.BytesIO(data))
         name, rows = _koboldai(data, file_name, check_size) if is_zip else _mkultra(data, file_name)
-    except PlaygroundError:
-        raise
-    except Exception as error:  # each decompressor has an error of its own
-        raise PlaygroundError(
-            f"{file_name} is damaged or no soft prompt ({str(error)[:100]}); fetch it again."
-        ) from None
     if not np.isfinite(rows).all():
         raise PlaygroundError(f"{file_name} holds NaN or infinite numbers; train or export it again.")
     return SoftPrompt(name if isinstance(name, str) and name else file_name, rows)

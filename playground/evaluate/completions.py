@@ -1,6 +1,5 @@
 """Continue each prompt of a file into a file of results, with a log beside it from which a stopped run resumes."""
 
-import hashlib
 import json
 import time
 from collections.abc import Callable, Mapping
@@ -17,7 +16,7 @@ from playground.engine.run import Run
 from playground.errors import PlaygroundError
 from playground.evaluate.batching import Task, as_finished, until_done
 from playground.evaluate.journal import Journal
-from playground.files import read_bytes, write_whole
+from playground.files import read_bytes, short_hash, write_whole
 from playground.records import Column, beside, encoded
 from playground.request import Request
 from playground.sampling.noise import fresh_seed
@@ -45,6 +44,7 @@ class Completions:
 
     def __init__(self, column: Column, request: Request, recipe: Mapping[str, Any], out: Path | None) -> None:
         self._column, self._prompts, self._request, self._out = column, column.texts(), request, out
+        self._digests = [short_hash(json.dumps(prompt).encode()) for prompt in self._prompts]
         self._samples: dict[int, list[dict[str, Any]]] = {}
         self._journal = Journal(out.with_name(out.name + ".journal"), FORMAT, VERSION) if out else None
         self._saved: set[str] = set()  # the digests of what we have written to `out`
@@ -108,9 +108,7 @@ class Completions:
             | ({"sample": number} if settings.n > 1 else {})
             for number, sample in enumerate(run.samples)
         ]
-        return _Entry.model_validate(
-            {"index": index, "digest": _digest(json.dumps(prompt).encode()), "samples": samples}
-        )
+        return _Entry.model_validate({"index": index, "digest": self._digests[index], "samples": samples})
 
     def _keep(self, entries: list[_Entry]) -> None:
         if self._journal:
@@ -122,7 +120,7 @@ class Completions:
     def _save(self) -> None:
         if self._out and self._journal and self._samples:
             self._check_output_is_ours()
-            if (digest := _digest(content := encoded(self.rows(), self._out))) not in self._saved:
+            if (digest := short_hash(content := encoded(self.rows(), self._out))) not in self._saved:
                 self._journal.append([_Entry(digest=digest)])
                 self._saved.add(digest)
             write_whole(self._out, content)
@@ -132,7 +130,7 @@ class Completions:
             self._out
             and self._out.exists()
             and (content := read_bytes(self._out))
-            and _digest(content) not in self._saved
+            and short_hash(content) not in self._saved
         ):
             cause = "was changed since it was written" if self._saved else "exists, and has no run to resume"
             raise PlaygroundError(f"{self._out} {cause}; move it away, or choose another --out.")
@@ -150,14 +148,10 @@ class Completions:
         for entry in entries:
             if (index := entry.index) is None:
                 self._saved.add(entry.digest)
-            elif 0 <= index < len(self._prompts) and entry.digest == _digest(json.dumps(self._prompts[index]).encode()):
+            elif 0 <= index < len(self._prompts) and entry.digest == self._digests[index]:
                 self._samples[index] = entry.samples
             else:
                 raise PlaygroundError(
                     f"{self._out} was begun on other prompts: number {index + 1:,} of {self._column.file_name} has "
                     f"changed or is gone. Add new prompts only at the end, {advice}."
                 )
-
-
-def _digest(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()[:16]

@@ -5,11 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from playground.errors import PlaygroundError, brief
-from playground.files import (
-    by_name,
-    decode_text,
-    spaced,
-)
+from playground.files import by_name, decode_text, spaced
 from playground.records import Column, NoHeaderError, Record, lines_in, records_in
 
 _PROMPT_NAMES = ("prompt", "prompts")

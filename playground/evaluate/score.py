@@ -5,15 +5,11 @@ import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
-from typing import TYPE_CHECKING
 
 from playground.errors import brief
 from playground.request import Step, count_tokens
-from playground.results import Drawable, frame
+from playground.results import Drawable, Frame, frame
 from playground.tokenizer import Tokenizer
-
-if TYPE_CHECKING:
-    from pandas import DataFrame
 
 
 @dataclass
@@ -82,7 +78,7 @@ class Score(Drawable):
         self.tokens.append(sys.intern(tokenizer.label(token)))
         self.pieces.append(sys.intern(piece))
 
-    def to_frame(self) -> "DataFrame":
+    def to_frame(self) -> Frame:
         """A DataFrame with a row per token: id, text, log-probabilities, any KL, and the sampler that removes it."""
         logprobs = _with_nan(self.logprobs)
         columns = {

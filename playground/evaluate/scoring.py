@@ -2,7 +2,7 @@
 
 from collections.abc import Generator, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -16,14 +16,11 @@ from playground.errors import PlaygroundError, brief
 from playground.evaluate.batching import Task, in_order, until_done
 from playground.evaluate.score import Score
 from playground.request import Prompt, Request, Step
-from playground.results import frame
+from playground.results import Frame, frame
 from playground.sampling.distribution import Floats
 from playground.sampling.notices import network_knobs, score_notices, without_run_knobs
 from playground.tokenizer import TextDecoder, Tokenizer
 from playground.tokenizer.chat import chat_format
-
-if TYPE_CHECKING:
-    from pandas import DataFrame
 
 Text = Prompt | Messages
 Pair = tuple[Text, Text | None]  # a text, and the prompt that it continues
@@ -34,6 +31,8 @@ class Scorer(Protocol):
 
     name: str
     tokenizer: Tokenizer
+
+    def generate(self, prompt: Request) -> Run: ...
 
     def start_scoring(self, request: Request, prompt: Prompt | None = None) -> tuple[list[Step], Run]: ...
     def plan(self, request: Request) -> Plan: ...
@@ -203,7 +202,7 @@ def probabilities(logprobs: Sequence[float]) -> list[float]:
     return np.exp(_log_softmax(np.array(logprobs))).tolist() if max(logprobs) > -np.inf else [0.0] * len(logprobs)
 
 
-def choice_frame(options: Sequence[str], scored: Iterable[Score]) -> "DataFrame":
+def choice_frame(options: Sequence[str], scored: Iterable[Score]) -> Frame:
     """A DataFrame with a row per option: its text, log-probability, that per byte, and its normalised probability."""
     logprobs = [score.final_logprob for score in scored]
     per_byte = [logprob / len(option.encode()) for option, logprob in zip(options, logprobs, strict=True)]

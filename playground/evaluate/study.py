@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from html import escape
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, Self
+from typing import Annotated, Any, NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict, Discriminator, Field, Tag, ValidationError
 from pydantic_core import to_jsonable_python
@@ -17,9 +17,8 @@ from playground.evaluate.journal import Journal
 from playground.evaluate.measures import Estimate, estimates
 from playground.evaluate.scoring import is_chat, listed
 from playground.evaluate.study_figure import quality_against_diversity
-from playground.files import write_whole
 from playground.records import to_csv
-from playground.results import Drawable
+from playground.results import Drawable, Frame, frame
 from playground.sampling.registry import sampler_digests
 from playground.sampling.settings import Settings
 from playground.sampling.values import Text
@@ -38,8 +37,6 @@ PAPER_SETTINGS: dict[str, dict[str, Any]] = {
     "top-p 0.95": {"top_p": 0.95},
 }
 _SEEDS_APART = 10**6
-if TYPE_CHECKING:
-    from pandas import DataFrame
 
 FORMAT, VERSION = "lm-playground-study", 2
 TITLES = {
@@ -50,6 +47,7 @@ _AXES = {
     "self_bleu": "Self-BLEU: to the left, the texts are more diverse",
     "distinct_2": "Distinct pairs: to the right, a text repeats itself less",
 }
+_TABLE_COLUMNS = ("setting", *TITLES, *(f"{key}_{end}" for key in TITLES for end in ("low", "high")))
 _SAMPLE_COLUMNS = ("setting", "prompt", "text", "seed", "tokens", "perplexity", "finish_reason", "model", "knobs")
 JOURNAL = "journal.jsonl"  # the design, then a line for each text
 
@@ -75,6 +73,10 @@ class Written(BaseModel):
     @property
     def cell(self) -> Cell:
         return Cell(self.setting, self.prompt_index, self.seed)
+
+    @property
+    def perplexity(self) -> float:
+        return math.exp(min(700, -sum(self.logprobs) / len(self.logprobs))) if self.logprobs else math.nan
 
 
 # With a discriminator, a bad prompt gives one error and not one for each form.
@@ -102,7 +104,9 @@ class Design(BaseModel):
             if own.n > 1 or own.seed is not None:
                 raise PlaygroundError(f"The setting {brief(name)} has n or a seed; give the study its seeds instead.")
         if isinstance(prompts := listed(fields["prompts"]), list | tuple):
-            fields["prompts"] = [_as_stored(prompt) if is_chat(prompt) else prompt for prompt in prompts]
+            fields["prompts"] = [
+                [each.to_dict() for each in read_messages(one)] if is_chat(one) else one for one in prompts
+            ]
         try:
             knobs = {name: to_jsonable_python(own.resumable()) for name, own in settings.items()}
             design = cls(settings=knobs, samplers=sampler_digests(settings.values()), **fields)
@@ -161,22 +165,20 @@ class Study(Drawable):
         }
 
     @property
-    def table(self) -> "DataFrame":
+    def table(self) -> Frame:
         """A DataFrame of the measures, a row per setting, with 95% intervals in `NAME_low` and `NAME_high`."""
-        import pandas
-
-        return pandas.DataFrame(self._table_rows(), columns=["setting", *_table_columns()]).set_index("setting")
+        return frame(self._table_rows(), _TABLE_COLUMNS).set_index("setting")
 
     @property
-    def samples(self) -> "DataFrame":
+    def samples(self) -> Frame:
         """A DataFrame with a row per generated text, and the prompt, parameters and seed that reproduce it."""
         import pandas
 
-        frame = pandas.DataFrame(self._sample_rows(), columns=_SAMPLE_COLUMNS)
         # Whole numbers of Python's own, although human texts have none.
-        return frame.assign(seed=pandas.Series([text.seed for text in self.texts], dtype=object))
+        seeds = pandas.Series([text.seed for text in self.texts], dtype=object)
+        return frame(self._sample_rows(), _SAMPLE_COLUMNS).assign(seed=seeds)
 
-    def to_frame(self) -> "DataFrame":
+    def to_frame(self) -> Frame:
         return self.table
 
     def figure(self) -> str:
@@ -193,7 +195,7 @@ class Study(Drawable):
         return json.dumps({**header_of(self.design), "notices": self.notices, "table": table, "texts": texts}) + "\n"
 
     def table_csv(self) -> str:
-        return to_csv(["setting", *_table_columns()], self._table_rows())
+        return to_csv(_TABLE_COLUMNS, self._table_rows())
 
     def samples_csv(self) -> str:
         return to_csv(_SAMPLE_COLUMNS, self._sample_rows())
@@ -238,19 +240,10 @@ class Study(Drawable):
         return [
             text.model_dump(include={"setting", "text", "seed", "finish_reason"})
             | {"prompt": self.design.prompts[text.prompt_index], "tokens": len(text.token_ids)}
-            | {
-                "perplexity": math.exp(min(700, -sum(text.logprobs) / len(text.logprobs)))
-                if text.logprobs
-                else math.nan
-            }
+            | {"perplexity": text.perplexity}
             | {"model": self.design.model, "knobs": self.design.settings.get(text.setting, {})}
             for text in self.texts
         ]
-
-
-def _as_stored(messages: object) -> list[dict[str, str]]:
-    fields = (vars(message).items() for message in read_messages(messages))
-    return [{name: text for name, text in own if text or name == "content"} for own in fields]
 
 
 def header_of(design: Design) -> dict[str, Any]:
@@ -264,10 +257,6 @@ def header_of(design: Design) -> dict[str, Any]:
 
 def _share(done: int, whole: int, noun: str) -> str:
     return f"{f'{done:,} of ' if done < whole else ''}{whole:,} {noun}{'' if whole == 1 else 's'}"
-
-
-def _table_columns() -> list[str]:
-    return [*TITLES, *(f"{key}_{end}" for key in TITLES for end in ("low", "high"))]
 
 
 def _shown(measure: str, estimate: Estimate) -> str:
@@ -301,8 +290,3 @@ def files_of(study: Study) -> dict[str, str]:
         **{"table.csv": study.table_csv(), "samples.csv": study.samples_csv()},
         **{"study.json": study.to_json(), "figure.svg": study.figure()},
     }
-
-
-def write_results(folder: Path, study: Study) -> None:
-    for name, content in files_of(study).items():
-        write_whole(folder / name, content.encode())

@@ -5,24 +5,20 @@ from collections.abc import Generator, Iterable, Mapping
 from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 from tqdm.auto import tqdm
 
-from playground.engine.run import Run
 from playground.engine.token_budget import DECODES_PER_TICK
 from playground.errors import PlaygroundError, brief
 from playground.evaluate.batching import Task, as_finished, until_done
 from playground.evaluate.scoring import Scorer, Text, rendered, scoring
-from playground.evaluate.study import Cell, Design, Study, Written, append_to_journal, resume_journal, write_results
+from playground.evaluate.study import Cell, Design, Study, Written, append_to_journal, files_of, resume_journal
+from playground.files import write_whole
 from playground.request import Request
 from playground.sampling.presets.choosing import with_preset
 from playground.sampling.registry import sampler_digests
 from playground.sampling.settings import Settings
-
-
-class Writer(Scorer, Protocol):
-    def generate(self, prompt: Request) -> Run: ...
 
 
 def settings_by_name(settings: object, common: Mapping[str, Any]) -> dict[str, Settings]:
@@ -35,7 +31,7 @@ def settings_by_name(settings: object, common: Mapping[str, Any]) -> dict[str, S
     return {name: with_preset(knobs.pop("preset", None), knobs) for name, knobs in merged.items()}
 
 
-def run_study(model: Writer, judge: Writer | None, design: Design, out: Path | None, has_seeds: bool) -> Study:
+def run_study(model: Scorer, judge: Scorer | None, design: Design, out: Path | None, has_seeds: bool) -> Study:
     """Generate a study's texts, resuming from `out` if given. Ctrl-C returns the study with what is done."""
     design, texts = resume_journal(out, design, not has_seeds) if out else (design, [])
     done, cells = {text.cell for text in texts}, list(design.cells())
@@ -49,12 +45,13 @@ def run_study(model: Writer, judge: Writer | None, design: Design, out: Path | N
             bar.update(len(batch))
     study = Study(design, texts)
     if out:
-        write_results(out, study)
+        for name, content in files_of(study).items():
+            write_whole(out / name, content.encode())
     return study
 
 
 def write_cells(
-    model: Writer, judge: Writer | None, design: Design, cells: Iterable[Cell], is_windowed: bool = True
+    model: Scorer, judge: Scorer | None, design: Design, cells: Iterable[Cell], is_windowed: bool = True
 ) -> Generator[list[Written], None, None]:
     """Generate a study's text for each (setting, prompt, seed) cell, yielding lists of the newly finished ones.
 
@@ -72,7 +69,7 @@ def write_cells(
         yield from (list(batch.values()) for batch in batches)
 
 
-def _generated(model: Writer, judge: Writer | None, design: Design, cell: Cell, settings: Settings) -> Task[Written]:
+def _generated(model: Scorer, judge: Scorer | None, design: Design, cell: Cell, settings: Settings) -> Task[Written]:
     prompt = design.prompts[cell.prompt_index]
     request = Request(prompt) if isinstance(prompt, str) else Request.of_chat(prompt)
     if design.samplers and not sampler_digests([settings]).items() <= design.samplers.items():
@@ -90,7 +87,7 @@ def _generated(model: Writer, judge: Writer | None, design: Design, cell: Cell, 
     return Written.model_validate(cell._asdict() | facts | {"notices": notices})
 
 
-def _human(model: Writer, judge: Writer | None, design: Design, cell: Cell, length: int) -> Task[Written]:
+def _human(model: Scorer, judge: Scorer | None, design: Design, cell: Cell, length: int) -> Task[Written]:
     """Score a prompt's human reference, cut to the generated texts' length, on which all the measures depend."""
     assert design.references is not None
     prompt, whole = design.prompts[cell.prompt_index], design.references[cell.prompt_index]
@@ -100,7 +97,7 @@ def _human(model: Writer, judge: Writer | None, design: Design, cell: Cell, leng
     return Written(**cell._asdict(), text=text, token_ids=ids, logprobs=logprobs)
 
 
-def _scores(model: Writer, prompt: Text, ids: list[int]) -> Task[list[float]]:
+def _scores(model: Scorer, prompt: Text, ids: list[int]) -> Task[list[float]]:
     request = Request(ids, candidates=0, logprobs_only=True)
     score = yield from scoring(model, request, rendered(prompt, model.tokenizer))
     return [logprob for logprob in score.logprobs if logprob is not None]

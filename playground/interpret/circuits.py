@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
@@ -25,10 +25,7 @@ from playground.interpret.analysis import Baselines, PromptPair, baselines, fini
 from playground.interpret.edges import EdgeGraph, EdgeRunner
 from playground.model.executor import NativeExecutor
 from playground.model.machine import free_memory, gigabytes
-from playground.results import Drawable, frame
-
-if TYPE_CHECKING:
-    from pandas import DataFrame
+from playground.results import Drawable, Frame, frame
 
 Edge = tuple[str, str, float]
 
@@ -61,10 +58,11 @@ class Circuit(Drawable):
         """The circuit's faithfulness on other clean and corrupted prompts: the share of their logit gap it restores."""
         assert self.model
         pairs = prompt_pairs(self.model, prompts, contrasts, token, versus)
-        tested: Circuit = finish(self.model, testing_program(self.model.client.info, pairs, self.edges))
+        program = _program(partial(_test, pairs, self.edges), self.model.client.info, pairs, passes=4)
+        tested: Circuit = finish(self.model, program)
         return tested.faithfulness
 
-    def to_frame(self) -> "DataFrame":
+    def to_frame(self) -> Frame:
         """A DataFrame with a row per edge of the circuit: its source, target and score."""
         return frame(self.edges, ("source", "target", "score"))
 
@@ -86,11 +84,6 @@ def circuit_program(info: ModelInfo, pairs: Sequence[PromptPair], sizes: Sequenc
     if wrong := [size for size in sizes if type(size) is not int or size < 1]:
         raise PlaygroundError(f"edges must be a whole number from 1 up, not {brief(wrong[0])}.")
     return _program(partial(_search, pairs, sorted(set(sizes), reverse=True)), info, pairs, 60)
-
-
-def testing_program(info: ModelInfo, pairs: Sequence[PromptPair], edges: list[Edge]) -> Program:
-    """An engine job that measures the faithfulness of the circuit of these edges on these prompt pairs."""
-    return _program(partial(_test, pairs, edges), info, pairs, 4)
 
 
 def _program(steps: Callable[..., Iterator[Any]], info: ModelInfo, pairs: Sequence[PromptPair], passes: int) -> Program:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,10 +14,7 @@ from playground.errors import PlaygroundError
 from playground.interpret.analysis import whole
 from playground.model.executor import Work
 from playground.model.sites import Site
-from playground.results import frame
-
-if TYPE_CHECKING:
-    from pandas import DataFrame
+from playground.results import Frame, frame
 
 KINDS = ("induction", "previous_token", "duplicate_token")
 HeadScores = dict[str, tuple[float, float, float]]  # by head, in the order of `KINDS`
@@ -50,7 +47,7 @@ def _patterns(text: ModelInput, sites: Sequence[Site], last: int, model: ModelAc
     yield (255 * rows).round().byte().cpu().numpy()
 
 
-def scores_frame(scores: HeadScores) -> "DataFrame":
+def scores_frame(scores: HeadScores) -> Frame:
     """The heads' induction, previous-token and duplicate-token scores as a DataFrame, indexed by head."""
     return frame(((head, *own) for head, own in scores.items()), ("head", *KINDS)).set_index("head")
 

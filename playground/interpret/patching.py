@@ -3,7 +3,7 @@
 from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
@@ -18,10 +18,7 @@ from playground.interpret.analysis import Baselines, PromptPair, baselines, fini
 from playground.interpret.reruns import Rerun, leads_after
 from playground.interpret.why import Pair
 from playground.model.sites import Site, SiteEdit
-from playground.results import Drawable, frame
-
-if TYPE_CHECKING:
-    from pandas import DataFrame
+from playground.results import Drawable, Frame, frame
 
 
 @dataclass
@@ -52,7 +49,7 @@ class Effects(Drawable):
     def largest(self, count: int) -> list[tuple[str, float]]:
         return sorted(self.effects.items(), key=lambda entry: -abs(entry[1]))[:count]
 
-    def to_frame(self) -> "DataFrame":
+    def to_frame(self) -> Frame:
         """A DataFrame with a row for each head and MLP, with its patching effect."""
         rows = ((name, effect, *self.intervals[name]) for name, effect in self.effects.items())
         return frame(rows, ("component", "effect", "low", "high"))

@@ -3,7 +3,7 @@
 import base64
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -13,12 +13,9 @@ from playground.engine.model_requests import CachedRequest, ModelAccess, finite,
 from playground.errors import PlaygroundError, brief
 from playground.interpret.attribution import Split, read_out
 from playground.model.executor import Work
-from playground.results import Drawable, frame
+from playground.results import Drawable, Frame, frame
 from playground.sampling.distribution import Floats
 from playground.tokenizer import TextDecoder, Tokenizer
-
-if TYPE_CHECKING:
-    from pandas import DataFrame
 
 _GUESSES = 5
 _LARGEST_LEVEL = 2**15 - 1
@@ -113,7 +110,7 @@ class Why(Drawable):
         largest = ", ".join(f"{name} {part:+.3f}" for name, part in self.largest(3))
         return f"<Why {token!r}, not {versus!r}: {self.logit_difference:+.3f}{largest and f' ({largest})'}>"
 
-    def to_frame(self, by: str = "token") -> "DataFrame":
+    def to_frame(self, by: str = "token") -> Frame:
         """A DataFrame with a row per "token" of the prompt, per "component" or per "layer" of the logit lens."""
         if by == "component":
             return frame(self.contributions.items(), ("component", "contribution"))

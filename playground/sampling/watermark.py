@@ -4,21 +4,17 @@ import hashlib
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 from pydantic import SecretStr
 
 from playground.errors import PlaygroundError
-from playground.results import frame
+from playground.results import Frame, frame
 from playground.sampling.distribution import Ids
 from playground.sampling.noise import Noise, keyed_gumbel
 from playground.sampling.settings import KNOBS, is_hidden
 from playground.sampling.token_sets import as_ids
 from playground.tokenizer import TextDecoder, Tokenizer
-
-if TYPE_CHECKING:
-    from pandas import DataFrame
 
 # Texts that were marked with one release are detected with every later one, so neither this nor the hash may change.
 _CONTEXT = 4
@@ -100,7 +96,7 @@ class Detection:
         figures = {"p_value": self.p_value, "log_p_value": self.log_p_value}
         return {**figures, "tokens": len(self.token_ids), "counted": self.counted, "verdict": self.verdict}
 
-    def to_frame(self) -> "DataFrame":
+    def to_frame(self) -> Frame:
         """A DataFrame with a row per token: its id, its text and its evidence for the watermark."""
         evidence = (math.nan if value is None else value for value in self.evidence)
         return frame(zip(self.token_ids, self.pieces, evidence, strict=True), ("token_id", "text", "evidence"))

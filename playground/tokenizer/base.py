@@ -2,7 +2,6 @@
 
 import codecs
 import copy
-import hashlib
 import operator
 import os
 from abc import ABC, abstractmethod
@@ -14,6 +13,7 @@ from itertools import accumulate, pairwise, takewhile
 from pathlib import Path
 
 from playground.errors import PlaygroundError, brief
+from playground.files import short_hash
 from playground.tokenizer.templates import ChatTemplate
 
 _LONGEST_CHARACTER = 4  # in UTF-8 bytes
@@ -87,7 +87,8 @@ class Tokenizer(ABC):
                 "which the tokenizer knows and the model does not; "
                 "remove it."
             )
-        return [*self.prefix_ids, *ids] if prefix and not self._has_prefix(ids) else ids
+        has_prefix = tuple(ids[: len(self.prefix_ids)]) == self.prefix_ids
+        return [*self.prefix_ids, *ids] if prefix and not has_prefix else ids
 
     @cached_property
     def without_special_tokens(self) -> "Tokenizer":
@@ -195,7 +196,7 @@ class Tokenizer(ABC):
     @cached_property
     def fingerprint(self) -> str:
         """A hash of the vocabulary, equal for two tokenizers whose ids stand for the same bytes."""
-        return hashlib.sha256(repr(list(self.pieces)).encode()).hexdigest()[:16]
+        return short_hash(repr(list(self.pieces)).encode())
 
     @cached_property
     def padding_ids(self) -> list[int]:
@@ -207,9 +208,6 @@ class Tokenizer(ABC):
         return sorted(
             (piece, token) for token, piece in enumerate(self.pieces) if piece and token not in self.special_ids
         )
-
-    def _has_prefix(self, ids: list[int]) -> bool:
-        return tuple(ids[: len(self.prefix_ids)]) == self.prefix_ids
 
 
 class TextDecoder:

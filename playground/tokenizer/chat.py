@@ -23,6 +23,10 @@ class Message:
     content: str
     reasoning_content: str = ""  # what the assistant thought; its template decides whether the model sees it
 
+    def to_dict(self) -> dict[str, str]:
+        """The message in OpenAI's form, without `reasoning_content` if that is empty."""
+        return {name: text for name, text in vars(self).items() if text or name == "content"}
+
 
 def read_messages(given: Any) -> tuple[Message, ...]:
     """Validate chat messages in OpenAI's form, whose content is a string or a list of text parts."""
@@ -128,11 +132,8 @@ class ChatFormat:
     def _render(
         self, messages: Iterable[Message], variables: str = "", cache_salt: int = 0, add_generation_prompt: bool = True
     ) -> str:
-        listed = [
-            {name: text for name, text in vars(message).items() if text or name == "content"} for message in messages
-        ]
         usual = {**self._tokenizer.named_tokens, "tools": None, "documents": None}
-        fixed = {"messages": listed, "add_generation_prompt": add_generation_prompt}
+        fixed = {"messages": list(map(Message.to_dict, messages)), "add_generation_prompt": add_generation_prompt}
         return self._template.render(usual | json.loads(variables or "{}") | fixed, cache_salt)
 
 

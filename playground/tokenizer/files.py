@@ -8,7 +8,7 @@ from typing import Any
 
 import tokenizers
 
-from playground.errors import PlaygroundError
+from playground.errors import refusing
 from playground.files import read_bytes, read_json_object, read_text
 from playground.tokenizer.base import CharacterTokenizer, Tokenizer
 from playground.tokenizer.subword import (
@@ -32,12 +32,8 @@ _USUAL_END_TOKENS = ("<|endoftext|>", "</s>")
 def read_tokenizer(path: Path, bos_id: int | None = None, eos_ids: Sequence[int] = ()) -> Tokenizer:
     """Load a tokenizer file. `bos_id` and `eos_ids`, from the model's config, count only if they are special tokens."""
     config = {key: value for name in _CONFIGS for key, value in _optional(path.with_name(name)).items()}
-    try:
-        tokenizer = _read(path, config)
-    except PlaygroundError:
-        raise
-    except Exception as error:  # the tokenizers library raises plain Exception
-        raise PlaygroundError(f"{path} is not a readable tokenizer ({error}); fetch it again.") from None
+    with refusing(lambda error: f"{path} is not a readable tokenizer ({error}); fetch it again."):
+        tokenizer = _read(path, config)  # the tokenizers library raises plain Exception
     tokenizer.file = path
     if not isinstance(tokenizer, WordPieceTokenizer | CharacterTokenizer):
         settle_special_tokens(tokenizer, config, bos_id, eos_ids)

@@ -9,7 +9,7 @@ from typing import Any
 import tokenizers
 from tokenizers import AddedToken, Regex, normalizers, pre_tokenizers
 
-from playground.errors import PlaygroundError, brief
+from playground.errors import PlaygroundError, brief, refusing
 from playground.tokenizer.base import Tokenizer
 from playground.tokenizer.files import settle_special_tokens
 from playground.tokenizer.subword import JsonTokenizer, SentencePieceTokenizer
@@ -63,14 +63,8 @@ def gguf_end_ids(metadata: Mapping[str, Any]) -> tuple[int, ...]:
 
 def gguf_tokenizer(metadata: Mapping[str, Any], path: Path) -> Tokenizer:
     values = {key.removeprefix("tokenizer.ggml."): value for key, value in metadata.items()}
-    try:
-        return _read(values, gguf_end_ids(metadata), path)
-    except PlaygroundError:
-        raise
-    except Exception as error:  # the tokenizers library raises plain Exception
-        raise PlaygroundError(
-            f"{path} has a damaged tokenizer ({brief(error, 120)}); name one with --tokenizer."
-        ) from None
+    with refusing(lambda error: f"{path} has a damaged tokenizer ({brief(error, 120)}); name one with --tokenizer."):
+        return _read(values, gguf_end_ids(metadata), path)  # the tokenizers library raises plain Exception
 
 
 def _read(values: Mapping[str, Any], ends: Sequence[int], path: Path) -> Tokenizer:

@@ -1,6 +1,5 @@
 """Read training files (plain text, or CSV, TSV and JSON records, chats among them) into one array of token ids."""
 
-import hashlib
 import re
 from array import array
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -12,13 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from playground.errors import PlaygroundError, brief
-from playground.files import (
-    DoubtfulEncodingError,
-    by_name,
-    read_json_records,
-    read_text,
-    spaced,
-)
+from playground.files import DoubtfulEncodingError, by_name, read_json_records, read_text, short_hash, spaced
 from playground.records import JSON_START, NoHeaderError, Record, records_in
 from playground.tokenizer import Tokenizer
 from playground.tokenizer.base import END_OF_TEXT_BYTE
@@ -107,7 +100,7 @@ def hold_out(corpus: Tokens) -> tuple[Tokens, Tokens]:
 
 def digest(text: Tokens) -> str:
     """A short hash of the training tokens, by which a resumed run checks that it has the same text."""
-    return hashlib.sha256(text.data).hexdigest()[:16]
+    return short_hash(text.data)
 
 
 def _between_marks(texts: Iterable[str]) -> Iterator[str]:

@@ -10,8 +10,8 @@ import pickle
 import struct
 import zipfile
 from collections import OrderedDict
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 from typing import IO, Any
@@ -20,7 +20,7 @@ import torch
 from torch import Tensor
 
 from playground.checkpoints.checkpoint import StoredTensor
-from playground.errors import PlaygroundError
+from playground.errors import PlaygroundError, refusing
 
 Opener = Callable[[], AbstractContextManager[IO[bytes]]]
 
@@ -137,7 +137,7 @@ class _TorchFile:
         self._offsets: dict[str, int] = {}  # of storages, in the old format
 
     def load(self) -> Any:
-        with self._explained(), self._open() as stream:
+        with refusing(self._problem), self._open() as stream:
             is_zip = stream.read(2) == b"PK"
             stream.seek(0)
             return self._load_zip(stream) if is_zip else self._load_stream(stream)
@@ -182,7 +182,12 @@ class _TorchFile:
         return StoredTensor(tuple(shape), storage.dtype, lambda: self._read(storage, offset, reach, shape, strides))
 
     def _read(self, storage: _Storage, offset: int, reach: int, shape: Any, strides: Any) -> Tensor:
-        with self._explained(), self._storage_stream(storage) as stream:
+        with refusing(self._problem), self._open() as stream, ExitStack() as opened:
+            if self._archive_folder is None:
+                stream.seek(self._offsets[storage.key])
+            else:
+                archive = opened.enter_context(zipfile.ZipFile(stream))
+                stream = opened.enter_context(archive.open(f"{self._archive_folder}/data/{storage.key}"))
             stream.seek(offset * storage.dtype.itemsize, 1)
             data = torch.empty(reach, dtype=storage.dtype)
             buffer = data.view(torch.uint8).numpy().data
@@ -191,32 +196,12 @@ class _TorchFile:
                 buffer[start : start + size] = stream.read(size)
             return data.as_strided(shape, strides)
 
-    @contextmanager
-    def _storage_stream(self, storage: _Storage) -> Iterator[IO[bytes]]:
-        with self._open() as stream:
-            if self._archive_folder is None:
-                stream.seek(self._offsets[storage.key])
-                yield stream
-            else:
-                with (
-                    zipfile.ZipFile(stream) as archive,
-                    archive.open(f"{self._archive_folder}/data/{storage.key}") as member,
-                ):
-                    yield member
-
-    @contextmanager
-    def _explained(self) -> Iterator[None]:
-        try:
-            yield
-        except PlaygroundError:
-            raise
-        except OSError as error:
-            raise PlaygroundError(f"{self.name} cannot be read ({error.strerror or error}); check the file.") from None
-        except Exception as error:  # a damaged pickle can raise nearly anything
-            cause = str(error)[:100] or type(error).__name__
-            raise PlaygroundError(
-                f"{self.name} is truncated, damaged or no checkpoint ({cause}); fetch it again."
-            ) from None
+    def _problem(self, error: Exception) -> str:
+        """The message for an error in reading the file. A damaged pickle can raise nearly anything."""
+        if isinstance(error, OSError):
+            return f"{self.name} cannot be read ({error.strerror or error}); check the file."
+        cause = str(error)[:100] or type(error).__name__
+        return f"{self.name} is truncated, damaged or no checkpoint ({cause}); fetch it again."
 
 
 def load_pickle(opener: Opener, name: object) -> Any:

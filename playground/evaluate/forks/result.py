@@ -2,13 +2,10 @@
 
 from dataclasses import dataclass, field
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from playground.evaluate.forks.estimates import Estimate
-from playground.results import Drawable, frame
-
-if TYPE_CHECKING:
-    from pandas import DataFrame
+from playground.results import Drawable, Frame, frame
 
 _LEAST_MOVE = 0.05
 
@@ -66,7 +63,7 @@ class Forks(Drawable):
             return f"The outcome came in {where} continuation."
         return f"No single token clearly decided it: the chance was {first:.0%} before the text and {last:.0%} after."
 
-    def to_frame(self) -> "DataFrame":
+    def to_frame(self) -> Frame:
         """A DataFrame with a row per token: the outcome's probability after it, and the 95% interval's ends."""
         rows = zip(self.tokens, self.estimates[1:], strict=True)
         return frame(((token, *estimate) for token, estimate in rows), ["token", *Estimate._fields])

@@ -3,14 +3,14 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from typing import Any
 
 from playground.engine.arguments import AnyPrompt, request_of
 from playground.engine.cache_scope import CacheScope
 from playground.engine.decoders.side_by_side import AccessRequest, Coroutine, side_by_side
 from playground.engine.decoders.teacher_forcing import teacher_force
-from playground.engine.engine_client import EngineClient, Program, Progress, Publish
-from playground.engine.guard import Guard
+from playground.engine.engine_client import Program, Progress, Publish
+from playground.engine.frontend import Frontend
 from playground.engine.model_info import ModelInfo
 from playground.engine.model_requests import Decoder
 from playground.engine.output_text import StopScanner
@@ -35,18 +35,8 @@ _FIRST_CONTINUATIONS, _PICTURES = 12, 24
 _CONTINUATION_BYTES, _TOKEN_BYTES = 600, 16
 
 
-class Forked(Protocol):
-    """The interface that a forking-paths analysis needs of a model: its engine, its tokenizer and its limits."""
-
-    client: EngineClient
-    tokenizer: Tokenizer
-    guard: Guard
-
-    def plan(self, request: Request) -> Plan: ...
-
-
 def forks_program(
-    model: Forked, prompt: AnyPrompt, text: Prompt, outcome: OutcomeChoice, n: int, **knobs: Any
+    model: Frontend, prompt: AnyPrompt, text: Prompt, outcome: OutcomeChoice, n: int, **knobs: Any
 ) -> Program:
     """An engine job that estimates by rollouts how likely `outcome` is after each token of a text.
 
@@ -124,7 +114,6 @@ class _Reader:
         self._decoder, self._stops = plan.context.text_decoder(), StopScanner(plan.settings.stop)
         self.ids = list(ids)
         self.text = self._stops.push("".join(map(self._decoder.push, self.ids)))
-        self.has_ended = False
 
     def push(self, token: int) -> bool | None:
         """Add a token, and return whether the rollout passes the outcome's test, or None while that is open."""
@@ -136,7 +125,7 @@ class _Reader:
         return self._outcome.is_certain(self.text) or None
 
     def end(self) -> bool:
-        self.text, self.has_ended = self.text + self._stops.release(), True
+        self.text += self._stops.release()
         return self._outcome.holds(self.text)
 
 

@@ -1,7 +1,6 @@
 """Inspect a custom sampler's source: the line where it failed, a hash of it, and whether it forgets to return."""
 
 import ast
-import hashlib
 import inspect
 import textwrap
 import traceback
@@ -12,6 +11,7 @@ from types import CodeType, FunctionType
 from typing import Any
 
 from playground.errors import PlaygroundError
+from playground.files import short_hash
 from playground.sampling.custom import watchdog
 
 
@@ -34,16 +34,12 @@ def describe_failure(error: BaseException, filename: str) -> str:
 
 def digest_of_text(text: str) -> str:
     """A hash of a file's code, which its comments and layout do not change."""
-    return _digest(ast.dump(ast.parse(text)))
+    return short_hash(ast.dump(ast.parse(text)).encode(errors="replace"))
 
 
 def digest_of_function(function: FunctionType) -> str:
     """A hash of a function's code, and of the constants and its module's functions that it uses."""
-    return _digest(repr(list(_parts(function, function.__module__, set()))))
-
-
-def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]
+    return short_hash(repr(list(_parts(function, function.__module__, set()))).encode(errors="replace"))
 
 
 def _parts(value: Any, module: str, seen: set[FunctionType]) -> Iterator[object]:

@@ -10,9 +10,7 @@ from playground.sampling.position import Position, counts_of
 from playground.sampling.registry import declare, ordered, stage
 from playground.sampling.settings import DEFAULTS, REPETITION, UNLIMITED, Knob, Settings
 from playground.sampling.token_sets import TokenSets, as_ids
-from playground.sampling.values import (
-    Breakers,
-)
+from playground.sampling.values import Breakers
 
 _LONGEST_DRY_MATCH = 50
 
