@@ -64,9 +64,9 @@ def is_users_file(file: str) -> bool:
 
 
 def fault_of(error: BaseException) -> str:
-    """A description of an exception in a user's code, with the innermost line that is no library's.
+    """A one-line description of an exception in a user's code, with its innermost line outside any library.
 
-    No folder is named.
+    The file is named without its folder.
     """
     places = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)]
     cause = str(error)

@@ -73,7 +73,7 @@ def decode_text(
 def decode_bytes(
     data: bytes, name: object, encoding: str | None = None, say: Callable[[str], None] = lambda _: None
 ) -> str:
-    """Decode bytes as they stand, detecting the encoding unless given. `say` is told if a legacy one was guessed."""
+    """Decode bytes, keeping line ends, in a detected encoding unless one is given. `say` gets a notice of a guess."""
     chosen = encoding or _likeliest_encoding(data)
     try:
         text = data.decode(chosen)
@@ -116,7 +116,7 @@ def _likeliest_encoding(data: bytes) -> str:
 
 
 def _rival_encoding(data: bytes, chosen: str) -> str | None:
-    """An encoding that fits the bytes far better than `chosen`, or None. It is sure enough to warn of, not to use."""
+    """An encoding that fits the bytes far better than `chosen`, or None. The guess suits a warning, not decoding."""
     import chardet
 
     guesses = chardet.detect_all(data * 2, ignore_threshold=True, compat_names=False)
@@ -127,7 +127,7 @@ def _rival_encoding(data: bytes, chosen: str) -> str | None:
 
 
 def write_whole(path: Path, data: bytes) -> None:
-    """Write atomically: the file has its old content or all of the new."""
+    """Write a file atomically, so that a crash leaves either the old content or all of the new."""
     part = path.with_name(path.name + ".part")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -275,7 +275,7 @@ def by_name(record: dict[str, Any]) -> dict[str, Any]:
 
 
 def spaced(prompt: str, reference: str) -> str:
-    """A continuation with a leading space, if it needs one to follow the prompt: table cells seldom keep it."""
+    """The continuation `reference`, with a leading space if one is needed after `prompt`, as table cells lose it."""
     needs_one = re.search(r"[!-~\u00c0-\u04ff’”]\Z", prompt) and re.match(r"[0-9A-Za-z\u00c0-\u04ff‘“]", reference)
     opens_a_quote = re.search(r"""\s["'(\[]\Z""", prompt)
     return f" {reference}" if needs_one and not opens_a_quote else reference

@@ -60,7 +60,7 @@ BySite = dict[str, Tensor]
 
 
 class LanguageModel(Frontend):
-    """A model and its tokenizer. Any number of threads may share it."""
+    """A loaded model and its tokenizer, for generation, scoring and interpretability. Threads may share one."""
 
     def __init__(self, client: EngineClient, tokenizer: Tokenizer, guard: Guard | None = None) -> None:
         super().__init__(client, tokenizer, guard)
@@ -89,10 +89,11 @@ class LanguageModel(Frontend):
         preset: PresetChoice = None,
         **knobs: Any,
     ) -> Run:
-        """Start generating from a text or token ids, and return the streaming run. `docs/knobs.md` lists the options.
+        """Start generating from a text or token ids, and return the streaming run.
 
-        With a story, the prompt is the writer's next turn. `written`, `forced`, `first_sample`, `started` and `edits`
-        are those of `Request`. The knobs override `preset`, a name or a file.
+        `knobs` are the sampling parameters of `docs/knobs.md`, and override `preset`, a name or a file. With a `story`,
+        the prompt is the writer's next turn. `Request` explains `written`, `forced`, `first_sample`, `started` and
+        `edits`.
         """
         if not isinstance(first_sample, int) or first_sample < 0:
             raise PlaygroundError(f"first_sample must be a whole number from 0 up, not {brief(first_sample)}.")
@@ -107,9 +108,9 @@ class LanguageModel(Frontend):
         return Origin.of(self, request).mark(self._start(request))
 
     def chat(self, messages: Messages, **options: Any) -> Run:
-        """Answer a conversation in the model's chat template. It takes the options of `generate`.
+        """Start generating the reply to a conversation, in the model's chat template, with `generate`'s options.
 
-        A last message of the assistant's is the start of the answer.
+        If the last message is the assistant's, the reply continues that message.
         """
         return self.generate(Request.of_chat(messages), **options)
 
@@ -124,7 +125,7 @@ class LanguageModel(Frontend):
     ) -> Tensor:
         """The next token's float32 logits, with padding ids absent or -inf.
 
-        Only ablation and steering options count.
+        No logits processor runs, so among the `knobs`, those that change the network count: ablation and steering.
         """
         text, _ = self.model_input(request_of(prompt, preset, knobs, soft_prompt, edits))
         return torch.tensor(self._ask([LogitsRequest(text)])[0][0])
@@ -158,7 +159,7 @@ class LanguageModel(Frontend):
         preset: PresetChoice = None,
         **knobs: Any,
     ) -> Why:
-        """Direct logit attribution, attention and logit lens of next `token` against `versus`, or the top two."""
+        """Direct logit attribution, attention and logit lens of the next `token` against `versus` (default: top 2)."""
         pair = Pair.of(token, versus, self.tokenizer)
         text, notices = self.model_input(request := request_of(prompt, preset, knobs, soft_prompt, edits))
         (findings,) = self._ask([WhyRequest(text, pair=pair)], waits_in_line=True)
@@ -166,9 +167,10 @@ class LanguageModel(Frontend):
         return Origin.of(self, request).mark(Why(findings, text.tokens, self.tokenizer, notices))
 
     def patch(self, prompts: Any, contrasts: Any, token: Any = None, versus: Any = None, **knobs: Any) -> Effects:
-        """Activation patching of each head and MLP, from clean prompts into corrupted ones (see `docs/causes.md`).
+        """Activation patching of each head and MLP, from clean `prompts` into corrupted ones (`contrasts`).
 
-        Each of the first four is one value, or a list with one per pair. Of the knobs, ablation and steering count.
+        The metric is logit(`token`) - logit(`versus`). Each of these four is one value, or a list with one per pair. Of
+        the `knobs`, ablation and steering count. See `docs/causes.md`.
         """
         return Origin.of(self).mark(patch(self, prompt_pairs(self, prompts, contrasts, token, versus, **knobs)))
 
@@ -181,7 +183,7 @@ class LanguageModel(Frontend):
         return scores_frame(finish(self, head_scores_program(self.client.info)))
 
     def top_activations(self, texts: Iterable[AnyPrompt], site: str, k: int = 10) -> Frame:
-        """The `k` tokens of these texts on which a neuron fires most."""
+        """A DataFrame of the `k` tokens in these texts that most activate the neuron `site`, such as "neuron 3.100"."""
         return frame(finish(self, top_activations_program(self, texts, [site], k))[0], Example._fields)
 
     def score(
@@ -194,9 +196,10 @@ class LanguageModel(Frontend):
         preset: PresetChoice = None,
         **knobs: Any,
     ) -> Any:
-        """A text's per-token log-probabilities and perplexity, or a list of such for a list (see `docs/data.md`).
+        """A text's per-token log-probabilities and perplexity, as a `Score`; for a list of texts, a list.
 
-        With a prompt, the text is its continuation: it is tokenized alone, and its first token is scored too.
+        With a `prompt`, the text is a continuation: it is tokenized alone, and its first token is scored too. `against`
+        adds the KL divergence from a second model. See `docs/data.md`.
         """
         pairs, is_list = pairs_of(text, prompt)
         request = request_of("", preset, knobs, edits=edits)
@@ -215,7 +218,7 @@ class LanguageModel(Frontend):
         return detect(text, key, self.tokenizer)
 
     def forks(self, prompt: AnyPrompt, text: Prompt, outcome: OutcomeChoice, n: int = SAMPLES, **knobs: Any) -> Forks:
-        """Estimate by rollouts, after each token of `text`, the chance that the output matches `outcome`."""
+        """Forking-paths analysis: after each token of `text`, the chance that a rollout matches `outcome`."""
         return cast(Forks, Origin.of(self).mark(finish(self, forks_program(self, prompt, text, outcome, n, **knobs))))
 
     def render(self, messages: Messages, *, tokenize: bool = False, chat_template_kwargs: Any = None) -> Any:
@@ -226,9 +229,9 @@ class LanguageModel(Frontend):
         return ids if tokenize else self.tokenizer.decode(ids)
 
     def start_scoring(self, request: Request, prompt: Prompt | None = None) -> tuple[list[Step], Run]:
-        """Start scoring a request's own prompt, behind `prompt` if that is given.
+        """Start teacher-forcing `request.prompt`, as a continuation of `prompt` if that is given.
 
-        Returns a step for a first token that nothing precedes, if there is one, and a run with a step for each other.
+        Returns the unscored first token as a list of at most one `Step`, and a run that streams the scored tokens.
         """
         self.guard.check(replace(request, most_tokens=0))
         first, scoring = scoring_request(request, prompt, self.tokenizer)
@@ -247,7 +250,7 @@ class LanguageModel(Frontend):
     ) -> Study:
         """Compare sampling settings: generate from every prompt with every setting and seed, and measure the texts.
 
-        A setting is knobs or a preset. `knobs` hold for all of them.
+        Each of the `settings` is a dict of sampling parameters, or a preset. `knobs` are parameters common to all.
         """
         seed = knobs.pop("seed", None)
         if seed is not None and seeds is not None:

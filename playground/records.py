@@ -34,7 +34,7 @@ class Record(NamedTuple):
 
     @property
     def named(self) -> dict[str, Any]:
-        """Its fields, by their names in lower case."""
+        """The record's fields, by their names in lower case."""
         return by_name(self.value) if isinstance(self.value, dict) else {}
 
 
@@ -43,8 +43,8 @@ def records_in(
 ) -> Iterator[Record] | None:
     """A file's records, or None for plain text. A table's header is the first line with one of the `wanted` names.
 
-    Unless the user `is_named` the column, a header under a full row is refused. Only the names in `anywhere` make a
-    table of a file that neither its suffix nor its tabs mark as one.
+    A header below another full row is refused, unless `is_named` says that the user chose the column. A file with
+    neither a table's suffix nor tabs counts as a table only if its header has a name in `anywhere`.
     """
     suffix, header = PureWindowsPath(file_name).suffix.lower(), text[:1000].partition("\n")[0]
     if suffix in JSON_SUFFIXES or JSON_START.match(text):
@@ -73,7 +73,7 @@ def lines_in(text: str) -> Iterator[Record]:
 
 
 def _distinct(titles: Iterable[str]) -> Iterator[str]:
-    """The titles, with a repeated one numbered as pandas does, so that no column is lost."""
+    """A table's column names, with a repeated one numbered as pandas does, so that no column is lost."""
     seen, repeats = set[str](), Counter[str]()
     for title in titles:
         name = title
@@ -137,7 +137,7 @@ class Column(NamedTuple):
         return cls(file_name, name, records)
 
     def texts(self, name: str | None = None, keeps_spaces: bool = False) -> list[Any]:
-        """Each record's text, or list of chat messages, in this column or another. A record without is refused."""
+        """Each record's text, or list of chat messages, in the text column or in `name`. An empty one is refused."""
         return [self._text(record, (name or self.name).strip().lower(), keeps_spaces) for record in self.records]
 
     def where(self, record: Record) -> str:
@@ -168,7 +168,7 @@ def json_cell(cell: str, where: str) -> Any:
 
 
 def beside(records: Iterable[Record], names: Iterable[str]) -> dict[str, str]:
-    """A map from new column names to ones that these records do not use: a taken name gets `model_` in front."""
+    """For each new column name, one that the records do not use yet: a taken name gets `model_` in front."""
     taken, free = {name for record in records for name in record.named}, {}
     for name in names:
         free[name] = name
@@ -178,7 +178,7 @@ def beside(records: Iterable[Record], names: Iterable[str]) -> dict[str, str]:
 
 
 def check_output(path: Path, *inputs: Path) -> None:
-    """Refuse a place for results whose suffix names no format, or that is one of the inputs."""
+    """Refuse an output path whose suffix names no supported format, or that would overwrite one of the inputs."""
     if path.suffix.lower() not in _OUTPUT_SUFFIXES or path.is_dir():
         raise PlaygroundError(f"--out must be a file that ends in .jsonl, .csv or .tsv, not {path}.")
     if path.exists() and any(other.exists() and path.samefile(other) for other in inputs):
@@ -186,7 +186,7 @@ def check_output(path: Path, *inputs: Path) -> None:
 
 
 def encoded(rows: Sequence[Mapping[str, Any]], path: Path) -> bytes:
-    """The content of a file of these rows, in the format that its suffix names."""
+    """The rows as the bytes of a CSV, TSV or JSON Lines file, according to the suffix of `path`."""
     if (suffix := path.suffix.lower()) in TABLE_SUFFIXES:
         text = to_csv(list(dict.fromkeys(chain.from_iterable(rows))), rows, "\t" if suffix == ".tsv" else ",")
     else:

@@ -88,7 +88,7 @@ class Request:
 
     @property
     def holds_text_back(self) -> bool:
-        """Whether its text comes only when the run ends: with `best_of`, particles, or a hook that edits it."""
+        """Whether the text cannot be streamed before the end: with `best_of`, particles, or a hook that edits text."""
         is_chosen_late = self.settings.best_of > self.settings.n or self.settings.particles > 1
         return is_chosen_late or any(hook.has("edit_text") for hook in self.hooks)
 
@@ -108,7 +108,7 @@ class Request:
 
 
 class ScoredBlock(NamedTuple):
-    """The teacher-forced tokens of one pass, with their raw log-probabilities."""
+    """The teacher-forced tokens of one forward pass, with their log-probabilities before any logits processor."""
 
     token_ids: Sequence[int]
     pieces: Sequence[str]
@@ -152,7 +152,7 @@ class Step:
 
 @dataclass(frozen=True, slots=True)
 class Hypothesis:
-    """A beam or a particle that one step of the search kept."""
+    """A candidate sequence that survived one step of beam search or sequential Monte Carlo (particles)."""
 
     parent: int  # its index among the previous step's hypotheses
     step: Step  # for its newest token

@@ -19,9 +19,9 @@ class Drawable:
     __slots__ = ()
 
     def save_html(self, path: str | Path, *, title: str = "", inside: Iterable[int] = ()) -> None:
-        """Save it as one HTML file that works offline. `docs/reports.md` explains it.
+        """Save the result as one HTML file that works offline (see `docs/reports.md`).
 
-        `inside` lists the positions of a run's or a score's tokens that also get "Inside the model".
+        `inside` lists the positions of a run's or a score's tokens for which to include attribution and the logit lens.
         """
         from playground.ui.report.saving import save
 
@@ -33,7 +33,7 @@ class Drawable:
         return draw(self)
 
     def _repr_mimebundle_(self, include: Collection[str] | None = None, **_: object) -> dict[str, str]:
-        """The result's HTML and plain text for IPython. A run's HTML waits for the end, so that is made first."""
+        """The result's HTML and plain text for IPython. The HTML is made first, as it waits for a run to end."""
         if include and "text/html" not in include:
             return {}
         from playground.ui.report.saving import for_notebook
@@ -43,7 +43,7 @@ class Drawable:
 
 @dataclass(frozen=True)
 class Origin:
-    """Where a result came from, for its HTML report: the request, and the model's name and a weak reference to it."""
+    """A result's provenance, for its HTML report: the request, the model's name and a weak reference to the model."""
 
     name: str = ""
     request: Any = None
@@ -67,7 +67,7 @@ def origin_of(result: object) -> Origin:
 
 
 def frame(rows: Iterable[Sequence[Any] | Mapping[str, Any]], columns: Sequence[str]) -> Frame:
-    """These rows as a DataFrame."""
+    """A pandas DataFrame of these rows. pandas is imported on first use."""
     from pandas import DataFrame  # here, as it takes half a second
 
     return DataFrame(list(rows), columns=list(columns))

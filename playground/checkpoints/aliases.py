@@ -116,7 +116,7 @@ def snapshot_folder(model: Path, step: int) -> Path:
 
 
 def snapshot_steps(model: Path) -> list[int]:
-    """The steps of a model's complete snapshots, in order. One is complete once it has its config."""
+    """The training steps, in order, of a model folder's saved snapshots. One without its config is unfinished."""
     names = (config.parent.name for config in (model / SNAPSHOTS).glob("*/config.json"))
     return sorted(step for name in names if (step := step_of(name)) is not None)
 

@@ -99,9 +99,9 @@ def build_transformers_model(checkpoint: Checkpoint, precision: str, device: tor
 
 
 def transformers_executor(model: Any, config: ModelConfig, name: str, free: int) -> tuple[Executor, str]:
-    """The executor that runs a transformers model's forward passes, and a note on it for the status line.
+    """The executor that runs a transformers model's forward passes, and a status-line note on its speed.
 
-    `free` is the memory left for the KV cache.
+    `free` is the bytes of memory left for the KV cache.
     """
     from playground.model.transformers_executor import fastest_executor
 
@@ -116,13 +116,13 @@ def transformers_executor(model: Any, config: ModelConfig, name: str, free: int)
 
 
 def place_module(module: torch.nn.Module, device: torch.device, precision: str) -> None:
-    """Move a user's module to the device, in place. In `auto`, it keeps its own types."""
+    """Move a user's module to the device and precision, in place. The precision `auto` keeps the module's dtypes."""
     fabric = make_fabric(device, FABRIC_PRECISIONS.get(precision, "32-true"))
     fabric.to_device(fabric.strategy.precision.convert_module(module.float() if precision == "exact" else module))
 
 
 def is_saveable(tokenizer: Any) -> bool:
-    """Whether a tokenizer can be had as files: it is a name, a path, None, or an object that can save itself."""
+    """Whether a tokenizer argument can be read from files: a name, a path, None, or an object that can save itself."""
     return isinstance(tokenizer, str | Path | None) or any(
         hasattr(tokenizer, way) for way in ("save_pretrained", "to_str")
     )

@@ -28,7 +28,7 @@ def published_steps(spec: ModelSpec) -> list[int]:
 
 
 def weights_stamp(spec: ModelSpec) -> tuple[int, int] | None:
-    """A value that changes whenever training writes a local model's weights anew."""
+    """The inode and modification time of a local model's weights, which change when training saves; else None."""
     origin = _origin(spec)
     try:
         status = (origin / "model.safetensors").stat() if isinstance(origin, Path) else None

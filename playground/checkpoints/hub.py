@@ -86,9 +86,9 @@ class HubModel:
         return self._cached(names[0]) or self._download(names[0])
 
     def is_bare_adapter(self) -> bool:
-        """Whether the repository is a PEFT adapter to apply to its base. Weights beside it are ignored.
+        """Whether the repository is a PEFT adapter, to be applied to its base model.
 
-        They are usually the merged ones.
+        Full weights beside the adapter are ignored, as they usually have it merged in already.
         """
         if self._cached(ADAPTER_CONFIG):
             return True
@@ -114,7 +114,7 @@ class HubModel:
         self._complete(self.config_folder(), (GENERATION_CONFIG, ADAPTER_CONFIG))
 
     def _complete(self, folder: Path, names: Collection[str]) -> None:
-        """Download those of these files that the folder's commit has, and record in the cache which it lacks."""
+        """Download the named files that a cached commit has on the Hub, and mark the others as absent in the cache."""
         absences = folder.parents[1] / ".no_exist" / folder.name
         if not (unknown := [name for name in names if not (folder / name).exists() and not (absences / name).exists()]):
             return
@@ -293,10 +293,10 @@ def _refusal(error: BaseException, repository: Repository) -> PlaygroundError:
 
 
 def is_intact(file: Path, checksum: str | None = None) -> bool:
-    """Whether the file matches its checksum. One whose checksum is unknown passes.
+    """Whether a file in the Hub's cache matches its checksum. A file whose checksum is unknown passes.
 
     The cache links each file to a blob that is named by its checksum. Without links, as on Windows, pass `checksum`
-    after the download, and it is kept for later.
+    once after the download; later calls remember it.
     """
     place = hashlib.sha256(bytes(file.absolute())).hexdigest()
     stamp_file, stamp = Path(constants.HF_ASSETS_CACHE, "lm-playground", "verified", place), ""

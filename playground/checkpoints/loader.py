@@ -111,7 +111,7 @@ def load_model(spec: ModelSpec, host: LoadHost) -> LoadedModel:
 
 
 def load_draft(draft: str, name: str, tokenizer: Tokenizer, host: LoadHost, device: torch.device) -> LoadedModel:
-    """Load a draft model for speculative decoding, for the model `name` that is in memory already."""
+    """Load a draft model for speculative decoding. `name` and `tokenizer` are those of the loaded target model."""
     needed, build = _plan_draft(ModelSpec(name, draft=draft), name, tokenizer, host, device)
     with host.reserving_memory(needed, device):
         loaded = build()

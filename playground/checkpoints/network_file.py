@@ -1,4 +1,4 @@
-"""Run the operator's `model.py:load`, which returns a network and its tokenizer."""
+"""Load a user's own network by running a function of a Python file, named as in `model.py:load`."""
 
 import importlib.util
 import sys
@@ -16,7 +16,7 @@ _IMPORTED: set[str] = set()  # the modules that the last file brought in from it
 
 
 def run_network_file(file: Path, function: str) -> tuple[Any, Any, Any]:
-    """Run a function of the user's Python file. Returns its model, tokenizer and context length, or None for each."""
+    """Call a function of the user's Python file. Returns its network, tokenizer and context length (or None)."""
     spec = importlib.util.spec_from_file_location(f"playground_network_{file.stem}", file) if file.is_file() else None
     if spec is None or spec.loader is None:
         raise PlaygroundError(f"There is no file {file}; code is run only from this computer, so name one here.")
@@ -57,14 +57,14 @@ def modules_in(folder: Path) -> dict[str, ModuleType]:
 
 
 def _place(module: ModuleType | None) -> str | None:
-    """A module's file, or a namespace package's folder. Some modules import more when asked for an attribute."""
+    """A module's file or a namespace package's folder, read without `getattr`, which can trigger lazy imports."""
     fields = getattr(module, "__dict__", {})
     return fields.get("__file__") or next(iter(getattr(fields.get("__path__"), "_path", ())), None)
 
 
 @contextmanager
 def _importing_from(folder: Path) -> Iterator[None]:
-    """Let a file import its siblings, as a script can, and not another network's that have the same names."""
+    """A context in which modules are imported from `folder`, and not from an earlier network's of the same names."""
     while _IMPORTED:
         sys.modules.pop(_IMPORTED.pop(), None)
     before = set(sys.modules)

@@ -176,7 +176,7 @@ def find_tokenizer(
 
 
 def open_tokenizer(name: str) -> Tokenizer:
-    """Load a tokenizer by its own name or path, or a model's. Weights are fetched only if it has no file of its own."""
+    """Load a tokenizer by its name or path, or a model's. Weights are downloaded only if no tokenizer file exists."""
     if name == "bytes":
         return ByteTokenizer()
     origin = locate(name)

@@ -31,9 +31,9 @@ class ModelSpec:
 
     @classmethod
     def of_operator(cls, name: str, **options: Any) -> Self:
-        """The loading options for a model name from Python or the command line, which may be `model.py:load`.
+        """A spec for a model name from a trusted source, Python or the command line, which may be `model.py:load`.
 
-        As that runs code, never pass it a web visitor's text.
+        Loading such a spec runs that file, so never pass a web visitor's text as `name`.
         """
         code = CODE_NAME.fullmatch(name)
         return cls(name, **options, code=Path(code[1]).expanduser().resolve() if code else None)
@@ -75,7 +75,7 @@ class LoadHost:
         return free_memory(device)
 
     def available_each(self, device: torch.device, ranks: int) -> int:
-        """The bytes that each tensor-parallel rank may take: of its own GPU, or its part of the shared memory."""
+        """The bytes that each tensor-parallel rank may take: a GPU's free memory, or an equal share of the host's."""
         if device.type != "cuda" or ranks == 1:
             return self.available(device) // ranks
         return min(self.available(torch.device("cuda", (device.index or 0) + rank)) for rank in range(ranks))

@@ -32,7 +32,7 @@ logger = logging.getLogger(__name__)
 
 
 class CheckpointWeights:
-    """The loader of a checkpoint's tensors into our network's layers. Each goes to the device once it is read."""
+    """A builder of our network's layers from a checkpoint's tensors, which moves each to the device once read."""
 
     def __init__(self, checkpoint: Checkpoint, backend: Backend, to_device: ToDevice) -> None:
         self._checkpoint, self._family, self._config = checkpoint, checkpoint.family, checkpoint.config
@@ -90,7 +90,7 @@ class CheckpointWeights:
             )
 
     def tensor(self, name: str, *shape: int) -> Tensor:
-        """Read the tensor with this name of ours, converted to our layout but in its stored dtype."""
+        """Read one of our network's tensors, such as `blocks.3.qkv.weight`, in our layout but in its stored dtype."""
         parts = [part.read().T if self._is_flipped(name, shape) else part.read() for part in self._parts(name, *shape)]
         whole = torch.cat(parts) if len(parts) > 1 else parts[0].contiguous()
         parts.clear()
@@ -102,7 +102,7 @@ class CheckpointWeights:
         return self._family.transposed and name.startswith("blocks.") and len(shape) == 2
 
     def _parts(self, name: str, *shape: int) -> list[StoredTensor]:
-        """The checkpoint's tensors, shape-checked, that are concatenated to make one of ours."""
+        """The checkpoint's tensors, with their shapes checked, whose concatenation is our network's tensor `name`."""
         is_shared = name == "head.weight" and self.head_is_embedding
         names = self._family.stored_names("embedding.weight" if is_shared else name)
         order = -1 if self._is_flipped(name, shape) else 1

@@ -15,7 +15,7 @@ Task = Generator[Run, list[Step], Result]
 
 
 def until_done(run: Run, take: Callable[[Step], object] = lambda _: None) -> Task[None]:
-    """A coroutine for `as_finished` that passes each of a generation's tokens to `take`, and raises its error."""
+    """A coroutine for `as_finished` that passes each step of a generation to `take`, and raises if the run fails."""
     try:
         while not run.exhausted:
             for step in (yield run):
@@ -29,9 +29,9 @@ def until_done(run: Run, take: Callable[[Step], object] = lambda _: None) -> Tas
 def as_finished(
     tasks: Iterable[Task[Result]], sequences: float = DECODES_PER_TICK
 ) -> Generator[dict[int, Result], None, None]:
-    """Drive coroutines that each wait on generations, about `sequences` sequences at a time.
+    """Drive coroutines that each wait on generations, with about `sequences` sequences in flight at a time.
 
-    Yields dicts, perhaps empty, of the newly finished ones' results by their index.
+    After each poll, yields a dict, perhaps empty, of the newly finished coroutines' results by their index.
     """
     waiting, running, finished = enumerate(tasks), dict[int, tuple[Task[Result], Run]](), dict[int, Result]()
 

@@ -62,7 +62,7 @@ class Completions:
 
     @property
     def seed(self) -> int:
-        """The seed of the first prompt. Each later one has the next, or all would draw the same random numbers."""
+        """The seed of the first prompt. Prompt i uses `seed + i`, so that prompts draw different random numbers."""
         return self._header.seed
 
     def write(self, generate: Callable[[Request], Run]) -> None:

@@ -34,7 +34,7 @@ class Journal:
             ) from None
 
     def read(self, header_type: type[Header], entry_type: type[Entry]) -> tuple[Header, list[Entry]]:
-        """Its header and entries. A last line that was cut off is removed from the file."""
+        """The journal's header and entries, validated. A last line that was cut off is removed from the file."""
         *lines, cut_off = read_bytes(self.path).split(b"\n")
         try:
             header = json.loads(lines[0])

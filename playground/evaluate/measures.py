@@ -29,7 +29,7 @@ class Estimate(NamedTuple):
 
 
 def proportion(successes: int, trials: int) -> Estimate:
-    """A share with its Wilson score interval, which holds also near 0 and 1."""
+    """A binomial proportion with its 95% Wilson score interval, which holds also near 0 and 1."""
     share, weight = successes / trials, NormalDist().inv_cdf(0.975) ** 2 / trials
     centre = (share + weight / 2) / (1 + weight)
     half = math.sqrt(weight * share * (1 - share) + weight**2 / 4) / (1 + weight)
@@ -39,9 +39,10 @@ def proportion(successes: int, trials: int) -> Estimate:
 def estimates(
     texts: Sequence[Tokens], logprobs: Sequence[Sequence[float]], prompts: Sequence[int]
 ) -> dict[str, Estimate]:
-    """Each measure of one sampling setting's texts, with an interval from a bootstrap over the prompts.
+    """Perplexity and the diversity measures of one setting's texts, with 95% intervals from a bootstrap over prompts.
 
-    Diversity falls with the number of texts, so it is averaged over sets of one text per prompt, like the human one.
+    `prompts` has each text's prompt index. Diversity falls with the number of texts, so it is averaged over sets of one
+    text per prompt, the size of the set of human references.
     """
     turns = _turns(prompts)
 

@@ -41,7 +41,7 @@ def read_prompts(data: bytes, file_name: str, encoding: str | None = None) -> Pr
 
 
 def prompts_of(column: Column) -> Prompts:
-    """The texts or conversations of any column, with the records' references if they have such."""
+    """A study's prompts from a file's chosen column, with the human reference continuations if a column has them."""
     prompts, fields = column.texts(), column.records[0].named
     if not (name := next((name for name in _REFERENCE_NAMES if name in fields and name != column.name), None)):
         return Prompts(prompts, None, [])

@@ -46,7 +46,7 @@ class Question(NamedTuple):
 class Answer(NamedTuple):
     """A model's answer to a multiple-choice question: each choice's log-probability, and the likeliest choice.
 
-    It has no choice if the sampling parameters remove them all.
+    `choice` is None if the sampling parameters rule out every choice.
     """
 
     logprobs: list[float]
@@ -58,7 +58,7 @@ class Answer(NamedTuple):
 def read_questions(
     column: Column, template: str | None, answer_form: str | None, say: Callable[[str], None]
 ) -> list[Question]:
-    """The questions of a file. `template` makes each prompt of the record's fields, as in "Q: {question}"."""
+    """Parse a file's multiple-choice questions. `template` builds a prompt from fields, as in "Q: {question}"."""
     places = list(map(column.where, column.records))
     prompts = (
         [_filled(template, *each) for each in zip(column.records, places, strict=True)] if template else column.texts()
@@ -140,7 +140,7 @@ def answers(model: Scorer, questions: Sequence[Question], request: Request) -> I
 
 
 def _options(question: Question) -> list[str]:
-    """The choices as they follow the prompt: after a space, unless one is there or the script has none."""
+    """A question's choices as continuations of its prompt: with a leading space where the prompt needs one."""
     prompt = question.prompt
     if not isinstance(prompt, str) or prompt[-1:].isspace():
         return question.choices

@@ -43,7 +43,7 @@ class Score(Drawable):
 
     @property
     def logprob(self) -> float:
-        """The raw log-probability of all the scored tokens together."""
+        """The text's total log-probability under the model, before any logits processor."""
         return -self.nats
 
     @property
@@ -57,7 +57,7 @@ class Score(Drawable):
         return fmean(known) if known else None
 
     def add(self, step: Step, tokenizer: Tokenizer) -> None:
-        """Append a teacher-forced step's token, or its block of them."""
+        """Append the token of a teacher-forced `Step`, or all the tokens of its `block`."""
         for token, piece, logprob in zip(*step.block, strict=True) if step.block else ():
             self._append(token, piece, logprob, logprob, None, tokenizer)
         if step.token_id is not None:
@@ -90,7 +90,7 @@ class Score(Drawable):
         return frame(zip(*columns.values(), strict=True), list(columns))
 
     def summary(self) -> list[str]:
-        """One line of text with the scored text's length, perplexity and bits per byte."""
+        """Short phrases that give the scored text's length, perplexity, bits per byte and any KL divergence."""
         parts = [count_tokens(len(self.token_ids))]
         parts += [] if self.perplexity is None else [f"perplexity {self.perplexity:.2f}"]
         parts += [] if self.bits_per_byte is None else [f"{self.bits_per_byte:.3f} bits per byte"]

@@ -40,12 +40,12 @@ class Scorer(Protocol):
 
 
 def is_chat(text: object) -> bool:
-    """Whether this is a list of chat messages."""
+    """Whether a prompt is a list of chat messages, and not text or token ids."""
     return isinstance(text, list | tuple) and bool(text) and isinstance(text[0], Mapping)
 
 
 def chat_ids(messages: object, tokenizer: Tokenizer, variables: str = "") -> list[int]:
-    """The ids of a conversation's whole prompt. `variables` are the template's, in JSON."""
+    """The token ids of a conversation in the chat template. `variables` are the `chat_template_kwargs` as JSON."""
     chat, template = Request.of_chat(messages), chat_format(tokenizer)
     warn(template.unread_notices(variables))
     return template.prompt_ids(chat.messages, str(chat.prompt), variables)
@@ -57,9 +57,9 @@ def rendered(text: Any, tokenizer: Tokenizer, variables: str = "") -> Any:
 
 
 def scoring_request(request: Request, prompt: Prompt | None, tokenizer: Tokenizer) -> tuple[list[Step], Request]:
-    """Prepare to score a request's text.
+    """Turn a request into one that teacher-forces `request.prompt`, as a continuation of `prompt` if given.
 
-    Returns its first token if nothing precedes that, and a request for the rest.
+    Also returns, first, a list with the text's first token if no prompt precedes it, as that cannot be scored.
     """
     text, first = request.prompt, []
     if prompt is None:
@@ -87,7 +87,7 @@ def listed(texts: Any) -> Any:
 
 
 def pairs_of(texts: Any, prompts: Any) -> tuple[list[Pair], bool]:
-    """Pair each text to score with its prompt. Also returns whether a list was given. Either may be one for all."""
+    """The (text, prompt) pairs to score, and whether a list was given. A single text or prompt serves every pair."""
     given = [listed(texts), listed(prompts)]
     counts = [len(each) for each in given if is_several(each)]
     if len(set(counts)) > 1:
@@ -103,9 +103,9 @@ def scores(
     against: Scorer | None = None,
     names: Sequence[str] | None = None,
 ) -> Generator[Score, None, None]:
-    """Yield each text's per-token log-probabilities after its prompt, under the request's settings and edits.
+    """Yield the `Score` of each (text, prompt) pair in order, under the request's sampling parameters and edits.
 
-    They come in order. An error calls a text by its entry in `names`.
+    `against` is a second model, for the KL divergence. `names` are the texts' labels in error messages.
     """
     has_chats = any(is_chat(text) for pair in pairs for text in pair)
     variables = request.settings.chat_template_kwargs if has_chats else ""
@@ -148,7 +148,7 @@ def scoring(model: Scorer, request: Request, prompt: Prompt | None) -> Task[Scor
 
 
 def check_comparable(model: Scorer, other: Scorer) -> None:
-    """Refuse a second model whose ids stand for other tokens, as the two distributions would have no common ground."""
+    """Refuse two models with different vocabularies, between which there is no KL divergence."""
     if not hasattr(other, "start_scoring"):
         raise PlaygroundError(f"against must be a model from playground.load, not {brief(other)}.")
     if model.tokenizer.fingerprint != other.tokenizer.fingerprint:

@@ -22,7 +22,7 @@ from playground.sampling.settings import Settings
 
 
 def settings_by_name(settings: object, common: Mapping[str, Any]) -> dict[str, Settings]:
-    """A study's sampling settings by name. Each one's own parameters override the `common` ones, and both a preset."""
+    """A study's `Settings` by name. A setting's own parameters override the `common` ones, which override a preset."""
     if not isinstance(settings, Mapping):
         raise PlaygroundError(f'settings must be like {{"greedy": {{"temperature": 0}}}}, not {brief(settings)}.')
     merged = {
@@ -88,7 +88,7 @@ def _generated(model: Scorer, judge: Scorer | None, design: Design, cell: Cell, 
 
 
 def _human(model: Scorer, judge: Scorer | None, design: Design, cell: Cell, length: int) -> Task[Written]:
-    """Score a prompt's human reference, cut to the generated texts' length, on which all the measures depend."""
+    """Score a prompt's human reference, cut to `length` tokens like the generated texts, as length biases measures."""
     assert design.references is not None
     prompt, whole = design.prompts[cell.prompt_index], design.references[cell.prompt_index]
     ids = model.tokenizer.encode_inside(whole)[:length]

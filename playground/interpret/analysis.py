@@ -20,7 +20,7 @@ _RESAMPLES = 2000
 
 
 def finish(model: Frontend, program: Program) -> Any:
-    """Run an analysis job on the model with a progress bar, and return its last result. Ctrl-C stops it."""
+    """Run an analysis job on the model with a progress bar, and return the job's last result. Ctrl-C cancels."""
     from tqdm.auto import tqdm
 
     with tqdm(delay=2, mininterval=0.5, leave=False, bar_format="{l_bar}{bar}| {elapsed}<{remaining}") as bar:
@@ -107,10 +107,10 @@ class Baselines(NamedTuple):
     notices: list[str]
 
     def restored(self, leads: NDArray[np.float64]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-        """The normalised patching effect, 0 as corrupted and 1 as clean, of each column of logit differences.
+        """The normalised patching effect (0 as corrupted, 1 as clean) of each patch, and its 95% interval.
 
-        `leads` has a row per prompt pair. Also returns the 95% interval as two rows, from a bootstrap over the pairs.
-        With one pair that is NaN.
+        `leads` holds patched logit differences, [prompt pair, patch]. The interval is two rows, from a bootstrap over
+        the pairs, and NaN for a single pair.
         """
         count, gains, gaps = len(self.ids), leads - self.contrast[:, None], self.clean - self.contrast
         weights = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), _RESAMPLES)
@@ -122,7 +122,7 @@ class Baselines(NamedTuple):
 def baselines(model: ModelAccess, pairs: Sequence[PromptPair]) -> Generator[Progress, None, Baselines]:
     """Measure each prompt pair's clean and corrupted logit difference, unpatched. Nearly equal means are refused.
 
-    A token that was not named is the prompt's likeliest, and a rival that was not named is the contrast's.
+    The target token defaults to the clean prompt's likeliest, and the token it is compared with to the corrupted one's.
     """
     ids, leads = [], []
     for part in batches([2 * len(pair.clean.tokens) for pair in pairs], model.chunk):

@@ -43,7 +43,7 @@ class Readout:
 
 
 class _LastToken:
-    """Reruns a text's last token and holds its activations: the residual stream before its edits, the rest after."""
+    """The activations from a rerun of a text's last token: at `inputs` `before` any edits, and at `sites` `after`."""
 
     def __init__(self, executor: Executor, part: Work, sites: Iterable[Site], inputs: Iterable[Site] = ()) -> None:
         self.after: dict[Site, Tensor] = {}
@@ -145,9 +145,9 @@ def lead_direction(executor: NativeExecutor, pairs: Sequence[tuple[int, int]]) -
 
 
 def direction_before(norm: Norm, true_input: Tensor, direction: Tensor) -> Tensor:
-    """Fold a norm into a logit direction: the vector whose dot product with the norm's input has the same effect.
+    """Fold a LayerNorm or RMSNorm into a logit direction, so that the direction applies to the norm's input.
 
-    The norm's scale is held at that of `true_input`.
+    The norm's scale is frozen at its value for `true_input`.
     """
     return norm.centred(norm.weight.float() * direction) * norm.scale(true_input)
 

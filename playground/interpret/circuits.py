@@ -55,7 +55,7 @@ class Circuit(Drawable):
         )
 
     def test(self, prompts: Any, contrasts: Any, token: Any = None, versus: Any = None) -> float:
-        """The circuit's faithfulness on other clean and corrupted prompts: the share of their logit gap it restores."""
+        """The circuit's faithfulness on held-out clean and corrupted prompts: the share of the logit gap restored."""
         assert self.model
         pairs = prompt_pairs(self.model, prompts, contrasts, token, versus)
         program = _program(partial(_test, pairs, self.edges), self.model.client.info, pairs, passes=4)
@@ -80,7 +80,7 @@ def find_circuit(model: Frontend, pairs: Sequence[PromptPair], edges: int) -> Ci
 
 
 def circuit_program(info: ModelInfo, pairs: Sequence[PromptPair], sizes: Sequence[int]) -> Program:
-    """An engine job that finds a circuit of each size in edges, the largest first. Each lies within the one before."""
+    """An engine job that finds a circuit for each number of edges in `sizes`, each a subset of the next larger."""
     if wrong := [size for size in sizes if type(size) is not int or size < 1]:
         raise PlaygroundError(f"edges must be a whole number from 1 up, not {brief(wrong[0])}.")
     return _program(partial(_search, pairs, sorted(set(sizes), reverse=True)), info, pairs, 60)

@@ -1,7 +1,7 @@
 """The network as a graph of edges through the residual stream, and forward passes with some edges patched.
 
-Every other edge carries its source's output from the contrast's run. So the pass needs only each source's difference
-from that run, at the positions from the first changed token on, and only for nodes that a kept path goes through.
+An edge outside the circuit carries its source's output on the corrupted prompt. So a pass needs only each source's
+difference from that run, from the first changed token on, and only for nodes on a path through the circuit.
 """
 
 from collections.abc import Callable, Sequence
@@ -104,7 +104,7 @@ class _Step(NamedTuple):
 
 
 class EdgeRunner:
-    """Runs a model with only a circuit's edges left clean. It holds a float32 copy of the blocks' weights."""
+    """A builder of forward passes in which only a circuit's edges stay clean, from a float32 copy of the weights."""
 
     def __init__(self, executor: NativeExecutor) -> None:
         self._executor, self._config, self.graph = executor, executor.config, EdgeGraph(executor.config)
@@ -112,7 +112,7 @@ class EdgeRunner:
         self._operations, self._layers = Operations(self._config), list[_Layer]()
 
     def copy_next_layer(self) -> None:
-        """Convert one more block's weights. Call it once for each layer before anything else."""
+        """Copy the next block's weights to float32. Must be called once for each layer, before any other method."""
         config, block = self._config, self._blocks[len(self._layers)]
         heads, shared = torch.arange(config.heads), torch.arange(config.heads) * config.kv_heads // config.heads
         rows = torch.stack([heads, config.heads + shared, config.heads + config.kv_heads + shared], 1)

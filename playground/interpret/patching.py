@@ -1,4 +1,4 @@
-"""Activation patching, and the total effect of switching a part off. `docs/causes.md` has the definitions."""
+"""Activation patching, and the total effect of ablating each head and MLP. `docs/causes.md` has the definitions."""
 
 from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -42,7 +42,7 @@ class Effects(Drawable):
     def by_position(self) -> Tensor | None:
         """The effect of patching the residual stream, by layer and position; None if the prompts differ in length.
 
-        It is worked out when first read, as its cost grows with the square of the length.
+        The tensor is computed on first access, as its cost grows with the square of the length.
         """
         return self.patch_positions() if self.patch_positions else None
 
@@ -89,9 +89,9 @@ def positions_program(info: ModelInfo, pairs: Sequence[PromptPair]) -> Program:
 
 
 def total_effects_program(info: ModelInfo, text: ModelInput, pair: Pair) -> Program:
-    """An engine job that ablates each head and MLP in turn, and gives what two tokens' logit difference loses.
+    """An engine job that zero-ablates each head and MLP in turn, and gives the drop in a logit difference.
 
-    Each progress report has the figures that have just been found.
+    Each progress report has the drops that have just been measured.
     """
     sites = _components(info, "z")
     return _program(partial(_ablate_components, text, pair, sites), info, [text], len(sites))

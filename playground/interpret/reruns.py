@@ -26,9 +26,9 @@ class Rerun(NamedTuple):
 def leads_after(
     model: ModelAccess, text: Work, pair: tuple[int, int], reruns: Sequence[Rerun]
 ) -> Iterator[dict[int, float]]:
-    """Yield two token ids' logit difference under each activation edit in `reruns`, as dicts by its index.
+    """Yield two token ids' logit difference under each activation edit in `reruns`, as dicts by the edit's index.
 
-    It yields after each forward pass, the last layers' first.
+    There is a dict for each forward pass, and the edits of the last layers come first.
     """
     order = sorted(range(len(reruns)), key=lambda number: -reruns[number].edit.site.layer)
     executor, rows = model.executor, max(len(text.tokens), model.chunk // 3)

@@ -35,7 +35,7 @@ class Pair(NamedTuple):
         return pair
 
     def settled(self, logits: NDArray[np.floating]) -> tuple[int, int]:
-        """The ids of the token and its rival, with the likeliest other token by these logits for one that is None."""
+        """The two token ids, with each None replaced by the likeliest other token under these logits."""
         best = (token for token in _best(logits, 3) if token not in self)
         return next(best) if self.token is None else self.token, next(best) if self.versus is None else self.versus
 
@@ -85,7 +85,7 @@ class WhyRequest(CachedRequest):
 class Why(Drawable):
     """The direct logit attribution of one token against another, by component, position and layer.
 
-    What a model cannot give is empty, and `notices` says why.
+    A part that the model's architecture cannot provide is empty, and `notices` says why.
     """
 
     def __init__(self, found: Findings, token_ids: Sequence[int], tokenizer: Tokenizer, notices: list[str]) -> None:

@@ -49,7 +49,7 @@ class Scan(NamedTuple):
 
     @property
     def is_clean(self) -> bool:
-        """Whether no match of a banned pattern is under way in what was read."""
+        """Whether the text read so far ends with no partial match of a banned pattern, and no partial character."""
         return not (self.threads or self.partial)
 
 
@@ -80,9 +80,9 @@ class Automaton:
         self.first = frozenset(self._compiled(knob, one) for knob, own in patterns.items() for one in own)
 
     def read(self, scan: Scan, piece: bytes, place: int) -> tuple[Scan, Match | None]:
-        """Feed one token's bytes to the matcher. Returns its new state, and the earliest banned match or None.
+        """Feed one token's bytes to the matcher. Returns the new state, and the earliest banned match or None.
 
-        A match counts if it would be one were the text to end there.
+        `place` is the token's position. Assertions such as `\\b` are judged as if the text ended after this token.
         """
         text, partial = whole_characters(scan.partial + piece)
         threads, before, start = scan.threads, scan.before, scan.partial_start if scan.partial else place
@@ -112,7 +112,7 @@ class Automaton:
         return found
 
     def at_end(self, nodes: Nodes, before: str) -> tuple[Nodes, str]:
-        """The NFA states that are no match if the text ends here, and the parameter whose ban would match, if any."""
+        """If the text ended here: the NFA states that would not match, and the parameter whose ban would, or ""."""
         if (found := self._unended.get((nodes, before))) is None:
             left, knob = nodes, self._closure(nodes, before, _LINE_BREAK)[1]
             if knob:
@@ -121,13 +121,13 @@ class Automaton:
         return found
 
     def renew_budget(self) -> None:
-        """Renew the budget of work, and empty the caches if they have grown large."""
+        """Reset the count of work that `spend` limits, and empty the transition caches if they have grown large."""
         self._earlier_work, self._work = self._earlier_work + self._work, 0
         if self._earlier_work > 2 * _MOST_WORK:
             self._closures, self._steps, self._unended, self._earlier_work = {}, {}, {}, 0
 
     def spend(self, work: int) -> None:
-        """Count work against the budget. It is no clock, so a busy machine refuses nothing more."""
+        """Count matching work, and raise past the limit. Counting steps, not seconds, makes refusals deterministic."""
         self._work += work
         if self._work > _MOST_WORK:
             raise PlaygroundError(f"{self._knobs} cannot be followed in time; use fewer entries, or simpler ones.")

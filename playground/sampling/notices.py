@@ -50,7 +50,7 @@ def idle_knobs(settings: Settings) -> list[str]:
 def without_idle_knobs(settings: Settings, keep: Container[str] = ()) -> Settings:
     """The settings with the parameters reset that only tune a sampler that is off, except those in `keep`.
 
-    Another tool's defaults are no choice of the user's.
+    This is for imported presets and requests, which carry another tool's defaults for every sampler.
     """
     while idle := [name for name in idle_knobs(settings) if name not in keep]:
         settings = settings.but(**dict.fromkeys(idle))

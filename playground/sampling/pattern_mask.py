@@ -19,7 +19,7 @@ _KEPT_STATES, _STATE_WORK = 20_000, 50  # with the automaton's budget, these bou
 
 
 class _State(NamedTuple):
-    """A state of the DFA. The matches that the last character began are many and shared, so they are kept apart."""
+    """A DFA state, as sets of NFA states. The many matches that the last character began are shared, so kept apart."""
 
     older: Nodes
     newest: Nodes
@@ -85,7 +85,7 @@ class PatternMask:
         self._forget_states()
 
     def completing(self, history: Ids, generated: int) -> Ids:
-        """The tokens after which the text would hold a new match. The history's last `generated` ids are no prompt."""
+        """The ids of the tokens that would complete a banned match. `generated` counts the history's non-prompt ids."""
         scan = self._scan(history, generated)
         self._automaton.renew_budget()
         if len(self._states) > _KEPT_STATES:

@@ -45,7 +45,7 @@ class Origin(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Stage:
-    """One logits processor. It bears the name of its first sampling parameter (knob), which switches it on."""
+    """One logits processor, named after its first sampling parameter (knob), which switches the processor on."""
 
     name: str
     apply: Callable[..., Distribution]  # takes the distribution, the position and, if it has one, its state
@@ -123,9 +123,9 @@ def register(new: Stage) -> None:
 
 
 def register_custom(new: Iterable[Stage], dropped: Iterable[str] = ()) -> None:
-    """Add or replace custom samplers, and remove others, all at once or not at all.
+    """Add or replace the `new` custom samplers and remove the `dropped` ones, atomically.
 
-    Those that follow the same stage run in the order of their names, so that a text depends on no process's history.
+    Samplers that follow the same stage run in the order of their names, so that a text depends on no process's history.
     """
     with _CHANGING:
         before, gone = custom_stages(), set(dropped)

@@ -24,7 +24,7 @@ class Candidates(NamedTuple):
 
     @classmethod
     def shortlist(cls, ids: Ids, weights: Floats, noise: Floats, places: int) -> "Candidates":
-        """Keep the tokens of highest weight, and of highest weight plus noise, so resampling sorts only a few."""
+        """The tokens that could survive resampling to `places` particles: the top by weight, with or without noise."""
         lucky = 2 * places + 16
         if len(ids) <= places + lucky:
             return cls(ids, weights, noise, -np.inf)

@@ -120,7 +120,7 @@ DEFAULTS: UserDict[str, Any] = UserDict()
 
 
 def is_hidden(secret: SecretStr) -> bool:
-    """Whether a secret is only the placeholder for one."""
+    """Whether a secret value is only the asterisks that replace it in stored or shared settings."""
     return secret.get_secret_value().startswith(HIDDEN)
 
 

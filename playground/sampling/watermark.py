@@ -31,15 +31,15 @@ class Watermark:
         self._digest = hashlib.blake2b(key.get_secret_value().encode()).digest()
 
     def key_after(self, context: Ids) -> int:
-        """The 64-bit seed of the Gumbel noise for the token after these four: their hash under the watermark key."""
+        """The 64-bit seed of the next token's Gumbel noise: the keyed hash of `context`, the last four token ids."""
         hashed = hashlib.blake2b(context.astype("<i8").tobytes(), digest_size=8, key=self._digest)
         return int.from_bytes(hashed.digest(), "little")
 
     def marked(self, noise: Noise, history: Ids) -> Noise:
         """A step's random numbers, with the token's draw seeded by the watermark key.
 
-        They are unchanged in the first four steps, after four tokens that have occurred before, and in a random share
-        of steps.
+        The noise is unchanged in the first four steps, after four tokens that have occurred before, and in a random
+        tenth of steps.
         """
         if noise.step < _CONTEXT or noise.uniform("watermark") < _SEEDED_SHARE:
             return noise
@@ -70,7 +70,7 @@ class Detection:
 
     @property
     def log_p_value(self) -> float:
-        """The natural logarithm of `p_value`, which for a long marked text rounds to zero."""
+        """The natural logarithm of the p-value, which stays finite where `p_value` rounds to zero."""
         if not (total := math.fsum(filter(None, self.evidence))):
             return 0.0
         # The tail of a gamma distribution with a whole shape is a sum of Poisson probabilities.

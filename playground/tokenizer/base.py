@@ -92,7 +92,7 @@ class Tokenizer(ABC):
 
     @cached_property
     def without_special_tokens(self) -> "Tokenizer":
-        """A copy that takes the names of special tokens for ordinary text."""
+        """A copy of the tokenizer that encodes special tokens' names, such as `<|endoftext|>`, as ordinary text."""
         plain = copy.copy(self)
         plain._stop_finding_special_tokens()
         return plain
@@ -113,7 +113,7 @@ class Tokenizer(ABC):
         return True
 
     def encode_inside(self, text: str) -> list[int]:
-        """The ids of a text that stands in the middle of another, so that no space is put before it."""
+        """The ids of a text that continues another: without a start token, or SentencePiece's leading space."""
         ids = self.encode(text, prefix=False)
         if not self.pads_first_word:
             return ids
@@ -164,13 +164,13 @@ class Tokenizer(ABC):
         return (self.pieces[token] or b"").decode(errors="backslashreplace")
 
     def starting_with(self, start: bytes) -> list[int]:
-        """The ordinary tokens whose bytes begin with `start`."""
+        """The ids of the non-special tokens whose bytes begin with `start`."""
         table = self._sorted_pieces
         onwards = (table[row] for row in range(bisect_left(table, (start,)), len(table)))
         return [token for _, token in takewhile(lambda entry: entry[0].startswith(start), onwards)]
 
     def containing(self, *parts: bytes) -> list[int]:
-        """The ordinary tokens whose bytes hold one of these parts."""
+        """The ids of the non-special tokens whose bytes contain any of these byte strings."""
         return list(self._holders(parts)) if parts else []
 
     @cached_property
@@ -214,9 +214,9 @@ class TextDecoder:
     """An incremental detokenizer: turns tokens into whole characters as they arrive."""
 
     def __init__(self, tokenizer: Tokenizer, after: Sequence[int] = (), skip_bytes: int = 0) -> None:
-        """Start decoding behind the tokens `after`, whose last character may be unfinished.
+        """Start decoding after the tokens `after`, whose last character may be unfinished.
 
-        `skip_bytes` leaves out the start of a healed token, which the prompt already shows.
+        `skip_bytes` drops the first token's leading bytes, which under token healing the prompt already shows.
         """
         self._tokenizer = tokenizer
         self._utf8 = codecs.getincrementaldecoder("utf-8")(errors="replace")

@@ -92,7 +92,10 @@ class ChatFormat:
     def prompt_ids(
         self, messages: Sequence[Message], start: str, variables: str = "", cache_salt: int = 0
     ) -> list[int]:
-        """The token ids of a conversation, up to an answer that begins with `start`. `variables` is JSON."""
+        """The token ids of a conversation, up to an answer that begins with `start`.
+
+        `variables` are the `chat_template_kwargs` as JSON, and `cache_salt` separates visitors' cached renderings.
+        """
         messages = [*messages, Message("assistant", start)] if start else messages
         texts = [text for message in messages for text in (message.content, message.reasoning_content) if text]
         taken = set(self._template.source).union(variables, *texts)
@@ -100,7 +103,7 @@ class ChatFormat:
         mark, end = next(unused), next(unused)
 
         def marked(text: str) -> str:
-            """The text with a marker inside each special token's name. Encoding splits there, so it stays text."""
+            """The text with a marker inside each special token's name, at which encoding splits the name into text."""
             text = self._starts_a_name.sub(rf"\1{mark}", text)
             if text and (found := self._turn_ids.intersection(self._encode(text, mark))):
                 name = brief(self._tokenizer.label(min(found)))

@@ -24,7 +24,7 @@ _CLOSINGS = (b"", b"\x80", b"\x80\x80", b"\xa0\x80", b"\x80\x80\x80", b"\x90\x80
 
 
 def adopt_tokenizer(inner: Any, rows: int) -> Tokenizer:
-    """A `Tokenizer` for a user's object, whose network has so many rows of logits."""
+    """Wrap a user's tokenizer object as a `Tokenizer`. `rows` is the vocabulary size of the network's logits."""
     if isinstance(inner, Tokenizer):
         return copy.copy(inner)
     if hasattr(inner, "serialized_model_proto"):
@@ -39,7 +39,7 @@ def adopt_tokenizer(inner: Any, rows: int) -> Tokenizer:
 
 
 class ForeignTokenizer(Tokenizer):
-    """Encodes with the user's object. Each token's bytes are read from it once, for streaming and grammars."""
+    """A wrapper of any object with `encode` and `decode`, which finds each token's bytes for streaming and grammars."""
 
     def __init__(self, inner: Any, rows: int) -> None:
         self._inner, self._suffix, self._known_letters = inner, list[int](), set(string.whitespace)
@@ -107,7 +107,7 @@ class ForeignTokenizer(Tokenizer):
         return found
 
     def _completed(self, token: int, byte_ids: Mapping[int, int]) -> bytes | None:
-        """The bytes of a token that holds part of a character, read between bytes that complete it."""
+        """The bytes of a token with part of a UTF-8 character, found by decoding it among bytes that complete one."""
         for opening, closing in product(_OPENINGS, _CLOSINGS):
             if byte_ids.keys() >= {*opening, *closing}:
                 text = self._decoded([*map(byte_ids.__getitem__, opening), token, *map(byte_ids.__getitem__, closing)])
@@ -149,7 +149,7 @@ class ForeignTokenizer(Tokenizer):
             return None
 
     def _ids(self, text: str) -> list[int]:
-        """What `encode` gives as a list, without the tokens that it puts around every text."""
+        """The ids from the user's `encode` as a list, without the start and end tokens that it adds to every text."""
         result = self._to_ids(text)
         result = result["input_ids"] if isinstance(result, Mapping) else getattr(result, "ids", result)
         listed = result.reshape(-1).tolist() if hasattr(result, "reshape") else result

@@ -209,7 +209,7 @@ class LosslessEncoder:
 
 
 def steps_of(part: Any) -> Iterator[dict[str, Any]]:
-    """The descriptions of a tokenizer's decoder or pre-tokenizer, and of all the steps inside it."""
+    """Yield the JSON description of a tokenizers-library decoder or pre-tokenizer, and of each one nested in it."""
     waiting = [] if part is None else [json.loads(part.__getstate__())]
     while waiting:
         yield (step := waiting.pop())

@@ -49,9 +49,9 @@ class BaseModel:
 def open_base(
     name: str, given: dict[str, Any], device: torch.device, freeze: str | None = None
 ) -> tuple[BaseModel, Tuning]:
-    """Open the pretrained model to fine-tune. Returns it, and the hyperparameters with the `given` flags applied.
+    """Open the pretrained model to fine-tune. Returns the model, and hyperparameters with the `given` flags applied.
 
-    A refusal comes before the download.
+    A model that is unsuitable or too large is refused before its weights are downloaded.
     """
 
     def checked(file: ConfigFile) -> tuple[Tuning, Frozen, Frozen]:
@@ -77,7 +77,7 @@ def open_base(
 
 
 def _text_config(file: ConfigFile) -> dict[str, Any]:
-    """The config of what is trained, which of a multimodal Gemma is the text model alone."""
+    """The Hugging Face config of the model to train: for a multimodal Gemma, that of its text model alone."""
     if file.get("model_type") != "gemma3":
         return dict(file.values)
     ids = {key: file.get(key) for key in ("bos_token_id", "eos_token_id") if file.get(key) is not None}

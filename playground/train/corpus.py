@@ -66,10 +66,10 @@ def read_documents(
     raw: bool = False,
     keeps_marks: bool = False,
 ) -> Iterator[str]:
-    """Yield the files' documents. Plain text is split at its end-of-text marks, unless the caller `keeps_marks`.
+    """Yield the files' documents. Plain text is split at marks such as `<|endoftext|>`, unless `keeps_marks` is set.
 
-    With `raw`, each file is one document, whatever records and marks it holds, and a doubt about its encoding is only
-    a notice. A version 1 or 2 state may have begun so, and resumes only with the same tokens.
+    With `raw`, each file is one document, whatever records and marks it holds, and a doubtful encoding is only a
+    notice. Runs saved in state version 1 or 2 may have read their files raw, and resume only with the same tokens.
     """
     has_text = has_records = False
     for file in (file for path in paths for file in _files(path, say, raw)):
@@ -157,7 +157,7 @@ def _files(path: Path, say: Callable[[str], None], raw: bool) -> Iterator[Path]:
 
 
 def documents_in(text: str, file: Path, columns: Sequence[str], say: Callable[[str], None]) -> Iterator[str] | None:
-    """The texts of a file's records, or None for plain text. `columns` names the fields that hold them."""
+    """The texts of a CSV, TSV or JSON file's records, or None for plain text. `columns` names the text fields."""
     suffix, columns = file.suffix.lower(), [name.strip().lower() for name in columns]
     wanted = frozenset(columns) or _USUAL_NAMES
     if suffix in _MARKUP_SUFFIXES or _MARKUP_START.match(text):

@@ -60,7 +60,7 @@ def read_progress(folder: Path) -> Progress | None:
 def read_learnt(folder: Path, vocabulary: Vocabulary) -> LearntTokenizer | None:
     """The tokenizer saved with the training run in a folder, if it is of this kind and size; else None.
 
-    Learning it again will not do, as another release might learn another.
+    A resumed run must reuse that tokenizer, as another release might learn different merges.
     """
     progress = read_progress(folder)
     if not progress or progress.recipe.get("tokenizer") != str(vocabulary):

@@ -1,4 +1,4 @@
-"""Which weights fine-tuning leaves as they are."""
+"""Parameter freezing for fine-tuning: parse `--freeze`, and stop the gradients of the chosen weights."""
 
 import re
 from dataclasses import dataclass
@@ -48,7 +48,7 @@ class Frozen:
         return cls(frozenset(names.intersection(FREEZABLE)), frozenset(layers))
 
     def trained_parameters(self, config: ModelConfig) -> int:
-        """About how many weights have a gradient and optimizer state."""
+        """An estimate of the number of unfrozen parameters, which need a gradient and optimizer state."""
         table, attending = config.vocab_size * config.width, config.qkv_width + config.heads * config.head_size
         tables = len({"embedding", *([] if config.tied_head else ["head"])} - self.parts) * table
         block = ("attention" not in self.parts) * attending

@@ -53,7 +53,7 @@ class Learner(nn.Module):
 
 
 def _causal_attention(config: ModelConfig, layer: int, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
-    """The reference's `attend` for a whole batch, [batch, head, position, size], and in the precision of the run."""
+    """Causal attention over a whole batch of [batch, head, position, size] tensors, in the training precision."""
     length, window, scale = queries.shape[2], config.window_of(layer), config.score_scale
     if (group := config.heads // config.kv_heads) > 1:
         keys, values = keys.repeat_interleave(group, 1), values.repeat_interleave(group, 1)

@@ -70,7 +70,7 @@ class Tuning:
 
 @dataclass(frozen=True)
 class Budget:
-    """A limit on training, in minutes or steps, whichever ends first. The learning rate decays to zero towards it."""
+    """A limit on training, in minutes or steps, whichever ends first. The learning rate reaches zero at the limit."""
 
     minutes: float | None = None
     steps: int | None = None

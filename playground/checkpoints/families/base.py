@@ -93,7 +93,7 @@ class ConfigFile:
         }
 
     def sliding(self, window: int | None, layers: int, slides: Callable[[int], bool]) -> dict[str, Any]:
-        """The `ModelConfig` fields for sliding windows, in the layers that `layer_types` or else `slides` picks."""
+        """The `ModelConfig` fields for sliding-window attention, in the layers that `layer_types` or `slides` picks."""
         if layers > _MOST_LAYERS:
             raise PlaygroundError(f"{self.origin} gives {layers:,} layers; check that it is a model's config.")
         kinds = self.get("layer_types") or [_LAYER_TYPES[slides(layer)] for layer in range(layers)]
@@ -119,7 +119,7 @@ class ConfigFile:
     def rotary(self, head_size: int, base_key: str, share: float | None = None) -> dict[str, Any]:
         """The `ModelConfig` fields for RoPE, from the keys of transformers 4 or 5, with transformers' precedence.
 
-        `share` is the default part of a head that turns, in a family that can turn only a part.
+        `share` is the default `partial_rotary_factor`, for a family that supports partial RoPE.
         """
         rope = self.section("rope_scaling", "rope_parameters")
         if any(isinstance(value, Mapping) for value in rope.values.values()):
@@ -169,7 +169,7 @@ class Family:
         return name
 
     def stored_names(self, name: str) -> list[str]:
-        """The names, less any prefix, of the checkpoint's tensors that make one of ours, as `blocks.3.qkv.weight`."""
+        """The checkpoint's names, less any prefix, for one of our network's tensors, such as `blocks.3.qkv.weight`."""
         *path, kind = name.split(".")
         theirs = self.parts[path[-1]]
         return [f"{part.format(*path[1:2])}.{kind}" for part in ([theirs] if isinstance(theirs, str) else theirs)]

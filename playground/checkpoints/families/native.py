@@ -20,7 +20,7 @@ _OTHERS = ("embedding", "positions", "embedding_norm", "head_transform", "final_
 
 
 def describe(family: Family, config: ModelConfig) -> dict[str, Any]:
-    """The `config.json` of a converted model, as a dict."""
+    """The `config.json` of a model in the playground's own checkpoint layout, as a dict."""
     return {"model_type": MODEL_TYPE, "version": VERSION, "family": family.title, "network": asdict(config)}
 
 

@@ -1,4 +1,4 @@
-"""split_lm's checkpoint: a BERT with a causal mask, with `bert_config.json` beside it."""
+"""Reader for the split_lm project's checkpoints: a BERT with a causal mask, with `bert_config.json` beside it."""
 
 from pathlib import Path
 

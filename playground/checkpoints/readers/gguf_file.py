@@ -179,14 +179,14 @@ QUANTS = {
 
 
 def readable_file(names: Iterable[str]) -> str | None:
-    """The first of a repository's GGUF files that, by its name, is a model in a type that we read."""
+    """The first of these GGUF file names that suggests a model in a supported quantisation type, or None."""
     models = {name: _TYPE_IN_NAME.findall(name.upper()) for name in names if not _NO_PLAIN_MODEL.search(name.upper())}
     known = (name for name, types in models.items() if types and types[-1] in _FLOATS | QUANTS)
     return next(known, None) or next((name for name, types in models.items() if not types), None)
 
 
 class GgufTensor:
-    """One tensor of a GGUF file, whose rows are read on demand. A memory map would count twice against the memory."""
+    """One tensor of a GGUF file, whose rows are read on demand, as a memory map would double the resident size."""
 
     def __init__(self, path: Path, entry: TensorInfo) -> None:
         self._path, self._type, self._offset = path, entry.type, entry.offset

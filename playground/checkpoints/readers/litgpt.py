@@ -83,7 +83,7 @@ def _rotary_scaling(file: ConfigFile) -> RotaryScaling:
 
 
 def lit_family(names: Collection[str]) -> Family:
-    """The mapping of a litgpt checkpoint's config and tensor names to ours. The names tell its QKV layout and MLP."""
+    """The `Family` of a litgpt checkpoint, whose tensor `names` reveal the QKV layout and the kind of MLP."""
     is_old = any(".attn.attn." in name for name in names)
     gated = any(".mlp.fc_1." in name for name in names)
     return Family(

@@ -51,7 +51,7 @@ class _Storage:
 
 
 class _Inert:
-    """Stands in for a harmless object that a trainer saved beside the weights."""
+    """A do-nothing replacement for a harmless object, such as a path, that a trainer pickled beside the weights."""
 
     def __init__(self, *_: object) -> None: ...
     def __setstate__(self, state: object) -> None: ...

@@ -46,10 +46,10 @@ def allocation(follows: Sequence[float], n: int) -> list[int]:
 
 
 def may_move(place: int, tallies: Sequence[Tally], ending: Tally, cost: float) -> bool:
-    """Whether a token may shift the outcome's probability, judging by its neighbours, and so merits more rollouts.
+    """Whether the token at `place` may shift the outcome's probability, and so merits more rollouts.
 
-    `ending` stands for the settled place after the last, and `cost` is a continuation's share of the whole length.
-    The place's own continuations have no say, so their number is independent of them, and their mean is unbiased.
+    Only its neighbours' rollouts are consulted, which keeps its own mean unbiased. `ending` is the tally after the last
+    token, where the outcome is settled, and `cost` is a rollout's length as a fraction of the whole text's.
     """
     before, after = (
         tallies[max(0, place - _NEIGHBOURS) : place],
@@ -65,8 +65,8 @@ def may_move(place: int, tallies: Sequence[Tally], ending: Tally, cost: float) -
 def estimates(follows: Sequence[float], tallies: Sequence[Tally], ending: bool) -> list[Estimate]:
     """The outcome's probability and 95% interval after each prefix of a text, from the rollouts' counts.
 
-    `follows` has each token's probability, and `ending` is the outcome once it is settled. A place without a
-    continuation yet takes the next one's figure, and its share widens the interval in full.
+    `follows` has each token's probability, and `ending` is the outcome once it is settled. A position without rollouts
+    yet takes the next position's estimate, with an interval widened by all of the unsampled probability.
     """
     found = [Estimate(*[float(ending)] * 3)]
     certain, hits, sampled, squares, unseen = float(ending), 0.0, 0.0, 0.0, 0.0  # sums of weights
@@ -89,7 +89,7 @@ def estimates(follows: Sequence[float], tallies: Sequence[Tally], ending: bool) 
 
 
 def wilson(share: float, count: float) -> tuple[float, float]:
-    """Wilson's 95% interval. After a lone hit or miss it covers too seldom, so there that end is Poisson's."""
+    """The 95% Wilson interval of a proportion in `count` trials, with Poisson's bound after a lone hit or miss."""
 
     def lower(share: float) -> float:
         spread = _Z * math.sqrt(max(0, share * (1 - share)) / count + (_Z / 2 / count) ** 2)

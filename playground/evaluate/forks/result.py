@@ -40,7 +40,7 @@ class Forks(Drawable):
     def decisive(self) -> int | None:
         """The index of the token that most clearly changed the outcome's probability, or None.
 
-        The intervals before and after it must not overlap, and the change must be at least half of the largest.
+        The 95% intervals before and after the token must not overlap, and the change must be half the largest or more.
         """
         pairs = list(pairwise(self.estimates))
         moves = [abs(after.probability - before.probability) for before, after in pairs]

@@ -40,8 +40,8 @@ def forks_program(
 ) -> Program:
     """An engine job that estimates by rollouts how likely `outcome` is after each token of a text.
 
-    It reports its progress with the estimates so far, and then the result. Continuations end at the prompt's
-    `most_tokens`, else at `max_new_tokens` if that is set, else with the text.
+    The job publishes its progress with the estimates so far, and then a `Forks`. Rollouts end at the request's
+    `most_tokens`, else at `max_new_tokens` if that is set, else at the text's length.
     """
     options = {name: knobs.pop(name, None) for name in ("preset", "soft_prompt", "edits", "story")}
     request = request_of(prompt, knobs=knobs, **options)
@@ -107,7 +107,7 @@ class _Task:
 
 
 class _Reader:
-    """Detokenizes one rollout token by token, with stop strings, until it is known whether it passes the test."""
+    """A detokenizer for one rollout, which applies stop strings and tests the growing text for the outcome."""
 
     def __init__(self, plan: Plan, outcome: Outcome, ids: Iterable[int] = ()) -> None:
         self._plan, self._outcome = plan, outcome
@@ -132,7 +132,7 @@ class _Reader:
 class _Search:
     """One forking-paths analysis: samples rollouts from each token of a text, and counts those with the outcome.
 
-    Its plan has the text as `written`, and as `most_tokens` how far continuations may go beyond it.
+    `plan.written` is the text, and `plan.most_tokens` how many tokens a rollout may go beyond the text's end.
     """
 
     def __init__(self, plan: Plan, outcome: Outcome, notices: list[str]) -> None:
@@ -148,7 +148,7 @@ class _Search:
         self._continuations: list[Continuation] = []
 
     def check_text(self) -> None:
-        """Refuse a text that no single run could have written, as it would have ended earlier."""
+        """Refuse a text that goes on after a stop string or an end-of-text token, as no run could have written it."""
         stops = StopScanner(self._plan.settings.stop)
         for number, (token, piece) in enumerate(zip(self._ids[:-1], self._pieces, strict=False), 1):
             stops.push(piece)
@@ -159,9 +159,9 @@ class _Search:
                 )
 
     def run(self, slots: int, publish: Publish) -> Decoder:
-        """Sample the rollouts in rounds, and publish the estimates so far.
+        """Sample the rollouts in three rounds, publishing the estimates so far. `slots` is the KV cache's size.
 
-        A few give a first picture, then half of `n` go everywhere, then all where the probability may move.
+        A few give a first estimate, then each position gets half of `n`, then all of `n` where the outcome may shift.
         """
         plan, n = self._plan, self._plan.settings.n
         yield from self._follow_text()

@@ -68,9 +68,9 @@ def sampler(
 ) -> Any:
     """A decorator that registers `function(logits, value, draft)` as a sampler, with a parameter (knob) of its name.
 
-    It gets one step's logits as an array, with -inf for removed tokens, and returns new ones. It runs after the stage
-    `after`, whenever the knob is not at `off`; with `off=False` the knob is a switch, and with a whole `step` a count.
-    Each further parameter with a default is a knob too, and `name=(low, high)` here gives its range.
+    The function gets one step's logits as an array, with -inf for removed tokens, and returns new ones. It runs after
+    the logits processor `after`, whenever the knob is not at `off`; with `off=False` the knob is a switch, and with a
+    whole `step` a count. Each further parameter with a default is a knob too, and `name=(low, high)` gives its range.
     """
 
     def decorate(function: _Function) -> _Function:

@@ -37,7 +37,7 @@ class _File:
 
 
 class SamplerFiles:
-    """The loaded Python files of custom samplers, which are run again when saved. Never pass it a visitor's path."""
+    """The loaded Python files of custom samplers, reloaded when saved. They are run, so never load a visitor's path."""
 
     def __init__(self) -> None:
         self._files: dict[Path, _File] = {}
@@ -56,7 +56,7 @@ class SamplerFiles:
 
     @property
     def is_stale(self) -> bool:
-        """Whether a file has been saved since it was last tried."""
+        """Whether any sampler file has changed on disk since the last attempt to load it."""
         return any(_stamp(path) != file.stamp for path, file in list(self._files.items()))
 
     def load(self, paths: Iterable[object]) -> list[str]:
@@ -74,7 +74,7 @@ class SamplerFiles:
         return list(owners)
 
     def refresh(self) -> None:
-        """Run the files that have been saved. Of one that fails, the last good version stays."""
+        """Reload the sampler files that have changed on disk. If one fails, its last good version stays in use."""
         if not self._lock.acquire(timeout=_LONGEST_WAIT):
             return
         try:
@@ -111,7 +111,7 @@ class SamplerFiles:
 
 @dataclass(frozen=True)
 class Shipment:
-    """The source of a server's custom sampler files, which a worker process loads as it unpickles this."""
+    """The source of a server's custom sampler files, for a worker process. Unpickling a `Shipment` loads them."""
 
     versions: tuple[Version, ...] = ()
 

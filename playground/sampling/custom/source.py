@@ -16,7 +16,7 @@ from playground.sampling.custom import watchdog
 
 
 def describe_failure(error: BaseException, filename: str) -> str:
-    """Words such as "in line 7 of mine.py (KeyError: 3)", for the innermost line of that file. No folder is named."""
+    """An exception's innermost line in a file, as a phrase such as "in line 7 of mine.py (KeyError: 3)"."""
     lines = [line for frame, line in traceback.walk_tb(error.__traceback__) if frame.f_code.co_filename == filename]
     cause = str(error).rstrip(".")
     if isinstance(error, SyntaxError) and error.filename == filename:

@@ -65,7 +65,7 @@ class Watchdog:
 
 
 def _may_interrupt(thread: int, caller: FrameType) -> bool:
-    """Whether the thread is in the user's code. If that has called a model, the engine's locks must not be broken."""
+    """Whether a thread is in the user's code called from the frame `caller`, and not in ours, which may hold locks."""
     frame = top = sys._current_frames().get(thread)
     while frame and not frame.f_globals.get("__name__", "").startswith("playground."):
         frame = frame.f_back

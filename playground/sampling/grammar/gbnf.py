@@ -126,7 +126,7 @@ def _word_of(literal: gbnf.LiteralNode) -> str:
 
 
 def _character_class(source: str) -> str:
-    """A GBNF character class as a regex. There a dot matches a line break too, and only ^ and - are special."""
+    """A GBNF character class as a regex. In GBNF a dot matches a line break too, and only ^ and - are special."""
     if source == ".":
         return "/(?s:.)/"
     negation = "^" if source.startswith("[^") else ""

@@ -87,9 +87,11 @@ class Grammar:
         started: str = "",
         salt: int = 0,
     ) -> None:
-        """Compile a schema, regex or grammar. `opening_bytes` gives a first token's text, unusual for `openers`.
+        """Compile `text`, the value of the parameter `knob`: a JSON schema, a regex or a grammar.
 
-        `started` is the beginning of the grammar's text that the prompt already holds, such as a started answer.
+        `opening_bytes` gives a token's bytes when generated first; for the ids in `openers` these are not its usual
+        bytes. `started` is the beginning of the grammar's text that the prompt already holds, such as a prefilled
+        answer.
         """
         self._knob, self._tokenizer, self._opening_bytes, self._openers = knob, tokenizer, opening_bytes, openers
         if tokenizer not in _TABLES:
@@ -144,7 +146,7 @@ class Grammar:
         return int(self.allowed(generated, sample).sum()) <= len(self._ends) * self.is_complete(generated, sample)
 
     def fork(self, sample: int, copy: bool = True) -> int:
-        """A new key, to pass as `sample`, for a copy of that sample's parser, or for the parser itself."""
+        """Copy a sequence's parser state, or move it if not `copy`. Returns the new key to pass as `sample`."""
         key = next(self._fork_keys)
         if sample in self._matchers:
             matcher, consumed = self._matchers[sample]

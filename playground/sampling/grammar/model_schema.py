@@ -12,7 +12,7 @@ _BOUNDS = ("gt", "ge", "lt", "le", "multiple_of")
 
 
 class ExactSchema(GenerateJsonSchema):
-    """A JSON schema generator. A rule that has no keyword keeps pydantic's name, so that a notice can name it."""
+    """A pydantic schema generator that keeps more constraints. One with no JSON Schema keyword keeps its own name."""
 
     def dict_schema(self, schema: Any) -> JsonSchemaValue:
         written, keys = super().dict_schema(schema), schema.get("keys_schema", {})

@@ -25,7 +25,7 @@ def with_ascii_classes(pattern: str) -> str:
 
 
 def without_decimal_lookahead(pattern: str) -> list[str]:
-    """Patterns that a string must all match, in place of the look-aheads of pydantic 2.12's Decimal."""
+    """Regexes without look-aheads that together equal pydantic 2.12's Decimal pattern; any other pattern as it is."""
     if not pattern.startswith(_DECIMAL):
         return [pattern]
     rest = pattern.removeprefix(_DECIMAL)

@@ -85,9 +85,9 @@ class UniqueItems:
         return {*closers, *(token for start in starts for token in pieces.by_text.get(start, ()))}
 
     def can_go_on(self, reading: Reading, text: bytes, fits: Callable[[bytes], bool]) -> bool:
-        """Whether adding the text repeats no item and forces no repeat. `fits` says if the grammar allows a text.
+        """Whether appending `text` neither repeats an array item nor forces a repeat. `fits` asks the grammar.
 
-        So the last unused member of an enum is followed by no comma, and a used one is not begun.
+        For example, no comma may follow an enum's last unused member, and a used member cannot be begun.
         """
 
         def steps(text: bytes, reached: Reading) -> Iterator[tuple[bytes, Reading | None]]:

@@ -44,7 +44,7 @@ def with_preset(preset: PresetChoice, knobs: Mapping[str, Any]) -> Settings:
 
 
 def public(settings: Settings) -> Settings:
-    """Return the sampling settings, or refuse them if they hold a secret, as every visitor of the page gets them."""
+    """Return the settings for the page's initial controls, or refuse a secret, which every visitor would see."""
     if name := next(iter(settings.secrets), None):
         raise PlaygroundError(f"{name} is a secret, and every visitor gets the opening knobs; type it on the page.")
     return settings

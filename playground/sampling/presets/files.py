@@ -29,7 +29,7 @@ class Preset:
 
 
 def write_preset(name: str, settings: Settings) -> str:
-    """A preset as JSON, without secrets. It states the length, as one that does not leaves the page's alone."""
+    """A preset file's JSON, without secrets. `max_new_tokens` is always written, or loading would keep the page's."""
     knobs = settings.but(**dict.fromkeys(settings.secrets)).changed() | {"max_new_tokens": settings.max_new_tokens}
     return json.dumps({"format": FORMAT, "version": VERSION, "name": name, "knobs": knobs}, indent=2) + "\n"
 
