@@ -4,7 +4,8 @@ import difflib
 import os
 import reprlib
 import traceback
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -42,6 +43,17 @@ class PlaygroundWarning(UserWarning):
     """Warns that a generation went ahead, but not as asked: a parameter had no effect, or text left the context."""
 
 
+@contextmanager
+def refusing(message_for: Callable[[Exception], str]) -> Iterator[None]:
+    """A context in which any exception that is not yet a `PlaygroundError` becomes one, with the given message."""
+    try:
+        yield
+    except PlaygroundError:
+        raise
+    except Exception as error:
+        raise PlaygroundError(message_for(error)) from None
+
+
 def is_out_of_memory(error: BaseException) -> bool:
     return isinstance(error, MemoryError) or any(words in str(error) for words in ("out of memory", "allocate memory"))
 
@@ -52,9 +64,9 @@ def is_users_file(file: str) -> bool:
 
 
 def fault_of(error: BaseException) -> str:
-    """A description of an exception in a user's code, with the innermost line that is no library's.
+    """A one-line description of an exception in a user's code, with its innermost line outside any library.
 
-    No folder is named.
+    The file is named without its folder.
     """
     places = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)]
     cause = str(error)

@@ -1,14 +1,15 @@
 """What all results share: a drawing for notebooks, a report as one HTML file, and rows as a pandas DataFrame."""
 
 import weakref
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeAlias, TypeVar
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
+Frame: TypeAlias = "DataFrame"  # for annotations, without importing pandas
 _Result = TypeVar("_Result")
 
 
@@ -18,9 +19,9 @@ class Drawable:
     __slots__ = ()
 
     def save_html(self, path: str | Path, *, title: str = "", inside: Iterable[int] = ()) -> None:
-        """Save it as one HTML file that works offline. `docs/reports.md` explains it.
+        """Save the result as one HTML file that works offline (see `docs/reports.md`).
 
-        `inside` lists the positions of a run's or a score's tokens that also get "Inside the model".
+        `inside` lists the positions of a run's or a score's tokens for which to include attribution and the logit lens.
         """
         from playground.ui.report.saving import save
 
@@ -32,7 +33,7 @@ class Drawable:
         return draw(self)
 
     def _repr_mimebundle_(self, include: Collection[str] | None = None, **_: object) -> dict[str, str]:
-        """The result's HTML and plain text for IPython. A run's HTML waits for the end, so that is made first."""
+        """The result's HTML and plain text for IPython. The HTML is made first, as it waits for a run to end."""
         if include and "text/html" not in include:
             return {}
         from playground.ui.report.saving import for_notebook
@@ -42,7 +43,7 @@ class Drawable:
 
 @dataclass(frozen=True)
 class Origin:
-    """Where a result came from, for its HTML report: the request, and the model's name and a weak reference to it."""
+    """A result's provenance, for its HTML report: the request, the model's name and a weak reference to the model."""
 
     name: str = ""
     request: Any = None
@@ -65,8 +66,8 @@ def origin_of(result: object) -> Origin:
     return getattr(result, "_origin", None) or Origin()
 
 
-def frame(rows: Iterable[Sequence[Any]], columns: Sequence[str]) -> "DataFrame":
-    """These rows as a DataFrame."""
+def frame(rows: Iterable[Sequence[Any] | Mapping[str, Any]], columns: Sequence[str]) -> Frame:
+    """A pandas DataFrame of these rows. pandas is imported on first use."""
     from pandas import DataFrame  # here, as it takes half a second
 
     return DataFrame(list(rows), columns=list(columns))

@@ -5,15 +5,11 @@ import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
-from typing import TYPE_CHECKING
 
 from playground.errors import brief
 from playground.request import Step, count_tokens
-from playground.results import Drawable, frame
+from playground.results import Drawable, Frame, frame
 from playground.tokenizer import Tokenizer
-
-if TYPE_CHECKING:
-    from pandas import DataFrame
 
 
 @dataclass
@@ -47,7 +43,7 @@ class Score(Drawable):
 
     @property
     def logprob(self) -> float:
-        """The raw log-probability of all the scored tokens together."""
+        """The text's total log-probability under the model, before any logits processor."""
         return -self.nats
 
     @property
@@ -61,7 +57,7 @@ class Score(Drawable):
         return fmean(known) if known else None
 
     def add(self, step: Step, tokenizer: Tokenizer) -> None:
-        """Append a teacher-forced step's token, or its block of them."""
+        """Append the token of a teacher-forced `Step`, or all the tokens of its `block`."""
         for token, piece, logprob in zip(*step.block, strict=True) if step.block else ():
             self._append(token, piece, logprob, logprob, None, tokenizer)
         if step.token_id is not None:
@@ -82,7 +78,7 @@ class Score(Drawable):
         self.tokens.append(sys.intern(tokenizer.label(token)))
         self.pieces.append(sys.intern(piece))
 
-    def to_frame(self) -> "DataFrame":
+    def to_frame(self) -> Frame:
         """A DataFrame with a row per token: id, text, log-probabilities, any KL, and the sampler that removes it."""
         logprobs = _with_nan(self.logprobs)
         columns = {
@@ -94,7 +90,7 @@ class Score(Drawable):
         return frame(zip(*columns.values(), strict=True), list(columns))
 
     def summary(self) -> list[str]:
-        """One line of text with the scored text's length, perplexity and bits per byte."""
+        """Short phrases that give the scored text's length, perplexity, bits per byte and any KL divergence."""
         parts = [count_tokens(len(self.token_ids))]
         parts += [] if self.perplexity is None else [f"perplexity {self.perplexity:.2f}"]
         parts += [] if self.bits_per_byte is None else [f"{self.bits_per_byte:.3f} bits per byte"]

@@ -2,7 +2,7 @@
 
 from collections.abc import Generator, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -16,14 +16,11 @@ from playground.errors import PlaygroundError, brief
 from playground.evaluate.batching import Task, in_order, until_done
 from playground.evaluate.score import Score
 from playground.request import Prompt, Request, Step
-from playground.results import frame
+from playground.results import Frame, frame
 from playground.sampling.distribution import Floats
 from playground.sampling.notices import network_knobs, score_notices, without_run_knobs
 from playground.tokenizer import TextDecoder, Tokenizer
 from playground.tokenizer.chat import chat_format
-
-if TYPE_CHECKING:
-    from pandas import DataFrame
 
 Text = Prompt | Messages
 Pair = tuple[Text, Text | None]  # a text, and the prompt that it continues
@@ -35,18 +32,20 @@ class Scorer(Protocol):
     name: str
     tokenizer: Tokenizer
 
+    def generate(self, prompt: Request) -> Run: ...
+
     def start_scoring(self, request: Request, prompt: Prompt | None = None) -> tuple[list[Step], Run]: ...
     def plan(self, request: Request) -> Plan: ...
     def results(self, program: Program) -> Iterable[Any]: ...
 
 
 def is_chat(text: object) -> bool:
-    """Whether this is a list of chat messages."""
+    """Whether a prompt is a list of chat messages, and not text or token ids."""
     return isinstance(text, list | tuple) and bool(text) and isinstance(text[0], Mapping)
 
 
 def chat_ids(messages: object, tokenizer: Tokenizer, variables: str = "") -> list[int]:
-    """The ids of a conversation's whole prompt. `variables` are the template's, in JSON."""
+    """The token ids of a conversation in the chat template. `variables` are the `chat_template_kwargs` as JSON."""
     chat, template = Request.of_chat(messages), chat_format(tokenizer)
     warn(template.unread_notices(variables))
     return template.prompt_ids(chat.messages, str(chat.prompt), variables)
@@ -58,9 +57,9 @@ def rendered(text: Any, tokenizer: Tokenizer, variables: str = "") -> Any:
 
 
 def scoring_request(request: Request, prompt: Prompt | None, tokenizer: Tokenizer) -> tuple[list[Step], Request]:
-    """Prepare to score a request's text.
+    """Turn a request into one that teacher-forces `request.prompt`, as a continuation of `prompt` if given.
 
-    Returns its first token if nothing precedes that, and a request for the rest.
+    Also returns, first, a list with the text's first token if no prompt precedes it, as that cannot be scored.
     """
     text, first = request.prompt, []
     if prompt is None:
@@ -88,7 +87,7 @@ def listed(texts: Any) -> Any:
 
 
 def pairs_of(texts: Any, prompts: Any) -> tuple[list[Pair], bool]:
-    """Pair each text to score with its prompt. Also returns whether a list was given. Either may be one for all."""
+    """The (text, prompt) pairs to score, and whether a list was given. A single text or prompt serves every pair."""
     given = [listed(texts), listed(prompts)]
     counts = [len(each) for each in given if is_several(each)]
     if len(set(counts)) > 1:
@@ -104,9 +103,9 @@ def scores(
     against: Scorer | None = None,
     names: Sequence[str] | None = None,
 ) -> Generator[Score, None, None]:
-    """Yield each text's per-token log-probabilities after its prompt, under the request's settings and edits.
+    """Yield the `Score` of each (text, prompt) pair in order, under the request's sampling parameters and edits.
 
-    They come in order. An error calls a text by its entry in `names`.
+    `against` is a second model, for the KL divergence. `names` are the texts' labels in error messages.
     """
     has_chats = any(is_chat(text) for pair in pairs for text in pair)
     variables = request.settings.chat_template_kwargs if has_chats else ""
@@ -149,7 +148,7 @@ def scoring(model: Scorer, request: Request, prompt: Prompt | None) -> Task[Scor
 
 
 def check_comparable(model: Scorer, other: Scorer) -> None:
-    """Refuse a second model whose ids stand for other tokens, as the two distributions would have no common ground."""
+    """Refuse two models with different vocabularies, between which there is no KL divergence."""
     if not hasattr(other, "start_scoring"):
         raise PlaygroundError(f"against must be a model from playground.load, not {brief(other)}.")
     if model.tokenizer.fingerprint != other.tokenizer.fingerprint:
@@ -203,7 +202,7 @@ def probabilities(logprobs: Sequence[float]) -> list[float]:
     return np.exp(_log_softmax(np.array(logprobs))).tolist() if max(logprobs) > -np.inf else [0.0] * len(logprobs)
 
 
-def choice_frame(options: Sequence[str], scored: Iterable[Score]) -> "DataFrame":
+def choice_frame(options: Sequence[str], scored: Iterable[Score]) -> Frame:
     """A DataFrame with a row per option: its text, log-probability, that per byte, and its normalised probability."""
     logprobs = [score.final_logprob for score in scored]
     per_byte = [logprob / len(option.encode()) for option, logprob in zip(options, logprobs, strict=True)]

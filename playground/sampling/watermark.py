@@ -4,21 +4,17 @@ import hashlib
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 from pydantic import SecretStr
 
 from playground.errors import PlaygroundError
-from playground.results import frame
+from playground.results import Frame, frame
 from playground.sampling.distribution import Ids
 from playground.sampling.noise import Noise, keyed_gumbel
 from playground.sampling.settings import KNOBS, is_hidden
 from playground.sampling.token_sets import as_ids
 from playground.tokenizer import TextDecoder, Tokenizer
-
-if TYPE_CHECKING:
-    from pandas import DataFrame
 
 # Texts that were marked with one release are detected with every later one, so neither this nor the hash may change.
 _CONTEXT = 4
@@ -35,15 +31,15 @@ class Watermark:
         self._digest = hashlib.blake2b(key.get_secret_value().encode()).digest()
 
     def key_after(self, context: Ids) -> int:
-        """The 64-bit seed of the Gumbel noise for the token after these four: their hash under the watermark key."""
+        """The 64-bit seed of the next token's Gumbel noise: the keyed hash of `context`, the last four token ids."""
         hashed = hashlib.blake2b(context.astype("<i8").tobytes(), digest_size=8, key=self._digest)
         return int.from_bytes(hashed.digest(), "little")
 
     def marked(self, noise: Noise, history: Ids) -> Noise:
         """A step's random numbers, with the token's draw seeded by the watermark key.
 
-        They are unchanged in the first four steps, after four tokens that have occurred before, and in a random share
-        of steps.
+        The noise is unchanged in the first four steps, after four tokens that have occurred before, and in a random
+        tenth of steps.
         """
         if noise.step < _CONTEXT or noise.uniform("watermark") < _SEEDED_SHARE:
             return noise
@@ -74,7 +70,7 @@ class Detection:
 
     @property
     def log_p_value(self) -> float:
-        """The natural logarithm of `p_value`, which for a long marked text rounds to zero."""
+        """The natural logarithm of the p-value, which stays finite where `p_value` rounds to zero."""
         if not (total := math.fsum(filter(None, self.evidence))):
             return 0.0
         # The tail of a gamma distribution with a whole shape is a sum of Poisson probabilities.
@@ -100,7 +96,7 @@ class Detection:
         figures = {"p_value": self.p_value, "log_p_value": self.log_p_value}
         return {**figures, "tokens": len(self.token_ids), "counted": self.counted, "verdict": self.verdict}
 
-    def to_frame(self) -> "DataFrame":
+    def to_frame(self) -> Frame:
         """A DataFrame with a row per token: its id, its text and its evidence for the watermark."""
         evidence = (math.nan if value is None else value for value in self.evidence)
         return frame(zip(self.token_ids, self.pieces, evidence, strict=True), ("token_id", "text", "evidence"))

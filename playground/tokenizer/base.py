@@ -2,7 +2,6 @@
 
 import codecs
 import copy
-import hashlib
 import operator
 import os
 from abc import ABC, abstractmethod
@@ -14,6 +13,7 @@ from itertools import accumulate, pairwise, takewhile
 from pathlib import Path
 
 from playground.errors import PlaygroundError, brief
+from playground.files import short_hash
 from playground.tokenizer.templates import ChatTemplate
 
 _LONGEST_CHARACTER = 4  # in UTF-8 bytes
@@ -87,11 +87,12 @@ class Tokenizer(ABC):
                 "which the tokenizer knows and the model does not; "
                 "remove it."
             )
-        return [*self.prefix_ids, *ids] if prefix and not self._has_prefix(ids) else ids
+        has_prefix = tuple(ids[: len(self.prefix_ids)]) == self.prefix_ids
+        return [*self.prefix_ids, *ids] if prefix and not has_prefix else ids
 
     @cached_property
     def without_special_tokens(self) -> "Tokenizer":
-        """A copy that takes the names of special tokens for ordinary text."""
+        """A copy of the tokenizer that encodes special tokens' names, such as `<|endoftext|>`, as ordinary text."""
         plain = copy.copy(self)
         plain._stop_finding_special_tokens()
         return plain
@@ -112,7 +113,7 @@ class Tokenizer(ABC):
         return True
 
     def encode_inside(self, text: str) -> list[int]:
-        """The ids of a text that stands in the middle of another, so that no space is put before it."""
+        """The ids of a text that continues another: without a start token, or SentencePiece's leading space."""
         ids = self.encode(text, prefix=False)
         if not self.pads_first_word:
             return ids
@@ -163,13 +164,13 @@ class Tokenizer(ABC):
         return (self.pieces[token] or b"").decode(errors="backslashreplace")
 
     def starting_with(self, start: bytes) -> list[int]:
-        """The ordinary tokens whose bytes begin with `start`."""
+        """The ids of the non-special tokens whose bytes begin with `start`."""
         table = self._sorted_pieces
         onwards = (table[row] for row in range(bisect_left(table, (start,)), len(table)))
         return [token for _, token in takewhile(lambda entry: entry[0].startswith(start), onwards)]
 
     def containing(self, *parts: bytes) -> list[int]:
-        """The ordinary tokens whose bytes hold one of these parts."""
+        """The ids of the non-special tokens whose bytes contain any of these byte strings."""
         return list(self._holders(parts)) if parts else []
 
     @cached_property
@@ -195,7 +196,7 @@ class Tokenizer(ABC):
     @cached_property
     def fingerprint(self) -> str:
         """A hash of the vocabulary, equal for two tokenizers whose ids stand for the same bytes."""
-        return hashlib.sha256(repr(list(self.pieces)).encode()).hexdigest()[:16]
+        return short_hash(repr(list(self.pieces)).encode())
 
     @cached_property
     def padding_ids(self) -> list[int]:
@@ -208,17 +209,14 @@ class Tokenizer(ABC):
             (piece, token) for token, piece in enumerate(self.pieces) if piece and token not in self.special_ids
         )
 
-    def _has_prefix(self, ids: list[int]) -> bool:
-        return tuple(ids[: len(self.prefix_ids)]) == self.prefix_ids
-
 
 class TextDecoder:
     """An incremental detokenizer: turns tokens into whole characters as they arrive."""
 
     def __init__(self, tokenizer: Tokenizer, after: Sequence[int] = (), skip_bytes: int = 0) -> None:
-        """Start decoding behind the tokens `after`, whose last character may be unfinished.
+        """Start decoding after the tokens `after`, whose last character may be unfinished.
 
-        `skip_bytes` leaves out the start of a healed token, which the prompt already shows.
+        `skip_bytes` drops the first token's leading bytes, which under token healing the prompt already shows.
         """
         self._tokenizer = tokenizer
         self._utf8 = codecs.getincrementaldecoder("utf-8")(errors="replace")

@@ -23,6 +23,10 @@ class Message:
     content: str
     reasoning_content: str = ""  # what the assistant thought; its template decides whether the model sees it
 
+    def to_dict(self) -> dict[str, str]:
+        """The message in OpenAI's form, without `reasoning_content` if that is empty."""
+        return {name: text for name, text in vars(self).items() if text or name == "content"}
+
 
 def read_messages(given: Any) -> tuple[Message, ...]:
     """Validate chat messages in OpenAI's form, whose content is a string or a list of text parts."""
@@ -88,7 +92,10 @@ class ChatFormat:
     def prompt_ids(
         self, messages: Sequence[Message], start: str, variables: str = "", cache_salt: int = 0
     ) -> list[int]:
-        """The token ids of a conversation, up to an answer that begins with `start`. `variables` is JSON."""
+        """The token ids of a conversation, up to an answer that begins with `start`.
+
+        `variables` are the `chat_template_kwargs` as JSON, and `cache_salt` separates visitors' cached renderings.
+        """
         messages = [*messages, Message("assistant", start)] if start else messages
         texts = [text for message in messages for text in (message.content, message.reasoning_content) if text]
         taken = set(self._template.source).union(variables, *texts)
@@ -96,7 +103,7 @@ class ChatFormat:
         mark, end = next(unused), next(unused)
 
         def marked(text: str) -> str:
-            """The text with a marker inside each special token's name. Encoding splits there, so it stays text."""
+            """The text with a marker inside each special token's name, at which encoding splits the name into text."""
             text = self._starts_a_name.sub(rf"\1{mark}", text)
             if text and (found := self._turn_ids.intersection(self._encode(text, mark))):
                 name = brief(self._tokenizer.label(min(found)))
@@ -128,11 +135,8 @@ class ChatFormat:
     def _render(
         self, messages: Iterable[Message], variables: str = "", cache_salt: int = 0, add_generation_prompt: bool = True
     ) -> str:
-        listed = [
-            {name: text for name, text in vars(message).items() if text or name == "content"} for message in messages
-        ]
         usual = {**self._tokenizer.named_tokens, "tools": None, "documents": None}
-        fixed = {"messages": listed, "add_generation_prompt": add_generation_prompt}
+        fixed = {"messages": list(map(Message.to_dict, messages)), "add_generation_prompt": add_generation_prompt}
         return self._template.render(usual | json.loads(variables or "{}") | fixed, cache_salt)
 
 

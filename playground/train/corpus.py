@@ -1,6 +1,5 @@
 """Read training files (plain text, or CSV, TSV and JSON records, chats among them) into one array of token ids."""
 
-import hashlib
 import re
 from array import array
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -12,13 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from playground.errors import PlaygroundError, brief
-from playground.files import (
-    DoubtfulEncodingError,
-    by_name,
-    read_json_records,
-    read_text,
-    spaced,
-)
+from playground.files import DoubtfulEncodingError, by_name, read_json_records, read_text, short_hash, spaced
 from playground.records import JSON_START, NoHeaderError, Record, records_in
 from playground.tokenizer import Tokenizer
 from playground.tokenizer.base import END_OF_TEXT_BYTE
@@ -73,10 +66,10 @@ def read_documents(
     raw: bool = False,
     keeps_marks: bool = False,
 ) -> Iterator[str]:
-    """Yield the files' documents. Plain text is split at its end-of-text marks, unless the caller `keeps_marks`.
+    """Yield the files' documents. Plain text is split at marks such as `<|endoftext|>`, unless `keeps_marks` is set.
 
-    With `raw`, each file is one document, whatever records and marks it holds, and a doubt about its encoding is only
-    a notice. A version 1 or 2 state may have begun so, and resumes only with the same tokens.
+    With `raw`, each file is one document, whatever records and marks it holds, and a doubtful encoding is only a
+    notice. Runs saved in state version 1 or 2 may have read their files raw, and resume only with the same tokens.
     """
     has_text = has_records = False
     for file in (file for path in paths for file in _files(path, say, raw)):
@@ -107,7 +100,7 @@ def hold_out(corpus: Tokens) -> tuple[Tokens, Tokens]:
 
 def digest(text: Tokens) -> str:
     """A short hash of the training tokens, by which a resumed run checks that it has the same text."""
-    return hashlib.sha256(text.data).hexdigest()[:16]
+    return short_hash(text.data)
 
 
 def _between_marks(texts: Iterable[str]) -> Iterator[str]:
@@ -164,7 +157,7 @@ def _files(path: Path, say: Callable[[str], None], raw: bool) -> Iterator[Path]:
 
 
 def documents_in(text: str, file: Path, columns: Sequence[str], say: Callable[[str], None]) -> Iterator[str] | None:
-    """The texts of a file's records, or None for plain text. `columns` names the fields that hold them."""
+    """The texts of a CSV, TSV or JSON file's records, or None for plain text. `columns` names the text fields."""
     suffix, columns = file.suffix.lower(), [name.strip().lower() for name in columns]
     wanted = frozenset(columns) or _USUAL_NAMES
     if suffix in _MARKUP_SUFFIXES or _MARKUP_START.match(text):

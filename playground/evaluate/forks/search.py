@@ -3,14 +3,14 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from typing import Any
 
 from playground.engine.arguments import AnyPrompt, request_of
 from playground.engine.cache_scope import CacheScope
 from playground.engine.decoders.side_by_side import AccessRequest, Coroutine, side_by_side
 from playground.engine.decoders.teacher_forcing import teacher_force
-from playground.engine.engine_client import EngineClient, Program, Progress, Publish
-from playground.engine.guard import Guard
+from playground.engine.engine_client import Program, Progress, Publish
+from playground.engine.frontend import Frontend
 from playground.engine.model_info import ModelInfo
 from playground.engine.model_requests import Decoder
 from playground.engine.output_text import StopScanner
@@ -35,23 +35,13 @@ _FIRST_CONTINUATIONS, _PICTURES = 12, 24
 _CONTINUATION_BYTES, _TOKEN_BYTES = 600, 16
 
 
-class Forked(Protocol):
-    """The interface that a forking-paths analysis needs of a model: its engine, its tokenizer and its limits."""
-
-    client: EngineClient
-    tokenizer: Tokenizer
-    guard: Guard
-
-    def plan(self, request: Request) -> Plan: ...
-
-
 def forks_program(
-    model: Forked, prompt: AnyPrompt, text: Prompt, outcome: OutcomeChoice, n: int, **knobs: Any
+    model: Frontend, prompt: AnyPrompt, text: Prompt, outcome: OutcomeChoice, n: int, **knobs: Any
 ) -> Program:
     """An engine job that estimates by rollouts how likely `outcome` is after each token of a text.
 
-    It reports its progress with the estimates so far, and then the result. Continuations end at the prompt's
-    `most_tokens`, else at `max_new_tokens` if that is set, else with the text.
+    The job publishes its progress with the estimates so far, and then a `Forks`. Rollouts end at the request's
+    `most_tokens`, else at `max_new_tokens` if that is set, else at the text's length.
     """
     options = {name: knobs.pop(name, None) for name in ("preset", "soft_prompt", "edits", "story")}
     request = request_of(prompt, knobs=knobs, **options)
@@ -117,14 +107,13 @@ class _Task:
 
 
 class _Reader:
-    """Detokenizes one rollout token by token, with stop strings, until it is known whether it passes the test."""
+    """A detokenizer for one rollout, which applies stop strings and tests the growing text for the outcome."""
 
     def __init__(self, plan: Plan, outcome: Outcome, ids: Iterable[int] = ()) -> None:
         self._plan, self._outcome = plan, outcome
         self._decoder, self._stops = plan.context.text_decoder(), StopScanner(plan.settings.stop)
         self.ids = list(ids)
         self.text = self._stops.push("".join(map(self._decoder.push, self.ids)))
-        self.has_ended = False
 
     def push(self, token: int) -> bool | None:
         """Add a token, and return whether the rollout passes the outcome's test, or None while that is open."""
@@ -136,14 +125,14 @@ class _Reader:
         return self._outcome.is_certain(self.text) or None
 
     def end(self) -> bool:
-        self.text, self.has_ended = self.text + self._stops.release(), True
+        self.text += self._stops.release()
         return self._outcome.holds(self.text)
 
 
 class _Search:
     """One forking-paths analysis: samples rollouts from each token of a text, and counts those with the outcome.
 
-    Its plan has the text as `written`, and as `most_tokens` how far continuations may go beyond it.
+    `plan.written` is the text, and `plan.most_tokens` how many tokens a rollout may go beyond the text's end.
     """
 
     def __init__(self, plan: Plan, outcome: Outcome, notices: list[str]) -> None:
@@ -159,7 +148,7 @@ class _Search:
         self._continuations: list[Continuation] = []
 
     def check_text(self) -> None:
-        """Refuse a text that no single run could have written, as it would have ended earlier."""
+        """Refuse a text that goes on after a stop string or an end-of-text token, as no run could have written it."""
         stops = StopScanner(self._plan.settings.stop)
         for number, (token, piece) in enumerate(zip(self._ids[:-1], self._pieces, strict=False), 1):
             stops.push(piece)
@@ -170,9 +159,9 @@ class _Search:
                 )
 
     def run(self, slots: int, publish: Publish) -> Decoder:
-        """Sample the rollouts in rounds, and publish the estimates so far.
+        """Sample the rollouts in three rounds, publishing the estimates so far. `slots` is the KV cache's size.
 
-        A few give a first picture, then half of `n` go everywhere, then all where the probability may move.
+        A few give a first estimate, then each position gets half of `n`, then all of `n` where the outcome may shift.
         """
         plan, n = self._plan, self._plan.settings.n
         yield from self._follow_text()
