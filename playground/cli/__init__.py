@@ -9,7 +9,7 @@ from typing import Any
 
 from playground.cli import causes, choose, detect, forks, generate, report, score, serve, space, study, train, why
 from playground.cli.arguments import Parser, load_named_samplers
-from playground.cli.terminal import flushed_output, make_output_safe
+from playground.cli.terminal import flushed_output, make_output_safe, say
 from playground.errors import PlaygroundError, PlaygroundWarning
 
 _COMMANDS: dict[str, Any] = {
@@ -48,7 +48,7 @@ def main(argv: Sequence[str] | None = None) -> None:
             warnings.simplefilter("ignore", PlaygroundWarning)  # each command shows notices in its own way
             _COMMANDS[arguments.command].run(arguments)
     except PlaygroundError as error:
-        print(error, file=sys.stderr)
+        say(str(error))
         sys.exit(1)
     except KeyboardInterrupt:
         sys.exit(130)
@@ -61,5 +61,5 @@ def main(argv: Sequence[str] | None = None) -> None:
             problem = f"{error.filename} cannot be used ({error.strerror}); check the path and its rights."
         else:
             raise
-        print(problem, file=sys.stderr)
+        say(problem)
         sys.exit(1)

@@ -3,7 +3,6 @@
 import argparse
 import importlib
 import re
-import sys
 import warnings
 from collections.abc import Sequence
 from importlib.util import find_spec
@@ -11,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import playground
-from playground.cli.terminal import long_lived_imports
+from playground.cli.terminal import long_lived_imports, say
 from playground.errors import PlaygroundError, brief, suggestion
 from playground.model.environment import is_zero_gpu
 from playground.sampling.presets import INITIAL_PRESET, PRESETS
@@ -96,13 +95,13 @@ def check_options_have_a_model(arguments: argparse.Namespace) -> None:
 
 
 def model_from(arguments: argparse.Namespace) -> "LanguageModel":
+    """Load the model that the flags name, and print its warnings, name and size to standard error."""
     with long_lived_imports():
         importlib.import_module("playground.language_model")
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", playground.PlaygroundWarning)
         model = playground.load(arguments.model, **loading_options(arguments))
-    for warning in caught:
-        print(warning.message, file=sys.stderr)
+    say(*(str(warning.message) for warning in caught), f"{model.name} · {model.facts}")
     return model
 
 
@@ -171,8 +170,7 @@ def add_knob_arguments(parser: argparse.ArgumentParser) -> None:
 def settings_from(arguments: argparse.Namespace) -> Settings:
     """The sampling parameters of a command line: its preset, overridden by its sampling flags."""
     preset, notices = open_preset(arguments.preset)
-    for notice in notices:
-        print(notice, file=sys.stderr)
+    say(*notices)
     return preset.but(**typed_knobs(arguments))
 
 
@@ -182,10 +180,9 @@ def opening_settings(arguments: argparse.Namespace) -> Settings | None:
     if arguments.preset is None and not typed:
         return None
     if arguments.preset is None and (dropped := dropped_from_opening(typed)):
-        print(
+        say(
             f"Knob flags start from the knobs' defaults, so the page opens without its usual {dropped}; "
-            f"add --preset {INITIAL_PRESET} to start from that.",
-            file=sys.stderr,
+            f"add --preset {INITIAL_PRESET} to start from that."
         )
     return settings
 
@@ -239,7 +236,7 @@ def add_replica_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def check_replica_arguments(arguments: argparse.Namespace) -> None:
-    address, options = arguments.ray_address, loading_options(arguments)
+    address = arguments.ray_address
     if arguments.replicas is None:
         if address is not None:
             raise PlaygroundError("--ray-address says where replicas run; say how many with --replicas.")
@@ -248,12 +245,12 @@ def check_replica_arguments(arguments: argparse.Namespace) -> None:
         raise PlaygroundError(f"--replicas must be at least 1, not {arguments.replicas}.")
     if is_zero_gpu():
         raise PlaygroundError("--replicas does not work on ZeroGPU, which lends a GPU for each call; leave it out.")
-    if ":" in (options["device"] or ""):
+    if ":" in (arguments.device or ""):
         raise PlaygroundError(
-            f"--device {options['device']} does not work with --replicas, as Ray gives out the GPUs; "
+            f"--device {arguments.device} does not work with --replicas, as Ray gives out the GPUs; "
             "use --device cuda, and CUDA_VISIBLE_DEVICES to choose among them."
         )
-    if options.get("devices") not in (None, 1):
+    if arguments.devices != 1:
         raise PlaygroundError("--devices does not work with --replicas, which have one device each; give one of them.")
     if address is not None and not re.fullmatch(r"auto|[^/\s]+:\d+", address):
         raise PlaygroundError(

@@ -42,14 +42,15 @@ class Command:
             check_output(arguments.out, Path(getattr(arguments, "file", None) or "-"))
         with shown_notices():
             finding, frame = self._table(arguments)
-        rows = frame.dropna(axis="columns", how="all").to_dict("records")
+        frame = frame.dropna(axis="columns", how="all")
+        rows = frame.to_dict("records")
         (say if arguments.json else print)(finding)
         if arguments.out:
             write_rows(arguments.out, rows)
         if arguments.json:
             print(*map(to_json, rows), sep="\n")
         elif not arguments.out:
-            shown = frame.dropna(axis="columns", how="all").head(len(rows) if self._lists_all else _LISTED)
+            shown = frame if self._lists_all else frame.head(_LISTED)
             print(shown.map(_printable).to_string(index=False))
             if len(rows) > len(shown):
                 say(f"These are the first {_LISTED} of {len(rows):,} rows; --out or --json gives all.")
@@ -57,12 +58,6 @@ class Command:
 
 def _printable(value: Any) -> str:
     return f"{value:.3f}" if isinstance(value, float) else repr(value)[1:-1] if isinstance(value, str) else str(value)
-
-
-def _model(arguments: argparse.Namespace) -> "LanguageModel":
-    model = model_from(arguments)
-    say(f"{model.name} · {model.facts}")
-    return model
 
 
 def _pair_arguments(parser: argparse.ArgumentParser) -> None:
@@ -80,9 +75,9 @@ def _pairs(arguments: argparse.Namespace) -> tuple["LanguageModel", Sequence[Any
     if texts.count(None) != (2 if arguments.file else 0) or (arguments.column and not arguments.file):
         raise PlaygroundError("Give either a file of pairs, or both --prompt and --contrast.")
     if not arguments.file:
-        return _model(arguments), [*texts, *tokens]
+        return model_from(arguments), [*texts, *tokens]
     column = read_column(arguments.file, arguments, ["prompt"])
-    texts, model = [column.texts(), column.texts("contrast")], _model(arguments)
+    texts, model = [column.texts(), column.texts("contrast")], model_from(arguments)
 
     def as_token(prompt: Any, cell: str) -> str:
         """A table cell as a token's text, with the leading space that spreadsheets drop if that makes it one token."""
@@ -138,7 +133,7 @@ def _head_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _head_scores(arguments: argparse.Namespace) -> tuple[str, "DataFrame"]:
     """Find the induction, previous-token and duplicate-token heads."""
-    scores = _model(arguments).head_scores()
+    scores = model_from(arguments).head_scores()
     ordered = scores.loc[scores.max(axis="columns").sort_values(ascending=False).index]
     return "Each score is a share of the head's attention, on random tokens that repeat.", ordered.reset_index()
 
@@ -153,7 +148,7 @@ def _neuron_arguments(parser: argparse.ArgumentParser) -> None:
 def _top_activations(arguments: argparse.Namespace) -> tuple[str, "DataFrame"]:
     """Show the tokens of some texts on which a neuron fires most."""
     texts = read_column(arguments.file, arguments, ["text", "prompt"]).texts()
-    top = _model(arguments).top_activations(texts, arguments.site, arguments.k)
+    top = model_from(arguments).top_activations(texts, arguments.site, arguments.k)
     return f"The strongest activations of {arguments.site} in {len(texts):,} texts.", top
 
 

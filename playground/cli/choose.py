@@ -48,7 +48,6 @@ def run(arguments: argparse.Namespace) -> None:
     column = read_column(arguments.file, arguments, QUESTION_NAMES)
     questions = read_questions(column, arguments.template, arguments.answers, say)
     model = model_from(arguments)
-    say(f"{model.name} · {model.facts}")
     with shown_notices():
         found = list(with_progress(answers(model, questions, request), len(questions), "question"))
     if lost := sum(answer.choice is None for answer in found):

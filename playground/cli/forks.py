@@ -31,7 +31,6 @@ def _forks(arguments: argparse.Namespace) -> tuple[str, "DataFrame"]:
     knobs = settings.changed() | typed_knobs(arguments)
     prompt: Any = arguments.prompt if arguments.chat is None else [{"role": "user", "content": arguments.chat}]
     model = model_from(arguments)
-    say(f"{model.name} · {model.facts}")
     if text is None:
         single: dict[str, Any] = knobs | {"n": 1}
         run = model.generate(prompt, **single)

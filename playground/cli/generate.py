@@ -78,11 +78,9 @@ def run(arguments: argparse.Namespace) -> None:
         prompt = f"{chat.prompt}{prompt}"
         request = replace(request, prompt=prompt, messages=chat.messages)
     model = model_from(arguments)
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(
-            encoding="utf-8", errors=sys.stdout.errors
-        )  # a model can write what a legacy code page cannot
-    say(f"{model.name} · {model.facts}", *notices)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a model can write what a legacy code page cannot
+        sys.stdout.reconfigure(encoding="utf-8", errors=sys.stdout.errors)
+    say(*notices)
     start = time.perf_counter()
     echoed = prompt if arguments.echo else ""
     going_on = {name: getattr(arguments, name) for name in ("written", "forced", "first_sample", "started")}
@@ -118,7 +116,6 @@ def _continue_all(arguments: argparse.Namespace, request: Request) -> None:
     column = read_column(arguments.prompts, arguments, ("prompt", "prompts", "messages", "text", "question"))
     column.texts()  # a bad record is refused before the model loads
     model = model_from(arguments)
-    say(f"{model.name} · {model.facts}")
 
     from playground.evaluate.completions import Completions
 

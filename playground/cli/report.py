@@ -1,9 +1,7 @@
 """Run a lesson, and save it as one HTML file that works offline."""
 
 import argparse
-import sys
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -15,6 +13,7 @@ from playground.cli.arguments import (
     check_options_have_a_model,
     loading_options,
 )
+from playground.cli.terminal import say
 from playground.errors import PlaygroundError, brief, suggestion
 from playground.files import write_whole
 from playground.ui.lessons import Lesson, course, read_lessons
@@ -39,7 +38,6 @@ def run(arguments: argparse.Namespace) -> None:
 
     from playground.server.space.static import lesson_report  # here, as it takes seconds
 
-    say = partial(print, file=sys.stderr)
     write_whole(out, lesson_report(lesson, pool_for([lesson], arguments), say))
     say(f"The report is in {out}.")
 

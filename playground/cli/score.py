@@ -63,7 +63,6 @@ def run(arguments: argparse.Namespace) -> None:
         check_output(arguments.out, *map(Path, arguments.files))
     texts = [text for name in dict.fromkeys(arguments.files) for text in _read(name, arguments)]
     model = model_from(arguments)
-    say(f"{model.name} · {model.facts}")
     other = arguments.against and playground.load(
         arguments.against, precision=arguments.precision, device=arguments.device
     )

@@ -1,7 +1,6 @@
 """Open the playground in a browser."""
 
 import argparse
-import sys
 from dataclasses import fields
 from pathlib import Path
 
@@ -18,7 +17,7 @@ from playground.cli.arguments import (
     opening_settings,
     welcome_from,
 )
-from playground.cli.terminal import long_lived_imports
+from playground.cli.terminal import long_lived_imports, say
 from playground.errors import PlaygroundError
 from playground.model.environment import is_zero_gpu
 from playground.server.exposure import Exposure
@@ -95,9 +94,7 @@ def _library(folder: Path | None, exposure: Exposure) -> Library | None:
     except LibraryError as error:
         if folder:
             raise
-        print(
-            f"{error} Until that is mended, or --library names another, only the browser keeps work.", file=sys.stderr
-        )
+        say(f"{error} Until that is mended, or --library names another, only the browser keeps work.")
     return library
 
 

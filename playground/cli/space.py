@@ -1,8 +1,6 @@
 """Write a Hugging Face Space, and upload it if asked."""
 
 import argparse
-import sys
-from functools import partial
 from pathlib import Path
 
 from playground.cli.arguments import (
@@ -17,6 +15,7 @@ from playground.cli.arguments import (
     welcome_from,
 )
 from playground.cli.report import pool_for
+from playground.cli.terminal import say
 from playground.errors import PlaygroundError
 from playground.ui.lessons import course
 
@@ -65,7 +64,6 @@ def run(arguments: argparse.Namespace) -> None:
 
     if arguments.push is not None:
         check_name(arguments.push)
-    say = partial(print, file=sys.stderr)
     if arguments.static:
         lessons = welcome.lessons or course()
         pool = pool_for(lessons, arguments)
@@ -73,9 +71,8 @@ def run(arguments: argparse.Namespace) -> None:
         say(f"The Space is in {arguments.out}. Try it by opening {arguments.out / 'index.html'}")
     else:
         specs = [ModelSpec.of_operator(name, **options) for name in arguments.model]
-        write = partial(write_contents, hooks=arguments.hook, welcome=welcome, snapshots=arguments.snapshots)
-        write = partial(write, samplers=arguments.sampler)
-        files = fill(arguments.out, lambda staging: write(staging, specs, flags, say), say)
+        extras = {"hooks": arguments.hook, "samplers": arguments.sampler, "snapshots": arguments.snapshots}
+        files = fill(arguments.out, lambda staging: write_contents(staging, specs, flags, welcome, say, **extras), say)
         say(f"The Space is in {arguments.out}. Try it with: python {arguments.out / 'app.py'}")
     if arguments.push is not None:
         private = arguments.private if arguments.private or arguments.public else None

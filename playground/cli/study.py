@@ -2,12 +2,12 @@
 
 import argparse
 import json
-import sys
 from pathlib import Path
 from typing import Any
 
 from playground.cli.arguments import add_knob_arguments, add_model_arguments, model_from, typed_knobs
 from playground.cli.tables import read_column
+from playground.cli.terminal import say
 from playground.errors import PlaygroundError, brief
 from playground.files import read_bytes
 from playground.sampling.presets.choosing import open_preset
@@ -51,11 +51,11 @@ def run(arguments: argparse.Namespace) -> None:
     presets = [arguments.preset, *(own for own in settings.values() if isinstance(own, str))]
     notices = [*found.notices, *(notice for preset in presets for notice in open_preset(preset)[1])]
     model = model_from(arguments)
-    print(f"{model.name} · {model.facts}", *notices, sep="\n", file=sys.stderr)
+    say(*notices)
     seeds = arguments.seeds or (None if "seed" in common else [1])
     options = {"references": found.references, "seeds": seeds, "judge": arguments.judge, "out": arguments.out}
     study = model.study(found.prompts, settings or None, preset=arguments.preset, **options, **common)
-    print(study.caption, *study.notices, sep="\n", file=sys.stderr)
+    say(study.caption, *study.notices)
     print(study)
     if not study.is_complete:
         raise KeyboardInterrupt

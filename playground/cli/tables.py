@@ -43,8 +43,7 @@ def with_progress(items: Iterable[Item], total: int, unit: str) -> Iterable[Item
 def say_notices(notices: Iterable[str]) -> None:
     distinct = list(dict.fromkeys(notices))
     more = [f"There are {len(distinct) - _MOST_NOTICES:,} more notices."] if len(distinct) > _MOST_NOTICES else []
-    for line in distinct[:_MOST_NOTICES] + more:
-        say(line)
+    say(*distinct[:_MOST_NOTICES], *more)
 
 
 @contextmanager

@@ -15,7 +15,8 @@ _ERROR_HANDLER = "playground-plain"
 
 def say(*lines: str) -> None:
     """Print lines to standard error."""
-    print(*lines, sep="\n", file=sys.stderr)
+    for line in lines:
+        print(line, file=sys.stderr)
 
 
 def make_output_safe() -> None:

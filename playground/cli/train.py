@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 from tqdm import tqdm
 
 import playground
+from playground.cli.terminal import say
 from playground.errors import PlaygroundError
 from playground.sampling.text_forms import flag
 from playground.train.corpus import Tokens, digest, hold_out, read_corpus, read_documents
@@ -101,7 +102,7 @@ def run(arguments: argparse.Namespace) -> None:
         )
     sizes = f"{len(text):,} {trainer.unit} of text, {len(validation):,} to validate on"
     start = f"Resuming at step {progress.step:,}" if progress.step else "Starting"
-    _say(f"{start}: {trainer.config.parameters:,} parameters, {sizes}.")
+    say(f"{start}: {trainer.config.parameters:,} parameters, {sizes}.")
     trainer.save()  # so that a folder that cannot be written costs no training
     curve.show(progress.log)
     first_step = progress.step
@@ -119,7 +120,7 @@ def run(arguments: argparse.Namespace) -> None:
         trainer.save()
         curve.show(progress.log)
         sample = _sample(arguments.out, progress.step)
-        _say(f"Step {progress.step:,}: {bits:.3f} bits per byte in validation. {sample!r}")
+        tqdm.write(f"Step {progress.step:,}: {bits:.3f} bits per byte in validation. {sample!r}", file=sys.stderr)
 
     if not progress.log and (is_tuning or arguments.keep_every):
         check(trainer.bits_per_byte(text, _WINDOWS_PER_CHECK // 4))
@@ -144,13 +145,13 @@ def run(arguments: argparse.Namespace) -> None:
     if is_tuning:
         before, after = progress.log[0][-1], progress.log[-1][-1]
         advice = "" if after < before else " It did not fall; try more text, fewer steps or a lower --learning-rate."
-        _say(f"Held-out loss: {before:.3f} bits per byte before, {after:.3f} after.{advice}")
+        say(f"Held-out loss: {before:.3f} bits per byte before, {after:.3f} after.{advice}")
     elif progress.step > first_step:
-        _say(f"On all of the validation text: {trainer.bits_per_byte(validation):.3f} bits per byte.")
+        say(f"On all of the validation text: {trainer.bits_per_byte(validation):.3f} bits per byte.")
     if arguments.keep_every and progress.step // arguments.keep_every == first_step // arguments.keep_every:
-        _say(f"No snapshot was kept after step {first_step:,}; lower --keep-every, or raise the budget.")
-    _say(f"The loss curve is in {arguments.out / 'loss.svg'}.")
-    _say(f"The budget is spent. Try the model with: playground serve --model {shlex.quote(str(arguments.out))}")
+        say(f"No snapshot was kept after step {first_step:,}; lower --keep-every, or raise the budget.")
+    say(f"The loss curve is in {arguments.out / 'loss.svg'}.")
+    say(f"The budget is spent. Try the model with: playground serve --model {shlex.quote(str(arguments.out))}")
 
 
 def _prepare(arguments: argparse.Namespace) -> tuple["Trainer", Tokens, Tokens]:
@@ -177,8 +178,7 @@ def _prepare(arguments: argparse.Namespace) -> tuple["Trainer", Tokens, Tokens]:
     try:
         text, validation = _read_texts(arguments, tokenizer, notices)
     finally:
-        for notice in notices:
-            _say(notice)
+        say(*notices)
 
     from playground.train.trainer import Trainer  # takes seconds to import
 
@@ -193,7 +193,7 @@ def _learnt_tokenizer(arguments: argparse.Namespace) -> LearntTokenizer | None:
 
     # Reading the text for the model will give the same notices.
     documents = read_documents(arguments.texts, arguments.encoding, lambda _: None, arguments.column, arguments.raw)
-    return read_learnt(arguments.out, vocabulary) or vocabulary.learn(documents, _say)
+    return read_learnt(arguments.out, vocabulary) or vocabulary.learn(documents, say)
 
 
 def _read_texts(
@@ -225,7 +225,3 @@ def _read_texts(
 def _sample(folder: Path, seed: int) -> str:
     model = playground.load(folder, device="cpu")
     return model.generate("\n", max_new_tokens=100, temperature=0.8, seed=seed, ban_eos=True).text
-
-
-def _say(line: str) -> None:
-    tqdm.write(line, file=sys.stderr)

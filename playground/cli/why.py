@@ -3,10 +3,10 @@
 import argparse
 import json
 import math
-import sys
 from typing import TYPE_CHECKING
 
 from playground.cli.arguments import add_knob_arguments, add_model_arguments, model_from, settings_from
+from playground.cli.terminal import say
 
 if TYPE_CHECKING:
     from playground.interpret.why import Why
@@ -26,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     settings, model = settings_from(arguments), model_from(arguments)
     why = model.why(arguments.prompt, arguments.token, arguments.versus, **settings.changed())
-    print(f"{model.name} · {model.facts}", *why.notices, sep="\n", file=sys.stderr)
+    say(*why.notices)
     print(json.dumps(why.to_dict()) if arguments.json else _as_text(why))
 
 

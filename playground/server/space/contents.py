@@ -19,6 +19,7 @@ from playground.checkpoints.aliases import (
     offered_name,
     snapshot_folder,
 )
+from playground.checkpoints.checkpoint import Checkpoint
 from playground.checkpoints.export import export_model
 from playground.checkpoints.families import recognise
 from playground.checkpoints.history import kept_steps
@@ -34,6 +35,7 @@ from playground.model.precision import check_precision
 from playground.server.addons import Addons
 from playground.server.options import Welcome
 from playground.server.space.networks import FOLDER, copy_networks
+from playground.tokenizer import Tokenizer
 
 _PACKAGE = Path(__file__).parents[2]
 _TRANSFORMERS = "transformers>=5,<6"
@@ -68,14 +70,14 @@ def write_contents(
     folder: Path,
     specs: Sequence[ModelSpec],
     flags: Sequence[str],
+    welcome: Welcome,
     say: Callable[[str], None],
-    hooks: Sequence[str] = (),
-    welcome: Welcome | None = None,
-    snapshots: bool = False,
-    samplers: Sequence[Path] = (),
+    hooks: Sequence[str],
+    samplers: Sequence[Path],
+    snapshots: bool,
 ) -> None:
     """Write a Space's files into `folder`. `flags` go to `playground serve`; with no specs it serves the defaults."""
-    offered, welcome = by_offered_name(specs), welcome or Welcome()
+    offered = by_offered_name(specs)
     if snapshots and not any(map(kept_steps, specs)):
         raise PlaygroundError(
             "--snapshots needs a local --model that has some; train it with --keep-every, or leave the flag out."
@@ -94,11 +96,9 @@ def write_contents(
         origin = locate(spec.name, spec.revision)
         has_options = bool(spec.tokenizer or spec.heads or spec.adapter or spec.chat_template)
         if has_options or (isinstance(origin, Path) and spec.name not in ALIASES):
-            checkpoint, tokenizer = open_model(spec, LoadHost(), torch.device("cpu"))
-            inside, uses_transformers = (
-                f"models/{name.rpartition('/')[2]}",
-                uses_transformers or bool(checkpoint.family.transformers_config),
-            )
+            checkpoint, tokenizer = _open(spec)
+            inside = f"models/{name.rpartition('/')[2]}"
+            uses_transformers |= bool(checkpoint.family.transformers_config)
             if checkpoint.own_tokenizer:
                 _copy_gguf(checkpoint.path, folder / inside, has_options)
             else:
@@ -120,9 +120,9 @@ def write_contents(
     for lesson in welcome.lessons:
         write_whole(folder / (inside := f"lessons/{lesson.name}.md"), lesson.source.encode())
         arguments.append(f'"--lesson", str(HERE / {inside!r})')
-    extras = [_TRANSFORMERS] * uses_transformers + [_LUPA] * uses_lua
-    listed = {re.split(r"[^\w.-]", line)[0].lower().replace("_", "-") for line in [*_requirements(), *extras]}
-    extras += [
+    requirements = _requirements() + [_TRANSFORMERS] * uses_transformers + [_LUPA] * uses_lua
+    listed = {re.split(r"[^\w.-]", line)[0].lower().replace("_", "-") for line in requirements}
+    requirements += [
         f"{name}=={version}" for name, version in packages.items() if name.lower().replace("_", "-") not in listed
     ]
     models = ", ".join(offered) or "a base language model"
@@ -138,7 +138,7 @@ def write_contents(
             description=f"{_as_text(welcome.description)}\n\n" if welcome.description else "",
             models=models,
         ),
-        "requirements.txt": "".join(f"{line}\n" for line in [*_requirements(), *extras]),
+        "requirements.txt": "".join(f"{line}\n" for line in requirements),
     }
     for name, text in texts.items():
         (folder / name).write_text(text, encoding="utf-8", newline="\n")
@@ -148,6 +148,10 @@ def write_contents(
     shutil.copytree(ASSETS, folder / "playground" / "assets", ignore=ignore, dirs_exist_ok=True)
 
 
+def _open(spec: ModelSpec) -> tuple[Checkpoint, Tokenizer]:
+    return open_model(spec, LoadHost(), torch.device("cpu"))
+
+
 def _draft_argument(name: str, folder: Path, repositories: list[str]) -> str:
     """The `--draft` value as Python source. A local draft model is exported, and a Hub one added to `repositories`."""
     origin = None if name == NO_DRAFT else locate(name)
@@ -155,7 +159,7 @@ def _draft_argument(name: str, folder: Path, repositories: list[str]) -> str:
         repositories += [] if origin.id in repositories else [origin.id]
     elif origin and name not in ALIASES:
         inside = f"draft/{offered_name(name)}"
-        export_model(*open_model(ModelSpec(name), LoadHost(), torch.device("cpu")), folder / inside)
+        export_model(*_open(ModelSpec(name)), folder / inside)
         return f"str(HERE / {inside!r})"
     return repr(name)
 
@@ -164,8 +168,7 @@ def _export_snapshots(spec: ModelSpec, folder: Path) -> None:
     """Export a model's training snapshots, and the log from which the page draws the loss curve."""
     steps, source = kept_steps(spec), locate(spec.name, spec.revision)
     for step in steps:
-        checkpoint, tokenizer = open_model(replace(spec, revision=f"step{step}"), LoadHost(), torch.device("cpu"))
-        export_model(checkpoint, tokenizer, snapshot_folder(folder, step))
+        export_model(*_open(replace(spec, revision=f"step{step}")), snapshot_folder(folder, step))
     if steps and isinstance(source, Path) and (source / LOG_FILE).is_file():
         shutil.copyfile(source / LOG_FILE, folder / LOG_FILE)
 
@@ -216,9 +219,7 @@ def _needs_transformers(repository: Repository, say: Callable[[str], None]) -> b
         if repository.file:
             source.gguf_names()
         elif source.is_bare_adapter():
-            return bool(
-                open_model(ModelSpec(str(repository)), LoadHost(), torch.device("cpu"))[0].family.transformers_config
-            )
+            return bool(_open(ModelSpec(str(repository)))[0].family.transformers_config)
         else:
             return bool(recognise(read_config_file(source.config_folder()))[0].transformers_config)
     except HubUnreachableError:
