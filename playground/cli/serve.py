@@ -1,7 +1,9 @@
 """Open the playground in a browser."""
 
 import argparse
+import re
 from dataclasses import fields
+from importlib.util import find_spec
 from pathlib import Path
 
 from playground.cli.arguments import (
@@ -9,16 +11,14 @@ from playground.cli.arguments import (
     add_hook_argument,
     add_knob_arguments,
     add_loading_arguments,
-    add_replica_arguments,
     add_welcome_arguments,
     check_options_have_a_model,
-    check_replica_arguments,
     loading_options,
     opening_settings,
     welcome_from,
 )
 from playground.cli.terminal import long_lived_imports, say
-from playground.errors import PlaygroundError
+from playground.errors import PlaygroundError, brief
 from playground.model.environment import is_zero_gpu
 from playground.server.exposure import Exposure
 from playground.server.library.database import FOLDER_VARIABLE, Library, LibraryError, usual_folder
@@ -69,7 +69,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="PATH",
         help="a soft prompt to offer, or a folder of them",
     )
-    add_replica_arguments(parser)
+    parser.add_argument("--replicas", type=int, metavar="N", help="run so many copies of the engine, on Ray Serve")
+    parser.add_argument(
+        "--ray-address",
+        metavar="ADDRESS",
+        help="the replicas' Ray cluster, as HOST:PORT or auto (default: start one for this computer only)",
+    )
     add_welcome_arguments(parser)
     limits = parser.add_argument_group("Limits")
     for limit in fields(Limits):
@@ -77,6 +82,32 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         text = f"the most {limit.metadata['counts']} (default: {default:,})"
         limits.add_argument(limit_flag(limit.name), type=int, default=default, metavar="N", help=text)
     add_knob_arguments(parser)
+
+
+def _check_replica_arguments(arguments: argparse.Namespace) -> None:
+    address = arguments.ray_address
+    if arguments.replicas is None:
+        if address is not None:
+            raise PlaygroundError("--ray-address says where replicas run; say how many with --replicas.")
+        return
+    if arguments.replicas < 1:
+        raise PlaygroundError(f"--replicas must be at least 1, not {arguments.replicas}.")
+    if is_zero_gpu():
+        raise PlaygroundError("--replicas does not work on ZeroGPU, which lends a GPU for each call; leave it out.")
+    if ":" in (arguments.device or ""):
+        raise PlaygroundError(
+            f"--device {arguments.device} does not work with --replicas, as Ray gives out the GPUs; "
+            "use --device cuda, and CUDA_VISIBLE_DEVICES to choose among them."
+        )
+    if arguments.devices != 1:
+        raise PlaygroundError("--devices does not work with --replicas, which have one device each; give one of them.")
+    if address is not None and not re.fullmatch(r"auto|[^/\s]+:\d+", address):
+        raise PlaygroundError(
+            f"--ray-address must be auto or the HOST:PORT of a cluster's head, not {brief(address)}; "
+            "a ray:// client cannot stream, so run this on one of the cluster's machines."
+        )
+    if find_spec("ray") is None:
+        raise PlaygroundError('--replicas needs Ray Serve; install it with: pip install ".[ray]"')
 
 
 def _library(folder: Path | None, exposure: Exposure) -> Library | None:
@@ -104,7 +135,7 @@ def run(arguments: argparse.Namespace) -> None:
     check_options_have_a_model(arguments)
     if arguments.max_memory is not None and not 0 < arguments.max_memory < 1e6:
         raise PlaygroundError(f"--max-memory must be a positive number of GB, not {arguments.max_memory}.")
-    check_replica_arguments(arguments)
+    _check_replica_arguments(arguments)
     limits = Limits(**{limit.name: getattr(arguments, f"limit_{limit.name}") for limit in fields(Limits)})
     api_key, login = checked_api_key(arguments.api_key), checked_login(arguments.auth)
     origins = checked_origins(arguments.allow_origin)

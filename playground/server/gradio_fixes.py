@@ -17,6 +17,7 @@ from gradio import http_server, routes
 from jinja2 import ChoiceLoader, DictLoader
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from starlette.websockets import WebSocketClose
 
 from playground.engine.connection import CONNECTION
 from playground.errors import PlaygroundError
@@ -44,7 +45,7 @@ def is_gradios(path: str) -> bool:
 def gated(gradio: ASGIApp, access: Access, limits: Limits, budget: MemoryBudget) -> ASGIApp:
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
-            return await (gradio(scope, receive, send) if scope["type"] == "lifespan" else _hang_up(send))
+            return await (gradio if scope["type"] == "lifespan" else WebSocketClose())(scope, receive, send)
         if not is_gradios(scope["path"]):
             return await Json({"detail": "Not Found"}, 404)(scope, receive, send)
         request = Request(scope, receive)
@@ -85,10 +86,6 @@ def _with_partitioned_cookies(send: Send) -> Send:
         await send(message)
 
     return marking
-
-
-async def _hang_up(send: Send) -> None:
-    await send({"type": "websocket.close"})
 
 
 def slow_idle_polling(page: gr.Blocks) -> None:

@@ -69,8 +69,8 @@ class Page:
         """Put the page into the output of the notebook's current cell."""
         if self._running is None:
             raise PlaygroundError("This page is closed; launch another.")
-        if in_colab() and not self._is_shared:
-            show_colab_frame(self.port, height)
+        if in_colab() and not self._is_shared:  # through Colab's proxy, whose address only the browser knows
+            import_module("google.colab.output").serve_kernel_port_as_iframe(self.port, height=height)
         elif in_kernel():
             show_frame(self._address, height)
         else:
@@ -227,11 +227,6 @@ def show_frame(url: str, height: int) -> None:
         f'<a href="{address}" target="_blank" rel="noopener">Open in a tab of its own</a>'
     )
     import_module("IPython.display").display({"text/html": markup, "text/plain": f"LM Playground: {url}"}, raw=True)
-
-
-def show_colab_frame(port: int, height: int) -> None:
-    """Show the page in a Colab output cell, through Colab's proxy, whose address only the browser knows."""
-    import_module("google.colab.output").serve_kernel_port_as_iframe(port, height=height)
 
 
 def _free_port(host: str) -> int:

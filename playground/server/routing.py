@@ -1,7 +1,8 @@
 """FastAPI helpers: a router that checks access and limits, with errors in each API's form; JSON and SSE responses."""
 
 import json
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine, Iterable, Mapping
+from contextlib import aclosing
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -23,6 +24,7 @@ from playground.server.limits import BusyError, Limits, ShutdownError, TooLargeE
 from playground.server.pool import NotOfferedError
 
 MOST_LINES_ON_THE_LOOP = 5000
+KEEP_ALIVE = format_sse_event(comment="working")
 _OBJECT_BYTES = 600  # of a line, with its JSON
 _STATUSES = {
     UnauthorisedError: 401,
@@ -84,10 +86,24 @@ def event(content: Any, name: str | None = None) -> bytes:
     return format_sse_event(data_str=to_json(content), event=name)
 
 
-def event_stream(events: AsyncIterator[bytes], headers: dict[str, str] | None = None) -> Response:
+def event_stream(
+    events: AsyncGenerator[bytes, None], failure: Callable[[str], bytes], headers: Mapping[str, str] | None = None
+) -> Response:
+    """A response of server-sent events. If a `PlaygroundError` ends them, `failure` makes its message the last one."""
+
+    async def guarded() -> AsyncIterator[bytes]:
+        try:
+            async with aclosing(events):
+                async for chunk in events:
+                    yield chunk
+        except PlaygroundError as error:
+            yield failure(str(error))
+        except ClientDisconnect:
+            return
+
     # A route that yields would have sent its 200 before it could refuse the request.
     return EventSourceResponse(
-        events, headers={"Cache-Control": "no-cache", "X-Accel-Buffering": "no", **(headers or {})}
+        guarded(), headers={"Cache-Control": "no-cache", "X-Accel-Buffering": "no", **(headers or {})}
     )
 
 

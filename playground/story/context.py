@@ -33,7 +33,6 @@ class Part:
 @dataclass(frozen=True)
 class StoryContext:
     parts: tuple[Part, ...]
-    budget: int
     dropped: int  # characters of the story that are left out
 
     @property
@@ -94,7 +93,7 @@ def assemble_with(active: Active, story: Story, tokenizer: Tokenizer, budget: in
         if before_note >= 0
         else [note, kept_opening, *kept]
     )
-    return StoryContext(tuple(part for part in (*head, *body) if part.ids), budget, dropped)
+    return StoryContext(tuple(part for part in (*head, *body) if part.ids), dropped)
 
 
 def _latest_turns(turns: list[str], tokenizer: Tokenizer, available: int) -> tuple[list[Part], int]:

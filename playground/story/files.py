@@ -14,7 +14,6 @@ from playground.story.story import Story
 FORMAT = "lm-playground-story"
 VERSION = 2
 LARGEST_FILE = 70 * 10**6  # a server has a limit of its own
-_NO_STORY = "is no story; choose a KoboldAI story, one of ours, a lorebook, or plain text."
 
 
 class Imported(NamedTuple):
@@ -63,7 +62,7 @@ def _imported(data: bytes, file_name: str) -> Imported:
         story = Story.of({"name": name, "entries": kobold.read_entries(content, file_name)}, file_name)
         return Imported(story, notices, is_lorebook=True)
     if not isinstance(content, dict):
-        raise PlaygroundError(f"{file_name} {_NO_STORY}")
+        raise PlaygroundError(f"{file_name} {kobold.NO_STORY}")
     if content.get("format") == FORMAT:
         return Imported(_our_story(content, file_name), notices)
     if lorebooks.is_lorebook(content):

@@ -12,6 +12,7 @@ from playground.errors import PlaygroundError
 from playground.story.rewriting import COMMENT
 from playground.story.story import Entry, Story, checked_entry
 
+NO_STORY = "is no story; choose a KoboldAI story, one of ours, a lorebook, or plain text."
 # Their name and ours. Version 1 has no place for those from `andepth` on, and KoboldAI passes over them there.
 _FIELDS = {
     "prompt": "prompt",
@@ -73,9 +74,7 @@ def read(content: dict[str, Any], file_name: str) -> dict[str, Any]:
     """Convert a parsed KoboldAI save to the fields of a `Story`."""
     has_content = "actions" in content and any(content.get(key) for key in _CONTENT)
     if not ("gamestarted" in content or has_content or (content.get("file_version") == 2 and "actions" in content)):
-        raise PlaygroundError(
-            f"{file_name} is no story; choose a KoboldAI story, one of ours, a lorebook, or plain text."
-        )
+        raise PlaygroundError(f"{file_name} {NO_STORY}")
     try:
         left = _as_version_1(content) if content.get("file_version") == 2 else dict(content)
         left.pop("gamestarted", None)

@@ -25,9 +25,9 @@ class PageSetup:
     hooks: list[str]
     soft_prompts: list[str]
     most_cells: int  # in a comparison
-    initial: Settings | None = None  # the operator's knob flags
-    watches_samplers: bool = False  # whether its user is likely to be editing them
-    keeps_library: bool = False  # on disk, for a page that has the token
+    initial: Settings | None  # the operator's knob flags
+    watches_samplers: bool  # whether its user is likely to be editing them
+    keeps_library: bool  # on disk, for a page that has the token
 
 
 def build_page(setup: PageSetup) -> gr.Blocks:

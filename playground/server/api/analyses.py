@@ -1,6 +1,6 @@
 """Answer a route with an analysis: its result as JSON, or its progress and then its result as server-sent events."""
 
-from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 from typing import Any
 
@@ -10,7 +10,6 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
 from playground.engine.engine_client import Program, Progress
-from playground.errors import PlaygroundError
 from playground.language_model import LanguageModel
 from playground.server.routing import Json, event, event_stream
 
@@ -46,17 +45,14 @@ async def analysis_answer(
         finally:
             updates.close()
 
-    async def events() -> AsyncIterator[bytes]:
-        try:
-            async with aclosing(progress()) as steps:
-                async for step in steps:
-                    yield event({"done": step.done, "total": step.total}, "progress") if step else b": waiting\n\n"
-            yield event(to_json(results), "result")
-        except PlaygroundError as error:
-            yield event({"detail": str(error)}, "error")
+    async def events() -> AsyncGenerator[bytes, None]:
+        async with aclosing(progress()) as steps:
+            async for step in steps:
+                yield event({"done": step.done, "total": step.total}, "progress") if step else b": waiting\n\n"
+        yield event(to_json(results), "result")
 
     if stream:
-        return event_stream(events())
+        return event_stream(events(), lambda message: event({"detail": message}, "error"))
     async with aclosing(progress()) as steps:
         async for _ in steps:
             if await http.is_disconnected():

@@ -3,7 +3,7 @@
 import time
 import uuid
 from collections import defaultdict
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
@@ -15,16 +15,16 @@ from starlette.requests import Request as HttpRequest
 from starlette.responses import Response
 
 from playground.engine.connection import hold
-from playground.errors import PlaygroundError
 from playground.language_model import LanguageModel
 from playground.request import Prompt, Request, Step
 from playground.sampling.notices import network_knobs
 from playground.server.api.service import Delta, Deltas, follow
 from playground.server.api.token_texts import TokenAligner, TokenText, align_prompt, token_name
 from playground.server.bodies import long_json, off_the_loop
-from playground.server.routing import MOST_LINES_ON_THE_LOOP, Json, event, event_stream
+from playground.server.routing import KEEP_ALIVE, MOST_LINES_ON_THE_LOOP, Json, event, event_stream
 
 _LINE_BYTES = 80  # in the answer, and in the connection's copy of it
+_DONE = format_sse_event(data_str="[DONE]")
 
 
 @dataclass
@@ -79,7 +79,7 @@ class Completion:
             Delta(n * number + sample, text, steps[number]) for number, text in enumerate(texts) for sample in range(n)
         ]
 
-    async def whole(self, deltas: Deltas, http: HttpRequest | None = None) -> Response:
+    async def whole(self, deltas: Deltas, http: HttpRequest) -> Response:
         merged: dict[int, Delta] = {}
         async with aclosing(deltas):
             async for news in deltas:
@@ -97,7 +97,7 @@ class Completion:
         body = bytearray(long_json(self._head)[:-1] + b', "choices": [')
         for delta in ordered:
             body += await off_the_loop(lambda delta: long_json(self._choice(delta)), delta) + b","
-            if http and await http.is_disconnected():
+            if await http.is_disconnected():
                 raise ClientDisconnect
         body[-1:] = b"], " + long_json({"usage": self._usage(), **self._extras()})[1:]
         return Response(memoryview(body), media_type=Json.media_type)
@@ -115,25 +115,20 @@ class Completion:
         def long_event(delta: Delta) -> bytes:
             return format_sse_event(data_str=long_json(chunk(delta)).decode())
 
-        async def events() -> AsyncIterator[bytes]:
-            try:
-                async with aclosing(deltas):
-                    async for news in deltas:
-                        if self._is_long(news):
-                            for delta in self._chunks(news):
-                                yield await off_the_loop(long_event, delta)
-                        else:
-                            chunks = map(chunk, self._chunks(news))
-                            yield b"".join(map(event, chunks)) or format_sse_event(comment="working")
-                if with_usage:
-                    yield event({**self._head, "choices": [], "usage": self._usage()})
-            except PlaygroundError as error:
-                yield event({"error": {"message": str(error), "type": "server_error", "param": None, "code": None}})
-            except ClientDisconnect:
-                return
-            yield format_sse_event(data_str="[DONE]")
+        async def events() -> AsyncGenerator[bytes, None]:
+            async with aclosing(deltas):
+                async for news in deltas:
+                    if self._is_long(news):
+                        for delta in self._chunks(news):
+                            yield await off_the_loop(long_event, delta)
+                    else:
+                        yield b"".join(map(event, map(chunk, self._chunks(news)))) or KEEP_ALIVE
+            if with_usage:
+                yield event({**self._head, "choices": [], "usage": self._usage()})
+            yield _DONE
 
-        return event_stream(events())
+        error = {"type": "server_error", "param": None, "code": None}
+        return event_stream(events(), lambda message: event({"error": {"message": message, **error}}) + _DONE)
 
     def _chunks(self, news: list[Delta]) -> list[Delta]:
         return news

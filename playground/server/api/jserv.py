@@ -141,7 +141,7 @@ def routers(service: Service) -> list[APIRouter]:
         echoes = query.recursive_depth == 0 if query.echo is None else query.echo
         echo = [completion.echo(http, [prompt], first)] if echoes else []
         deltas = in_sequence([*echo, _chunks(service, http, model, query, first, run)], [run])
-        return completion.streamed(deltas) if query.stream else await completion.whole(deltas)
+        return completion.streamed(deltas) if query.stream else await completion.whole(deltas, http)
 
     return [for_kobold, engines]
 

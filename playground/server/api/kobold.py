@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from dataclasses import replace
 from typing import Annotated, Any
@@ -10,7 +10,6 @@ from typing import Annotated, Any
 from fastapi import APIRouter
 from pydantic import BaseModel, ConfigDict, Field, StrictBool
 from starlette.concurrency import run_in_threadpool
-from starlette.requests import ClientDisconnect
 from starlette.requests import Request as HttpRequest
 from starlette.responses import Response
 
@@ -34,9 +33,10 @@ from playground.server.api.knob_fields import (
 from playground.server.api.kobold_history import History, Logprobs, token_entry
 from playground.server.api.service import Service, follow
 from playground.server.api.token_texts import TokenAligner, TokenText
-from playground.server.api.truncation import Truncation, prompt_budget, truncate
+from playground.server.api.truncation import Truncation, prompt_budget, truncate, usable_context
 from playground.server.routing import Refusal, event, event_stream, json_answer, notice_header
 from playground.story.rewriting import first_line, whole_sentences
+from playground.tokenizer import Tokenizer
 
 DEFAULT_LENGTH = 180
 FORMATTING = ("frmttriminc", "frmtrmblln", "frmtrmspch", "singleline")
@@ -89,7 +89,7 @@ class KoboldRequest(BaseModel):
     def alternatives(self) -> int:
         return _USUAL_ALTERNATIVES if isinstance(self.logprobs, bool | None) else self.logprobs
 
-    def translated(self, model: LanguageModel, soft_tokens: int) -> tuple[Truncation, Settings, list[str]]:
+    def translated(self, model: LanguageModel, context: int) -> tuple[Truncation, Settings, list[str]]:
         """Convert the request. Returns the truncated prompt, the settings, and notices of what was changed."""
         notices, chosen = unknown_field_notices(self.model_extra, KNOB_FIELDS), knobs_of(sent_fields(self), _RENAMED)
         knobs = knobs_of(as_in_koboldcpp(with_defaults(self, _RENAMED)), _RENAMED)
@@ -100,15 +100,14 @@ class KoboldRequest(BaseModel):
         settings = Settings.of(
             knobs | ({"max_new_tokens": model.context} if knobs["max_new_tokens"] == FILL_CONTEXT else {})
         )
-        cut = self._truncate(model, soft_tokens, settings.max_new_tokens)
+        cut = self._truncate(model.tokenizer, context, settings.max_new_tokens)
         dry_first = sorted(settings.sampler_order, key=lambda stage: stage != "dry_multiplier")
         settings = without_idle_knobs(settings.but(sampler_order=dry_first, max_new_tokens=cut.length), keep=chosen)
         settings, about_penalty = with_usable_penalty(settings, chosen, model)
         return cut, settings, notices + about_penalty
 
-    def _truncate(self, model: LanguageModel, soft_tokens: int, length: int) -> Truncation:
+    def _truncate(self, tokenizer: Tokenizer, context: int, length: int) -> Truncation:
         """Truncate the prompt from the left to fit the context, keeping `memory` in front of it."""
-        tokenizer, context = model.tokenizer, min(self.max_context_length or model.context, model.context) - soft_tokens
         needs_space = self.frmtadsnsp and self.memory[-1:].strip() and self.prompt[:1].strip()
         text = " " + self.prompt if needs_space else self.prompt
         if len(whole := tokenizer.encode(self.memory + text)) <= prompt_budget(context, length):
@@ -116,9 +115,9 @@ class KoboldRequest(BaseModel):
         memory = tokenizer.encode(self.memory, prefix=False)
         return truncate(tokenizer.prefix_ids, memory, tokenizer.encode_inside(text), context, length)
 
-    def shown(self, text: str, model: LanguageModel) -> str:
-        for token in () if self.render_special else model.tokenizer.eos_ids:
-            text = text.replace(model.tokenizer.label(token), "")
+    def shown(self, text: str, tokenizer: Tokenizer) -> str:
+        for token in () if self.render_special else tokenizer.eos_ids:
+            text = text.replace(tokenizer.label(token), "")
         return text
 
     def ending(self, sample: Sample) -> str:
@@ -146,17 +145,10 @@ class TokenCount(BaseModel):
 
 class _Generation:
     def __init__(
-        self,
-        http: HttpRequest,
-        body: KoboldRequest,
-        model: LanguageModel,
-        cut: Truncation,
-        run: Run,
-        history: History,
-        notices: list[str],
+        self, http: HttpRequest, body: KoboldRequest, cut: Truncation, run: Run, history: History, notices: list[str]
     ) -> None:
-        self.body, self.model, self.cut, self.run, self._history = body, model, cut, run, history
-        self.logprobs = [Logprobs(model.tokenizer, body.alternatives) for _ in range(run.settings.n)]
+        self.body, self.cut, self.run, self._history = body, cut, run, history
+        self.logprobs = [Logprobs(run.tokenizer, body.alternatives) for _ in range(run.settings.n)]
         self.first_notices = notices
         self._kept = history.keep(http, body.genkey, run, self.logprobs[0])
 
@@ -169,7 +161,7 @@ class _Generation:
                 for delta in news:
                     text = delta.text + (self.body.ending(delta.end) if delta.end else "")
                     self.logprobs[delta.index].aligned += (
-                        TokenText(step, self.body.shown(own, self.model))
+                        TokenText(step, self.body.shown(own, self.run.tokenizer))
                         for step, own in aligners[delta.index].push(delta.steps, text, bool(delta.end))
                     )
                 self.logprobs[0].touched = time.monotonic()
@@ -180,12 +172,14 @@ class _Generation:
         """Encode tokens as server-sent events: one for all, or with logprobs one each, as mikupad reads them."""
         if not (self.body.logprobs and aligned):
             return _event("".join(token.text for token in aligned))
-        return b"".join(_event(**token_entry(token, self.body.alternatives, self.model.tokenizer)) for token in aligned)
+        return b"".join(_event(**token_entry(token, self.body.alternatives, self.run.tokenizer)) for token in aligned)
 
     def results(self) -> list[dict[str, Any]]:
         return [
             {
-                "text": self.body.formatted(self.body.shown(sample.text + self.body.ending(sample), self.model)),
+                "text": self.body.formatted(
+                    self.body.shown(sample.text + self.body.ending(sample), self.run.tokenizer)
+                ),
                 "finish_reason": _finish_reason(sample),
                 **({"logprobs": logprobs.table()} if self.body.logprobs else {}),
             }
@@ -224,12 +218,12 @@ def routers(service: Service) -> list[APIRouter]:
         model = await service.model()
         base = Request(candidates=body.alternatives if body.logprobs or body.genkey else 0)
         base = service.with_addons(base, usual.value if body.soft_prompt is None else body.soft_prompt, body.hooks)
-        soft_tokens = len(base.soft_prompt.rows) if base.soft_prompt else 0
-        cut, settings, notices = await run_in_threadpool(body.translated, model, soft_tokens)
+        context = usable_context(model, base, body.max_context_length)
+        cut, settings, notices = await run_in_threadpool(body.translated, model, context)
         if is_stream and settings.n > 1:
             raise PlaygroundError(f"n {_NOT_IN_A_STREAM}")
         (run,) = await service.start(http, model, [replace(base, prompt=cut.prompt, settings=settings)])
-        return _Generation(http, body, model, cut, run, history, notices)
+        return _Generation(http, body, cut, run, history, notices)
 
     @work.post("/api/v1/generate")
     @work.post("/api/latest/generate", include_in_schema=False)
@@ -250,19 +244,15 @@ def routers(service: Service) -> list[APIRouter]:
                 raise PlaygroundError(f"{name} {_NOT_IN_A_STREAM}")
         generation = await start(body, http, is_stream=True)
 
-        async def events() -> AsyncIterator[bytes]:
-            try:
-                async with aclosing(generation.aligned(http)) as batches:
-                    async for aligned in batches:
-                        yield generation.events(aligned)
-                notices = generation.notices()
-                yield _event("", _finish_reason(generation.run.samples[0]), **({"notices": notices} if notices else {}))
-            except PlaygroundError as error:
-                yield _event("", "error", error=str(error))
-            except ClientDisconnect:
-                return
+        async def events() -> AsyncGenerator[bytes, None]:
+            async with aclosing(generation.aligned(http)) as batches:
+                async for aligned in batches:
+                    yield generation.events(aligned)
+            notices = generation.notices()
+            yield _event("", _finish_reason(generation.run.samples[0]), **({"notices": notices} if notices else {}))
 
-        return event_stream(events(), notice_header([*generation.first_notices, *generation.cut.notices()]))
+        header = notice_header([*generation.first_notices, *generation.cut.notices()])
+        return event_stream(events(), lambda message: _event("", "error", error=message), header)
 
     @work.post("/api/extra/generate/check")
     async def check(http: HttpRequest, body: Genkey | None = None) -> Any:
@@ -302,8 +292,7 @@ def routers(service: Service) -> list[APIRouter]:
 
     @work.post("/api/extra/tokencount")
     async def count_tokens(body: TokenCount) -> Any:
-        service.limits.check("prompt", len(body.prompt))
-        ids = await run_in_threadpool((await service.model()).tokenizer.encode, body.prompt, prefix=body.special)
+        ids = await service.encode(body.prompt, prefix=body.special)
         return {"value": len(ids), "ids": ids}
 
     @facts.get("/api/v1/config/soft_prompt")

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Hashable
 from dataclasses import dataclass, field
+from itertools import accumulate
 from typing import Any
 from weakref import ref
 
@@ -47,15 +48,13 @@ class Logprobs:
     def table(self) -> dict[str, Any]:
         """The logprobs in KoboldCpp's form, which combines those of OpenAI's completions and chat."""
         aligned = self.aligned[:]  # its run may add more meanwhile
-        content, offsets = [token_entry(token, self.count, self.tokenizer) for token in aligned], [0]
-        for token in aligned:
-            offsets.append(offsets[-1] + len(token.text))
+        content = [token_entry(token, self.count, self.tokenizer) for token in aligned]
         return {
             "content": content,
             **{f"{key}s": [entry[key] for entry in content] for key in ("token", "token_id")},
             "token_logprobs": [entry["logprob"] for entry in content],
             "top_logprobs": [{line["token"]: line["logprob"] for line in entry["top_logprobs"]} for entry in content],
-            "text_offset": offsets[:-1],
+            "text_offset": list(accumulate((len(token.text) for token in aligned), initial=0))[:-1],
         }
 
 

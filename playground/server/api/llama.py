@@ -1,16 +1,14 @@
 """llama.cpp's server routes: under /llama, and also at the root, where /completion is shared with Olmax."""
 
 import time
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from dataclasses import dataclass, field, replace
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query
-from fastapi.sse import format_sse_event
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StrictInt
 from starlette.concurrency import run_in_threadpool
-from starlette.requests import ClientDisconnect
 from starlette.requests import Request as HttpRequest
 from starlette.responses import Response
 
@@ -32,8 +30,8 @@ from playground.server.api.knob_fields import (
 )
 from playground.server.api.service import Service, follow
 from playground.server.api.token_texts import TokenAligner, TokenText
-from playground.server.api.truncation import Truncation, truncate
-from playground.server.routing import Refusal, event, event_stream, json_answer
+from playground.server.api.truncation import Truncation, truncate, usable_context
+from playground.server.routing import KEEP_ALIVE, Refusal, event, event_stream, json_answer
 
 _PENALTIES = ("repetition_penalty", "presence_penalty", "frequency_penalty")
 _STAGES = {
@@ -160,7 +158,6 @@ class Detokenize(BaseModel):
 class _Completion:
     body: LlamaRequest
     name: str
-    model: LanguageModel
     cut: Truncation
     run: Run
     first_notices: list[str]
@@ -177,10 +174,8 @@ class _Completion:
     def part(self, aligned: list[TokenText]) -> dict[str, Any]:
         return {
             **{"index": 0, "id_slot": -1, "stop": False, "tokens_evaluated": self.run.prompt_tokens},
-            **{
-                "content": "".join(token.text for token in aligned),
-                "tokens": [token.step.token_id for token in aligned],
-            },
+            "content": "".join(token.text for token in aligned),
+            "tokens": [token.step.token_id for token in aligned],
             **({"completion_probabilities": list(map(self._entry, aligned))} if self.body.n_probs and aligned else {}),
         }
 
@@ -209,9 +204,9 @@ class _Completion:
             )
         lines = list(dict.fromkeys((*ranked[: self.body.n_probs], step.chosen)))
         top = [
-            {"id": line.token_id, "token": name, "bytes": list(self.model.tokenizer.pieces[line.token_id] or b"")}
+            {"id": line.token_id, "token": name, "bytes": list(self.run.tokenizer.pieces[line.token_id] or b"")}
             | ({"prob": line.final_probability} if after else {"logprob": line.raw_logprob})
-            for line, name in token.named(lines, self.model.tokenizer)
+            for line, name in token.named(lines, self.run.tokenizer)
         ]
         return top[lines.index(step.chosen)] | {"top_probs" if after else "top_logprobs": top[: self.body.n_probs]}
 
@@ -234,26 +229,21 @@ async def complete(service: Service, body: LlamaRequest, http: HttpRequest) -> R
     # A trace lists the likeliest after the chain too, a quarter as many.
     base = Request(candidates=body.n_probs * (4 if body.post_sampling_probs else 1))
     base = service.with_addons(base, body.soft_prompt, body.hooks)
-    context = min(body.truncation_length or model.context, model.context)
-    context -= len(base.soft_prompt.rows) if base.soft_prompt else 0
+    context = usable_context(model, base, body.truncation_length)
     cut, settings, notices = await run_in_threadpool(body.translated, model, context, service.limits.tokens)
     (run,) = await service.start(http, model, [replace(base, prompt=cut.prompt, settings=settings)])
-    completion = _Completion(body, name, model, cut, run, notices)
+    completion = _Completion(body, name, cut, run, notices)
 
-    async def events() -> AsyncIterator[bytes]:
-        try:
-            async with aclosing(completion.aligned(http)) as batches:
-                async for aligned in batches:
-                    chunks = (event(completion.part([token])) for token in aligned)
-                    yield b"".join(chunks) or format_sse_event(comment="working")
-            yield event(completion.last([]))
-        except PlaygroundError as error:
-            yield event({"error": {"code": 500, "message": str(error), "type": "server_error"}})
-        except ClientDisconnect:
-            return
+    async def events() -> AsyncGenerator[bytes, None]:
+        async with aclosing(completion.aligned(http)) as batches:
+            async for aligned in batches:
+                yield b"".join(event(completion.part([token])) for token in aligned) or KEEP_ALIVE
+        yield event(completion.last([]))
 
     if body.stream:
-        return event_stream(events())
+        return event_stream(
+            events(), lambda text: event({"error": {"code": 500, "message": text, "type": "server_error"}})
+        )
     async with aclosing(completion.aligned(http)) as batches:
         whole = [token async for aligned in batches for token in aligned]
     return await json_answer(lambda: completion.last(whole), len(whole) * (1 + body.n_probs))

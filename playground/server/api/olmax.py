@@ -68,13 +68,9 @@ def _as_llamas(fields: dict[str, Any]) -> LlamaRequest:
 def routers(service: Service) -> list[APIRouter]:
     router = service.router("Olmax", detail_refusal)
 
-    async def encoded(text: str) -> list[int]:
-        service.limits.check("prompt", len(text))
-        return await run_in_threadpool((await service.model()).tokenizer.encode, text)
-
     async def complete(body: OlmaxRequest, http: HttpRequest) -> tuple[Run, list[str]]:
         notices = unknown_field_notices(body.model_extra)
-        settings, model, ids = body.settings(), await service.model(), await encoded(body.prompt)
+        settings, model, ids = body.settings(), await service.model(), await service.encode(body.prompt)
         if body.error:
             _check_length(model, len(ids) + body.length)
         (run,) = await service.complete(http, model, Request(ids, settings, candidates=0))
@@ -82,7 +78,7 @@ def routers(service: Service) -> list[APIRouter]:
 
     @router.post("/encode")
     async def encode(prompt: Annotated[str, Query(examples=["Hi"])]) -> Any:
-        return {"tokens": await encoded(prompt)}
+        return {"tokens": await service.encode(prompt)}
 
     @router.post("/decode")
     async def decode(tokens: Tokens) -> Any:

@@ -1,7 +1,7 @@
 """OpenAI's completions and chat completions, with all our sampling parameters as extra fields."""
 
 from dataclasses import replace
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any
 
 from fastapi import APIRouter
 from pydantic import BaseModel, ConfigDict, Field, GetJsonSchemaHandler, StrictInt, WrapValidator
@@ -29,7 +29,7 @@ from playground.server.api.knob_fields import (
     with_usable_penalty,
 )
 from playground.server.api.service import Deltas, Service, follow, in_sequence
-from playground.server.api.truncation import truncate
+from playground.server.api.truncation import truncate, usable_context
 from playground.server.bodies import check_start_only
 from playground.server.limits import Limits
 from playground.server.routing import Refusal
@@ -38,8 +38,6 @@ _Prompts = str | ItemList[StrictInt] | ItemList[str | ItemList[StrictInt]]
 _EXAMPLE: dict[str, Any] = {"prompt": "Once upon a time,", "max_tokens": 30, "temperature": 0.8, "min_p": 0.05}
 _ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error", 503: "server_error"}
 _ERROR_CODES = {401: "invalid_api_key", 404: "model_not_found", 429: "rate_limit_exceeded"}
-
-
 _TOOL_FIELDS = ("tools", "functions", "function_call")
 _KOBOLD_PENALTIES = {"rep_pen", "repeat_penalty"}  # under transformers' name, a penalty keeps transformers' form
 
@@ -120,13 +118,8 @@ def _check_prompts(prompts: list[Prompt], limits: Limits) -> None:
         limits.check("prompt", len(prompt))
 
 
-class _Knobs(NamedTuple):
-    settings: Settings
-    fills_context: bool  # whether the length is left to the room in the context
-    notices: list[str]
-
-
-def _knobs(body: Any, model: LanguageModel, usual_length: int, limits: Limits) -> _Knobs:
+def _knobs(body: Any, model: LanguageModel, usual_length: int, limits: Limits) -> tuple[Settings, bool, list[str]]:
+    """A request's sampling parameters, whether its length is whatever the context has left, and any notices."""
     sent = sent_fields(body)
     # SillyTavern uses this route for several servers, and says which it takes us for.
     sent = as_in_webui(sent) if sent.get("api_type") == "ooba" else sent
@@ -139,7 +132,7 @@ def _knobs(body: Any, model: LanguageModel, usual_length: int, limits: Limits) -
     settings, about_penalty = without_idle_knobs(settings, keep=chosen), list[str]()
     if sent.keys() & _KOBOLD_PENALTIES:
         settings, about_penalty = with_usable_penalty(settings, chosen, model)
-    return _Knobs(settings, fills, notices + about_penalty)
+    return settings, fills, notices + about_penalty
 
 
 def _tool_notices(sent: dict[str, Any]) -> list[str]:
@@ -156,9 +149,7 @@ def _truncated(request: Request, model: LanguageModel, fills: bool, cut_to: int 
     """The request with its prompt truncated to `cut_to` and, if `fills`, as long as the context allows; and notices."""
     tokenizer, length = model.tokenizer, request.settings.max_new_tokens
     ids = prompt_ids(request.prompt, tokenizer)
-    context = min(cut_to or model.context, model.context) - (
-        len(request.soft_prompt.rows) if request.soft_prompt else 0
-    )
+    context = usable_context(model, request, cut_to)
     length = min(length, max(context - len(ids), context // 4 if cut_to else 1)) if fills else length
     if not cut_to or not length:
         return replace(request, most_tokens=length), []
@@ -169,10 +160,8 @@ def _truncated(request: Request, model: LanguageModel, fills: bool, cut_to: int 
 
 def routers(service: Service) -> list[APIRouter]:
     # llama.cpp's server has these routes too, and its clients ask for them under its address.
-    main, for_llama = (
-        service.router("OpenAI", _refuse, prefix="/v1"),
-        service.router("OpenAI", _refuse, prefix="/llama/v1", include_in_schema=False),
-    )
+    main = service.router("OpenAI", _refuse, prefix="/v1")
+    for_llama = service.router("OpenAI", _refuse, prefix="/llama/v1", include_in_schema=False)
     for router in (main, for_llama):
         _add_routes(router, service)
 
@@ -184,8 +173,7 @@ def routers(service: Service) -> list[APIRouter]:
     @main.post("/internal/encode")
     async def encode(body: _Text) -> Any:
         """Tokenize a text, as text-generation-webui's route does."""
-        service.limits.check("prompt", len(body.text))
-        ids = await run_in_threadpool((await service.model()).tokenizer.encode, body.text, prefix=False)
+        ids = await service.encode(body.text, prefix=False)
         return {"tokens": ids, "length": len(ids)}
 
     return [main, for_llama]
@@ -239,7 +227,7 @@ def _add_routes(router: APIRouter, service: Service) -> None:
         completion = ChatCompletion(model, body.model or service.pool.default, top, body.trace)
         request = replace(request, settings=settings, candidates=completion.candidates, must_fit=True)
         runs = await service.start(http, model, [service.with_addons(request, body.soft_prompt, body.hooks)])
-        return await _respond(body, http, completion, runs, in_sequence([follow(http, runs)], runs), notices)
+        return await _respond(body, http, completion, runs, follow(http, runs), notices)
 
 
 async def _respond(

@@ -63,6 +63,11 @@ class Service:
         self.pool.check_offered(name)
         return await run_in_threadpool(self.pool.get, name, large_download=True)
 
+    async def encode(self, text: str, prefix: bool = True) -> list[int]:
+        """A text's token ids under the default model. `prefix` adds the tokenizer's start tokens."""
+        self.limits.check("prompt", len(text))
+        return await run_in_threadpool((await self.model()).tokenizer.encode, text, prefix=prefix)
+
     def with_addons(self, request: Request, soft_prompt: str | None, hooks: Sequence[str]) -> Request:
         addons = self.pool.addons
         return replace(request, soft_prompt=addons.soft_prompt(soft_prompt or ""), hooks=addons.chosen_hooks(hooks))

@@ -4,6 +4,9 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from playground.language_model import LanguageModel
+from playground.request import Request
+
 _FEWEST_STORY_TOKENS = 16  # that stay beside a long memory
 
 logger = logging.getLogger(__name__)
@@ -25,6 +28,11 @@ class Truncation:
         ]
         said = " and ".join(cut for cut in cuts if cut)
         return [f"The context holds {self.context:,} tokens, so {said}."] if said else []
+
+
+def usable_context(model: LanguageModel, request: Request, limit: int | None) -> int:
+    """The context length left for a request's text: the model's or a client's lower `limit`, less a soft prompt."""
+    return min(limit or model.context, model.context) - (len(request.soft_prompt.rows) if request.soft_prompt else 0)
 
 
 def prompt_budget(context: int, length: int) -> int:

@@ -34,7 +34,7 @@ from playground.tokenizer import Tokenizer
 
 _SIZES = (300, 200, 140, 100, 70, 50, 35, 25, 18, 13, 10)  # about the rounds of pruning that a search takes anyway
 _MOST_POSITIONS = 48  # from the first change on; patching each costs the square of their number
-_PATTERN_TOKENS = 40
+PATTERN_TOKENS = 40
 _NEURONS, _EXAMPLES = 6, 3
 _HEAD_SCORES: WeakKeyDictionary[LanguageModel, HeadScores] = WeakKeyDictionary()
 
@@ -74,10 +74,8 @@ class _Stage(NamedTuple):
 def total_effects(pool: ModelPool, payload: _PairPayload) -> Updates:
     """Send the page how much two tokens' logit difference falls when each head and MLP is ablated."""
     if model := (yield from _model_if_allowed(pool, payload)):
-        text, pair = (
-            model.model_input(payload.request(pool))[0],
-            Pair.of(payload.token, payload.versus, model.tokenizer),
-        )
+        text = model.model_input(payload.request(pool))[0]
+        pair = Pair.of(payload.token, payload.versus, model.tokenizer)
         program = total_effects_program(model.client.info, text, pair)
         yield from _run(model, _Stage(program, "Switching off each part", lambda losses: {"figures": losses}))
 
@@ -132,16 +130,16 @@ def attention_patterns(pool: ModelPool, payload: _LayerPayload) -> Updates:
     if not (model := (yield from _model_if_allowed(pool, payload))):
         return
     text = model.model_input(payload.request(pool))[0]
-    if payload.layer is None and len(text.tokens) > _PATTERN_TOKENS:
-        raise PlaygroundError(f"Past {_PATTERN_TOKENS} tokens, attention patterns come one layer at a time; name one.")
+    if payload.layer is None and len(text.tokens) > PATTERN_TOKENS:
+        raise PlaygroundError(f"Past {PATTERN_TOKENS} tokens, attention patterns come one layer at a time; name one.")
     layers = range(model.config.layers) if payload.layer is None else [payload.layer]
 
     def fields(weights: Any) -> Message:
         levels = base64.b64encode(weights.tobytes()).decode()
-        words = _shown(text.tokens, model.tokenizer)[-_PATTERN_TOKENS:]
+        words = _shown(text.tokens, model.tokenizer)[-PATTERN_TOKENS:]
         return {"levels": levels, "shape": weights.shape, "firstLayer": layers[0], "words": words}
 
-    yield from _run(model, _Stage(patterns_program(model.client.info, text, layers, _PATTERN_TOKENS), "", fields))
+    yield from _run(model, _Stage(patterns_program(model.client.info, text, layers, PATTERN_TOKENS), "", fields))
 
 
 def strongest_neurons(pool: ModelPool, payload: _NeuronsPayload) -> Updates:

@@ -12,7 +12,8 @@ from playground.server.pool import ModelPool
 from playground.tokenizer import Tokenizer
 from playground.ui.lessons import Lesson, Scene, course, parse_lesson
 from playground.ui.lessons.blocks import write_step
-from playground.ui.lessons.records import VERSION, Part, Prediction
+from playground.ui.lessons.records import INSIDE_VIEWS, VERSION, Part, Prediction
+from playground.ui.report.document import is_secret
 
 
 class _NamePayload(Payload):
@@ -40,7 +41,7 @@ def list_lessons(pool: ModelPool, payload: Payload) -> Updates:
     """Send the page the list of lessons. A built-in one that analyses a model that is not on offer is left out."""
 
     def can_be_followed(lesson: Lesson) -> bool:
-        inside = (scene for scene in lesson.scenes if scene.view in ("inside", "what-if", "circuit", "training"))
+        inside = (scene for scene in lesson.scenes if scene.view in (*INSIDE_VIEWS, "training"))
         return pool.serves_owner or all(scene.model in pool.offered for scene in inside)
 
     lines = [
@@ -85,7 +86,7 @@ def add_step(pool: ModelPool, payload: _StepPayload) -> Updates:
     addons = [link.model_dump(), *(column.knobs for column in link.view.columns)]
     if link.messages or any(own.get("hooks") or own.get("soft_prompt") for own in addons):
         raise PlaygroundError("A lesson cannot hold a chat, a hook or a soft prompt; write the text without.")
-    if any(name in KNOBS and KNOBS[name].secret for own in (link.knobs, *addons[1:]) for name in own):
+    if any(is_secret(name) for own in (link.knobs, *addons[1:]) for name in own):
         raise PlaygroundError("A lesson is public, so it gets no key from the page; write one into its file.")
     scene = Scene(**link.view.model_dump(), model=link.model, text=link.prompt, knobs=link.knobs, point=payload.point)
     replay = Replay(**link.model_dump(include=set(Replay.model_fields)))
@@ -95,7 +96,7 @@ def add_step(pool: ModelPool, payload: _StepPayload) -> Updates:
         scene.knobs = Settings.of(link.knobs).but(max_new_tokens=link.drawn).changed()
     elif scene.tab == "write":
         scene.generate = False
-    if scene.view in ("inside", "what-if", "circuit") and isinstance(scene.rival, int):
+    if scene.view in INSIDE_VIEWS and isinstance(scene.rival, int):
         scene.rival = _readable(scene.rival, (yield from loaded_model(pool, link.model)).tokenizer)
     source = (
         payload.source.strip() or f"---\nlesson: {VERSION}\n---\n# {' '.join(payload.title.split()) or 'My lesson'}"

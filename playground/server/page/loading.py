@@ -40,7 +40,6 @@ def load_model(pool: ModelPool, payload: _ModelPayload) -> Updates:
     except LargeDownloadError as error:
         yield [{"type": "confirm", "text": str(error).partition(";")[0]}]
     except TooLargeError as error:
-        if pool.takes_precisions and error.fitting:
-            yield [{"type": "too_large", "text": str(error), "precisions": error.fitting}]
-        else:
+        if not (pool.takes_precisions and error.fitting):
             raise
+        yield [{"type": "too_large", "text": str(error), "precisions": error.fitting}]

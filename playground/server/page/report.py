@@ -71,10 +71,9 @@ class RunReport:
         for step in steps:
             if step.beams:
                 self._beam_steps.setdefault(step.sample, []).append(list(map(self._hypothesis, step.beams)))
-            self._unshown[step.sample] += (
-                0 if step.echoed or self.run.text_is_edited else len(step.piece) - len(step.text)
-            )
-            self._unedited[step.sample] += "" if step.echoed else step.piece
+            if not step.echoed:
+                self._unshown[step.sample] += 0 if self.run.text_is_edited else len(step.piece) - len(step.text)
+                self._unedited[step.sample] += step.piece
             if step.token_id is not None:
                 self._held[step.sample].append(step)
                 self._tally(step)

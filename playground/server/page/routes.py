@@ -6,7 +6,7 @@ just as another closes. A plain response also ends the moment its reader hangs u
 
 import json
 import mimetypes
-from collections.abc import AsyncIterator, Hashable
+from collections.abc import AsyncGenerator, Hashable
 from typing import Annotated, Any
 
 import anyio
@@ -17,7 +17,6 @@ from starlette.responses import Response
 from starlette.staticfiles import StaticFiles
 
 from playground.engine.connection import CONNECTION, Connection
-from playground.errors import PlaygroundError
 from playground.server.access import Access
 from playground.server.connections import visitor_of
 from playground.server.page import HANDLERS, updates_of
@@ -50,19 +49,16 @@ def add_page_routes(app: FastAPI, pool: ModelPool, access: Access) -> None:
     threads = anyio.CapacityLimiter(_OPEN_STREAMS)
     connections: dict[tuple[Hashable, str], Connection] = {}  # of open streams, by visitor and name
 
-    async def events(updates: Updates, name: str) -> AsyncIterator[bytes]:
+    async def events(updates: Updates, name: str) -> AsyncGenerator[bytes, None]:
         connection = CONNECTION.get() or Connection(name)
         connections[connection.visitor, name] = connection
         try:
             while (messages := await anyio.to_thread.run_sync(next, updates, None, limiter=threads)) is not None:
                 if connection.has_left:
                     return
-                yield _event(
-                    list(map(reworded, messages))
-                )  # an empty one keeps proxies from hanging up during a long prompt
+                # An empty one keeps proxies from hanging up during a long prompt.
+                yield _event(list(map(reworded, messages)))
             yield _event([{"type": "closed"}])
-        except PlaygroundError as error:
-            yield _event([{"type": "refusal", "text": with_titles(str(error))}])
         finally:
             connections.pop((connection.visitor, name), None)
             updates.close()
@@ -76,13 +72,17 @@ def add_page_routes(app: FastAPI, pool: ModelPool, access: Access) -> None:
     def add(name: str) -> None:
         @router.post(f"/api/{name}")
         async def follow(payload: Annotated[dict[str, Any], Body()], stream: _StreamName = "") -> Response:
-            return event_stream(events(updates_of(name, pool, payload), stream))
+            return event_stream(events(updates_of(name, pool, payload), stream), _refusal)
 
     for name in HANDLERS:
         add(name)
     app.include_router(router)
     mimetypes.add_type("text/javascript", ".js")  # Windows may call it text/plain, which browsers refuse
     app.mount(f"{ROUTE}/static", _RevalidatedFiles(directory=STATIC))
+
+
+def _refusal(text: str) -> bytes:
+    return _event([{"type": "refusal", "text": with_titles(text)}])
 
 
 def _event(messages: list[Message]) -> bytes:

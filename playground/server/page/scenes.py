@@ -7,19 +7,19 @@ from typing import Any
 from playground.errors import PlaygroundError, brief
 from playground.sampling.settings import KNOBS, Settings
 from playground.server.page import updates_of
+from playground.server.page.causes import PATTERN_TOKENS
 from playground.server.page.panel import reworded
 from playground.server.page.payloads import Message, PanelValues
 from playground.server.pool import ModelPool
 from playground.ui.lessons import Scene
-from playground.ui.report.document import Section, shown_knobs
+from playground.ui.lessons.records import INSIDE_VIEWS
+from playground.ui.report.document import Section, public_design, shown_knobs
 from playground.ui.report.positions import ABOUT_THE_RUN, root_node
 
 _CHARTS = 200  # tokens of a scene that have theirs; a lesson has several scenes
-_INSIDE = ("inside", "what-if", "circuit")
-_PATTERN_TOKENS = 40
 
 
-class Stage:
+class SceneRunner:
     """Runs lesson steps' examples (scenes) on the loaded models, for an offline report. It caches repeated requests."""
 
     def __init__(self, pool: ModelPool) -> None:
@@ -66,7 +66,7 @@ class Stage:
     def _forks(self, scene: Scene, asked: Message, run: Message) -> Message:
         has_ended = run["end"]["reason"] in ("end of text", "stop string")
         length = max(len(run["tokens"]), has_ended * Settings.of(scene.knobs).max_new_tokens)
-        knobs = {name: value for name, value in asked["knobs"].items() if name != "n"}
+        knobs = _without(asked["knobs"], "n")
         pictures = self._ask("forks", **asked | {"knobs": knobs}, outcome=scene.outcome, most_tokens=length)
         continuations = [each for picture in pictures for each in picture["record"]["continuations"]]
         return {**pictures[-1]["record"], "model": asked["model"], "continuations": continuations}
@@ -88,7 +88,7 @@ class Stage:
                 yield place, chart + (self._inside(scene, here, token["id"]) if place == chosen else [])
 
     def _chart(self, asked: Message) -> list[Message]:
-        knobs = {name: value for name, value in asked["knobs"].items() if name not in ABOUT_THE_RUN}
+        knobs = _without(asked["knobs"], *ABOUT_THE_RUN)
         if (key := json.dumps(asked)) not in self._charts:
             (chart,) = self._charts[key] = self._ask("inspect", **asked | {"knobs": knobs}, curve=True)
             for line in ("raw", "final"):  # they are only drawn, and are half of the file
@@ -96,7 +96,7 @@ class Stage:
         return [{"stream": "inspect", "asked": {}, "messages": self._charts[key]}]
 
     def _inside(self, scene: Scene, asked: Message, token: int | str | None) -> list[Message]:
-        if scene.view not in _INSIDE:
+        if scene.view not in INSIDE_VIEWS:
             return []
         shaping = (name for name in asked["knobs"] if KNOBS[name].scope == "network" or name == "token_healing")
         question = asked | {"knobs": {name: asked["knobs"][name] for name in shaping}}
@@ -107,7 +107,7 @@ class Stage:
         def keep(stream: str, base: Message, **fields: Any) -> None:
             answers.append({"stream": stream, "asked": fields, "messages": self._ask(stream, **base, **fields)})
 
-        if why["layers"] and len(why["words"]) <= _PATTERN_TOKENS:
+        if why["layers"] and len(why["words"]) <= PATTERN_TOKENS:
             keep("patterns", question, layer=None)
         kept = {name: value for name, value in question["knobs"].items() if name in ("start_token", "token_healing")}
         if kept != question["knobs"]:  # the page remembers it from the step before
@@ -118,7 +118,7 @@ class Stage:
         return answers
 
     def _score(self, scene: Scene, model: str) -> list[Section]:
-        knobs = {name: value for name, value in scene.knobs.items() if name not in ("seed", "max_new_tokens")}
+        knobs = _without(scene.knobs, "seed", "max_new_tokens")
         record: Message = {"type": "score", "id": 1, "text": scene.text, "model": model, "knobs": _shown(knobs)}
         record |= {"finished": True} | ({"against": scene.against} if scene.against else {})
         tokens, divergences = list[Message](), list[float]()
@@ -129,7 +129,7 @@ class Stage:
                 record["watermark"] = message.pop("verdict")
                 for token, evidence in zip(tokens, message.pop("evidence"), strict=False):
                     token |= {} if evidence is None else {"w": evidence}
-            record |= {name: value for name, value in message.items() if name != "type"}
+            record |= _without(message, "type")
         for token, divergence in zip(tokens[1:], divergences, strict=False):
             token["kl"] = divergence
         chosen = -1 if scene.token is None else _place_of(tokens, scene.token)
@@ -159,9 +159,8 @@ class Stage:
         for index, (cell, order) in enumerate(zip(cells, asked, strict=True)):
             own = [message for message in messages if message["cell"] == index]
             (run,) = _runs([{"type": "start", "seed": cell["seed"], "samples": 1}, *own])
-            cell |= {name: run[name] for name in ("tokens", "sample", "end")} | {
-                "tokenizer": start["tokenizers"][index]
-            }
+            cell |= {name: run[name] for name in ("tokens", "sample", "end")}
+            cell["tokenizer"] = start["tokenizers"][index]
             record["notices"] = list(dict.fromkeys(record["notices"] + run.get("notices", [])))
             for place, found in self._along(
                 scene, order | {"prompt": scene.text}, run["tokens"], _CHARTS // len(cells)
@@ -177,9 +176,7 @@ class Stage:
         texts = [text for message in messages for text in message["texts"]]
         (report,) = self._ask("study-report", design=start["design"], texts=texts)
         report["files"] = {name: report["files"][name] for name in ("figure.svg", "table.csv")}
-        design = start["design"] | {
-            "settings": {name: _public(own) for name, own in start["design"]["settings"].items()}
-        }
+        design = public_design(start["design"])
         return {"design": design, "source": None, "size": start["size"], "texts": texts, "report": report}
 
 
@@ -192,12 +189,12 @@ def _shown(knobs: dict[str, Any]) -> PanelValues:
     return shown_knobs(Settings.of(knobs))
 
 
-def _public(knobs: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in knobs.items() if not KNOBS[name].secret}
+def _without(fields: dict[str, Any], *names: str) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if name not in names}
 
 
 def _view(scene: Scene) -> str:
-    return "inside" if scene.view in _INSIDE else "distribution" if scene.view == "distribution" else "candidates"
+    return "inside" if scene.view in INSIDE_VIEWS else "distribution" if scene.view == "distribution" else "candidates"
 
 
 def _state(tokens: Sequence[Message], place: int) -> Any:
@@ -237,21 +234,14 @@ def _settings_of(scene: Scene, model: str) -> list[Message]:
     """The variants of a lesson's side-by-side comparison, each with its sampling parameters."""
 
     def worded(value: object) -> str:
-        return (
-            ("off", "on")[value]
-            if isinstance(value, bool)
-            else f"{value:g}"
-            if isinstance(value, float)
-            else f"{value}"
-        )
-
-    def one_sample(knobs: dict[str, Any]) -> dict[str, Any]:
-        return {name: value for name, value in knobs.items() if name not in ("n", "seed")}
+        if isinstance(value, bool):
+            return "on" if value else "off"
+        return f"{value:g}" if isinstance(value, float) else str(value)
 
     variants = []
     for x, column in enumerate(scene.columns):
-        knobs, own = one_sample(column.knobs), column.model or model
-        told = {name: value for name, value in _shown(knobs).items() if name != "max_new_tokens"}
+        knobs, own = _without(column.knobs, "n", "seed"), column.model or model
+        told = _without(_shown(knobs), "max_new_tokens")
         words = [KNOBS[name].title + ("" if value is True else f" {worded(value)}") for name, value in told.items()]
         label = f"{'ABCD'[x]}: {own}, {', '.join(words) or 'no knob on'}"
         variants.append({"x": x, "tick": "ABCD"[x], "series": "", "label": label, "model": own, "knobs": knobs})
@@ -262,5 +252,6 @@ def _settings_of(scene: Scene, model: str) -> list[Message]:
             for value in values:
                 label = ", ".join(filter(None, [f"{KNOBS[name].title} {worded(value)}", series]))
                 fields = {"x": float(value), "tick": worded(value), "series": series, "label": label}
-                variants.append(fields | {"model": model, "knobs": one_sample(scene.knobs) | other | {name: value}})
+                knobs = _without(scene.knobs, "n", "seed") | other | {name: value}
+                variants.append(fields | {"model": model, "knobs": knobs})
     return variants

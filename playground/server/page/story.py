@@ -65,10 +65,5 @@ def upload_soft_prompt(pool: ModelPool, payload: FilePayload) -> Updates:
         payload.content, payload.name, lambda size: pool.limits.check("upload_mb", size / 1e6)
     )
     rows, width = soft_prompt.rows.shape
-    yield [
-        {
-            "type": "result",
-            "id": pool.addons.keep(soft_prompt),
-            "label": f"{soft_prompt.name} ({rows} rows of width {width})",
-        }
-    ]
+    label = f"{soft_prompt.name} ({rows} rows of width {width})"
+    yield [{"type": "result", "id": pool.addons.keep(soft_prompt), "label": label}]

@@ -36,13 +36,9 @@ def list_snapshots(pool: ModelPool, payload: _ModelPayload) -> Updates:
 def _snapshot(pool: ModelPool, payload: _SnapshotPayload) -> Generator[list[Message], None, LanguageModel | None]:
     """Load a model's checkpoint at one training step. Returns None after a message to the page that says why not."""
     spec = pool.spec(payload.model)
+    losses = logged_losses(spec) if payload.step is not None and kept_steps(spec) else []
     # The last stop is the model's own folder, which training writes over.
-    if (
-        payload.step is not None
-        and kept_steps(spec)
-        and (losses := logged_losses(spec))
-        and losses[-1][0] != payload.step
-    ):
+    if losses and losses[-1][0] != payload.step:
         yield [{"type": "moved"}]
         return None
     pool.drop_if_retrained(payload.model)

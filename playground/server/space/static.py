@@ -9,26 +9,26 @@ from urllib.parse import quote
 from playground.errors import PlaygroundError, PlaygroundWarning
 from playground.files import write_whole
 from playground.server.options import Welcome
-from playground.server.page.scenes import Stage
+from playground.server.page.scenes import SceneRunner
 from playground.server.pool import ModelPool
 from playground.ui.lessons import Lesson
-from playground.ui.report.document import Section, document
+from playground.ui.report.document import document
 
 Say = Callable[[str], None]
 _NOT_STORED = {"training": "“Watch it learn” needs a running model, so this file does not have it."}
 _ABOUT = "Short lessons on how a language model writes. Each shows real runs, which were stored, so no model runs here."
 
 
-def lesson_section(lesson: Lesson, pool: ModelPool, say: Say) -> Section:
-    """Run a lesson's steps, and return its text and their results as one section of an offline report."""
-    stage, scenes, steps = Stage(pool), [], []
+def lesson_report(lesson: Lesson, pool: ModelPool, say: Say, links: Sequence[tuple[str, str]] = ()) -> bytes:
+    """Run a lesson's steps, and return the HTML of an offline report with its text and their results."""
+    runner, scenes, steps = SceneRunner(pool), [], []
     for number, step in enumerate(lesson.steps, 1):
         scene, where = step.scene, f"{lesson.name}, step {number}"
         say(f"{where} of {len(lesson.steps)}")
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore", PlaygroundWarning)  # the report shows them
-                scenes.append(stage.sections(scene) if scene else [])
+                scenes.append(runner.sections(scene) if scene else [])
         except PlaygroundError as error:
             raise PlaygroundError(f"{where} (line {step.line}): {error}") from None
         if lacking := _NOT_STORED.get(str(scene and scene.view), ""):
@@ -36,11 +36,8 @@ def lesson_section(lesson: Lesson, pool: ModelPool, say: Say) -> Section:
         # Not its knobs, which may hold a secret.
         shown = scene and scene.model_dump(include={"point", "claims", "shade"}) | {"lacking": lacking}
         steps.append(step.model_dump(exclude={"scene"}) | {"scene": shown})
-    return {"view": "lesson", "lesson": {"name": lesson.name, "title": lesson.title, "steps": steps}, "scenes": scenes}
-
-
-def lesson_report(lesson: Lesson, pool: ModelPool, say: Say, links: Sequence[tuple[str, str]] = ()) -> bytes:
-    return document(lesson.title, [lesson_section(lesson, pool, say)], links=list(links)).encode()
+    text = {"name": lesson.name, "title": lesson.title, "steps": steps}
+    return document(lesson.title, [{"view": "lesson", "lesson": text, "scenes": scenes}], links=list(links)).encode()
 
 
 def write_site(folder: Path, lessons: Sequence[Lesson], pool: ModelPool, welcome: Welcome, say: Say) -> None:

@@ -6,9 +6,8 @@ from collections import defaultdict, deque
 from collections.abc import Generator
 from contextlib import closing
 from dataclasses import replace
-from typing import NamedTuple
 
-from playground.engine.connection import CONNECTION
+from playground.engine.connection import CONNECTION, Connection
 from playground.errors import PlaygroundError
 from playground.request import Request, Sample, Step, sequences_of
 from playground.server.workers.remote import RemoteCall, RemoteTask, RemoteUpdate
@@ -23,35 +22,21 @@ class WorkerLostError(Exception):
     """Raised when a worker's process dies during a call."""
 
 
-class _Delivered(NamedTuple):
-    """A generated token that the client has already received, kept for failover without its large sampling record."""
-
-    sample: int
-    text: str
-    token_id: int | None
-    piece: str
-    logprob: float | None
-
-    @classmethod
-    def of(cls, step: Step) -> "_Delivered":
-        return cls(step.sample, step.text, step.token_id, step.piece, step.logprob)
-
-
 class _Progress:
     """The output of one task that has been delivered, across all attempts, so that a retry can skip it."""
 
     def __init__(self, task: RemoteTask) -> None:
         self._task = task
-        self._delivered: list[_Delivered] = []
+        self._delivered: list[Step] = []  # without their traces and states, which are large
         self._first_step_at = 0.0
         self._results = self._repeated_results = 0  # of a program, which starts over
         self._head = Sample()  # what the current attempt takes as written
-        self._repeats: defaultdict[int, deque[_Delivered]] = defaultdict(deque)  # that it must give again, by sample
+        self._repeats: defaultdict[int, deque[Step]] = defaultdict(deque)  # that it must give again, by sample
 
     @property
     def resumes_from_ids(self) -> bool:
-        task = self._task
-        return isinstance(task.work, Request) and not task.hooks and _is_one_sequence(task.work)
+        work = self._task.work
+        return isinstance(work, Request) and sequences_of(work.settings) == 1 and not (work.echo or self._task.hooks)
 
     def next_attempt(self) -> RemoteTask:
         """The task to retry after a worker's death: continued from the delivered tokens if possible, or restarted."""
@@ -86,7 +71,7 @@ class _Progress:
             return _diverged()
         if not self._delivered:
             self._first_step_at = time.monotonic()
-        self._delivered += map(_Delivered.of, steps)
+        self._delivered += (Step(step.sample, step.text, step.token_id, step.piece, step.logprob) for step in steps)
         return replace(update, steps=steps, samples=list(map(self._whole, update.samples)))
 
     def _settled_steps(self) -> int:
@@ -123,12 +108,8 @@ class _Progress:
         )
 
 
-def _ids(steps: list[_Delivered]) -> list[int]:
+def _ids(steps: list[Step]) -> list[int]:
     return [step.token_id for step in steps if step.token_id is not None]
-
-
-def _is_one_sequence(request: Request) -> bool:
-    return sequences_of(request.settings) == 1 and not request.echo
 
 
 def _diverged() -> RemoteUpdate:
@@ -143,9 +124,9 @@ def resuming(call: RemoteCall, tasks: list[RemoteTask], seconds: int) -> Generat
     """
     unfinished = {number: _Progress(task) for number, task in enumerate(tasks)}
     deadline, losses = time.monotonic() + seconds, 0
-    connection = CONNECTION.get()
+    connection = CONNECTION.get() or Connection(None)
     while unfinished:
-        while connection and connection.is_stalled:
+        while connection.is_stalled:
             time.sleep(_STALLED_SECONDS)
             yield {}  # so that a cancellation is noticed
         numbers, left = list(unfinished), max(1, round(deadline - time.monotonic()))
@@ -162,11 +143,7 @@ def resuming(call: RemoteCall, tasks: list[RemoteTask], seconds: int) -> Generat
                     yield updates
                     if not unfinished:
                         return
-                    if (
-                        connection
-                        and connection.is_stalled
-                        and all(each.resumes_from_ids for each in unfinished.values())
-                    ):
+                    if connection.is_stalled and all(each.resumes_from_ids for each in unfinished.values()):
                         break
                 else:
                     raise WorkerLostError("its answer ended early")

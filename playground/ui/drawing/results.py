@@ -2,14 +2,11 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import asdict
 from functools import singledispatch
 
 from playground.engine.run import Run
 from playground.evaluate.score import Score
-from playground.interpret.why import Why
 from playground.request import Sample, Step, count_tokens, describe_finish
-from playground.sampling.trace import Trace
 from playground.ui.drawing.causes import draw_circuit, draw_effects
 from playground.ui.drawing.forks import draw_forks
 from playground.ui.drawing.markup import figure, knob_title, note
@@ -27,17 +24,8 @@ def draw(result: object) -> str:
 draw.register(draw_effects)
 draw.register(draw_circuit)
 draw.register(draw_forks)
-
-
-@draw.register
-def _trace(trace: Trace) -> str:
-    taken_back = [rewind.text for rewind in trace.rewinds]
-    return draw_trace(trace.rows(), list(map(asdict, trace.stages)), trace.entropy, taken_back)
-
-
-@draw.register
-def _why(why: Why) -> str:
-    return draw_why(why.to_dict())
+draw.register(draw_trace)
+draw.register(draw_why)
 
 
 @draw.register

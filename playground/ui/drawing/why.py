@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
 
+from playground.interpret.why import Why
 from playground.ui.drawing.markup import (
     AGAINST,
     FOR,
@@ -24,8 +24,9 @@ _LISTED = 8
 _MOST_WORDS = 3000
 
 
-def draw_why(why: Mapping[str, Any]) -> str:
-    """HTML for the direct logit attribution of one token against another, from the result of `Why.to_dict`."""
+def draw_why(result: Why) -> str:
+    """HTML for the direct logit attribution of one token against another."""
+    why = result.to_dict()
     token, versus = chip(why["token"]["text"], FOR), chip(why["versus"]["text"], AGAINST)
     gap = why["logit_difference"]
     sections = [heading(token, " leads " if gap >= 0 else " trails ", versus, f" by {abs(gap):.2f} logits.")]

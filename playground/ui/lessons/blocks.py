@@ -11,7 +11,7 @@ from playground.errors import PlaygroundError, brief, suggestion
 from playground.files import parse_yaml_object
 from playground.sampling.settings import DEFAULTS, KNOBS, Settings
 from playground.ui.lessons.prose import MistakeError
-from playground.ui.lessons.records import Prediction, Scene
+from playground.ui.lessons.records import INSIDE_VIEWS, Prediction, Scene
 
 _Record = TypeVar("_Record", bound=BaseModel)
 _Path = Sequence[object]
@@ -132,7 +132,7 @@ def _problem(scene: Scene) -> tuple[str, str] | None:
         return "tab", "score needs a text."
     if scene.tab == "score" and scene.view and scene.token is None:
         return "view", "needs a token in Score."
-    if scene.rival is not None and scene.view not in ("inside", "what-if", "circuit"):
+    if scene.rival is not None and scene.view not in INSIDE_VIEWS:
         return "rival", "shows only with view: inside."
     if bool(scene.contrast) != (scene.view in ("what-if", "circuit")):
         return "contrast", "goes with view: what-if or circuit, and each needs the other."

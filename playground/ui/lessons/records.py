@@ -26,6 +26,7 @@ Part = Literal[
     "cells",
     "figures",
 ]
+INSIDE_VIEWS = ("inside", "what-if", "circuit")  # those that look into the network
 Prose = list[Any]  # of strings and of {"tag", "children"}, where a link also has "href", or "part" to point at
 
 

@@ -39,6 +39,15 @@ def shown_knobs(settings: Settings) -> dict[str, Any]:
     return {name: values[name] for name in settings.changed() if not is_secret(name)}
 
 
+def public_design(design: dict[str, Any]) -> dict[str, Any]:
+    """A study's design, as JSON, without the secrets among its sampling parameters."""
+    settings = {
+        name: {knob: value for knob, value in knobs.items() if not is_secret(knob)}
+        for name, knobs in design["settings"].items()
+    }
+    return design | {"settings": settings}
+
+
 def document(title: str, sections: Sequence[Section], **more: Any) -> str:
     """The whole HTML of an offline report. The same sections give the same bytes."""
     declared = {name: {"title": knob.title, "scope": knob.scope} for name, knob in KNOBS.items()}

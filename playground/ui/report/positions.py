@@ -1,7 +1,7 @@
 """Precompute the server's replies about single token positions, so that an offline report can show them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from playground.interpret.why import Why
@@ -9,9 +9,10 @@ from playground.language_model import LanguageModel
 from playground.request import Request, Step
 from playground.sampling.position import ChainState
 from playground.sampling.settings import Settings
+from playground.sampling.trace import Trace
+from playground.tokenizer import Tokenizer
 from playground.ui.messages import Message, inspection_message
 
-MOST_CHARTS = 400  # at about 9 kB each
 ABOUT_THE_RUN = ("n", "best_of", "max_time")
 _DRIFT = 0.25  # nats; more than rounding to bf16 explains
 
@@ -21,8 +22,8 @@ class Detail:
     """Options for how much an HTML report precomputes: how many tokens get charts, and which get attribution."""
 
     asks_model: bool = True  # for the curves; otherwise a run's own traces give the candidates
-    charts: int = MOST_CHARTS  # how many tokens have theirs
-    inside: frozenset[int] = field(default_factory=frozenset)  # the positions that have "Inside the model"
+    charts: int = 400  # how many tokens have one, at about 9 kB each
+    inside: frozenset[int] = frozenset()  # the positions that have "Inside the model"
 
 
 def root_node(text: str) -> Message:
@@ -45,25 +46,25 @@ def for_one_position(request: Request, **knobs: Any) -> Request:
     return replace(request, settings=Settings.of(kept | knobs), forced=(), echo=False, candidates=20)
 
 
-def inspection_at(model: LanguageModel, request: Request, step: Step | None, state: ChainState) -> Message | None:
-    """The JSON for a chart of the next-token candidates after a request's text.
+def inspection_at(model: LanguageModel, request: Request, step: Step, state: ChainState) -> Trace | None:
+    """The next-token candidates after a request's text, computed again, with their rank curve.
 
     None if the model no longer gives the probability that `step` recorded.
     """
-    token = None if step is None else step.token_id
-    back = [(each.knob, each.token_ids[0]) for each in step.trace.rewinds] if step and step.trace else []
+    token = step.token_id
+    back = [(each.knob, each.token_ids[0]) for each in step.trace.rewinds] if step.trace else []
     also = [*([] if token is None else [token]), *(taken for _, taken in back)]
     found = model.inspect(request, also, state, True, True, back)
     assert found
     trace = found[0]
     now = next((line.raw_logprob for line in trace.candidates if line.token_id == token), 0)
-    if step and step.logprob is not None and abs(now - step.logprob) > _DRIFT:
+    if step.logprob is not None and abs(now - step.logprob) > _DRIFT:
         return None
-    if step and step.trace:  # a pass over the whole text may round differently, so the run's own figures stay
+    if step.trace:  # a pass over the whole text may round differently, so the run's own figures stay
         own = {line.token_id: line for line in step.trace.candidates}
         lines = tuple(own.get(line.token_id, line) for line in trace.candidates)
         trace = replace(trace, candidates=lines, entropy=step.trace.entropy)
-    return inspection_message(trace, model.tokenizer) | {"drawn": None, "notices": []}
+    return trace
 
 
 def answers_at(
@@ -71,15 +72,17 @@ def answers_at(
     request: Callable[[], Request],
     step: Step,
     state: ChainState,
-    own: Message | None,
+    tokenizer: Tokenizer,
     has_inside: bool,
 ) -> list[Message]:
     """An offline report's data for one token: its chart of candidates and, with `has_inside`, its attribution.
 
-    Without the model, or if that has changed, the token's `own` chart is all.
+    Without the model, or if that has changed, the chart comes from the step's own trace.
     """
     inspection = inspection_at(model, request(), step, state) if model else None
-    answers = [stored("inspect", chart)] if (chart := inspection or own) else []
+    if not (trace := inspection or step.trace):
+        return []
+    answers = [stored("inspect", inspection_message(trace, tokenizer) | {"drawn": None, "notices": []})]
     if model and inspection and has_inside:
         answers.append(stored_why(model.why(request(), step.token_id)))
     return answers

@@ -1,7 +1,7 @@
 """Convert each kind of result to the JSON of one section of an offline HTML report."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import partial, singledispatch
 from typing import Any
 
@@ -19,9 +19,9 @@ from playground.results import origin_of
 from playground.sampling.notices import without_run_knobs
 from playground.sampling.settings import Settings
 from playground.sampling.trace import Trace
-from playground.ui.messages import Message, inspection_message, token_message
-from playground.ui.report.document import Section, is_secret, shown_knobs
-from playground.ui.report.positions import Detail, answers_at, for_one_position, root_node, stored_why
+from playground.ui.messages import Message, token_message
+from playground.ui.report.document import Section, public_design, shown_knobs
+from playground.ui.report.positions import Detail, answers_at, for_one_position, root_node, stored, stored_why
 
 
 @singledispatch
@@ -74,11 +74,8 @@ def _run(run: Run, detail: Detail) -> Section:
         inside = detail.inside if index == 0 else frozenset()
         for place in sorted({*range(min(len(steps), detail.charts // len(by_sample))), *inside}):
             step, state = steps[place], steps[place - 1].state if place else ()
-            chart: Message | None = None
-            if step.trace:
-                chart = inspection_message(step.trace, tokenizer) | {"drawn": None, "notices": []}
             at = partial(asked, sample, steps[:place])
-            answers[f"{2 + index}:{place}"] = answers_at(model, at, step, state, chart, place in inside)
+            answers[f"{2 + index}:{place}"] = answers_at(model, at, step, state, tokenizer, place in inside)
     nodes[1]["notices"] = [*run.notices, *([f"The run failed: {record.error}"] if record.error else [])]
     opened = {"at": f"2:{min(detail.inside, default=0)}", "view": "inside" if detail.inside else "candidates"}
     return {"view": "text", "nodes": nodes, "current": 2, "answers": answers, "opened": opened}
@@ -118,7 +115,7 @@ def _inspect_score(
             continue
         at = partial(replace, base, prompt=before or ids[:1], written=ids[not before : place])
         kept, state = replace(step, logprob=token["lp"], trace=None), steps[place - 1].state if place else ()
-        if found := answers_at(model, at, kept, state, None, place in detail.inside):
+        if found := answers_at(model, at, kept, state, model.tokenizer, place in detail.inside):
             answers[str(place)], tokens[place] = found, token_message(step, model.tokenizer) | token
     return answers
 
@@ -131,10 +128,10 @@ def _trace(trace: Trace, detail: Detail) -> Section:
         | {"cut": row["removed_by"], "path": None}
         for row in rows
     ]
-    stages = [{name: getattr(stage, name) for name in stage.__slots__} for stage in trace.stages]
+    stages = list(map(asdict, trace.stages))
     chosen = next(({"id": row["token_id"], "text": row["token"]} for row in rows if row["chosen"]), None)
-    chart = {"type": "result", "candidates": candidates, "stages": stages, "entropy": trace.entropy, "notices": []}
-    answers = {"only": [{"stream": "inspect", "asked": {}, "messages": [chart]}]}
+    chart = {"candidates": candidates, "stages": stages, "entropy": trace.entropy, "notices": []}
+    answers = {"only": [stored("inspect", chart)]}
     return {"view": "position", "model": "", "knobs": {}, "token": chosen, "answers": answers}
 
 
@@ -167,11 +164,7 @@ def _forks(forks: Forks, detail: Detail) -> Section:
 
 @section_of.register
 def _study(study: Study, detail: Detail) -> Section:
-    design = study.design.model_dump()
-    design["settings"] = {
-        name: {knob: value for knob, value in knobs.items() if not is_secret(knob)}
-        for name, knobs in design["settings"].items()
-    }
+    design = public_design(study.design.model_dump())
     design["prompts"] = list(map(_as_text, design["prompts"]))
     variants = [
         {"x": x, "tick": name, "series": "", "label": name, "model": design["model"], "knobs": _known(knobs)}
