@@ -121,13 +121,13 @@ def add_sampler_argument(parser: argparse.ArgumentParser) -> None:
 
 
 def load_named_samplers(argv: Sequence[str] | None) -> None:
-    """Run the Python files of custom samplers that `--sampler` names, before the real parsing, as they add flags."""
+    """Import the custom samplers that `--sampler` names. This precedes the real parsing, as each adds flags."""
     add_sampler_argument(parser := Parser(prog="playground", add_help=False))
     playground.load_samplers(*argparse.ArgumentParser.parse_known_args(parser, argv)[0].sampler)
 
 
 def _destination(name: str) -> str:
-    """The argparse `dest` of a sampling parameter. A custom one is prefixed, as a positional may have its name."""
+    """The argparse `dest` of a sampling parameter. A custom sampler's is prefixed, to avoid other arguments' names."""
     return f"custom {name}" if KNOBS[name].group == CUSTOM else name
 
 
@@ -173,7 +173,7 @@ def settings_from(arguments: argparse.Namespace) -> Settings:
 
 
 def opening_settings(arguments: argparse.Namespace) -> Settings | None:
-    """The settings that the web page starts with, or None for its default preset. Warns of what the flags drop."""
+    """The sampling parameters that the web page starts with, from the flags; None for the page's default preset."""
     typed, settings = typed_knobs(arguments), public(settings_from(arguments))
     if arguments.preset is None and not typed:
         return None
@@ -186,7 +186,7 @@ def opening_settings(arguments: argparse.Namespace) -> Settings | None:
 
 
 def opening_flags(arguments: argparse.Namespace) -> list[str]:
-    """The page's starting settings as flags of `playground serve`, so that they need no preset file."""
+    """The web page's starting sampling parameters as flags of `playground serve`, with a preset file spelt out."""
     settings = opening_settings(arguments)
     return [] if settings is None else to_flags(settings) or ["--preset", "Raw model"]
 

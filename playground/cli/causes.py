@@ -21,7 +21,7 @@ _LISTED = 20
 
 
 class Command:
-    """A subcommand whose result is a table: the first rows for a terminal, and all with `--out` or `--json`."""
+    """A subcommand whose result is a table. It prints the first rows, or writes all with `--out` or `--json`."""
 
     def __init__(
         self,
@@ -80,7 +80,7 @@ def _pairs(arguments: argparse.Namespace) -> tuple["LanguageModel", Sequence[Any
     texts, model = [column.texts(), column.texts("contrast")], model_from(arguments)
 
     def as_token(prompt: Any, cell: str) -> str:
-        """A table cell as a token's text, with the leading space that spreadsheets drop if that makes it one token."""
+        """A table cell as a token's text, with a leading space if that makes one token; spreadsheets drop it."""
         word = spaced(prompt, cell) if isinstance(prompt, str) else cell
         return word if len(model.tokenizer.encode_inside(word)) == 1 else cell
 

@@ -54,7 +54,7 @@ def _lesson(name: str) -> Lesson:
 
 
 def pool_for(lessons: Sequence[Lesson], arguments: argparse.Namespace) -> "ModelPool":
-    """A pool of the models from the command line and those that the lessons name. A lesson's name never runs code."""
+    """A model pool with the models of `--model` and those that the lessons name, which may not be paths or code."""
     from playground.checkpoints.aliases import offered_name
     from playground.checkpoints.spec import ModelSpec
     from playground.server.pool import ModelPool

@@ -111,9 +111,9 @@ def _check_replica_arguments(arguments: argparse.Namespace) -> None:
 
 
 def _library(folder: Path | None, exposure: Exposure) -> Library | None:
-    """The on-disk store of the user's saved texts, opened; None for a server that others can reach.
+    """Open the on-disk store of the user's saved texts, or return None for a server that others can reach.
 
-    Trouble with the usual folder does not stop the server, as the browser keeps work too.
+    If the default folder cannot be used, this only warns, as the browser keeps the texts too.
     """
     if not exposure.private:
         if folder:

@@ -1,4 +1,4 @@
-"""What the commands that read and write files of records share: their flags, their progress and their notices."""
+"""Helpers for commands that read and write tables: their flags, input, progress bar, warnings and output."""
 
 import argparse
 import sys
@@ -26,7 +26,7 @@ def add_table_arguments(parser: argparse.ArgumentParser, usual: str, out_help: s
 
 
 def read_input(name: str, encoding: str | None) -> str:
-    """The text of a file, or for - of standard input."""
+    """The text of the file `name`, or of standard input if `name` is `-`."""
     if name == "-":
         return decode_text(sys.stdin.buffer.read(), "Standard input", encoding, say)
     return read_text(Path(name), encoding, say)
@@ -58,7 +58,7 @@ def shown_notices() -> Iterator[None]:
 
 
 def with_results(records: Sequence[Record], results: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
-    """The input's records, each with its result's columns after its own."""
+    """The input's records as dicts, each extended by the columns of the corresponding result."""
     names = beside(records, results[0])
     pairs = zip(records, results, strict=True)
     return [record.value | {names[name]: value for name, value in result.items()} for record, result in pairs]

@@ -20,7 +20,7 @@ def say(*lines: str) -> None:
 
 
 def make_output_safe() -> None:
-    """Make the streams write a character that their encoding lacks in a plain form, or as its JSON escape."""
+    """Make stdout and stderr write characters that their encoding lacks as ASCII stand-ins or JSON escapes."""
     codecs.register_error(_ERROR_HANDLER, _plain_form)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
@@ -49,7 +49,7 @@ def _plain_form(error: UnicodeError) -> tuple[str, int]:
 
 @contextmanager
 def long_lived_imports() -> Iterator[None]:
-    """Pause the garbage collector during large imports, then freeze their objects, so that it skips them later."""
+    """A context manager that speeds up large imports: it pauses the garbage collector, then calls `gc.freeze`."""
     if "torch" in sys.modules or not gc.isenabled():  # the command was called by a program, whose objects may die
         yield
         return

@@ -32,7 +32,7 @@ _WINDOWS_PER_CHECK = 64  # the same ones each time, so that the curve's points c
 
 
 class _DefaultInt(int):
-    """An int that marks a flag's default, as opposed to the same number typed: --from has other defaults."""
+    """An int that marks a flag as not given, so that fine-tuning can apply a different default."""
 
 
 class _DefaultFloat(float):
@@ -155,7 +155,7 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def _prepare(arguments: argparse.Namespace) -> tuple["Trainer", Tokens, Tokens]:
-    """Build the trainer from the flags. Returns it, the training tokens and the validation tokens."""
+    """The trainer that the flags describe, with the training tokens and the validation tokens."""
     values = {option.name: getattr(arguments, option.name) for option in fields(Recipe)}
     given = {name: value for name, value in values.items() if not isinstance(value, _DefaultInt | _DefaultFloat)}
     recipe: Recipe | Tuning
@@ -199,7 +199,7 @@ def _learnt_tokenizer(arguments: argparse.Namespace) -> LearntTokenizer | None:
 def _read_texts(
     arguments: argparse.Namespace, tokenizer: "Tokenizer | None", notices: list[str]
 ) -> tuple[Tokens, Tokens]:
-    """The training and validation tokens. A resumed run that began on raw files reads them raw again."""
+    """The training and validation tokens. A resumed run reads its files as with `--raw` if it began that way."""
 
     def read(raw: bool) -> tuple[Tokens, Tokens]:
         corpus = partial(read_corpus, encoding=arguments.encoding, say=notices.append, tokenizer=tokenizer, raw=raw)

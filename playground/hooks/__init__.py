@@ -1,6 +1,6 @@
-"""Hooks: Python callbacks that edit a generation's request, logits or text. `docs/stories.md` has an example.
+"""Generation hooks: callbacks that edit a request, its logits or its text, and not activations.
 
-A hook is a file or an object with any of the four functions of `Hook`.
+A hook is a file or an object with any of the four functions of `Hook`. `docs/stories.md` has an example.
 """
 
 from playground.hooks.loading import install

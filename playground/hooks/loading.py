@@ -1,4 +1,4 @@
-"""Load hooks from files, names or objects, and give each a lock, so that it need not guard its own state."""
+"""Load generation hooks from files, names or objects, and serialise each hook's calls with a lock."""
 
 import importlib.util
 import os
@@ -21,7 +21,7 @@ _LONGEST_CALL = 60
 
 
 def install(hook: object) -> InstalledHook:
-    """Load a hook from an object, a .py or .lua path, or a bundled hook's name. Never pass it a visitor's text."""
+    """Load a hook from an object, a .py or .lua path, or a bundled hook's name. It runs code, so trust the name."""
     if isinstance(hook, InstalledHook):
         return hook
     if isinstance(hook, str | Path) and Path(hook).suffix.lower() == ".lua":
@@ -76,13 +76,13 @@ class HookLocks:
         self._changed = threading.Condition()
 
     def must_wait(self, hook: InstalledHook) -> bool:
-        """Whether another thread is in a call of this hook, so that this one would block."""
+        """Whether another thread is in a call of this hook, so that `held` would block."""
         call = self._calls.get(id(hook.code))
         return call is not None and call.thread != threading.get_ident() and monotonic() < call.deadline
 
     @contextmanager
     def held(self, hook: InstalledHook) -> Iterator[None]:
-        """Hold a hook's lock for one call. It is re-entrant, and refuses once another call has taken too long."""
+        """A context manager that holds a hook's lock. Raises if another thread has held it for over a minute."""
         key, thread = id(hook.code), threading.get_ident()
         with self._changed:
             while (call := self._calls.get(key)) and call.thread != thread:

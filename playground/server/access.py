@@ -39,7 +39,7 @@ class Access:
         return f"{url}#token={self.token}" if self.token else url
 
     def address_for_once(self, url: str) -> str:
-        """The page's URL with a single-use owner's token, for a browser's command line, which other users can read."""
+        """The page's URL with a single-use token for the owner, as other users can read a browser's command line."""
         self._ticket = self.token and secrets.token_urlsafe(24)
         return f"{url}#token={self._ticket}" if self._ticket else url
 
@@ -113,7 +113,7 @@ def _matches(given: str, secret: str | None) -> bool:
 
 
 def _presents(request: Request, *known: str | None) -> bool:
-    """Whether the bearer token or `x-api-key` matches a secret. A private Space takes the former for itself."""
+    """Whether the bearer token or `x-api-key` is among the `known` secrets. A private Space's proxy uses the first."""
     scheme, _, token = request.headers.get("authorization", "").partition(" ")
     given = (token.strip() if scheme.lower() == "bearer" else "", request.headers.get("x-api-key", ""))
     return any(_matches(key, secret) for key in given for secret in known)

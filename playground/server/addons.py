@@ -22,7 +22,7 @@ def _served(hook: InstalledHook) -> InstalledHook:
 
 
 def _soft_prompts_in(folder: Path) -> list[Path]:
-    """The soft prompt files in a folder: KoboldAI's `.zip`, and those `.json` files that are mkultra's."""
+    """The soft prompt files in a folder: KoboldAI's `.zip`, and `.json` in the format of the mkultra library."""
     return sorted([*folder.glob("*.zip"), *(file for file in folder.glob("*.json") if b'"tensor"' in read_bytes(file))])
 
 
@@ -45,7 +45,7 @@ class Addons:
         return tuple(self.hooks[name] for name in dict.fromkeys(names))
 
     def keep(self, soft_prompt: SoftPrompt) -> str:
-        """Cache an uploaded soft prompt. Returns its content hash, a name that only someone with the file can know."""
+        """Cache an uploaded soft prompt, and return its content hash, which requests then give as its name."""
         with self._lock:
             self._uploaded[soft_prompt.digest] = soft_prompt
         return soft_prompt.digest

@@ -114,7 +114,7 @@ def in_front_of_gradio(
 
 
 def _forwarded_prefix(scope: Scope) -> str:
-    """The path under which jupyter-server-proxy says that it serves us."""
+    """The URL path prefix from jupyter-server-proxy's `X-Forwarded-Prefix` header, or "" without a valid one."""
     prefix = Request(scope).headers.get("x-forwarded-prefix", "").rstrip("/")
     return prefix if re.fullmatch(r"(/[\w.@~%-]+)+", prefix) else ""
 

@@ -72,7 +72,7 @@ async def off_the_loop(work: Callable[..., Result], *arguments: Any) -> Result:
 
 
 async def as_json_request(request: Request, limits: Limits) -> Request:
-    """The request with its body read and parsed, and labelled as JSON: curl and old clients send other labels."""
+    """The request with its body parsed as JSON whatever its Content-Type, which curl and old clients get wrong."""
     headers = [(name, value) for name, value in request.scope["headers"] if name != b"content-type"]
     labelled = Request(
         {**request.scope, "headers": [*headers, (b"content-type", b"application/json")]}, request.receive
@@ -91,7 +91,7 @@ async def as_json_request(request: Request, limits: Limits) -> Request:
 
 
 def check_start_only(value: Any, validate: Callable[[Any], Any]) -> Any:
-    """Validate only the first items of a list of token ids. All would block the loop; the tokenizer checks the rest."""
+    """A pydantic wrap validator that checks only a list's first items, as all would block the event loop."""
 
     def start(value: Any) -> Any:
         return [start(item) for item in value[:_CHECKED_ITEMS]] if isinstance(value, list) else value
@@ -101,7 +101,7 @@ def check_start_only(value: Any, validate: Callable[[Any], Any]) -> Any:
 
 
 def long_json(content: Any) -> bytes:
-    """JSON as `routing.to_json` writes it, but from the pure-Python encoder, which does not hold the GIL throughout."""
+    """Encode large JSON with the pure-Python encoder, which unlike the C one lets other threads have the GIL."""
     written = bytearray()
     for piece in json.JSONEncoder(ensure_ascii=False, allow_nan=False).iterencode(content):
         written += piece.encode(errors="backslashreplace")

@@ -35,7 +35,7 @@ class MemoryBudget:
         self._lock = threading.Lock()
 
     def take(self, more: int, in_all: int) -> None:
-        """Reserve `more` bytes for a request that will then hold `in_all`, or refuse. Small ones get the last 1/8."""
+        """Reserve `more` bytes for a request that then holds `in_all`, or raise. The last 1/8 is for small requests."""
         room = self.size if in_all <= self.size // 256 else self.size - self.size // 8
         has = f"This server has {self.size // 10**6:,} MB for all requests ({_FLAG})"
         if in_all > room:
@@ -94,7 +94,7 @@ class BudgetedConnection(Connection):
 
 
 def visitor_of(request: Request) -> Hashable:
-    """A key for the user behind a request: its address and identifying headers, as a class shares one address."""
+    """A key for the user behind a request: the IP address and some headers, as a classroom shares one address."""
     return request.client and request.client.host, *map(request.headers.get, _VISITOR_HEADERS)
 
 

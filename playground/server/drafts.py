@@ -1,4 +1,4 @@
-"""A server's draft models for speculative decoding: served models that draft for others, and one loaded unasked."""
+"""A server's draft models for speculative decoding: loaded models that draft for larger ones, and a spare one."""
 
 import logging
 import threading
@@ -37,17 +37,14 @@ def _can_draft(small: LocalClient, large: LocalClient) -> bool:
 
 
 class SpareDraft(LoadHost):
-    """A background loader of a speculative draft model, after a model's first generation, into unused memory.
-
-    If that fails, nothing changes.
-    """
+    """Loads a draft model for speculative decoding into unused memory, in the background. A failure is only logged."""
 
     def __init__(
         self, name: str, room: Callable[[torch.device], int], lock: threading.Lock, keep: Callable[[LocalClient], None]
     ) -> None:
-        """Set up the loading of the draft model `name`, which is then passed to `keep`.
+        """Prepare to load the draft model `name`, and to pass it to `keep`.
 
-        `room` gives the spare bytes, and `lock` is held by whoever reads weights.
+        `room` returns a device's spare bytes, and `lock` is held while any model's weights are read.
         """
         super().__init__()
         self._name, self._room, self._lock, self._keep = name, room, lock, keep
@@ -58,7 +55,7 @@ class SpareDraft(LoadHost):
             threading.Thread(target=self._load, args=(engine, first), name="playground-draft", daemon=True).start()
 
     def downloading(self, name: str, done: int, total: int) -> None:
-        """Show no progress, as nobody waits for it."""
+        """Ignore the download's progress, as no user waits for the draft model."""
 
     def available(self, device: torch.device) -> int:
         return max(0, self._room(device))

@@ -1,6 +1,6 @@
 """Changes to Gradio: middleware that blocks the routes that the page does not need, and patches of its internals.
 
-Left open, it would store anybody's uploads, serve its temporary folder and relay any URL. It has no public option
+By default Gradio would store anybody's uploads, serve its temporary folder and relay any URL. It has no public option
 for what is patched here, so `requirements.txt` bounds its version.
 """
 
@@ -43,6 +43,8 @@ def is_gradios(path: str) -> bool:
 
 
 def gated(gradio: ASGIApp, access: Access, limits: Limits, budget: MemoryBudget) -> ASGIApp:
+    """Wrap Gradio's ASGI app so that it serves only the routes that the page needs, under our checks and limits."""
+
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await (gradio if scope["type"] == "lifespan" else WebSocketClose())(scope, receive, send)

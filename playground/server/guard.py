@@ -23,7 +23,7 @@ _LOGIT_BYTES = 48  # with what the stages make of it
 class ServerGuard(Guard):
     """The admission checks of one served model: request limits, and a prefix cache salt for each visitor.
 
-    Anybody but the server's owner shares cached prefixes only of `public_texts`.
+    Visitors other than the server's owner share cached prefixes only of `public_texts`, such as the example prompts.
     """
 
     limits: Limits

@@ -230,7 +230,7 @@ def show_frame(url: str, height: int) -> None:
 
 
 def _free_port(host: str) -> int:
-    """The first free port from Gradio's default. Browsers store work by address, so it should stay the same."""
+    """The first free port from Gradio's default on. Browsers store work by origin, so a stable port matters."""
     first = int(os.environ.get("GRADIO_SERVER_PORT", 7860))
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     for port in range(first, first + _PORTS_TRIED):

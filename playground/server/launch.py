@@ -51,7 +51,7 @@ class DefaultModel:
             self.begin()
 
     def wait(self) -> None:
-        """Block until the model is loaded. Without `begin`, it loads on this thread."""
+        """Block until the default model is loaded. If `begin` was not called, load it on this thread."""
         loading, self._loading = self._loading, None  # or the model could never be unloaded
         try:
             loading.result() if loading else self._pool.get(self._pool.default, large_download=True)
@@ -173,7 +173,7 @@ def stop(page: gr.Blocks, pool: ModelPool) -> None:
 
 
 def _exit_promptly(pool: ModelPool, *_: object) -> None:
-    """Cancel the runs and exit at once. Nothing is lost, as a browser sends again what the library has not confirmed.
+    """A signal handler that cancels all generations and exits at once. Browsers resend any unsaved work.
 
     Gradio would wait for every open connection, and Python takes seconds to unload PyTorch.
     """

@@ -58,9 +58,9 @@ class Limits:
             raise error(f"This server allows at most {getattr(self, name):,} {counts} ({limit_flag(name)}); {remedy}.")
 
     def check_queue(self, in_all: int, visitors: int, requests: int) -> None:
-        """Refuse a new run if the queue is full, given the runs in all, those of its visitor, and those of its request.
+        """Raise `BusyError` if the queue is full, given the open jobs in all, of this user, and of this HTTP request.
 
-        A full queue still takes a little from those who did not fill it, also from behind the same address.
+        A full queue still admits a few jobs from users and requests that have few in it.
         """
         few = self.queue // 64
         room = 2 * self.queue if visitors < few else self.queue + self.queue // 8 if requests < few else 0

@@ -1,4 +1,4 @@
-"""The server's options that are checked before anything loads: credentials, origins, and the page's own words."""
+"""The server's options that are checked before anything loads: credentials, origins, title and example prompts."""
 
 import os
 import re

@@ -46,11 +46,11 @@ logger = logging.getLogger(__name__)
 
 
 class NotOfferedError(PlaygroundError):
-    """A visitor asked for a model that the operator did not offer."""
+    """Raised for a 404: a request names a model that the server does not offer."""
 
 
 class LargeDownloadError(PlaygroundError):
-    """A download needs the user's consent. Ask, then load again with `large_download=True`."""
+    """Raised when a download needs the user's consent. Ask, then load again with `large_download=True`."""
 
 
 class Loading(LoadHost):
@@ -137,7 +137,7 @@ class ModelPool:
         self._unloaded: WeakKeyDictionary[Runner, tuple[str, int]] = WeakKeyDictionary()  # still in memory: name, bytes
 
     def hold(self, name: str, model: LanguageModel) -> None:
-        """Serve a model that is already in memory under one of the offered names. It is outside the budget."""
+        """Serve an already loaded model as `name`. It is never unloaded, and does not count against `max_memory`."""
         entry = self._held[name] = Loading(self, name, self.offered[name], large_download=False)
         # A copy of its client, as the draft that it may borrow is the server's.
         entry.outcome = self._served(copy.copy(model.client), model.tokenizer)
@@ -145,7 +145,7 @@ class ModelPool:
         entry.finished.set()
 
     def get(self, name: str, *, large_download: bool = False) -> LanguageModel:
-        """Wait for a model, loading it on this thread if nobody else is."""
+        """The model with this name, once it is loaded. It loads on this thread, unless another has begun."""
         loading, is_new = self._entry(name, large_download)
         if is_new:
             self._load(loading)
@@ -173,7 +173,7 @@ class ModelPool:
             raise PlaygroundError("On ZeroGPU all models stay loaded, and these do not fit in memory; offer fewer.")
 
     def stop_replicas(self) -> None:
-        """Fail the replicas' runs and end them, if there are any."""
+        """Shut down the Ray Serve replicas, if there are any. Their open jobs fail."""
         if self._replicated:
             self._replicated.close()
 
@@ -224,7 +224,7 @@ class ModelPool:
             self.unload(name)
 
     def _choose_drafts(self, spare: LocalClient | None = None) -> None:
-        """Reassign the speculative draft models among the loaded ones. The `spare` is dropped once none uses it."""
+        """Reassign speculative draft models among the loaded models and `spare`, which is dropped if unused."""
         with self._lock:
             entries = [*self._held.values(), *self._entries.values()]
             engines = [engine for entry in entries if (engine := entry.engine) and engine.runner.speculates]
@@ -268,7 +268,7 @@ class ModelPool:
 
     @property
     def serves_owner(self) -> bool:
-        """Whether the current request may name any model: the server is private, and it has the token."""
+        """Whether the current request comes from a private server's owner, who may load any model."""
         return self.private and not GUEST.get()
 
     def check_offered(self, name: str) -> None:
@@ -276,10 +276,7 @@ class ModelPool:
             raise NotOfferedError(f"This server does not offer {brief(name)}; choose from {', '.join(self.offered)}.")
 
     def snapshot_steps(self, name: str) -> list[int]:
-        """The training steps whose checkpoints load as `NAME@stepN`.
-
-        Visitors cannot download, so get only local ones.
-        """
+        """The training steps whose checkpoints load as `NAME@stepN`. Only the owner gets those that need a download."""
         spec = self.spec(name)
         return kept_steps(spec) or (published_steps(spec) if self.serves_owner else [])
 
@@ -290,11 +287,11 @@ class ModelPool:
 
     @property
     def takes_precisions(self) -> bool:
-        """Whether this user may choose a model's precision. It holds for all users, so only the owner may."""
+        """Whether the current user may choose a model's precision. That affects all users, so only the owner may."""
         return self.serves_owner and not self._replicated
 
     def set_precision(self, name: str, precision: str) -> None:
-        """Choose the precision of a model that is not loaded, as it did not fit."""
+        """Set the precision in which a model will be loaded, after it did not fit in memory."""
         if not self.takes_precisions:
             raise PlaygroundError("Only this server's operator can choose a precision, with --precision.")
         check_precision(precision)

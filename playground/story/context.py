@@ -47,7 +47,7 @@ def active_entries(story: Story, submitted: str = "", output: str = "", seed: in
 def assemble(
     story: Story, tokenizer: Tokenizer, budget: int, submitted: str = "", output: str = "", seed: int | None = None
 ) -> StoryContext:
-    """A story's prompt in at most `budget` tokens, with the new turn. The model's `output` only triggers world info."""
+    """A story's prompt in at most `budget` tokens, ending in `submitted`. `output` is only searched for entry keys."""
     return assemble_with(active_entries(story, submitted, output, seed), story, tokenizer, budget, submitted)
 
 
@@ -99,8 +99,7 @@ def assemble_with(active: Active, story: Story, tokenizer: Tokenizer, budget: in
 def _latest_turns(turns: list[str], tokenizer: Tokenizer, available: int) -> tuple[list[Part], int]:
     """The story's latest turns that fit in `available` tokens, and how many characters are dropped before them.
 
-    The cut lies on a grid of about a quarter of the budget. It therefore stays put for many turns, and
-    the cached beginning of the context stays valid.
+    The cut lies on a grid of about a quarter of `available`, so it stays put for many turns and the prefix cache hits.
     """
     ends = list(accumulate(map(len, turns)))
     total = ends[-1]

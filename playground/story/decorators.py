@@ -1,6 +1,6 @@
-"""The decorators of Character Card V3: lines such as `@@activate` in an entry's content.
+"""The decorators of Character Card V3: lines such as `@@activate` that set options of a world info entry.
 
-They stay in the content and are read at each use, so they hold wherever an entry came from.
+They stay in the entry's content and are parsed at each use, so they work whatever format it was imported from.
 """
 
 import re

@@ -1,6 +1,6 @@
 """Import and export the story files of KoboldAI (version 1, and United's version 2) and of KoboldAI Lite.
 
-Lite's settings stay in the story's `other`. Version 2's pickles, in strings that start with `base64:`, stay strings.
+Lite's settings are kept in `Story.other`. Version 2's pickles, in strings that start with `base64:`, are never loaded.
 """
 
 import re
@@ -114,7 +114,7 @@ def _as_version_1(content: dict[str, Any]) -> dict[str, Any]:
 
 
 def read_entries(entries: list[Any], file_name: str) -> list[Entry]:
-    """Read world info that KoboldAI Lite exported without a story. As there, keys ignore case by default."""
+    """Read world info entries that KoboldAI Lite exported without a story. As in Lite, keys ignore case by default."""
     read_ones = read({"gamestarted": False, "worldinfo": entries}, file_name)["entries"]
     return [entry.model_copy(update={"case_sensitive": bool(entry.case_sensitive)}) for entry in read_ones]
 
@@ -151,9 +151,9 @@ def _lite_fields(left: dict[str, Any], is_selective: bool) -> dict[str, Any]:
 
 
 def upgraded(story: Story) -> Story:
-    """Upgrade a story of our format's version 1, putting into effect the Lite settings that it kept in `other`.
+    """Upgrade a story from version 1 of our format, moving KoboldAI Lite's settings from `other` into their fields.
 
-    A field that it has already, as the user has set it since, stays as it is.
+    A field that the user has already set keeps its value.
     """
     entries = []
     for entry in story.entries:

@@ -68,9 +68,9 @@ def _unrolled_size(source: str) -> int:
 
 
 class TimedSearch:
-    """Searches for regular-expression keys within one run's time budget, as they come from strangers' files.
+    """Searches with untrusted regular expressions under one time budget, which each generated token tops up.
 
-    Running out is an error, as a context must not depend on the machine's speed.
+    Running out raises, and skips nothing, as a prompt must not depend on the machine's speed.
     """
 
     def __init__(self) -> None:
@@ -104,7 +104,7 @@ class PatternIndex:
     """A prefilter for many regular expressions: indexes each by literal strings, one of which every match contains."""
 
     def __init__(self, patterns: Iterable[tuple[str, int]]) -> None:
-        """Index these regular expressions, each of which comes with the number that stands for it."""
+        """Index pairs of a regular expression and the number by which `possible_in` reports it."""
         self._always: set[int] = set()
         self._by_end: dict[str, list[tuple[str, int]]] = {}
         for key, number in patterns:
@@ -150,7 +150,7 @@ def _literals(parts: Iterator[re.Match[str]], depth: int = 0) -> list[str]:
 
 
 def _most_telling(atoms: list[str | list[str]]) -> list[str]:
-    """The best prefilter literals for a regex: of its runs and groups, that whose shortest literal is longest."""
+    """The most selective prefilter for a regex alternative: the set of literals whose shortest is longest."""
     choices, run = list[list[str]](), ""
     for atom in atoms:
         if isinstance(atom, str):
@@ -161,5 +161,5 @@ def _most_telling(atoms: list[str | list[str]]) -> list[str]:
 
 
 def _caseless(text: str) -> str:
-    """A form in which all characters are equal that a pattern with the flag `i` takes for equal."""
+    """Case-fold a text, so that characters that match under the regex flag `i` become equal."""
     return text.lower().upper().replace("\N{COMBINING DOT ABOVE}", "")

@@ -30,7 +30,7 @@ def without_note_comments(note: str) -> str:
 
 
 def filled(turns: Sequence[str], placeholders: Mapping[str, str]) -> list[str]:
-    """The turns with placeholders such as `{{user}}` replaced, in order, so that a later one sees earlier results."""
+    """The turns with placeholders such as `{{user}}` replaced in order, so that one may expand to a later one."""
     result, text = list(turns), "".join(turns) if placeholders else ""
     most = 2 * len(text) + _MOST_GROWTH
     for name, pattern in _patterns(placeholders):

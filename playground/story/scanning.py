@@ -38,7 +38,7 @@ class Scanner:
             self._touched_by("")  # builds the indices now, and not on the engine's thread
 
     def active(self, output: str = "") -> Active:
-        """The index of each active world info entry, with the reason, given this output. None triggers another."""
+        """The index of each world info entry that the story or the model's `output` activates, with the reason."""
         self._patterns.add_token()
         output = output if self._story.dynamic else ""
         outputs = {True: output, False: _folded(output)}
@@ -69,7 +69,7 @@ class Scanner:
 
     @cached_property
     def _by_key_end(self) -> tuple[dict[str, list[int]], dict[str, list[int]]]:
-        """Entries indexed by their keys' last characters: for keys inside the output, and for keys begun before it."""
+        """Entries by their keys' last characters: for keys inside the output, and for keys begun before it."""
         inside: dict[str, list[int]] = {}
         straddling: dict[str, list[int]] = {}
         for index, entry in self._candidates:
@@ -84,7 +84,7 @@ class Scanner:
 
     @cached_property
     def _by_literals(self) -> dict[str, PatternIndex]:
-        """Prefilter indexes of the world info entries' regex keys, by the end of the story that a match may span."""
+        """Prefilters for the entries' regex keys, keyed by the story's last characters, in which a match may begin."""
         by_scope: dict[tuple[int, int | None], list[tuple[str, int]]] = {}
         for index, entry in self._candidates:
             if keys := [term for key in entry.all_keys if entry.patterns for term in terms(key) if is_pattern(term)]:
@@ -176,5 +176,5 @@ def _folded(text: str) -> str:
 
 
 def terms(key: str) -> list[str]:
-    """The terms of a key, which must all occur: NovelAI writes `wolf & moon`."""
+    """Split a world info key at ` & `, NovelAI's notation for terms that must all occur, as in `wolf & moon`."""
     return [key] if is_pattern(key) else [term.strip() for term in key.split(_BOTH) if term.strip()]

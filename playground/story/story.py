@@ -50,6 +50,8 @@ class Entry(ClosedModel):
 
 
 class Story(ClosedModel):
+    """A KoboldAI-style story: its turns, and the memory, author's note and world info that go into its prompt."""
+
     model_config = ConfigDict(frozen=True)
 
     name: Text = ""

@@ -74,12 +74,12 @@ def _build_picker(setup: PageSetup) -> None:
 
 
 def _as_text(text: str) -> str:
-    """The text with all punctuation as HTML character references, as Gradio's HTML also passes through templates."""
+    """Escape a text for `gr.HTML`. All punctuation is escaped, as Gradio also treats the HTML as a template."""
     return re.sub(r"[^\w ]", lambda match: f"&#{ord(match[0])};", text)
 
 
 def page_options() -> dict[str, Any]:
-    """The arguments of `launch` that concern looks. System fonts only, so the page asks no other host."""
+    """The theme and style arguments of Gradio's `launch`. Only system fonts are used, so no other host is contacted."""
     theme = gr.themes.Default(
         primary_hue="indigo",
         neutral_hue="slate",

@@ -1,4 +1,4 @@
-"""Connects Gradio's controls to our scripts. `static/shared/view.js` is its other half."""
+"""The Python side of the bridge between Gradio's controls and the page's JavaScript (`static/shared/view.js`)."""
 
 import json
 from collections.abc import Mapping
@@ -15,7 +15,7 @@ _IN_BROWSER: dict[str, Any] = {"api_visibility": "private", "show_progress": "hi
 
 
 class View:
-    """A part of the page that the script `static/FOLDER/NAME.js` draws. It can read and set some controls."""
+    """A part of the page that the JavaScript module `static/FOLDER/NAME.js` draws. `script` is `FOLDER/NAME`."""
 
     def __init__(self, script: str, **setup: Any) -> None:
         folder, name = script.split("/")

@@ -68,7 +68,10 @@ class Sandbox:
         self._exchange(name, lambda *_: (), state, "drop")
 
     def call(self, state: int, name: str, host: Host, command: str, *arguments: object) -> list[Any]:
-        """Run a command of `runtime.lua` in one interpreter. `host` answers the script's calls into Python."""
+        """Run a command of `runtime.lua` in the interpreter `state`, and return its results.
+
+        `host` answers the script's calls into Python, and `name` names the script in errors.
+        """
         succeeded, *results = self._exchange(name, host, state, command, *arguments)
         if succeeded:
             return results

@@ -67,7 +67,7 @@ class Userscript:
         write_whole(self.config_path, content)
 
     def checked(self, defined: list[Any]) -> set[str]:
-        """The names of the callbacks (inmod, genmod, outmod) that the script defines. One with none is refused."""
+        """The names of the script's callbacks, given a flag for each of `MODIFIERS`. Raises if it has none."""
         if not any(defined):
             raise UserscriptError(f"The userscript {self.name} has none of {', '.join(MODIFIERS)}; define one.")
         return {name for name, is_defined in zip(MODIFIERS, defined, strict=True) if is_defined}
@@ -93,7 +93,7 @@ class Console:
 
     @property
     def notices(self) -> list[str]:
-        """The scripts' warnings and captured output so far. It is safe to read while the engine's thread adds more."""
+        """The scripts' warnings and captured output so far. Safe to read while the engine's thread adds more."""
         return [*self._notices.copy(), *(f"{name} printed:\n{text}" for name, text in self._kept.copy().items())]
 
     def notice(self, text: str) -> None:

@@ -1,7 +1,7 @@
 """Run one sample's Lua userscripts: `inmod` on the input, `genmod` on each step's logits, `outmod` on the output.
 
-Nothing outlives a run. Whatever a script should remember from before, it is told again in a replay: a call whose
-output is not shown and whose config file is not saved.
+No Lua state outlives a generation. A script's state is rebuilt by replay: its callbacks are called again on the
+earlier text, with their output hidden and their config file not saved.
 """
 
 from collections.abc import Iterator, Sequence
@@ -34,7 +34,7 @@ _REPLAYED_INSTRUCTIONS = 500_000  # a genmod that needs more goes through all lo
 
 @dataclass
 class Opening:
-    """What Lua userscripts need to start on a request: their sources, configs and the request itself. It pickles."""
+    """The picklable inputs from which a request's Lua userscripts start: their sources, configs and the request."""
 
     scripts: list[Userscript]
     configs: list[bytes]
@@ -44,6 +44,8 @@ class Opening:
 
 
 class Session:
+    """The running Lua userscripts of one sample, and the edits that they have made to its request."""
+
     def __init__(self, opening: Opening, sample: int = 0, sandbox: Sandbox | None = None) -> None:
         self.opening, self._sample, self.sandbox = opening, sample, sandbox
         self.modifiers: list[set[str]] = [set() for _ in opening.scripts]
@@ -128,7 +130,7 @@ class Session:
         return edited.decode(errors="replace")
 
     def take_rewritten(self) -> list[int] | None:
-        """The generated ids if a script has just replaced some, else None. Reading them clears them."""
+        """All generated token ids if a script has replaced some since the last call, and else None."""
         ids, self._members.rewritten = self._members.rewritten, None
         return ids
 
@@ -150,7 +152,7 @@ class Session:
         return self.applied_to(replace(request, written=(), forced=(), most_tokens=None))
 
     def end(self, output: str) -> Story | None:
-        """End the Lua scripts' run: warn of what they changed, and return the story as they leave it, if any."""
+        """Report the Lua scripts' edits as warnings, and return the edited story, if any, with `output` added."""
         world, console = self._members.world, self.opening.console
         if self.restarted_by:
             reason = f"the limit is {MOST_RESTARTS}" if self._restarts == MOST_RESTARTS else "the run had ended"
@@ -200,7 +202,7 @@ class Session:
         self._steps[number], members.generated, self.halted_by = len(ids), ids, halted_by
 
     def _replay_last_turn(self, number: int, story: Story) -> None:
-        """Replay the story's last turn to a script, since scripts decide when to restart by how it has grown since."""
+        """Replay the story's last turn to a script, as scripts decide when to restart by the growth between turns."""
         assert self.sandbox is not None
         request, members, authors = self.opening.request, self._members, self._authors.copy()
         turns = 1 if request.prompt else 2  # without a submission, the last turn may be the writer's

@@ -48,6 +48,8 @@ _MOST_GROWTH = 2**23  # characters that scripts may add to a story
 
 
 class World:
+    """A mutable copy of a request's story, input text and sampling parameters, for Lua userscripts to edit."""
+
     def __init__(self, request: Request, tokenizer: Tokenizer, context_length: int) -> None:
         self.tokenizer, self.context_length = tokenizer, context_length
         self._request, self._first_story = request, request.story or Story()
@@ -221,6 +223,8 @@ def _folders(story: Story) -> tuple[dict[int, str], list[int | None]]:
 
 
 class Members:
+    """The handlers of a Lua script's reads, writes and calls on `kobold`: `answer` calls the method `_NAME`."""
+
     def __init__(self, world: World, soft_prompt: str | None) -> None:
         self.world, self._soft_prompt = world, soft_prompt
         self.stage = "load"

@@ -1,4 +1,4 @@
-"""Answer a route with an analysis: its result as JSON, or its progress and then its result as server-sent events."""
+"""Turn an interpretability job into an HTTP response: JSON, or server-sent events of progress and the result."""
 
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
@@ -30,7 +30,7 @@ async def analysis_answer(
 ) -> Response:
     """Run an analysis job, and return its HTTP response: JSON or, with `stream`, server-sent events.
 
-    It stops if the client leaves. `to_json` gets all of the job's results but its progress reports.
+    The job stops if the client disconnects. `to_json` gets all of its results except the progress reports.
     """
     updates, results = model.updates(program, _POLL_SECONDS), list[Any]()
     first = await run_in_threadpool(next, updates)  # a full queue or budget is refused before a stream begins

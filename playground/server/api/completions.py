@@ -1,4 +1,4 @@
-"""Responses in the shapes of OpenAI's completions, which the jserv server copies, and of its chat completions."""
+"""Build responses in the formats of OpenAI's completions and chat completions, whole or streamed."""
 
 import time
 import uuid
@@ -58,7 +58,7 @@ class Completion:
         return max(self.logprobs or 0, 20 if self.trace else 0)
 
     async def echo(self, http: HttpRequest, prompts: list[Prompt], request: Request) -> Deltas:
-        """Yield each prompt as the start of its choices, for OpenAI's `echo`, scored if logprobs were asked for."""
+        """Yield each prompt as the first text of its choices, for OpenAI's `echo`, with logprobs if they are wanted."""
         n, network = request.settings.n, network_knobs(request.settings)
         plain = Request(settings=network, candidates=self.logprobs or 0, soft_prompt=request.soft_prompt)
         steps: list[list[Step]] = [[] for _ in prompts]

@@ -101,7 +101,7 @@ def _is_set(name: str, value: Any) -> bool:
 
 
 def unknown_field_notices(fields: Mapping[str, Any] | None, known: Container[str] = ()) -> list[str]:
-    """A notice of the unknown fields that are set. A constraint on the text is refused, as it must never be dropped."""
+    """A warning that lists a request's unknown fields, if any are set. One that constrains the output raises."""
     unknown = sorted(
         name
         for name, value in (fields or {}).items()

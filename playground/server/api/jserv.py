@@ -149,9 +149,9 @@ def routers(service: Service) -> list[APIRouter]:
 async def _chunks(
     service: Service, http: HttpRequest, model: LanguageModel, query: EngineQuery, first: Request, run: Run
 ) -> Deltas:
-    """Yield the streamed text of jserv's recursive mode, in which each choice's output is its next prompt.
+    """Yield the streamed text of jserv's recursive mode, in which each sample's output is its next prompt.
 
-    A choice ends at an empty chunk, a stop string or the depth limit.
+    A sample ends at an empty output, a stop string or the depth limit.
     """
     runs, choices = [run], list(range(first.settings.n))
     lead = f"{first.prompt}\n ... \n" if query.recursive_refresh else ""

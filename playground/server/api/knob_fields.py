@@ -77,7 +77,7 @@ def knobs_of(fields: Mapping[str, Any], renamed: Mapping[str, str] | None = None
 def _under_our_names(fields: Mapping[str, Any], renamed: Mapping[str, str]) -> dict[str, Any]:
     """Rename request fields to our sampling parameters.
 
-    Two names for one must agree unless one is off; stops add up.
+    Two fields for one parameter must agree, unless one of them is off. Stop strings are merged.
     """
     knobs: dict[str, Any] = {}
     names: dict[str, str] = {}
@@ -128,7 +128,7 @@ def as_in_koboldcpp(fields: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _with_rewinding(fields: Mapping[str, Any]) -> Mapping[str, Any]:
-    """The request fields with `rewind_bans` on, and KoboldCpp's phrases as patterns that ignore case."""
+    """The request fields with banned phrases as in KoboldCpp: matched in any case, and undone by backtracking."""
     if fields.get("rewind_bans") is False:
         return fields
     phrases = [phrase for name in _PHRASE_FIELDS for phrase in _phrases(name, fields.get(name) or [], (str,))]
@@ -138,7 +138,7 @@ def _with_rewinding(fields: Mapping[str, Any]) -> Mapping[str, Any]:
 
 
 def as_in_webui(fields: Mapping[str, Any]) -> dict[str, Any]:
-    """SillyTavern's fields for text-generation-webui, with that server's order and units."""
+    """A request's fields, meant for text-generation-webui, with its sampler order and units converted to ours."""
     changed = {name: value for name, value in fields.items() if name not in (*_WEBUI_ORDER, *_WEBUI_SPARES)}
     for name in ("epsilon_cutoff", "eta_cutoff"):
         if isinstance(cutoff := fields.get(name), int | float) and 0 < cutoff < 10_000:
@@ -186,7 +186,7 @@ def with_usable_penalty(settings: Settings, chosen: Container[str], model: Langu
 
 
 def _distance_from_zero(model: LanguageModel) -> float:
-    """How far the model's upper half of logits lies from zero at the start of a text, cached per model."""
+    """The offset of the model's logits from zero: the least magnitude in their upper half, for an empty prompt."""
     if model not in _DISTANCES:
         logits = model.next_logits("")
         _DISTANCES[model] = max(0.0, float(logits.median()), -float(logits.max()))

@@ -90,7 +90,7 @@ class KoboldRequest(BaseModel):
         return _USUAL_ALTERNATIVES if isinstance(self.logprobs, bool | None) else self.logprobs
 
     def translated(self, model: LanguageModel, context: int) -> tuple[Truncation, Settings, list[str]]:
-        """Convert the request. Returns the truncated prompt, the settings, and notices of what was changed."""
+        """The request's prompt truncated to `context` tokens, its sampling parameters, and warnings of any changes."""
         notices, chosen = unknown_field_notices(self.model_extra, KNOB_FIELDS), knobs_of(sent_fields(self), _RENAMED)
         knobs = knobs_of(as_in_koboldcpp(with_defaults(self, _RENAMED)), _RENAMED)
         if chosen.get("mirostat_tau") and not knobs["mirostat_tau"]:
@@ -153,7 +153,7 @@ class _Generation:
         self._kept = history.keep(http, body.genkey, run, self.logprobs[0])
 
     async def aligned(self, http: HttpRequest) -> AsyncGenerator[list[TokenText], None]:
-        """Yield batches of the first sample's new tokens with their text, recording all samples' logprobs."""
+        """Yield batches of the first sample's new tokens, each with its text, and record all samples' logprobs."""
         aligners, began, first_token = [TokenAligner() for _ in self.logprobs], time.monotonic(), 0.0
         async with aclosing(follow(http, [self.run])) as deltas:
             async for news in deltas:
@@ -169,7 +169,7 @@ class _Generation:
         self._history.count(self._kept, self.run, began, first_token)
 
     def events(self, aligned: list[TokenText]) -> bytes:
-        """Encode tokens as server-sent events: one for all, or with logprobs one each, as mikupad reads them."""
+        """Encode tokens as one server-sent event or, with logprobs, as one each, which the client mikupad needs."""
         if not (self.body.logprobs and aligned):
             return _event("".join(token.text for token in aligned))
         return b"".join(_event(**token_entry(token, self.body.alternatives, self.run.tokenizer)) for token in aligned)

@@ -73,7 +73,7 @@ class KeptRun:
 
 
 class History:
-    """Recent requests by visitor and `genkey`, the client's request id, which alone is short enough to guess."""
+    """Recent KoboldAI requests, keyed by user and `genkey`: the client's request id, which alone is guessable."""
 
     def __init__(self) -> None:
         self._runs: dict[tuple[Hashable, str], KeptRun] = {}
@@ -89,7 +89,7 @@ class History:
         return kept
 
     def find(self, http: HttpRequest, genkey: str) -> KeptRun | None:
-        """The caller's request with this `genkey`, or None. Without a key, clients at one address look alike."""
+        """The caller's request with this `genkey`, or None. An empty one never matches, as users may look alike."""
         self._forget_old()
         return self._runs.get((visitor_of(http), genkey)) if genkey else None
 

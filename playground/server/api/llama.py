@@ -91,7 +91,7 @@ class LlamaRequest(BaseModel):
     def translated(
         self, model: LanguageModel, context: int, most_tokens: int
     ) -> tuple[Truncation, Settings, list[str]]:
-        """Convert the request. Returns the truncated prompt, the settings, and notices of what was changed."""
+        """The request's prompt truncated to `context` tokens, its sampling parameters, and warnings of any changes."""
         notices = unknown_field_notices(self.model_extra, KNOB_FIELDS)
         chosen = knobs_of(_without_negatives(sent_fields(self)), _RENAMED)
         knobs = {"koboldcpp_penalties": True} | knobs_of(_without_negatives(with_defaults(self, _RENAMED)), _RENAMED)

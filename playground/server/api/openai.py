@@ -63,7 +63,7 @@ class _CommonFields(BaseModel):
 
     @classmethod
     def __get_pydantic_json_schema__(cls, core: Any, handler: GetJsonSchemaHandler) -> dict[str, Any]:
-        """The JSON schema with our sampling parameters added. They are validated later, so refusals read alike."""
+        """The JSON schema, with our sampling parameters added. `Settings` validates those, and not this model."""
         schema = handler(core)
         handler.resolve_ref_schema(schema)["properties"] |= {name: knob.json_schema() for name, knob in KNOBS.items()}
         return schema
@@ -146,7 +146,10 @@ def _tool_notices(sent: dict[str, Any]) -> list[str]:
 
 
 def _truncated(request: Request, model: LanguageModel, fills: bool, cut_to: int | None) -> tuple[Request, list[str]]:
-    """The request with its prompt truncated to `cut_to` and, if `fills`, as long as the context allows; and notices."""
+    """The request with its prompt cut from the left to a context of `cut_to` tokens, and warnings of the cut.
+
+    With `fills`, it generates as many tokens as the context has left.
+    """
     tokenizer, length = model.tokenizer, request.settings.max_new_tokens
     ids = prompt_ids(request.prompt, tokenizer)
     context = usable_context(model, request, cut_to)

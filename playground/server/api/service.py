@@ -1,4 +1,4 @@
-"""What all the compatible APIs share: model lookup, and starting and streaming runs that end on a disconnect."""
+"""What the compatible APIs share: model lookup, and starting and streaming generations that end on a disconnect."""
 
 import asyncio
 import time
@@ -58,7 +58,7 @@ class Service:
         return guarded_router(checks, self.limits, refuse, tags=[title], dependencies=documented, **options)
 
     async def model(self, name: str | None = None) -> LanguageModel:
-        """The served model with this name, or the default one. This waits while it loads."""
+        """The served model with this name, or the default model. Waits until it is loaded."""
         name = name or self.pool.default
         self.pool.check_offered(name)
         return await run_in_threadpool(self.pool.get, name, large_download=True)
@@ -133,7 +133,7 @@ async def _hang_up(http: HttpRequest) -> None:
 
 
 async def in_sequence(parts: Sequence[Deltas], runs: Sequence[Run]) -> Deltas:
-    """Yield from several streams of generated text in turn. Closing it cancels all the runs, even unread ones."""
+    """Chain several streams of generated text. Closing the result cancels all of `runs`, even unread ones."""
     try:
         for part in parts:
             async with aclosing(part):

@@ -37,7 +37,7 @@ def token_name(token: int, tokenizer: Tokenizer) -> str:
 
 
 class TokenAligner:
-    """Assigns one sample's streamed text to its tokens, though text may be held back, cut or changed by a hook."""
+    """Splits one sample's streamed text among its tokens, even if stop strings or hooks delay, cut or edit the text."""
 
     def __init__(self) -> None:
         self.waiting: deque[Step] = deque()  # at the end, the tokens that are no part of the text

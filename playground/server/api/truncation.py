@@ -21,7 +21,7 @@ class Truncation:
     context: int
 
     def notices(self, has_filled_it: bool = True) -> list[str]:
-        """A notice of what was cut, if anything. `has_filled_it` is false if the answer ended before its limit."""
+        """A warning of what was truncated, if anything. `has_filled_it` says whether the output reached `length`."""
         cuts = [
             self.dropped and f"{self.dropped:,} tokens from the start of the prompt were left out",
             has_filled_it and self.length < self.asked and f"the answer is limited to {self.length:,} tokens",
@@ -36,14 +36,17 @@ def usable_context(model: LanguageModel, request: Request, limit: int | None) ->
 
 
 def prompt_budget(context: int, length: int) -> int:
-    """The most tokens that a prompt may keep. The answer takes at most half of the context from it."""
+    """The most prompt tokens that fit in `context`, with up to half of it reserved for `length` new tokens."""
     return max(1, context - min(length, context // 2))
 
 
 def truncate(
     start: Sequence[int], memory: Sequence[int], story: Sequence[int], context: int, length: int
 ) -> Truncation:
-    """Truncate a prompt from the left to fit the context: `story` first, then `memory`, and never `start`."""
+    """Truncate the prompt `start + memory + story` so that `length` new tokens fit in the context.
+
+    `story` is cut from the left first, then `memory`, and never `start`.
+    """
     budget = max(1, prompt_budget(context, length) - len(start))
     kept_memory = memory[max(0, len(memory) - budget + min(len(story), _FEWEST_STORY_TOKENS, budget)) :]
     prompt = [*start, *kept_memory, *story[max(0, len(story) - budget + len(kept_memory)) :]]

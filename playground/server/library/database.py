@@ -1,6 +1,6 @@
 """The SQLite store of the user's saved work (the library), with which browsers synchronise.
 
-Records are opaque JSON here: a browser merges, and may write once it has read all.
+Records are opaque JSON here. Browsers do all merging, and may push only once they have pulled every change.
 """
 
 import os
@@ -83,9 +83,9 @@ class Library:
                 self.folder.chmod(0o700)
 
     def pull(self, asked: Pull) -> dict[str, Any] | None:
-        """One page of the saved items that have changed since the browser's last sync (its cursor).
+        """One page of the saved items that have changed since the browser's last sync position (cursor).
 
-        None if that cursor is not of this library.
+        None if this database does not know the cursor.
         """
         with self._transaction() as database:
             known = database.execute("SELECT seq FROM commits WHERE cursor = ?", [asked.cursor]).fetchone()

@@ -27,7 +27,7 @@ def name_for(item_id: str, item: str | None) -> str | None:
 
 
 def replace(folder: Path, old: tuple[str, str] | None, name: str | None, text: bytes) -> str | None:
-    """Write the text file `name`, if any, in place of the `old` one (its name and hash). Returns the new hash.
+    """Write `text` to the file `name`, if any, and remove the `old` file (its name and hash). Returns the new hash.
 
     An old file that the user has edited is kept under another name.
     """
@@ -49,7 +49,7 @@ def replace(folder: Path, old: tuple[str, str] | None, name: str | None, text: b
 
 
 def _is_inside(name: str) -> bool:
-    """Whether a stored file name is one that we could have given, and so stays inside the folder of saved work."""
+    """Whether a relative path from the database has the form that `name_for` gives, and so is safe to write to."""
     parts = Path(name).parts
     return len(parts) == 2 and parts[0] in FOLDERS.values() and name.endswith(".txt")
 

@@ -65,7 +65,7 @@ HANDLERS: dict[str, Callable[[ModelPool, Any], Updates]] = {
 
 
 def updates_of(name: str, pool: ModelPool, body: Any) -> Updates:
-    """Run the page's handler of this name on a validated request body, and yield its messages for the browser."""
+    """Validate a request body, run the web page's handler `name` on it, and yield its messages for the browser."""
     handler = HANDLERS[name]
     payload = handler.__annotations__["payload"].read(body)
     if isinstance(payload, FilePayload):

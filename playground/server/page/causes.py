@@ -1,7 +1,7 @@
 """The page's handlers for causal analyses: ablation effects, patching, circuits, attention patterns and neurons.
 
-Each runs one job, and so costs one ZeroGPU call. Its messages fill in one record of the page's: a "found" has some of
-its fields, and a "progress" may have more of its `figures`, by part.
+Each runs one engine job, and so costs one ZeroGPU call. The page merges a handler's messages into one result:
+"found" messages add fields to it, and "progress" messages may add effects by component, as `figures`.
 """
 
 import base64
@@ -83,7 +83,7 @@ def total_effects(pool: ModelPool, payload: _PairPayload) -> Updates:
 def what_if(pool: ModelPool, payload: _ContrastPayload) -> Updates:
     """Run activation patching between a text and its edited copy, and send the page the effects.
 
-    There is one for each head and MLP, and for each layer at each word.
+    The effects are by head and MLP, and for the residual stream by layer and position.
     """
     if not (model := (yield from _model_if_allowed(pool, payload))):
         return
@@ -225,9 +225,9 @@ def _prompt_pair(pool: ModelPool, model: LanguageModel, payload: _ContrastPayloa
 
 
 def edited_ids(ids: list[int], copy: str, tokenizer: Tokenizer) -> list[int]:
-    """The ids of an edited copy of these tokens' text. The words before and after the edits keep their ids.
+    """Tokenize `copy`, an edited version of the text of `ids`, keeping the ids before and after the edits.
 
-    Encoding all of it would not do: a model may have written a word in other pieces than the tokenizer would choose.
+    Tokenizing it afresh would differ wherever the model wrote a word in other tokens than the tokenizer chooses.
     """
     words, special = words_of(ids, tokenizer), tokenizer.special_ids
     text, offsets = "".join(words), list(accumulate(map(len, words), initial=0))

@@ -16,7 +16,7 @@ class _ForksPayload(RunPayload):
 
 
 def find_forks(pool: ModelPool, payload: _ForksPayload) -> Updates:
-    """Stream to the page the chance, after each token of a text, of matching a regex, as rollouts refine it."""
+    """Stream the probability, after each token of a text, that the output matches a regex, as rollouts come in."""
     request, sent = payload.request(pool), 0
     model = yield from loaded_model(pool, payload.model)
     program = forks_program(model, request, payload.written, payload.outcome, payload.n)

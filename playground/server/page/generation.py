@@ -46,7 +46,7 @@ def write(pool: ModelPool, payload: RunPayload) -> Updates:
 
 
 def stop(pool: ModelPool, payload: _StopPayload) -> Updates:
-    """Stop a run but keep its stream open. A disconnect would lose the text that comes only at the end."""
+    """Cancel a generation but keep its stream open, for text that is sent only at the end, as with `best_of`."""
     if run := _HOLDING_TEXT_BACK.get(payload.ticket):
         run.cancel()
     yield [{"type": "result"}]
@@ -74,7 +74,7 @@ def compare(pool: ModelPool, payload: _ComparePayload) -> Updates:
 
 
 def show_prompt(pool: ModelPool, payload: RunPayload) -> Updates:
-    """Send the chat prompt as text and special-token parts. It is decoded from ids, so typed token names stay text."""
+    """Send the page the rendered chat prompt, split into special tokens and the plain text between them."""
     request = payload.request(pool)
     model = yield from loaded_model(pool, payload.model)
     tokenizer, ids, decoder = model.tokenizer, model.context_ids(request), TextDecoder(model.tokenizer)

@@ -1,4 +1,4 @@
-"""The handlers that list and open lessons, and that write a step from what is on screen."""
+"""The web page's handlers that list and open lessons (guided tutorials), and add the current view as a step."""
 
 from typing import Any
 
@@ -38,7 +38,7 @@ def _offered(pool: ModelPool) -> dict[str, Lesson]:
 
 
 def list_lessons(pool: ModelPool, payload: Payload) -> Updates:
-    """Send the page the list of lessons. A built-in one that analyses a model that is not on offer is left out."""
+    """Send the page the list of lessons, less built-in ones that analyse a model that this user cannot load."""
 
     def can_be_followed(lesson: Lesson) -> bool:
         inside = (scene for scene in lesson.scenes if scene.view in (*INSIDE_VIEWS, "training"))

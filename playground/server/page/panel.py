@@ -1,4 +1,4 @@
-"""The handlers that validate the page's sampling controls, and reword messages for it: "Top-p" for `top_p`."""
+"""The handlers that validate the page's sampling controls, and put their labels into messages: Top-p for `top_p`."""
 
 import re
 
@@ -39,7 +39,7 @@ class _KnobsPayload(Payload):
 
 
 def stage_order(pool: ModelPool, payload: _KnobsPayload) -> Updates:
-    """Send the page the full order of the logits processors that its partial sampler order stands for."""
+    """Send the page the order of all logits processors, completed from the partial order that the user gave."""
     yield [{"type": "result", "stages": panel_settings(payload.knobs).sampler_order}]
 
 

@@ -39,9 +39,9 @@ def _changed_notes(before: Story, after: Story) -> Message | None:
 
 
 class RunReport:
-    """Turns a generation's tokens into JSON messages for the page, and tallies each sampler's effect.
+    """Turns a generation's tokens into JSON messages for the page, and tallies each logits processor's effect.
 
-    It holds back possible stop strings.
+    Tokens that may begin a stop string are held back.
     """
 
     def __init__(self, run: Run, tokenizer: Tokenizer, story: Story | None = None) -> None:

@@ -20,7 +20,7 @@ _CHARTS = 200  # tokens of a scene that have theirs; a lesson has several scenes
 
 
 class SceneRunner:
-    """Runs lesson steps' examples (scenes) on the loaded models, for an offline report. It caches repeated requests."""
+    """Runs the examples (scenes) of a lesson's steps on a pool's models, and returns offline report sections."""
 
     def __init__(self, pool: ModelPool) -> None:
         self._pool, self._charts = pool, dict[str, list[Message]]()
@@ -72,7 +72,7 @@ class SceneRunner:
         return {**pictures[-1]["record"], "model": asked["model"], "continuations": continuations}
 
     def _next(self, scene: Scene, asked: Message, token: object) -> Section:
-        """A report section on the next-token candidates after a text. A string `token` names the one to attribute."""
+        """A report section with the next-token candidates after a text, and the attribution of a string `token`."""
         answers = self._chart(asked) + self._inside(scene, asked, token if isinstance(token, str) else None)
         own = {"model": asked["model"], "knobs": _shown(scene.knobs), "opened": {"at": "only", "view": _view(scene)}}
         return {"view": "position", **own, "answers": {"only": answers}}
@@ -80,7 +80,7 @@ class SceneRunner:
     def _along(
         self, scene: Scene, asked: Message, tokens: Sequence[Message], most: int, chosen: int = -1, first: int = 0
     ) -> Iterator[tuple[int, list[Message]]]:
-        """Yield a report's precomputed charts by position, for a text's first `most` tokens and the `chosen` one."""
+        """Yield each position from `first` up to `most`, and `chosen`, with the stored replies about its token."""
         for place, token in enumerate(tokens):
             if first <= place < most or place == chosen >= first:
                 here = asked | {"written": [each["id"] for each in tokens[first:place]], "state": _state(tokens, place)}
@@ -213,7 +213,7 @@ def _place_of(tokens: Sequence[Message], token: int | str) -> int:
 
 
 def _runs(messages: Sequence[Message]) -> list[Message]:
-    """Convert a generation's streamed messages to the page's record of each sample, with its tokens."""
+    """Convert a generation's streamed messages to one record per sample, as the page stores them."""
     start, *rest = messages
     common = {"type": "run", "parent": 1, "start": 0, "batch": 2, "forced": 0, "seed": start["seed"]}
     runs: list[Message] = [common | {"id": 2 + index, "tokens": []} for index in range(start["samples"])]

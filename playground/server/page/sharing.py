@@ -126,7 +126,7 @@ def _addon_choices(link: Link) -> list[AddonChoice]:
 
 
 def _check_offered(pool: ModelPool, link: Link) -> None:
-    """Refuse a model that is not offered, even on a private server: a link comes from somebody else."""
+    """Refuse a share link that names a model that is not offered, even for the owner, as links are untrusted."""
     for model in (link.model, *filter(None, (link.view.against, *(column.model for column in link.view.columns)))):
         if model not in pool.offered:
             raise PlaygroundError(
@@ -185,7 +185,7 @@ def _addons(pool: ModelPool, payload: RunPayload) -> dict[str, Any]:
 
 
 def _sampler_files(settings: Settings) -> dict[str, bool]:
-    """The file name of each custom sampler in use, and whether there is such a file; a notebook's has none."""
+    """The file name of each custom sampler in use, and whether the file exists, which in a notebook it does not."""
     files = {name: stage.origin and stage.origin.file for name, stage in custom_stages(settings).items()}
     return {file.name if file else f"{name}.py": bool(file) for name, file in files.items()}
 

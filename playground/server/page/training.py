@@ -1,4 +1,4 @@
-"""The handlers of "Watch it learn": a model's training snapshots, and the text and the head scores at each."""
+"""The web page's handlers that list a model's training checkpoints, and generate and score heads at each."""
 
 from collections.abc import Generator
 
@@ -34,7 +34,7 @@ def list_snapshots(pool: ModelPool, payload: _ModelPayload) -> Updates:
 
 
 def _snapshot(pool: ModelPool, payload: _SnapshotPayload) -> Generator[list[Message], None, LanguageModel | None]:
-    """Load a model's checkpoint at one training step. Returns None after a message to the page that says why not."""
+    """Load a model's checkpoint at one training step, or else send the page the reason and return None."""
     spec = pool.spec(payload.model)
     losses = logged_losses(spec) if payload.step is not None and kept_steps(spec) else []
     # The last stop is the model's own folder, which training writes over.

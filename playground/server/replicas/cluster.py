@@ -1,4 +1,4 @@
-"""Join a Ray cluster, or start one that stays on loopback and talks to nobody else."""
+"""Join a Ray cluster, or start a local one that listens only on loopback and contacts no other host."""
 
 import logging
 import math
@@ -36,7 +36,7 @@ class RayCluster:
     """A connection to a Ray cluster: the one at `address`, or else a local one that this process starts."""
 
     def __init__(self, address: str | None) -> None:
-        """Configure Ray and import it. It reads its environment variables on import, so this must come first."""
+        """Set Ray's environment variables and import it. Ray reads them on import, so nothing may import it earlier."""
         self.address = address
         self._processes: list[psutil.Process] = []
         if address is None:
@@ -86,7 +86,7 @@ class RayCluster:
         return even_resources(machines, replicas, device)
 
     def close(self) -> None:
-        """Leave the cluster. A local one has no process left when this returns."""
+        """Disconnect from the cluster, and kill all of its processes if this process started it."""
         import ray
 
         processes = self._processes
@@ -101,7 +101,7 @@ class RayCluster:
 
 
 def even_resources(machines: list[dict[str, float]], replicas: int, device: str | None) -> dict[str, float]:
-    """Ray's options for one replica. With a GPU in the cluster, only machines that have one count."""
+    """The `num_cpus` and `num_gpus` of each replica, spread evenly over the machines, or those with a GPU if any."""
     with_gpus = [machine for machine in machines if machine.get("GPU")] if device in (None, "auto", "cuda") else []
     if not (machines := with_gpus or machines):
         raise PlaygroundError("The Ray cluster has no machine that offers CPUs; add one with ray start.")

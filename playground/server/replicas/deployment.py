@@ -1,4 +1,4 @@
-"""Remote tasks as calls to a Ray Serve deployment, which places, routes to and restarts the replicas."""
+"""The Ray Serve deployment of engine replicas, and the calls to it. Serve places, routes to and restarts them."""
 
 import asyncio
 import gc

@@ -63,7 +63,7 @@ class Replica:
             return error
 
     async def work(self, tasks: list[RemoteTask], seconds: int) -> AsyncIterator[dict[int, RemoteUpdate]]:
-        """Run generation or analysis tasks, and yield their new output by task index. Closing this cancels them."""
+        """Run generation or analysis tasks, and yield their new output by task index. An early close cancels them."""
         context, limits = copy_context(), replace(self._pool.limits, seconds=seconds)
         context.run(REQUEST_GROUP.set, object())
         context.run(CONNECTION.set, Connection(tasks[0].visitor))
@@ -98,7 +98,7 @@ class Replica:
             starting.add_done_callback(_cancel)
 
     async def stop(self, task_id: int) -> None:
-        """Cancel a task if it runs here. Its call stays open, and yields its ending."""
+        """Cancel a task if this replica has it. Its `work` stream stays open, and yields the final update."""
         if job := self._jobs.get(task_id):
             job.cancel()
 

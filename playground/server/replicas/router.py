@@ -12,7 +12,7 @@ _SLACK_CALLS, _SLACK_FACTOR = 2, 1.03  # how much busier than the idlest a repli
 class BoundedHashRouter(ConsistentHashRouter):  # type: ignore[misc]
     """A consistent-hash router that passes over a replica much busier than the idlest.
 
-    Ray's own would send a whole class with one prompt to one replica. This one counts the calls itself, as Serve's
+    Ray's own would send all requests with one prompt to one replica. This router counts open calls itself, as Serve's
     queue lengths lag behind a burst and expire in a pause.
     """
 

@@ -1,4 +1,4 @@
-"""Update a Space's local folder without overwriting its owner's edits, and upload it. `git push` would need LFS."""
+"""Update a Hugging Face Space's local folder without overwriting its owner's edits, and upload it to the Hub."""
 
 import glob
 import hashlib
@@ -75,7 +75,7 @@ def check_name(name: str) -> None:
 def upload(
     folder: Path, files: list[str], name: str, hardware: Any, private: bool | None, is_static: bool = False
 ) -> tuple[str, bool]:
-    """Send `files` alone, whatever else lies in the folder. Returns the address, and whether the Space is private.
+    """Upload these `files` of a folder as the Space `name`. Returns its URL, and whether it is private.
 
     With `private` at None, a new Space is private and an existing one stays as it is.
     """

@@ -75,12 +75,12 @@ def copy_networks(
 
 
 def _whole(file: Path) -> Path:
-    """The absolute path. Links stay as they are, so that what they lead to is copied in their place."""
+    """A file's absolute path, with symbolic links unresolved, so that a link is copied under its own name."""
     return Path(os.path.normpath(file.absolute()))
 
 
 def _is_own(file: Path, folder: Path) -> bool:
-    """Whether a file is the network's: in its folder, and neither hidden nor part of an installed package."""
+    """Whether a file belongs to a user's model code: it is in `folder`, not hidden, and of no installed package."""
     is_inside = file.is_relative_to(folder) and file.is_file() and is_users_file(str(file))
     return is_inside and not any(part.startswith((".", "__pycache__")) for part in file.relative_to(folder).parts)
 
@@ -94,10 +94,7 @@ def _left_behind(sources: set[Path], not_copied: set[Path]) -> set[str]:
 
 @cache
 def _listeners() -> list[list[Path]]:
-    """The stack of lists to whose last an audit hook appends each file that is opened for reading.
-
-    The hook is installed once, as it cannot be removed.
-    """
+    """Install an audit hook, once, and return a stack of lists. Files opened for reading are added to the top one."""
     listeners: list[list[Path]] = []
 
     def note(event: str, details: tuple[Any, ...]) -> None:
@@ -118,7 +115,7 @@ def _files_opened() -> Iterator[list[Path]]:
 
 
 def _files_named(source: Path, folder: Path) -> list[Path]:
-    """The weights and tokenizer files whose names, or whose folder's and own names, are strings in a source file."""
+    """The weight and tokenizer files that a Python source file names in its string literals."""
     strings = _strings(source)
     names = [name for name in strings if name.endswith(_UNSEEN_SUFFIXES)]
     places = [base / part for base in (folder, source.parent, Path()) for part in ("", *strings)]

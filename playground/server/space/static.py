@@ -1,4 +1,4 @@
-"""Lessons as files that need no server: one as a report, or several as a static Space."""
+"""Export lessons as HTML that needs no server: one as an offline report, or several as a static Hugging Face Space."""
 
 import json
 import warnings

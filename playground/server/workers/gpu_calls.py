@@ -1,4 +1,4 @@
-"""Jobs on ZeroGPU, which forks a worker for each call. There the call's own thread drives the scheduler."""
+"""Run jobs on Hugging Face ZeroGPU, which forks a worker for each call. The call's thread drives the scheduler."""
 
 import mmap
 from collections.abc import Callable, Generator, Mapping

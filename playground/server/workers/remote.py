@@ -54,7 +54,7 @@ class RemoteTask:
     id: int = field(default_factory=lambda: 1 + secrets.randbits(62))
 
     def start(self, engine: LocalClient, offered: Mapping[str, InstalledHook], limits: Limits | None) -> JobOutput:
-        """Start this task on the worker's engine, and return its output. The server has checked and edited it."""
+        """Start this task on a worker's engine, and return its output. The server has already validated the request."""
         if isinstance(self.work, Program):
             return engine.start(self.work, limits)
         hooks = tuple(offered[hook] if isinstance(hook, str) else hook for hook in self.hooks)
@@ -134,7 +134,7 @@ class RemoteJob(JobHandle):
             self.cancel(error)
 
     def stop(self) -> None:
-        """End a cancelled job. If its worker still holds text for the client, first ask for that, up to a deadline."""
+        """End a cancelled job. If its worker holds unsent text, as with `best_of`, wait a few seconds for that text."""
         self._stop_deadline = min(self._stop_deadline, time.monotonic() + _STOP_SECONDS)
         has_reader = not (self.cancelled_for or (self.connection and self.connection.has_left))
         if self.task.holds_text_back and has_reader and time.monotonic() < self._stop_deadline:
@@ -168,7 +168,7 @@ class Dispatcher:
         raise NotImplementedError
 
     def stop(self, task_id: int) -> None:
-        """Ask the worker that has this task to cancel it, and to send its ending. Never blocks."""
+        """Ask the worker that has this task to cancel it, and to send its final update. Never blocks."""
         raise NotImplementedError
 
     @property
@@ -193,7 +193,7 @@ class Dispatcher:
             self._jobs = [*self.open_jobs, job]
 
     def send(self, wanted: RemoteJob) -> None:
-        """Send this job and the unsent ones of its HTTP request in one call, on a thread that follows them."""
+        """Send this job and the unsent jobs of its HTTP request in one call, on a thread that relays their output."""
         with self._lock:
             known = dict.fromkeys((*self._jobs, wanted))
             jobs = [job for job in known if job.group is wanted.group and not job.is_sent]

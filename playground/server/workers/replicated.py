@@ -1,4 +1,4 @@
-"""The server's side of models whose weights are in replicas. It keeps only their tokenizers."""
+"""The server's client for models whose weights are in Ray Serve replicas. The server keeps only the tokenizers."""
 
 from collections.abc import Generator, Mapping
 from dataclasses import replace
@@ -35,14 +35,14 @@ class Replicas(Protocol):
 
 
 class ReplicaDispatcher(Dispatcher):
-    """Sends jobs to replicas, and resumes them at another if one dies."""
+    """Sends jobs to engine replicas. If a replica dies, its jobs resume on another."""
 
     def __init__(self, replicas: Replicas, hooks: Mapping[str, InstalledHook], limits: Limits) -> None:
         super().__init__(hooks, limits)
         self._replicas = replicas
 
     def fetch(self, spec: ModelSpec, host: LoadHost) -> Tokenizer:
-        """Download and check a model here, so that the page shows progress and local replicas share the files."""
+        """Download and check a model on the server, and return its tokenizer. Local replicas then share the files."""
         check_precision(spec.precision)
         if spec.code:  # only its logits tell the size of its vocabulary
             return load_model(spec, host).tokenizer

@@ -1,4 +1,4 @@
-"""Failover: when a worker dies, its runs resume at another, and their readers see only a pause."""
+"""Failover: when a worker dies, its jobs resume on another worker, and their clients see only a pause."""
 
 import logging
 import time
@@ -75,9 +75,9 @@ class _Progress:
         return replace(update, steps=steps, samples=list(map(self._whole, update.samples)))
 
     def _settled_steps(self) -> int:
-        """How many delivered steps a retry may take as written: up to the last with no text held back.
+        """How many delivered tokens a retry can prefill: up to the last after which no text was held back.
 
-        The last step never counts, because it may have ended the run.
+        The final token never counts, because it may have ended the generation.
         """
         held = settled = 0
         for count, step in enumerate(self._delivered[:-1], 1):
@@ -118,9 +118,9 @@ def _diverged() -> RemoteUpdate:
 
 
 def resuming(call: RemoteCall, tasks: list[RemoteTask], seconds: int) -> Generator[dict[int, RemoteUpdate], None, None]:
-    """Make the call and yield its updates, and repeat it for the unfinished tasks whenever its worker dies.
+    """Yield the updates of `call(tasks, seconds)`, and call again with the unfinished tasks whenever a worker dies.
 
-    While the reader stalls, the call is closed too, to free the replica, unless its runs would have to start over.
+    While the HTTP client is not reading, the call is also closed to free its replica, unless a task would start over.
     """
     unfinished = {number: _Progress(task) for number, task in enumerate(tasks)}
     deadline, losses = time.monotonic() + seconds, 0

@@ -13,7 +13,7 @@ from playground.server.workers.remote import RemoteCall, RemoteTask, RemoteUpdat
 
 
 def _duration_factor() -> float:
-    """The seconds that `spaces` reserves and grants for each one asked for, which on some hardware is more than 1."""
+    """The GPU seconds that `spaces` reserves for each second requested, which on some hardware is more than 1."""
     reserved = getattr(spaces.zero.client, "get_duration_seconds", None)  # it is no public name
     return reserved(timedelta(seconds=100), None) / 100 if reserved else 1
 

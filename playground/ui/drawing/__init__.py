@@ -1,1 +1,1 @@
-"""Results as plain HTML, for a notebook's viewers that run no script. `ui/report` has the full views."""
+"""Draw results as static HTML, for notebook viewers that run no scripts. `ui/report` has the interactive views."""

@@ -1,4 +1,4 @@
-"""Helpers that build HTML elements for notebooks, escaping their text. Styles are inline, as notebooks strip sheets.
+"""Helpers that build HTML elements for notebooks, escaping their text.
 
 Styles are inline, as notebooks strip style sheets. Text takes the notebook's colour and every fill is translucent,
 so one drawing suits a light and a dark theme.

@@ -51,7 +51,7 @@ def _run(run: Run) -> str:
 def _as_shown(steps: Sequence[Step], sample: Sample) -> list[Token]:
     """A sample's tokens for display, with their log-probabilities, cut before any stop string.
 
-    A text that a hook has rewritten no longer fits its tokens, and comes as one piece without any.
+    If a hook has rewritten the text, the result is that text as one piece, without a log-probability.
     """
     if not "".join(step.piece for step in steps).startswith(sample.text):
         return [Token(sample.text, None)]

@@ -25,7 +25,7 @@ _TABS_OF = {
 
 
 class Block:
-    """A lesson's parsed YAML block, which knows each entry's line for errors. `line` is the one above its text."""
+    """A lesson's parsed YAML block, whose errors name their line in the file. `line` is that of the opening fence."""
 
     def __init__(self, text: str, line: int) -> None:
         self._line = line
@@ -54,7 +54,7 @@ class Block:
             self._check_repeats(entry)
 
     def mistake(self, path: _Path, message: str) -> MistakeError:
-        """The error for the entry at a path of keys and indices, or for the nearest one above it."""
+        """An error with the line of the YAML entry at `path` (keys and indices), or of its nearest existing parent."""
         node, line = self._root, -1
         for part in path:
             if isinstance(node, yaml.MappingNode):
@@ -88,7 +88,7 @@ class Block:
     def knobs(self, path: _Path, knobs: dict[str, Any]) -> dict[str, Any]:
         """Validate a lesson step's sampling parameters, and return those that differ from their defaults.
 
-        An error gets the line of the parameter that it names first.
+        An error points to the line of the first parameter that its message names.
         """
         try:
             settings = Settings.of(knobs)
@@ -142,7 +142,7 @@ def _problem(scene: Scene) -> tuple[str, str] | None:
 
 
 def write_step(title: str, prediction: Prediction | None, scene: Scene, after: str) -> str:
-    """A step as Markdown that `parse_lesson` reads back. Strings are quoted as in JSON, so no line is a fence."""
+    """A lesson step as Markdown for `parse_lesson`. Strings are quoted as in JSON, so that none can close the block."""
     first = {"model": scene.model, "text": scene.text}
     fields = first | scene.model_dump(exclude_defaults=True)
     fields |= prediction.model_dump(exclude_defaults=True) if prediction else {}

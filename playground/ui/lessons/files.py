@@ -14,7 +14,7 @@ _SUFFIXES = (".md", ".markdown")
 
 
 def read_lessons(paths: Iterable[Path]) -> tuple[Lesson, ...]:
-    """The lessons in these files and folders. A folder's are in the order of their names, less its README."""
+    """The lessons in these files and folders. A folder's files are sorted by name, and its README is skipped."""
     lessons: dict[str, Lesson] = {}
     for file in (file for path in paths for file in _files(path)):
         lesson = parse_lesson(read_bytes(file, LARGEST + 1), file.name)

@@ -18,7 +18,7 @@ _FRONT_MATTER = re.compile(r"---[ \t]*\n(.*?\n)---[ \t]*$", re.DOTALL | re.MULTI
 
 
 def parse_lesson(content: bytes, file_name: str) -> Lesson:
-    """The lesson in a file. Its name is the file's, without the suffix and a leading number."""
+    """Parse a lesson's Markdown file. The lesson is named after the file, less its suffix and any leading number."""
     if len(content) > LARGEST:
         raise PlaygroundError(f"{file_name} is larger than {LARGEST // 1000} kB, the limit for a lesson; split it.")
     source = decode_text(content, file_name)

@@ -1,4 +1,4 @@
-"""Turn Markdown into a tree of text and a few tags, which a script draws without ever reading HTML."""
+"""Convert a lesson's Markdown to a JSON tree of text and a few tags, so that the browser never parses its HTML."""
 
 import re
 from collections.abc import Iterable
@@ -23,7 +23,7 @@ class MistakeError(PlaygroundError):
 
 
 def tokens_of(text: str) -> list["Token"]:
-    """The blocks of CommonMark with tables. HTML in it is text."""
+    """Parse CommonMark with tables into markdown-it's tokens. HTML stays plain text."""
     from markdown_it import MarkdownIt
 
     return MarkdownIt("commonmark", {"html": False, "maxNesting": 2 * _DEEPEST}).enable("table").parse(text)
@@ -34,7 +34,7 @@ def line_of(token: "Token") -> int:
 
 
 def words_of(prose: Prose) -> str:
-    """The text without its markup."""
+    """The plain text of a parsed Markdown tree."""
     return "".join(node if isinstance(node, str) else words_of(node["children"]) for node in prose)
 
 

@@ -48,7 +48,7 @@ class Scene(View):
 
 
 class Prediction(ClosedModel):
-    """A question that the reader answers before the step shows. Without choices, they type a guess."""
+    """A question that a lesson's reader answers before a step's example is shown: multiple choice, or free text."""
 
     predict: str = Field(min_length=1)
     choices: ItemList[str] = Field(default=[], max_length=8)
@@ -62,7 +62,7 @@ class Prediction(ClosedModel):
 
 
 class Step(BaseModel):
-    """One section of a lesson. `before` is read first, and `after` once the step's example is on the page."""
+    """One section of a lesson: the prose `before` its example (`scene`), and the prose revealed `after` it."""
 
     title: str
     line: int

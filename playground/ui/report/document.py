@@ -77,7 +77,7 @@ def frame(views: Iterable[str]) -> tuple[str, str]:
 
 @cache
 def _styles() -> str:
-    """The page's style sheets joined for an offline report, in which a tab may repeat and so is an attribute."""
+    """The page's style sheets joined for an offline report. Tab ids also match `data-tab`, as a tab may repeat."""
     sheets = sorted(STATIC.rglob("*.css"), key=lambda sheet: sheet.name)
     text = "".join(sheet.read_text(encoding="utf-8") for sheet in sheets if sheet.stem not in _UNUSED_SHEETS)
     return _TAB.sub(r':is(#\1, [data-tab="\1"])', re.sub(r"/\*.*?\*/\n?", "", text, flags=re.DOTALL))

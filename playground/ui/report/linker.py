@@ -1,6 +1,6 @@
-"""Join some of the page's ES modules into one script.
+"""Bundle some of the page's ES modules into one script, for offline reports.
 
-An import map would need a policy that lets any `data:` script run; one script is allowed by its hash alone.
+An import map would need a Content Security Policy that lets any `data:` script run; one script needs only its hash.
 """
 
 import json

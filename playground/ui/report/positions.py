@@ -75,9 +75,9 @@ def answers_at(
     tokenizer: Tokenizer,
     has_inside: bool,
 ) -> list[Message]:
-    """An offline report's data for one token: its chart of candidates and, with `has_inside`, its attribution.
+    """An offline report's data for one token: its chart of candidates and, with `has_inside`, its logit attribution.
 
-    Without the model, or if that has changed, the chart comes from the step's own trace.
+    If `model` is None or has changed since the generation, there is only a chart from `step.trace`.
     """
     inspection = inspection_at(model, request(), step, state) if model else None
     if not (trace := inspection or step.trace):

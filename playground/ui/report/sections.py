@@ -31,7 +31,7 @@ def section_of(result: object, detail: Detail) -> Section:
 
 
 def _model_of(result: object, detail: Detail, length: int) -> LanguageModel | None:
-    """The model to ask about a result's tokens, if that is wanted and it is still loaded."""
+    """The model that produced a result, or None if it is unloaded or not wanted. Also validates `detail.inside`."""
     model: LanguageModel | None = origin_of(result).model() if detail.asks_model else None
     if wrong := [place for place in detail.inside if not 0 <= place < length]:
         raise PlaygroundError(f"inside has the position {wrong[0]}, and there are {length:,} tokens, counted from 0.")
@@ -104,7 +104,7 @@ def _score(score: Score, detail: Detail) -> Section:
 def _inspect_score(
     score: Score, model: LanguageModel, request: Request, tokens: list[Message], detail: Detail
 ) -> dict[str, list[Message]]:
-    """A report's per-token charts for a scored text. It also adds to `tokens` the figures that the charts yield."""
+    """An offline report's charts for a scored text, by position. It also adds each token's details to `tokens`."""
     places = {*range(min(len(tokens), detail.charts)), *detail.inside}
     ids, before = score.token_ids[: max(places, default=-1) + 1], list(score.prompt_ids)
     first, run = model.start_scoring(replace(request, prompt=ids, candidates=1), before or None)
