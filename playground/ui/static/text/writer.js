@@ -12,10 +12,10 @@ import { gatherText } from "../report/gather.js";
 import { saveAsHtml } from "../report/saving.js";
 import { button, el, enable, fill, Messages, progress, refill, waiting } from "../shared/dom.js";
 import { ask } from "../shared/views.js";
-import { stateAfter } from "../store/records.js";
 import { Why } from "../why/why.js";
 import { stream } from "./running.js";
 import { Samples } from "./samples.js";
+import { Selector } from "./selection.js";
 import { legend } from "./shading.js";
 import { effectsOf, movedOn, panelFor, statusOf } from "./status.js";
 import { Surface } from "./surface.js";
@@ -48,6 +48,8 @@ export class Writer {
   status = el("p.status");
   #host;
   #saver;
+  /** @type {Selector} */
+  #selector;
   #controls;
   #notices = el(".messages.notices", { role: "status" });
   #effects = el("p.effects");
@@ -55,18 +57,12 @@ export class Writer {
   #samples = new Samples((run, offset) => this.#choose(run, offset));
   /** @type {string | undefined} of a run that gives its text only at the end */
   #ticket;
-  /** @type {Piece[]} the text elsewhere on the page from which a token was last selected */
-  #elsewhere = [];
   /** @type {AbortController | null} */
   #running = null;
   #place = 0; // in the server's line
-  /** @type {Selection} */
-  #selection = null;
   #tree = new Tree();
   /** @type {Node | null} */
   #node = null;
-  /** @type {ReturnType<typeof setTimeout> | undefined} */
-  #pause;
   #stopButton = button("Stop", () => this.#askToStop(), { class: "action stop", title: "Escape" });
   #hereButton = button("Write here", () => this.#writeHere(), {
     class: "action",
@@ -86,22 +82,34 @@ export class Writer {
       ...host,
       interrupt: () => this.stop(),
       submitHere: () => this.#writeHere(),
-      select: (place) => this.#selectPiece(place),
+      select: (place) => this.#selector.selectPiece(place),
     });
     addEventListener("keydown", (event) => this.#onKey(event));
     for (const name of ["selectionchange", "keyup", "click"]) addEventListener(name, () => this.#drawHere(), true);
-    this.why = new Why(controls, { use: host.use, step: (by) => this.#step(by) });
+    this.why = new Why(controls, { use: host.use, step: (by) => this.#selector.step(by) });
+    this.#selector = new Selector(
+      {
+        surface: this.surface,
+        why: this.why,
+        tree: () => this.#tree,
+        isBusy: () => this.busy,
+        mark: (selection) => {
+          for (const view of [this.#samples, this.forks]) view.mark(selection);
+        },
+      },
+      host,
+    );
     const gather = () => {
       const state = host.state();
       const more = { forks: this.forks.records.get(state.node?.id ?? -1), ...host.reported?.() };
-      return gatherText(state, (run, place) => this.#positionOf(run, place, state.tree), more);
+      return gatherText(state, (run, place) => this.#selector.positionOf(run, place, state.tree), more);
     };
     this.#saver = saveAsHtml(gather, { panel: controls.panel, messages: this.messages, why: this.why });
     this.forks = new Forks(this, host, controls.panel);
     controls.panel.onChange(() => this.#drawLines());
     controls.picker.onChange(() => {
       this.#drawLines();
-      this.#inspect(false);
+      this.#selector.inspect(false);
     });
   }
 
@@ -168,7 +176,7 @@ export class Writer {
       },
       started: (nodes, ticket) => {
         host.started(nodes);
-        [this.#selection, this.#ticket] = [null, ticket];
+        [this.#selector.current, this.#ticket] = [null, ticket];
         this.draw();
         this.why.show(null);
         if (!tree.chain(nodes[0]).typed.here) this.surface.box.scrollTop = this.surface.box.scrollHeight;
@@ -179,8 +187,8 @@ export class Writer {
         host.ended(nodes);
         const run = nodes.find((node) => node === host.state().node) ?? nodes[0];
         // After a single step, the question is what comes next.
-        if (host.next)
-          this.#selection ??= request.mostTokens === 1 || !run.tokens.length ? "next" : { run, place: run.start };
+        const isNext = request.mostTokens === 1 || !run.tokens.length;
+        if (host.next) this.#selector.current ??= isNext ? "next" : { run, place: run.start };
       },
     };
     try {
@@ -195,7 +203,7 @@ export class Writer {
 
   #settle() {
     this.draw();
-    this.#inspect(false);
+    this.#selector.inspect(false);
   }
 
   /**
@@ -205,12 +213,10 @@ export class Writer {
   show(isTyping = false) {
     const { node } = this.#host.state();
     const first = node?.type === "run" && node.tokens.length ? { run: node, place: node.start } : "next";
-    this.#selection = this.#host.next ? first : null;
+    this.#selector.current = this.#host.next ? first : null;
     this.draw();
-    clearTimeout(this.#pause);
-    if (!isTyping) return this.#inspect(false);
-    this.why.markOutdated();
-    this.#pause = setTimeout(() => this.#inspect(false), 350);
+    if (isTyping) this.#selector.inspectSoon();
+    else this.#selector.inspect(false);
   }
 
   draw() {
@@ -225,7 +231,7 @@ export class Writer {
     );
     for (const view of [this.#samples, this.forks]) view.draw(tree, node);
     this.#drawHere();
-    this.#mark(false);
+    this.#selector.mark(false);
     this.#drawLines();
     this.#saver.hidden = this.busy || !pieces.length;
     this.#saver.classList.toggle("untouched", node?.parent === null);
@@ -242,9 +248,9 @@ export class Writer {
   #choose(run, offset) {
     this.#host.choose(run);
     const isAsked = offset !== undefined || Boolean(this.#host.next && run.tokens.length);
-    this.#selection = isAsked ? { run, place: run.start + (offset ?? 0) } : null;
+    this.#selector.current = isAsked ? { run, place: run.start + (offset ?? 0) } : null;
     this.draw();
-    this.#inspect(isAsked);
+    this.#selector.inspect(isAsked);
   }
 
   #drawHere() {
@@ -318,92 +324,15 @@ export class Writer {
    * @param {boolean} isAsked whether that may spend GPU quota
    */
   select(run, place, pieces = [], isAsked = true) {
-    [this.#selection, this.#elsewhere] = [{ run, place }, pieces];
-    this.#inspect(isAsked, !isAsked);
+    this.#selector.select(run, place, pieces, isAsked);
   }
 
   get selection() {
-    return this.#selection;
+    return this.#selector.current;
   }
 
   set selection(selection) {
-    this.#selection = selection;
-    this.#inspect(true);
-  }
-
-  /** @param {number} place */
-  #selectPiece(place) {
-    const { run, place: own } = this.surface.pieces[place] ?? {};
-    this.#selection = run && own !== undefined ? { run, place: own } : this.#host.next && "next";
-    this.#inspect(Boolean(run) || place === this.surface.pieces.length, false);
-  }
-
-  /** @param {number} by */
-  #step(by) {
-    const { pieces } = this.surface;
-    const other = this.#selectedPiece() === null ? this.#selectedPiece(this.#elsewhere) : null;
-    if (other !== null) {
-      const rest = by < 0 ? this.#elsewhere.slice(0, other).reverse() : this.#elsewhere.slice(other + 1);
-      const { run, place } = rest.find(({ token }) => token) ?? {};
-      return run && place !== undefined ? this.select(run, place, this.#elsewhere) : undefined;
-    }
-    let place = (this.#selectedPiece() ?? pieces.length) + by;
-    while (pieces[place] && !pieces[place].token) place += by;
-    if (place < 0 || (place >= pieces.length && !this.#host.next)) return;
-    this.#selectPiece(Math.min(place, pieces.length));
-    this.#mark(true);
-  }
-
-  #selectedPiece(pieces = this.surface.pieces) {
-    const selection = this.#selection;
-    if (selection === null || selection === "next") return selection && pieces.length;
-    const place = pieces.findLastIndex(({ run, place }) => run?.id === selection.run.id && place === selection.place);
-    return place < 0 ? null : place;
-  }
-
-  /** @param {boolean} scroll */
-  #mark(scroll) {
-    const selection = this.#selection;
-    this.surface.select(this.#selectedPiece(), scroll);
-    this.#host.marked?.(selection);
-    for (const view of [this.#samples, this.forks]) view.mark(selection);
-  }
-
-  /**
-   * @param {boolean} clicked whether the user asked, which may spend their GPU quota
-   * @param {boolean} scroll
-   */
-  #inspect(clicked, scroll = clicked) {
-    const selection = this.#selection;
-    clearTimeout(this.#pause);
-    this.#mark(scroll);
-    if (selection === null || selection === "next")
-      return this.why.show(selection && !this.busy ? (this.#host.next?.() ?? null) : null, clicked);
-    this.why.show(this.#positionOf(selection.run, selection.place), clicked);
-  }
-
-  /**
-   * @param {RunNode} run
-   * @param {number} place
-   * @returns {Position}
-   */
-  #positionOf(run, place, tree = this.#tree) {
-    const tokens = tree.tokens(run);
-    const { story, mayBranch } = this.#host.contextOf(run);
-    const written = tokens.slice(0, place).map(({ id }) => id);
-    const beams = run.search ?? tree.batch(run)[0].search;
-    return {
-      ...{ run, place, token: tokens[place], story, beams, mayBranch: mayBranch && !this.busy },
-      order: {
-        model: run.model,
-        ...tree.context(run),
-        written,
-        sample: run.sample,
-        state: stateAfter(tokens[place - 1]),
-      },
-      defaults: { seed: run.seed },
-      fixed: { token_healing: run.knobs.token_healing },
-      isStale: this.surface.pieces[this.#selectedPiece() ?? -1]?.stale,
-    };
+    this.#selector.current = selection;
+    this.#selector.inspect(true);
   }
 }
