@@ -73,7 +73,7 @@ def check_name(name: str) -> None:
 
 
 def upload(
-    folder: Path, files: list[str], name: str, hardware: Any, private: bool | None, is_static: bool = False
+    folder: Path, files: list[str], name: str, hardware: Any, private: bool | None, is_static: bool
 ) -> tuple[str, bool]:
     """Upload these `files` of a folder as the Space `name`. Returns its URL, and whether it is private.
 
