@@ -6,7 +6,7 @@ from contextlib import aclosing
 from dataclasses import dataclass, field
 from typing import Any
 
-from fastapi import APIRouter
+from fastapi import APIRouter, FastAPI
 from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
 from fastapi.sse import EventSourceResponse, format_sse_event
@@ -134,6 +134,15 @@ def guarded_router(
             return guarded
 
     return APIRouter(route_class=GuardedRoute, default_response_class=Json, **options)
+
+
+def add_routes(app: FastAPI, router: APIRouter) -> None:
+    """Add a router's routes to an app as they are.
+
+    `include_router` would build them again at the first request, while the model loads. FastAPI then silences pydantic
+    with `catch_warnings`, which is not thread-safe, so the loading thread can let a false warning through.
+    """
+    app.routes.extend(router.routes)
 
 
 def as_refusal(error: Exception) -> Refusal:

@@ -12,7 +12,7 @@ from playground.server.api import causes, detect, forks, jserv, kobold, llama, o
 from playground.server.api.service import Service
 from playground.server.connections import MemoryBudget
 from playground.server.pool import ModelPool
-from playground.server.routing import Json
+from playground.server.routing import Json, add_routes
 
 # The server hands these paths to us, and all others to Gradio.
 PREFIXES = (
@@ -26,7 +26,7 @@ def add_api_routes(app: FastAPI, pool: ModelPool, access: Access, budget: Memory
     service = Service(pool, access)
     for dialect in (openai, kobold, llama, jserv, olmax, split_lm, why, detect, causes, forks):
         for router in dialect.routers(service):
-            app.include_router(router)
+            add_routes(app, router)
 
     @app.get("/health", tags=["Server"], responses={503: {"description": "No model is ready yet"}})
     async def health(request: Request) -> Response:

@@ -23,7 +23,7 @@ from playground.server.page import HANDLERS, updates_of
 from playground.server.page.panel import reworded, with_titles
 from playground.server.page.payloads import Message, Updates
 from playground.server.pool import ModelPool
-from playground.server.routing import event_stream, guarded_router
+from playground.server.routing import add_routes, event_stream, guarded_router
 from playground.ui.view import ROUTE, STATIC
 
 _OPEN_STREAMS = 1000  # each waits on a thread
@@ -76,7 +76,7 @@ def add_page_routes(app: FastAPI, pool: ModelPool, access: Access) -> None:
 
     for name in HANDLERS:
         add(name)
-    app.include_router(router)
+    add_routes(app, router)
     mimetypes.add_type("text/javascript", ".js")  # Windows may call it text/plain, which browsers refuse
     app.mount(f"{ROUTE}/static", _RevalidatedFiles(directory=STATIC))
 
