@@ -3,17 +3,14 @@
 import argparse
 import importlib
 import re
-import sys
 import warnings
 from collections.abc import Sequence
-from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import playground
-from playground.cli.terminal import long_lived_imports
-from playground.errors import PlaygroundError, brief, suggestion
-from playground.model.environment import is_zero_gpu
+from playground.cli.terminal import long_lived_imports, say
+from playground.errors import PlaygroundError, suggestion
 from playground.sampling.presets import INITIAL_PRESET, PRESETS
 from playground.sampling.presets.choosing import dropped_from_opening, open_preset, public
 from playground.sampling.settings import BASIC, CUSTOM, KNOBS, Settings
@@ -96,13 +93,13 @@ def check_options_have_a_model(arguments: argparse.Namespace) -> None:
 
 
 def model_from(arguments: argparse.Namespace) -> "LanguageModel":
+    """Load the model that the flags name, and print its warnings, name and size to standard error."""
     with long_lived_imports():
         importlib.import_module("playground.language_model")
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", playground.PlaygroundWarning)
         model = playground.load(arguments.model, **loading_options(arguments))
-    for warning in caught:
-        print(warning.message, file=sys.stderr)
+    say(*(str(warning.message) for warning in caught), f"{model.name} · {model.facts}")
     return model
 
 
@@ -124,13 +121,13 @@ def add_sampler_argument(parser: argparse.ArgumentParser) -> None:
 
 
 def load_named_samplers(argv: Sequence[str] | None) -> None:
-    """Run the Python files of custom samplers that `--sampler` names, before the real parsing, as they add flags."""
+    """Import the custom samplers that `--sampler` names. This precedes the real parsing, as each adds flags."""
     add_sampler_argument(parser := Parser(prog="playground", add_help=False))
     playground.load_samplers(*argparse.ArgumentParser.parse_known_args(parser, argv)[0].sampler)
 
 
 def _destination(name: str) -> str:
-    """The argparse `dest` of a sampling parameter. A custom one is prefixed, as a positional may have its name."""
+    """The argparse `dest` of a sampling parameter. A custom sampler's is prefixed, to avoid other arguments' names."""
     return f"custom {name}" if KNOBS[name].group == CUSTOM else name
 
 
@@ -171,27 +168,25 @@ def add_knob_arguments(parser: argparse.ArgumentParser) -> None:
 def settings_from(arguments: argparse.Namespace) -> Settings:
     """The sampling parameters of a command line: its preset, overridden by its sampling flags."""
     preset, notices = open_preset(arguments.preset)
-    for notice in notices:
-        print(notice, file=sys.stderr)
+    say(*notices)
     return preset.but(**typed_knobs(arguments))
 
 
 def opening_settings(arguments: argparse.Namespace) -> Settings | None:
-    """The settings that the web page starts with, or None for its default preset. Warns of what the flags drop."""
+    """The sampling parameters that the web page starts with, from the flags; None for the page's default preset."""
     typed, settings = typed_knobs(arguments), public(settings_from(arguments))
     if arguments.preset is None and not typed:
         return None
     if arguments.preset is None and (dropped := dropped_from_opening(typed)):
-        print(
+        say(
             f"Knob flags start from the knobs' defaults, so the page opens without its usual {dropped}; "
-            f"add --preset {INITIAL_PRESET} to start from that.",
-            file=sys.stderr,
+            f"add --preset {INITIAL_PRESET} to start from that."
         )
     return settings
 
 
 def opening_flags(arguments: argparse.Namespace) -> list[str]:
-    """The page's starting settings as flags of `playground serve`, so that they need no preset file."""
+    """The web page's starting sampling parameters as flags of `playground serve`, with a preset file spelt out."""
     settings = opening_settings(arguments)
     return [] if settings is None else to_flags(settings) or ["--preset", "Raw model"]
 
@@ -227,38 +222,3 @@ def add_welcome_arguments(parser: argparse.ArgumentParser) -> None:
 
 def welcome_from(arguments: argparse.Namespace) -> Welcome:
     return Welcome(arguments.title, arguments.description, tuple(arguments.example), read_lessons(arguments.lesson))
-
-
-def add_replica_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--replicas", type=int, metavar="N", help="run so many copies of the engine, on Ray Serve")
-    parser.add_argument(
-        "--ray-address",
-        metavar="ADDRESS",
-        help="the replicas' Ray cluster, as HOST:PORT or auto (default: start one for this computer only)",
-    )
-
-
-def check_replica_arguments(arguments: argparse.Namespace) -> None:
-    address, options = arguments.ray_address, loading_options(arguments)
-    if arguments.replicas is None:
-        if address is not None:
-            raise PlaygroundError("--ray-address says where replicas run; say how many with --replicas.")
-        return
-    if arguments.replicas < 1:
-        raise PlaygroundError(f"--replicas must be at least 1, not {arguments.replicas}.")
-    if is_zero_gpu():
-        raise PlaygroundError("--replicas does not work on ZeroGPU, which lends a GPU for each call; leave it out.")
-    if ":" in (options["device"] or ""):
-        raise PlaygroundError(
-            f"--device {options['device']} does not work with --replicas, as Ray gives out the GPUs; "
-            "use --device cuda, and CUDA_VISIBLE_DEVICES to choose among them."
-        )
-    if options.get("devices") not in (None, 1):
-        raise PlaygroundError("--devices does not work with --replicas, which have one device each; give one of them.")
-    if address is not None and not re.fullmatch(r"auto|[^/\s]+:\d+", address):
-        raise PlaygroundError(
-            f"--ray-address must be auto or the HOST:PORT of a cluster's head, not {brief(address)}; "
-            "a ray:// client cannot stream, so run this on one of the cluster's machines."
-        )
-    if find_spec("ray") is None:
-        raise PlaygroundError('--replicas needs Ray Serve; install it with: pip install ".[ray]"')

@@ -1,6 +1,6 @@
 """Changes to Gradio: middleware that blocks the routes that the page does not need, and patches of its internals.
 
-Left open, it would store anybody's uploads, serve its temporary folder and relay any URL. It has no public option
+By default Gradio would store anybody's uploads, serve its temporary folder and relay any URL. It has no public option
 for what is patched here, so `requirements.txt` bounds its version.
 """
 
@@ -17,6 +17,7 @@ from gradio import http_server, routes
 from jinja2 import ChoiceLoader, DictLoader
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from starlette.websockets import WebSocketClose
 
 from playground.engine.connection import CONNECTION
 from playground.errors import PlaygroundError
@@ -42,9 +43,11 @@ def is_gradios(path: str) -> bool:
 
 
 def gated(gradio: ASGIApp, access: Access, limits: Limits, budget: MemoryBudget) -> ASGIApp:
+    """Wrap Gradio's ASGI app so that it serves only the routes that the page needs, under our checks and limits."""
+
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
-            return await (gradio(scope, receive, send) if scope["type"] == "lifespan" else _hang_up(send))
+            return await (gradio if scope["type"] == "lifespan" else WebSocketClose())(scope, receive, send)
         if not is_gradios(scope["path"]):
             return await Json({"detail": "Not Found"}, 404)(scope, receive, send)
         request = Request(scope, receive)
@@ -85,10 +88,6 @@ def _with_partitioned_cookies(send: Send) -> Send:
         await send(message)
 
     return marking
-
-
-async def _hang_up(send: Send) -> None:
-    await send({"type": "websocket.close"})
 
 
 def slow_idle_polling(page: gr.Blocks) -> None:

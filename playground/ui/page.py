@@ -25,9 +25,9 @@ class PageSetup:
     hooks: list[str]
     soft_prompts: list[str]
     most_cells: int  # in a comparison
-    initial: Settings | None = None  # the operator's knob flags
-    watches_samplers: bool = False  # whether its user is likely to be editing them
-    keeps_library: bool = False  # on disk, for a page that has the token
+    initial: Settings | None  # the operator's knob flags
+    watches_samplers: bool  # whether its user is likely to be editing them
+    keeps_library: bool  # on disk, for a page that has the token
 
 
 def build_page(setup: PageSetup) -> gr.Blocks:
@@ -74,12 +74,12 @@ def _build_picker(setup: PageSetup) -> None:
 
 
 def _as_text(text: str) -> str:
-    """The text with all punctuation as HTML character references, as Gradio's HTML also passes through templates."""
+    """Escape a text for `gr.HTML`. All punctuation is escaped, as Gradio also treats the HTML as a template."""
     return re.sub(r"[^\w ]", lambda match: f"&#{ord(match[0])};", text)
 
 
 def page_options() -> dict[str, Any]:
-    """The arguments of `launch` that concern looks. System fonts only, so the page asks no other host."""
+    """The theme and style arguments of Gradio's `launch`. Only system fonts are used, so no other host is contacted."""
     theme = gr.themes.Default(
         primary_hue="indigo",
         neutral_hue="slate",

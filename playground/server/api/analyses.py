@@ -1,6 +1,6 @@
-"""Answer a route with an analysis: its result as JSON, or its progress and then its result as server-sent events."""
+"""Turn an interpretability job into an HTTP response: JSON, or server-sent events of progress and the result."""
 
-from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 from typing import Any
 
@@ -10,7 +10,6 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
 from playground.engine.engine_client import Program, Progress
-from playground.errors import PlaygroundError
 from playground.language_model import LanguageModel
 from playground.server.routing import Json, event, event_stream
 
@@ -31,7 +30,7 @@ async def analysis_answer(
 ) -> Response:
     """Run an analysis job, and return its HTTP response: JSON or, with `stream`, server-sent events.
 
-    It stops if the client leaves. `to_json` gets all of the job's results but its progress reports.
+    The job stops if the client disconnects. `to_json` gets all of its results except the progress reports.
     """
     updates, results = model.updates(program, _POLL_SECONDS), list[Any]()
     first = await run_in_threadpool(next, updates)  # a full queue or budget is refused before a stream begins
@@ -46,17 +45,14 @@ async def analysis_answer(
         finally:
             updates.close()
 
-    async def events() -> AsyncIterator[bytes]:
-        try:
-            async with aclosing(progress()) as steps:
-                async for step in steps:
-                    yield event({"done": step.done, "total": step.total}, "progress") if step else b": waiting\n\n"
-            yield event(to_json(results), "result")
-        except PlaygroundError as error:
-            yield event({"detail": str(error)}, "error")
+    async def events() -> AsyncGenerator[bytes, None]:
+        async with aclosing(progress()) as steps:
+            async for step in steps:
+                yield event({"done": step.done, "total": step.total}, "progress") if step else b": waiting\n\n"
+        yield event(to_json(results), "result")
 
     if stream:
-        return event_stream(events())
+        return event_stream(events(), lambda message: event({"detail": message}, "error"))
     async with aclosing(progress()) as steps:
         async for _ in steps:
             if await http.is_disconnected():

@@ -1,7 +1,7 @@
 """The page's handlers for causal analyses: ablation effects, patching, circuits, attention patterns and neurons.
 
-Each runs one job, and so costs one ZeroGPU call. Its messages fill in one record of the page's: a "found" has some of
-its fields, and a "progress" may have more of its `figures`, by part.
+Each runs one engine job, and so costs one ZeroGPU call. The page merges a handler's messages into one result:
+"found" messages add fields to it, and "progress" messages may add effects by component, as `figures`.
 """
 
 import base64
@@ -34,7 +34,7 @@ from playground.tokenizer import Tokenizer
 
 _SIZES = (300, 200, 140, 100, 70, 50, 35, 25, 18, 13, 10)  # about the rounds of pruning that a search takes anyway
 _MOST_POSITIONS = 48  # from the first change on; patching each costs the square of their number
-_PATTERN_TOKENS = 40
+PATTERN_TOKENS = 40
 _NEURONS, _EXAMPLES = 6, 3
 _HEAD_SCORES: WeakKeyDictionary[LanguageModel, HeadScores] = WeakKeyDictionary()
 
@@ -74,10 +74,8 @@ class _Stage(NamedTuple):
 def total_effects(pool: ModelPool, payload: _PairPayload) -> Updates:
     """Send the page how much two tokens' logit difference falls when each head and MLP is ablated."""
     if model := (yield from _model_if_allowed(pool, payload)):
-        text, pair = (
-            model.model_input(payload.request(pool))[0],
-            Pair.of(payload.token, payload.versus, model.tokenizer),
-        )
+        text = model.model_input(payload.request(pool))[0]
+        pair = Pair.of(payload.token, payload.versus, model.tokenizer)
         program = total_effects_program(model.client.info, text, pair)
         yield from _run(model, _Stage(program, "Switching off each part", lambda losses: {"figures": losses}))
 
@@ -85,7 +83,7 @@ def total_effects(pool: ModelPool, payload: _PairPayload) -> Updates:
 def what_if(pool: ModelPool, payload: _ContrastPayload) -> Updates:
     """Run activation patching between a text and its edited copy, and send the page the effects.
 
-    There is one for each head and MLP, and for each layer at each word.
+    The effects are by head and MLP, and for the residual stream by layer and position.
     """
     if not (model := (yield from _model_if_allowed(pool, payload))):
         return
@@ -132,16 +130,16 @@ def attention_patterns(pool: ModelPool, payload: _LayerPayload) -> Updates:
     if not (model := (yield from _model_if_allowed(pool, payload))):
         return
     text = model.model_input(payload.request(pool))[0]
-    if payload.layer is None and len(text.tokens) > _PATTERN_TOKENS:
-        raise PlaygroundError(f"Past {_PATTERN_TOKENS} tokens, attention patterns come one layer at a time; name one.")
+    if payload.layer is None and len(text.tokens) > PATTERN_TOKENS:
+        raise PlaygroundError(f"Past {PATTERN_TOKENS} tokens, attention patterns come one layer at a time; name one.")
     layers = range(model.config.layers) if payload.layer is None else [payload.layer]
 
     def fields(weights: Any) -> Message:
         levels = base64.b64encode(weights.tobytes()).decode()
-        words = _shown(text.tokens, model.tokenizer)[-_PATTERN_TOKENS:]
+        words = _shown(text.tokens, model.tokenizer)[-PATTERN_TOKENS:]
         return {"levels": levels, "shape": weights.shape, "firstLayer": layers[0], "words": words}
 
-    yield from _run(model, _Stage(patterns_program(model.client.info, text, layers, _PATTERN_TOKENS), "", fields))
+    yield from _run(model, _Stage(patterns_program(model.client.info, text, layers, PATTERN_TOKENS), "", fields))
 
 
 def strongest_neurons(pool: ModelPool, payload: _NeuronsPayload) -> Updates:
@@ -227,9 +225,9 @@ def _prompt_pair(pool: ModelPool, model: LanguageModel, payload: _ContrastPayloa
 
 
 def edited_ids(ids: list[int], copy: str, tokenizer: Tokenizer) -> list[int]:
-    """The ids of an edited copy of these tokens' text. The words before and after the edits keep their ids.
+    """Tokenize `copy`, an edited version of the text of `ids`, keeping the ids before and after the edits.
 
-    Encoding all of it would not do: a model may have written a word in other pieces than the tokenizer would choose.
+    Tokenizing it afresh would differ wherever the model wrote a word in other tokens than the tokenizer chooses.
     """
     words, special = words_of(ids, tokenizer), tokenizer.special_ids
     text, offsets = "".join(words), list(accumulate(map(len, words), initial=0))

@@ -39,6 +39,15 @@ def shown_knobs(settings: Settings) -> dict[str, Any]:
     return {name: values[name] for name in settings.changed() if not is_secret(name)}
 
 
+def public_design(design: dict[str, Any]) -> dict[str, Any]:
+    """A study's design, as JSON, without the secrets among its sampling parameters."""
+    settings = {
+        name: {knob: value for knob, value in knobs.items() if not is_secret(knob)}
+        for name, knobs in design["settings"].items()
+    }
+    return design | {"settings": settings}
+
+
 def document(title: str, sections: Sequence[Section], **more: Any) -> str:
     """The whole HTML of an offline report. The same sections give the same bytes."""
     declared = {name: {"title": knob.title, "scope": knob.scope} for name, knob in KNOBS.items()}
@@ -68,7 +77,7 @@ def frame(views: Iterable[str]) -> tuple[str, str]:
 
 @cache
 def _styles() -> str:
-    """The page's style sheets joined for an offline report, in which a tab may repeat and so is an attribute."""
+    """The page's style sheets joined for an offline report. Tab ids also match `data-tab`, as a tab may repeat."""
     sheets = sorted(STATIC.rglob("*.css"), key=lambda sheet: sheet.name)
     text = "".join(sheet.read_text(encoding="utf-8") for sheet in sheets if sheet.stem not in _UNUSED_SHEETS)
     return _TAB.sub(r':is(#\1, [data-tab="\1"])', re.sub(r"/\*.*?\*/\n?", "", text, flags=re.DOTALL))
