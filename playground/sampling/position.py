@@ -61,7 +61,10 @@ class Position:
 
     def scheduled(self, schedule: tuple[tuple[Level, int], ...], otherwise: Level) -> Level:
         """The value that a schedule of (value, end step) pairs gives at this step, or `otherwise` after its end."""
-        return next((level for level, bound in schedule if self.step < bound), otherwise)
+        for level, bound in schedule:
+            if self.step < bound:
+                return level
+        return otherwise
 
 
 def counts_of(tokens: Ids) -> tuple[Ids, Ids]:

@@ -31,7 +31,7 @@ from playground.model.panels import PANEL, SUPER_BLOCK, planes
 _FLOAT_BITS = {"float32": 32, "float16": 16, "bfloat16": 16}
 _BLOCK = 128  # inputs whose weights fit the nearest cache beside the next block's
 _ROWS_TO_WIDEN = 20  # from here on that pays, and every tile has five or six rows
-_UNROLL = 8
+_UNROLL = 4
 
 
 class Tile(NamedTuple):
@@ -211,20 +211,24 @@ def _multiply_tile(_: Any, kind: Any, rows: Any, tile: Any, tables: Any) -> Any:
     return (types.void(kind, rows, tile, tables), generate) if isinstance(kind, types.Literal) else None
 
 
-@intrinsic
-def _multiply_widened(_: Any, rows: Any, tile: Any) -> Any:
-    """A Numba intrinsic that multiplies five or six rows of activations by weights already converted to float32."""
+@intrinsic(prefer_literal=True)
+def _multiply_unrolled(_: Any, kind: Any, rows: Any, tile: Any) -> Any:
+    """A Numba intrinsic that multiplies five or six rows of activations by 64 output columns of float weights."""
 
     def generate(context: Any, build: Any, signature: Any, given: Any) -> None:
-        code, tile = Vectors(build), Tile(*cgutils.unpack_tuple(build, given[1]))
-        for sums in _each_pass(code, given[0], MOST_ROWS - 1, PANEL, tile):
-            with cgutils.for_range(build, build.sdiv(tile.length, I64(_UNROLL))) as step:
+        code, operands, name = Vectors(build), Tile(*cgutils.unpack_tuple(build, given[2])), kind.literal_value
+        for sums in _each_pass(code, given[1], MOST_ROWS - 1, PANEL, operands):
+            for row in range(sums.rows):  # a large output is in no cache, and its stores would hold up the next tile
+                place = code.cell(operands.out, row, operands.out_stride, sums.columns.start)
+                code.prefetch(place, 4 * PANEL // sums.passes)
+            with cgutils.for_range(build, build.sdiv(operands.length, I64(_UNROLL))) as step:
                 first = build.mul(step.index, I64(_UNROLL))
                 sums.prefetch(first, 1)  # enough, as several tiles share the work
                 for k in (code.at(first, offset, 1) for offset in range(_UNROLL)):
-                    sums.add_input(k, partial(_stored, code, "float32", code.at(tile.weights, k, 4 * PANEL)))
+                    line = code.at(operands.weights, k, _bits(name) * PANEL // 8)
+                    sums.add_input(k, partial(_stored, code, name, line))
 
-    return types.void(rows, tile), generate
+    return (types.void(kind, rows, tile), generate) if isinstance(kind, types.Literal) else None
 
 
 @intrinsic(prefer_literal=True)
@@ -250,6 +254,7 @@ def _widen(_: Any, kind: Any, tile: Any, tables: Any) -> Any:
 def matmul_kernel(kind: str) -> Any:
     line_bytes, factor_bytes = _bits(kind) * PANEL // 8, PANEL * (1 if "nested" in kind else 2)
     quantised = kind.startswith("int")
+    float_kind = "float32" if quantised else kind
     one_pass = SUMS_IN_REGISTERS // PANEL if _widest_pass(kind) == PANEL else 0  # the most rows that need no more
 
     @task()
@@ -259,6 +264,7 @@ def matmul_kernel(kind: str) -> Any:
         tiles = (rows + MOST_ROWS - 1) // MOST_ROWS
         group_size, share = inputs // groups, (line_bytes + tiles - 1) // tiles
         widens = quantised and rows >= _ROWS_TO_WIDEN and group_size % _UNROLL == 0
+        unrolls = widens or (not quantised and rows > FEW_ROWS and inputs % _UNROLL == 0)
         in_blocks = widens or one_pass < rows <= FEW_ROWS
         streams = not in_blocks and min(rows, MOST_ROWS) <= one_pass
         block = inputs
@@ -291,8 +297,8 @@ def matmul_kernel(kind: str) -> Any:
                         prefetch=lines + (PREFETCH_BYTES if streams else (line_bytes + number * share) * length),
                         prefetch_stride=line_bytes if streams else share,
                     )
-                    if widens:
-                        _multiply_widened(last - first, tile)
+                    if unrolls:
+                        _multiply_unrolled(float_kind, last - first, tile)
                     else:
                         _multiply_tile(kind, last - first, tile, tables)
 

@@ -19,7 +19,7 @@ from playground.model.backends.cpu.thread_pool import THREAD_POOL
 from playground.model.transformer import Transformer
 
 _ROOM = 256  # rows, enough for any pass of a server; they take memory only once they are written
-_ROWS_PER_TASK = 16
+_ROWS_PER_TASK = 8
 _TASKS_COLUMN, _ROWS_COLUMN = 1, 3  # the second is of every launch but attention's
 # These read no element, and give the same answer in every pass of one batch size.
 _METADATA = {
@@ -51,7 +51,7 @@ class Launcher:
 
 
 def row_tasks(rows: int, few_tasks: int) -> int:
-    return max(min(rows, few_tasks), 1 + rows // _ROWS_PER_TASK)
+    return max(min(rows, few_tasks), rows // _ROWS_PER_TASK)
 
 
 class _Current(threading.local):
