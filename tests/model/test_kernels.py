@@ -3,6 +3,7 @@ import platform
 import subprocess
 import sys
 from dataclasses import replace
+from functools import partial
 
 import pytest
 import torch
@@ -17,6 +18,7 @@ from playground.model.linear import PanelLinear
 from playground.model.panels import pack, pack_levels
 from playground.model.transformer import Block
 from tests.support.models import ARCHITECTURES, CORPUS, divergence, driven, logits_token_by_token, random_reference
+from tests.support.rounding import in_16_bits, inputs_through, rounded_alike
 
 pytestmark = pytest.mark.skipif(bool(kernels.why_unavailable()), reason="no kernels on this machine")
 STORAGES = [
@@ -30,15 +32,6 @@ IDS = list(CORPUS[0].encode())
 _, ONE_LAYER = recognise(
     ConfigFile({"model_type": "gptj", "n_layer": 1, "n_embd": 64, "n_head": 1, "vocab_size": 64}, "config")
 )
-
-
-def in_16_bits(x, panels):
-    """Activations as the kernel for these weights sees them."""
-    if not panels.is_paired:
-        return x
-    grouped = x.unflatten(1, (panels.scales.shape[1], -1))
-    peaks = grouped.abs().amax(-1, keepdim=True).clamp_min(1e-30)
-    return ((grouped * (torch.full_like(peaks, 32767) / peaks)).round() * (peaks / 32767)).flatten(1)
 
 
 @given(st.sampled_from(STORAGES), st.integers(1, 60), st.sampled_from([1, 24, 96, 256, 320]), st.integers(1, 900))
@@ -140,17 +133,16 @@ def test_plain_pytorch_takes_over_with_the_same_results_and_says_so(tmp_path, mo
     random_reference(family, **changes).save_pretrained(tmp_path)
     fast = playground.load(tmp_path, precision=precision, device="cpu")
     monkeypatch.setattr(kernels, "why_unavailable", lambda: "this processor lacks AVX2")
-    product = PanelLinear.product  # only the kernels round their activations
-    monkeypatch.setattr(PanelLinear, "product", lambda layer, x: product(layer, in_16_bits(x, layer.panels)))
     plain = playground.load(tmp_path, precision=precision, device="cpu")
     assert plain.facts == f"{fast.facts} · plain PyTorch, as this processor lacks AVX2"
-    assert plain.score(IDS).logprobs[1:] == pytest.approx(fast.score(IDS).logprobs[1:], abs=1e-3)
-    most = 1e-9 if precision == "exact" else 1e-7  # an activation's last bit can tip its rounding
-    assert divergence(logits_token_by_token(plain, IDS[::-1][:20]), logits_token_by_token(fast, IDS[::-1][:20])) < most
-    texts = [
-        [sample.text for sample in model.generate("a", n=3, seed=1, max_new_tokens=20).samples]
-        for model in (plain, fast)
-    ]
+    found, expected = rounded_alike(*(partial(logits_token_by_token, model, IDS[::-1][:20]) for model in (fast, plain)))
+    assert divergence(expected, found) < 1e-9
+    with inputs_through(lambda x: x):
+        assert plain.score(IDS).logprobs[1:] == pytest.approx(fast.score(IDS).logprobs[1:], abs=1e-3)
+        texts = [
+            [sample.text for sample in model.generate("a", n=3, seed=1, max_new_tokens=20).samples]
+            for model in (plain, fast)
+        ]
     assert texts[0] == texts[1]
 
 

@@ -18,6 +18,7 @@ from playground.model.parallel.shards import RankInfo
 from tests.checkpoints.test_adapters import IDS, tuned
 from tests.support.gguf_files import save_gguf
 from tests.support.models import ARCHITECTURES, divergence, logits_token_by_token, random_reference
+from tests.support.rounding import rounded_alike
 from tests.support.shards import VARIANT, assert_same_why
 
 
@@ -79,16 +80,13 @@ def test_without_kernels_and_from_a_pickle(tmp_path, monkeypatch):
     assert divergence(one.next_logits(IDS), sharded.next_logits(IDS)) <= 1e-9
 
 
-@pytest.mark.parametrize(("precision", "most"), [("int8", 1e-8), ("int4", 1e-8), ("fp16", 1e-3), ("bf16", 3e-2)])
+@pytest.mark.parametrize(("precision", "most"), [("int8", 1e-9), ("int4", 1e-9), ("fp16", 1e-3), ("bf16", 3e-2)])
 def test_every_precision(tmp_path, precision, most):
-    """The cuts fall between the groups that share a scale, so the weights are rounded as on one device.
-
-    The order of the sums still differs, and an activation's last bit can tip its rounding to 16 bits.
-    """
+    """The cuts fall between the groups that share a scale, so the weights are rounded as on one device."""
     random_reference("llama", head_dim=64, intermediate_size=256).bfloat16().save_pretrained(tmp_path)
     one, sharded = one_and_sharded(tmp_path, precision=precision)
     assert sharded.precision == precision
-    assert divergence(one.next_logits(IDS), sharded.next_logits(IDS)) <= most
+    assert divergence(*rounded_alike(lambda: one.next_logits(IDS), lambda: sharded.next_logits(IDS))) <= most
     held = [rank["weights"] for rank in sharded.runner.executor.held_bytes()]
     assert sum(held) == pytest.approx(sharded.weight_bytes, rel=0.05)
 

@@ -68,7 +68,9 @@ def test_when_others_hold_the_memory_a_large_request_must_wait_and_a_small_one_p
     assert server.http.post("/v1/completions", json=large).status_code == 200
 
 
-def test_a_stream_that_nobody_reads_pauses_and_is_then_ended(server):
+def test_a_stream_that_nobody_reads_pauses_and_is_then_ended(server, monkeypatch):
+    # In the usual second, a fast machine would fill this server's 20 MB first.
+    monkeypatch.setattr("playground.engine.connection._STALL_SECONDS", 0.05)
     with unread(server, json.dumps(ENDLESS | {"stream": True, "logprobs": 20}).encode()):
         eventually(lambda: any(job.is_paused for job in SHARED.jobs))
         eventually(lambda: not SHARED.jobs and held(server) == 0)

@@ -5,6 +5,8 @@ import random
 import resource
 import shutil
 import socket
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -170,15 +172,21 @@ def agreed(replicas):
     return first
 
 
+def copy_database(source, target):
+    """Under SQLite's locks, as a browser may still be having its text files written."""
+    with closing(sqlite3.connect(source)) as old, closing(sqlite3.connect(target)) as new:
+        old.backup(new)
+
+
 def test_browsers_that_meet_the_disk_at_random_agree_and_lose_no_word(replicas, server, tmp_path):
     rng, words = random.Random(1), set()
     for step in range(90):
         replica, choice, word = rng.choice(replicas), rng.random(), f"<{step}>"
         ids = list(replica("texts"))
         if step == 30:
-            shutil.copy(server.folder / "library.sqlite", tmp_path / "backup")
+            copy_database(server.folder / "library.sqlite", tmp_path / "backup")
         elif step == 60:
-            (tmp_path / "backup").replace(server.folder / "library.sqlite")
+            copy_database(tmp_path / "backup", server.folder / "library.sqlite")
         elif choice < 0.4:
             replica("sync")
         else:

@@ -8,6 +8,7 @@ import json
 import re
 import warnings
 from contextlib import suppress
+from contextvars import copy_context
 
 import gradio as gr
 import numpy as np
@@ -91,7 +92,7 @@ def entries(entry, chat_server, tales_server, monkeypatch, tmp_path, capsys):
         **{path: posted(path, **body) for path, body in bodies.items()},
         **{f"page {route}": on_the_page(route) for route in ("write", "compare", "why")},
         "/engines/completions": query,
-        "Gradio": lambda knobs: list(gradios(PROMPT, knobs=knobs)),
+        "Gradio": lambda knobs: copy_context().run(list, gradios(PROMPT, knobs=knobs)),  # it marks its caller a guest
         "generate": lambda knobs: model.generate(PROMPT, **knobs).text,
         "chat": lambda knobs: model.chat(HELLO, **knobs).text,
         "study": lambda knobs: model.study([PROMPT], {"one": {}}, **knobs),
