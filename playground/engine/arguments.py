@@ -50,7 +50,7 @@ def request_of(
 
 
 def is_several(prompts: object) -> bool:
-    """Whether this is a list of prompts, and not one prompt's token ids or messages."""
+    """Whether the argument is a list of prompts, and not one prompt's token ids or messages."""
     return isinstance(prompts, list | tuple) and bool(prompts) and isinstance(prompts[0], str | list | tuple)
 
 

@@ -1,4 +1,4 @@
-"""Cache isolation between visitors, as vLLM's `cache_salt` gives it.
+"""Prefix cache isolation between a server's users (visitors), like vLLM's `cache_salt`.
 
 A cache hit is quicker than a miss, so a shared cache would tell one visitor what another has sent.
 """

@@ -35,7 +35,7 @@ class Connection:
         return since is not None and time.monotonic() - since > _STALL_SECONDS
 
     def hold(self, size: int, until_sent: bool = False) -> None:
-        """Count `size` bytes against the server's memory budget until the request ends, or refuse it."""
+        """Count `size` bytes against the server's memory budget until sent or the request ends; raise if over it."""
 
     def adopt(self, job: _Cancellable) -> None:
         self._jobs.add(job)

@@ -1,4 +1,4 @@
-"""The token ids that precede the generated ones: a prompt, a rendered conversation, or a story's context."""
+"""The token ids that precede the generated ones: a prompt, a rendered chat, or a KoboldAI-style story's context."""
 
 from array import array
 from collections.abc import Sequence
@@ -42,8 +42,8 @@ def with_end_of_turn(request: Request, tokenizer: Tokenizer) -> Request:
 class PromptContext:
     """The prompt's ids, or a story's memory, world info and latest turns, with token healing applied.
 
-    A story's context changes when the model writes a world info key. It depends only on the seed and the generated
-    ids, so Continue, branches and beams all see what an unbroken run would.
+    A story's context changes when the model writes the keyword of a world info (lore) entry. The context depends only
+    on the seed and the generated ids, so resumed runs, branches and beams all see what an unbroken run would.
     """
 
     def __init__(self, request: Request, tokenizer: Tokenizer, window: Window, seed: int, cache_salt: int) -> None:
@@ -128,7 +128,7 @@ class PromptContext:
         return "".join(map(self.text_decoder().push, generated))
 
     def last_piece(self, generated: Sequence[int]) -> str:
-        """The characters that the last of these tokens completes."""
+        """The characters that the last `generated` token adds to the decoded text."""
         if len(generated) > _ENOUGH_TOKENS:
             return TextDecoder(self._tokenizer, generated[:-1]).push(generated[-1])
         return list(map(self.text_decoder().push, generated))[-1]

@@ -71,7 +71,7 @@ class Program:
 
     @classmethod
     def chained(cls, programs: Sequence["Program"]) -> Self:
-        """One engine job that runs these in turn. Each result comes with the index of the job that gave it."""
+        """One engine job that runs `programs` in turn, and emits each result as (its program's index, result)."""
         passes, memory = sum(one.passes for one in programs), max(one.memory for one in programs)
         return cls(partial(_in_turn, [one.decoder for one in programs]), passes=passes, memory=memory)
 

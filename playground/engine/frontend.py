@@ -36,7 +36,7 @@ class Frontend:
 
     @property
     def facts(self) -> str:
-        """One line with its family, size, context, precision, device and draft model."""
+        """One line with the model's family, size, context length, precision, device and draft model."""
         return self.client.info.facts
 
     @property
@@ -47,7 +47,7 @@ class Frontend:
 
     @property
     def runs_in_progress(self) -> int:
-        """How many jobs are running or queued, on all of its engine's models."""
+        """How many jobs are running or queued on this model's engine, for all models that share it."""
         return len(self.client.open_jobs)
 
     def plan(self, request: Request) -> Plan:
@@ -78,7 +78,7 @@ class Frontend:
         return plan.logits_requests(plan.written)[0].text, notices
 
     def results(self, program: Program) -> Iterator[Any]:
-        """Run an engine job other than generation, such as an analysis, and yield its results. Leaving stops it."""
+        """Run an engine job such as an analysis, and yield its results. Closing the iterator cancels the job."""
         with closing(self.updates(program)) as updates:
             for results in updates:
                 yield from results

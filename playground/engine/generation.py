@@ -1,6 +1,6 @@
 """The engine's side of a running generation: its sequences, its scheduler job and its queue of output tokens.
 
-It holds no reference to the `Run`, so a dropped run is collected, which cancels the job.
+Nothing here refers to the caller's `Run`, so a dropped `Run` is garbage-collected, which cancels the job.
 """
 
 import weakref
@@ -54,7 +54,7 @@ def take_steps(output: JobOutput) -> list[Any]:
 
 
 class LocalGeneration:
-    """A generation on this process's scheduler. It starts when it is made."""
+    """A generation running on this process's scheduler. The constructor submits its job."""
 
     def __init__(
         self, plan: Plan, runner: Runner, scheduler: Scheduler, limits: JobLimits | None, draft: Runner | None = None

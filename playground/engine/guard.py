@@ -23,7 +23,7 @@ class Guard:
         """Refuse one more job if the queue is full."""
 
     def hold_memory(self, plan: Plan) -> None:
-        """Count a prepared generation request against the server's memory budget, or refuse it."""
+        """Count a prepared generation request against the server's memory budget; raise if it does not fit."""
 
     def cache_scope(self, request: Request) -> CacheScope:
         """The prefix cache salt and shared prefixes for this request, which keep visitors' cached texts apart."""

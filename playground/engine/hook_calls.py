@@ -54,7 +54,7 @@ class _WholeSentences:
 
 
 def edited_request(request: Request, tokenizer: Tokenizer, context_length: int) -> Request:
-    """The request after each hook's `edit_request` and `inmod`, with a story's output options added as hooks."""
+    """The request as edited by Python hooks and Lua userscripts, with a story's output trimming added as hooks."""
     for hook in request.hooks:
         if hook.has("edit_request"):
             request = call_hook(hook, "edit_request", Request, request)

@@ -81,12 +81,12 @@ class Job(JobHandle):
 
     @property
     def awaits_first_token(self) -> bool:
-        """Whether this job belongs to an HTTP request that has had no logits yet, and so has priority."""
+        """Whether this job belongs to an HTTP request that has had no logits yet, and so has scheduling priority."""
         return not self.request_was_answered and bool(self.limits or self.connection)
 
     @property
     def prefill(self) -> int:
-        """How many uncached prompt tokens it has. A negative prompt counts only once it has been prefilled."""
+        """How many uncached prompt tokens the job has. A negative prompt counts only once it has been prefilled."""
         return max(self._uncached, self._states[0].prefilled if self._states else 0)
 
     @property
@@ -104,7 +104,7 @@ class Job(JobHandle):
         return len(self._decoders if self._states is None else self._states)
 
     def open_requests(self, draft: Runner | None = None) -> Iterator[tuple[DecoderState, ModelRequest]]:
-        """Its unanswered model requests: those for `draft` if that is given, else those for its own model."""
+        """The job's unanswered model requests: to the `draft` model if one is given, else to the target model."""
         for state in self._states or []:
             for request, answer in state.answers.items():
                 if answer is None and (request.draft if isinstance(request, DraftRequest) else None) is draft:

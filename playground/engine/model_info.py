@@ -11,7 +11,7 @@ from playground.model.sites import SUBMODULE, Site
 
 @dataclass(frozen=True)
 class ModelInfo:
-    """A loaded model's name, config, precision and memory use, as plain data that a replica can send."""
+    """A loaded model's name, config, precision and memory use, as plain data that can be sent between processes."""
 
     name: str
     family: str
@@ -44,7 +44,7 @@ class ModelInfo:
         return replace(self, note=f"{self.note} · {note}" if self.note else note)
 
     def check_has_known_parts(self) -> None:
-        """Refuse an analysis of heads, MLPs or neurons for a network whose submodules may be anything."""
+        """Raise if the model is a user's own network, whose heads, MLPs and neurons cannot be identified."""
         if self.is_foreign:
             raise PlaygroundError(
                 f"{self.name} is a network of your own, whose heads and neurons we cannot tell; "

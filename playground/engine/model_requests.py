@@ -30,7 +30,7 @@ class ModelInput:
 
     @cached_property
     def key(self) -> tuple[int, ...]:
-        """Its key in the prefix cache: the token ids, tagged with the intervention and the salt."""
+        """The sequence's key in the prefix cache: its token ids, tagged with the intervention and the cache salt."""
         tokens = self.tokens
         return self.scope.key((tokens[0] + self.intervention.tag, *tokens[1:]) if self.intervention else tokens)
 
@@ -55,7 +55,7 @@ _Rows = TypeVar("_Rows", list[AnyRow], Floats)
 
 
 def of_real_ids(logits: _Rows, tokenizer: Tokenizer) -> _Rows:
-    """Rows of logits without the ids that only pad the output matrix: those are cut off, or -inf."""
+    """The logits with the ids that only pad the vocabulary cut off, or set to -inf."""
     if isinstance(logits, list):  # a summary is of the real ids
         return logits
     logits = logits[:, : len(tokenizer)]
@@ -81,7 +81,7 @@ class CachedRequest:
 
     @property
     def extra_cost(self) -> int:
-        """Its cost to the token budget beyond the text's own tokens, in decode steps."""
+        """The request's cost to a pass's token budget beyond its text's own tokens, in decode steps."""
         return 0
 
     def answer(self, model: ModelAccess, part: Work, logits: Any) -> Any:
@@ -105,14 +105,14 @@ class LogitsRequest(CachedRequest):
         return logits
 
     def with_guesses(self, guesses: Sequence[int], branches: Sequence[tuple[int, ...]] = ()) -> "LogitsRequest":
-        """The request with speculative tokens appended. Its answer gains a row for each guess, then each branch."""
+        """This request with speculative tokens, and a row of logits for each guess, then each alternative branch."""
         if not (count := len(guesses)):
             return self
         text = self.text.with_tokens((*self.text.tokens, *guesses))
         return replace(self, text=text, count=1 + count, guesses=count, branches=tuple(branches))
 
     def row_for(self, other: "LogitsRequest") -> int | None:
-        """The row of this request's logits that also answers `other`, if a guess or a branch matches it."""
+        """The row of this request's logits that also answers `other`, if its speculative tokens match; else None."""
         sure = len(self.text.tokens) - self.guesses
         if not self.guesses or other.text.key[:sure] != self.text.key[:sure]:
             return None

@@ -52,7 +52,7 @@ class StopScanner:
 
 
 class OutputText:
-    """Detokenizes one sample incrementally, after `Request.written`, and applies the stop strings."""
+    """Detokenizes one sample incrementally, after any tokens of a run that it resumes, and applies the stop strings."""
 
     def __init__(self, plan: Plan) -> None:
         self._detokenizer = plan.context.text_decoder()
@@ -61,7 +61,7 @@ class OutputText:
         self._unscanned = ""
 
     def replay(self, tokens: Sequence[int]) -> None:
-        """Feed tokens without returning their text, which the next `push` then returns with its own."""
+        """Detokenize tokens, and hold their text back until the next `push`."""
         self._unscanned += "".join(map(self._detokenizer.push, tokens))
 
     def push(self, token: int, is_end: bool) -> tuple[str, str]:

@@ -8,9 +8,9 @@ _LEAST_ROW_COST = 0.02
 
 
 class PassCosts:
-    """A linear cost model: a pass of one token takes `seconds`, and each further one adds `row` times that.
+    """A linear cost model: a one-token forward pass takes `seconds`, and each further token adds `row * seconds`.
 
-    `row` comes from pairs of consecutive passes, so a machine whose speed drifts does not mislead it.
+    `row` is fitted to pairs of consecutive passes, so drift in the machine's speed does not bias the estimate.
     """
 
     def __init__(self) -> None:
@@ -35,5 +35,5 @@ class PassCosts:
         self.seconds = median(self._single_seconds)
 
     def relative(self, rows: int) -> float:
-        """The time of a pass of so many tokens, as a multiple of a one-token pass."""
+        """The time of a forward pass over `rows` tokens, as a multiple of a one-token pass."""
         return 1 + self.row * (rows - 1)

@@ -116,7 +116,7 @@ class Plan:
         return "stop" if self.grammar and self.grammar.is_complete(generated, sample) else "banned"
 
     def logits_requests(self, generated: Sequence[int], count: int = 1) -> list[LogitsRequest]:
-        """The requests for the token after `generated`: the prompt's, and with guidance the negative prompt's.
+        """The requests for the logits after `generated`: the prompt's, and with guidance (CFG) the negative prompt's.
 
         With `count`, they also cover the `count - 1` positions before it.
         """
@@ -133,7 +133,7 @@ class Plan:
         return ModelInput(tokens, self.request.soft_prompt, self._intervention, self.scope)
 
     def overflow_notices(self, generated: int, ran_out: bool = False) -> list[str]:
-        """Warnings of the text that has left the context after `generated` tokens.
+        """Warnings that text has been truncated from the context window after `generated` tokens.
 
         `ran_out` says that a sample hit its length limit.
         """
@@ -147,11 +147,11 @@ class Plan:
         return list(filter(None, notices))
 
     def context_left(self, requests: Sequence[LogitsRequest]) -> int:
-        """How many more tokens fit in the context behind these requests' texts."""
+        """How many more tokens fit in the context window after the longest of these requests' texts."""
         return self._info.context - max(len(request.text.tokens) for request in requests)
 
     def steps_with_same_context(self, step: int) -> int:
-        """How many steps from this one on have an unshifted context, so that one prefill serves them all."""
+        """How many decode steps from `step` on share one context window, so that one prefill serves them all."""
         if self.context.may_change:
             return 1
         cut = [self.context.chat.ids(step)] if self.context.chat else []
@@ -170,7 +170,7 @@ class Plan:
     ) -> Generator[list[SimilarityRequest], list[Floats], SamplingStep]:
         """Run the logits processors for the token after `generated`, on the logits that `logits_requests` asked for.
 
-        Only contrastive search makes further requests.
+        This is a generator, but only contrastive search yields further model requests.
         """
         position = self.position(generated, sample, state, sample if grammar_state is None else grammar_state)
         position.taken_back = taken_back or position.taken_back

@@ -63,10 +63,10 @@ class FairPolicy:
         self._first_decoding = 0
 
     def admit(self, jobs: list[Job]) -> list[Group]:
-        """The jobs that may run, those that await a first token first. The others get their `queue_position`.
+        """The jobs that may run, by HTTP request, prefills first. The other jobs get their `queue_position`.
 
-        Half of the `running` limit goes to each visitor's first request, then to each one's second. The other half
-        goes by age, or a class behind one address would starve. A quarter as many again are for first tokens.
+        Half of the `running` limit goes to each visitor's first HTTP request, then each one's second. The other half
+        goes by age, or a classroom behind one IP address would starve. A further 25% may run up to their first token.
         """
         groups = _grouped(jobs)
         line = _round_robin([_round_robin(_by_visitor(groups)), groups])

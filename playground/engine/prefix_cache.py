@@ -68,7 +68,7 @@ class PrefixCache:
         self._reserved = self.walked = 0
 
     def longest_prefix(self, tokens: tuple[int, ...], known: Ids | None = None, guesses: int = 0) -> Ids:
-        """The slots of the longest cached prefix of these tokens. `known` holds some of them, to start from."""
+        """The slots of the longest cached prefix of `tokens`, searched for onward from a prefix's `known` slots."""
         if known is None:  # usually the tokens are those of a request from the last tick, and one more, and guesses
             last_tick = self._recent[1]
             known = last_tick.get(tokens[: -1 - guesses])
@@ -113,7 +113,7 @@ class PrefixCache:
     def extend(self, slots: Ids, tokens: Sequence[int], guesses: int = 0) -> Ids:
         """Allocate slots for tokens that follow a reserved prefix, and return the whole sequence's slots.
 
-        The last `guesses` of them are speculative, and are freed if the next tick rejects them.
+        The last `guesses` tokens are speculative, and their slots are freed if the next engine step rejects them.
         """
         parent, added = int(slots[-1]) if len(slots) else _ROOT, []
         last = self._hashes[parent]
@@ -134,7 +134,7 @@ class PrefixCache:
         return np.concatenate((slots, new))
 
     def forget(self, slots: Ids) -> None:
-        """Free some slots. Their descendants must be among them."""
+        """Free these KV cache slots, which must include all their descendants in the trie."""
         self._free_slots(slots)
         self._recent = ({}, {})
 
@@ -145,7 +145,7 @@ class PrefixCache:
         self._free += sorted(slots.tolist(), reverse=True)
 
     def _make_room(self, hashes: Sequence[int]) -> None:
-        """Evict idle tokens or grow, so that new tokens with these hashes fit."""
+        """Evict idle tokens or grow the cache, so that new tokens with these prefix hashes fit."""
         before = self._size
         for missed in filter(self._evicted.__contains__, hashes):
             del self._evicted[missed]

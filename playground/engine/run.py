@@ -102,7 +102,7 @@ class Run(Drawable):
 
     @property
     def continuation(self) -> str:
-        """The first sample's text since the prompt, with that of the run which it resumes. Waits for the end."""
+        """The first sample's text since the prompt, including any from a run that was resumed. Waits for the end."""
         return self.continuation_of(self.samples[0])
 
     def continuation_of(self, sample: Sample) -> str:
@@ -110,7 +110,7 @@ class Run(Drawable):
 
     @property
     def constraint_probability(self) -> float | None:
-        """With particles, the estimated probability that the model would have met the grammar and the bans by itself.
+        """The probability that the unconstrained model would satisfy the grammar and bans, as `particles` estimate it.
 
         It is the mean over the samples, and None with a `power` or for a run that was stopped. Waits for the end.
         """

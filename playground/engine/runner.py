@@ -118,7 +118,7 @@ class Runner:
     def _plan(self, batch: Batch, budget: TokenBudget, work: list[Work]) -> list[tuple[int, CachedRequest, Work, int]]:
         """Choose the tokens of this forward pass within the token budget, and append them to `work`.
 
-        Returns each request that the pass finishes, with its number, its part of `work` and its rows of logits.
+        Returns each request that the pass finishes, with its index in `batch`, its `Work` and its count of logit rows.
         """
         finished = []
         reserved: dict[PendingRequests, dict[CachedRequest, Ids] | None] = {}
@@ -182,7 +182,7 @@ class Runner:
         return prefixes if self._prefixes.reserve(held, missing) else None
 
     def _execute(self, work: list[Work], wanted: list[tuple[Cut | None, int]]) -> list[Rows]:
-        """Run the forward pass, and return each request's logits. `wanted` has its top-p hint and its row count."""
+        """Run the forward pass, and return each request's logits. `wanted` has each one's top-p hint and row count."""
         summarise = self._summarise if any(cut for cut, _ in wanted) else None
         logits = self.executor.run_on_device(work) if summarise else self.executor.run(work)
         if new := sum(part.new for part in work):

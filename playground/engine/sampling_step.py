@@ -34,7 +34,7 @@ class SamplingStep:
 
     @property
     def unconstrained(self) -> Distribution:
-        """With particles, the distribution before the grammar and the bans."""
+        """The distribution before the grammar and the bans, which sequential Monte Carlo (`particles`) weights by."""
         return self._outcome.before(self._chain.weighed)
 
     def contrast(self, similarities: Floats) -> None:
@@ -42,11 +42,11 @@ class SamplingStep:
         self.final = self._outcome.final
 
     def draw(self) -> int | None:
-        """The token that the seed gives here; None if the bans left no token."""
+        """The token sampled with this position's seeded noise; None if the bans left no token."""
         return draw(self.final, self._position) if len(self.final) else None
 
     def draw_besides(self, token: int) -> int:
-        """A token drawn from all but this one, unless there is no other."""
+        """A token sampled with `token` excluded, unless no other is left."""
         return draw(self.final.without(np.array([token])) or self.final, self._position)
 
     def state_after(self, token: int) -> ChainState:
@@ -57,15 +57,15 @@ class SamplingStep:
         return self._outcome.trace(self._candidates, also)
 
     def in_detail(self, trace: Trace, also: Sequence[int]) -> Trace:
-        """A step's sampling record with details added: probability by rank, and each token's after each processor.
+        """`trace` with details added: probability by rank, and each candidate's after each logits processor.
 
-        They cost too much to compute during decoding.
+        These details cost too much to compute during decoding.
         """
         paths = paths_of(self._outcome, [line.token_id for line in trace.candidates])
         return replace(trace, curve=curve_of(self._outcome, also), paths=paths)
 
     def judge(self, token: int) -> Step:
-        """The per-token output for a teacher-forced token. It counts as removed only if no seed could have drawn it."""
+        """The per-token output for a teacher-forced token. With XTC, its probability is averaged over both outcomes."""
         record, chance = self.record(token), self._position.settings.xtc_probability
         if "xtc_probability" not in self._chain.stages or chance == 1:
             return replace(record, final_logprob=_logprob_in(self.final, token))
@@ -86,7 +86,7 @@ class SamplingStep:
     def record(self, token: int) -> Step:
         """The per-token output for drawing this token: its log-probability and what each logits processor kept.
 
-        Its sequence fills in the sample's index and the text.
+        `SequenceState.add` fills in the sample's index and the text.
         """
         trace, logprob = self._outcome.lazy_trace(self._candidates, token)
         return Step(0, "", token, "", logprob, trace, state=self.state_after(token))

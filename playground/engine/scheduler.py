@@ -108,7 +108,7 @@ class Scheduler:
             )
 
     def reset_in_child(self) -> None:
-        """Start afresh after a fork, which leaves the child no threads, and the parent's locks as they were."""
+        """Reset the scheduler in a forked child, which inherits no threads but may inherit held locks."""
         inherited = self.jobs
         self._reset(threaded=False)
         _renew_property_locks()
@@ -186,7 +186,7 @@ class Scheduler:
                 self._call(job, job.advance, until)
 
     def _draft(self, groups: list[Group]) -> None:
-        """Let draft models make all their guesses first, so that every sequence's are checked in one pass."""
+        """Run the draft models' passes first, so that one target pass verifies all sequences' speculative tokens."""
         for _ in range(MOST_GUESSES + 1):
             drafts = dict.fromkeys(job.draft for group in groups for job in group if job.draft and job.awaits_draft)
             for draft in drafts:

@@ -41,11 +41,11 @@ class SequenceState:
         return self.plan.most_tokens - (len(self.sample.token_ids) - self._earlier_tokens)
 
     def publish_teacher_forced(self, index: int, record: Step) -> None:
-        """Report the token at this index of `Request.written`. It is not part of the sample."""
+        """Stream the record of the teacher-forced token at `index` of `Request.written`. The sample is unchanged."""
         self._publish(replace(record, sample=self._index, piece=self._text.written_pieces[index], echoed=True))
 
     def publish_block(self, span: range, logprobs: list[float]) -> None:
-        """Report the tokens at these indices of `Request.written` in one step."""
+        """Stream the log-probabilities of the teacher-forced tokens in `span` of `Request.written`, as one `Step`."""
         part = slice(span.start, span.stop)
         block = ScoredBlock(self.plan.written[part].tolist(), self._text.written_pieces[part], logprobs)
         self._publish(Step(self._index, "", echoed=True, block=block))
@@ -80,7 +80,7 @@ class SequenceState:
             self._publish(Step(self._index, held))
 
     def finish_if_halted(self) -> None:
-        """Finish at once if a userscript's `inmod` has skipped the model, to go straight to `outmod`."""
+        """Finish the sample at once if a Lua userscript's input hook (`inmod`) has halted generation."""
         if self._session and self._session.halted_by:
             self.sample.finish_reason, self.sample.stopped_by = "stop", self._session.halted_by
             if text := self._shown("", may_restart=not self.plan.request.echo):
@@ -153,12 +153,12 @@ def own_session(plan: Plan, index: int) -> tuple[Plan, Session | None]:
 
 
 def next_plan(plan: Plan, session: Session) -> Plan:
-    """The prepared request for the next token, with whatever a Lua userscript's `genmod` has changed."""
+    """The prepared request for the next token, with the changes of a Lua userscript's per-token hook (`genmod`)."""
     return plan.with_request(session.applied_to(plan.request)) if session.has_changed else plan
 
 
 def restarted_plan(plan: Plan, session: Session, output: str) -> Plan | None:
-    """The prepared request for another generation, if a Lua userscript's `outmod` asked for one; else None."""
+    """The prepared request for a restart, if a Lua userscript's output hook (`outmod`) asked for one; else None."""
     if not session.restarted_by:
         return None
     if search := plan.request.search:

@@ -28,7 +28,7 @@ class TokenBudget:
         return (self._decodes <= 0 and self._chunk <= 0) or self._may_pass_over < 0
 
     def offer(self, number: int, cached: int, missing: int, is_decode: bool) -> int | None:
-        """How many of a request's `missing` tokens the pass takes, or None if the request must wait."""
+        """How many of a request's uncached (`missing`) tokens this pass takes, or None if the request must wait."""
         if is_decode:
             return missing if self._decodes > 0 else None
         is_first_token = number < self._first_tokens

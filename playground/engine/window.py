@@ -18,10 +18,10 @@ class ContextLengthError(PlaygroundError):
 
 @dataclass(frozen=True)
 class Window:
-    """The newest tokens of a text, at most `length` of them.
+    """The context window: the newest tokens of a text, at most `length` of them.
 
-    Its start depends only on the text's length, so a paused run sees what an unbroken one would. It moves by a
-    quarter at a time, because each move needs a new prefill.
+    Its start depends only on the text's length, so a resumed run sees what an unbroken one would. It moves by a
+    quarter of `length` at a time, because each move needs a new prefill.
     """
 
     length: int
@@ -49,7 +49,7 @@ class Window:
 
 
 class ChatWindow:
-    """A conversation without its oldest whole turns. System messages and the last turn always stay.
+    """A chat's context window, which drops the oldest whole turns. System messages and the last turn always stay.
 
     As with `Window`, the cut depends only on the number of generated tokens, and moves a quarter of the context at a
     time.
@@ -64,7 +64,7 @@ class ChatWindow:
         tokenizer: Tokenizer,
         may_cut: bool,
     ) -> None:
-        """Refuse a chat that cannot fit. `render` tokenizes some of the messages, and `whole` is that for all."""
+        """Refuse a chat that cannot fit. `render` tokenizes a list of messages, and `whole` is the uncut chat's ids."""
         self._messages, self._render, self._window, self._tokenizer = messages, render, window, tokenizer
         spoken = [index for index, message in enumerate(messages) if message.role != "system"]
         # A cut is the index of the first message that stays. A turn begins where the user speaks.
@@ -77,11 +77,11 @@ class ChatWindow:
             )
 
     def ids(self, generated: int) -> Sequence[int]:
-        """The prompt's token ids, as truncated once so many tokens have been generated."""
+        """The prompt's token ids, as truncated once `generated` tokens have been generated."""
         return self._from(self._cut(generated))
 
     def new_tokens_that_fit(self, written: int, wanted: int) -> int:
-        """How many of the `wanted` new tokens fit in the context behind the `written` ones."""
+        """How many of the `wanted` new tokens fit in the context after the prompt and `written` output tokens."""
         if len(self._rendered[0]) + written + wanted <= self._window.length:
             return wanted
         left = self._window.length - len(self._from(self._cuts[-1])) - written

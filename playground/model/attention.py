@@ -94,7 +94,7 @@ class EditedAttention:
     """Attention for a pass in which attention patterns may be read or edited.
 
     Fused kernels never form the pattern, so sequences that need theirs are computed again in plain PyTorch. Without a
-    `backend` all are, from the keys in `cache`, or else from the pass's own.
+    `backend` every sequence is, from the keys in `cache`, or with no cache from this pass's keys.
     """
 
     def __init__(
@@ -140,7 +140,7 @@ def _selector(slots: NDArray[np.int64], device: torch.device) -> slice | Tensor:
 
 
 def visible_keys(new: int, total: int, window: int, device: torch.device) -> Tensor:
-    """Which of `total` keys each of the last `new` positions sees. A `window` of 0 is none."""
+    """The causal mask of the last `new` positions over `total` keys, with a sliding `window` unless that is 0."""
     visible = torch.ones(new, total, dtype=torch.bool, device=device).tril(total - new)
     return visible.triu(total - new - window + 1) if window else visible
 
@@ -155,7 +155,7 @@ def attend(
 ) -> Tensor:
     """Causal attention of one sequence's last tokens, from [head, position, size] to [position, heads * size].
 
-    `edit` may replace the pattern. Small Pythias' scores overflow float16, so this is float32 in every precision.
+    `edit` may replace the attention pattern. It always runs in float32, as small Pythias' scores overflow float16.
     """
     new, window = queries.shape[1], config.window_of(layer)
     if window and not edit:

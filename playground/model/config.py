@@ -1,4 +1,4 @@
-"""The switches that make one Transformer into GPT-J, GPT-NeoX, GPT-2, GPT-Neo, Llama, Qwen, Gemma or a causal BERT."""
+"""The config that makes one Transformer into GPT-J, GPT-NeoX, GPT-2, GPT-Neo, Llama, Qwen, Gemma or a causal BERT."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -63,7 +63,7 @@ class ModelConfig:
 
     @property
     def overflows_fp16(self) -> bool:
-        """Whether its activations exceed float16's range, as Gemma's do."""
+        """Whether the model's activations exceed float16's range, as Gemma's do."""
         return self.block == "sandwich"
 
     def window_of(self, layer: int) -> int:

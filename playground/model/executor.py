@@ -87,11 +87,11 @@ class Executor(ABC):
 
     @abstractmethod
     def run_uncached(self, texts: Sequence[Work]) -> Tensor:
-        """Each whole text's last logits, from a pass that leaves the KV cache alone. It is differentiable."""
+        """Each text's last-token logits, from a differentiable pass over the whole text that bypasses the KV cache."""
 
     @abstractmethod
     def rerun_last_token(self, part: Work) -> None:
-        """Pass a cached text's last token through the network again, for the sake of edits that record."""
+        """Run a cached text's last token through the network again, so that hooks can record its activations."""
 
     @abstractmethod
     def similarity(self, part: Work) -> float:
@@ -99,12 +99,12 @@ class Executor(ABC):
 
     @property
     def has_stopped(self) -> bool:
-        """Whether the processes that held its weights have died."""
+        """Whether the tensor-parallel processes that held the model's weights have died."""
         return False
 
     @property
     def draft_ids(self) -> NDArray[np.int64] | None:
-        """The token id of each logit column when it runs as a draft model on a reduced vocabulary; else None."""
+        """The token id of each logit column when the model drafts with a reduced vocabulary; else None."""
         return None
 
     def activations(self, texts: Sequence[Work], sites: Sequence[Site]) -> list[dict[Site, Tensor]]:
@@ -158,7 +158,7 @@ class NativeExecutor(Executor):
 
     @cached_property
     def cache(self) -> KVCache:
-        """The KV cache. It is not made earlier, as ZeroGPU would copy all of it to each worker."""
+        """The KV cache, allocated on first use, as ZeroGPU would copy an existing one to each worker."""
         return self.new_cache(self.slots + bool(self._capture))
 
     @cached_property

@@ -22,7 +22,7 @@ class MeanOf(NamedTuple):
 
 
 class Steering(NamedTuple):
-    """Activation addition: the difference of two means, scaled, is added at every position but the first."""
+    """Activation addition: `strength` times the difference of two mean activations, added at all positions but 0."""
 
     toward: MeanOf
     away: MeanOf

@@ -11,7 +11,7 @@ from playground.model.panels import PANEL, Panels, pack
 
 
 def _widened_at_once(x: Tensor) -> int:
-    """How many weights to convert at a time: on a CPU, few enough to stay in its cache."""
+    """How many weights to cast or dequantise at a time: on a CPU, few enough to stay in its cache."""
     return 2**19 if x.device.type == "cpu" else 2**26  # ZeroGPU's emulation has no `is_cpu`
 
 
@@ -20,7 +20,7 @@ def _frozen(tensor: Tensor | None) -> nn.Parameter | None:
 
 
 class FrozenLinear(nn.Module):
-    """A linear layer whose backward pass converts the weights again, so that autograd keeps no float copy of them."""
+    """A frozen linear layer whose backward pass dequantises the weights again, so that autograd keeps no float copy."""
 
     bias: nn.Parameter | None
 
@@ -143,9 +143,9 @@ class StackedLinear(nn.Module):
 
 
 class CentredLinear(nn.Module):
-    """The output matrix in int8, with its mean row taken out. int4 is too coarse for it.
+    """The unembedding in int8 (int4 is too coarse), with its mean row subtracted first and kept in float32.
 
-    Its rows share a large common part that would swamp their differences, so that is kept apart.
+    The rows share a large common component, which would swamp their differences in quantisation.
     """
 
     def __init__(self, weight: Tensor, bias: Tensor | None, panel_linear: type[PanelLinear]) -> None:

@@ -50,7 +50,7 @@ def choose_device(name: str | torch.device | None) -> torch.device:
 
 
 def _why_unusable(device: torch.device) -> str | None:
-    """Why PyTorch cannot run on this GPU, or None. It calls a card available even if its build lacks the code."""
+    """Why PyTorch cannot run on this GPU, or None. `is_available()` is true even if the build has no code for it."""
     if device.type != "cuda" or not torch.version.cuda or is_zero_gpu():
         return None
     major, minor = torch.cuda.get_device_capability(device)

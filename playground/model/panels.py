@@ -26,11 +26,11 @@ _HUGE_PAGE = 2**21
 class Panels(NamedTuple):
     """A weight matrix packed in blocks of 64 outputs. A quantised weight is an integer (level) * scale + offset.
 
-    Levels of 8 bits are signed. Narrower ones are stored in bit planes (see `planes`), and without offsets they count
+    Levels of 8 bits are signed. Narrower ones are stored in bit fields (see `planes`), and without offsets they count
     from the middle of their range. With `super_scales`, as in GGUF's K-quants, `scales` and `offsets` are int8
     multiples of those of a larger block.
 
-    Levels that we rounded ourselves are paired instead, for integer dot products: a word holds one output's levels
+    Weights quantised at load are `is_paired` instead, for integer dot products: a word holds one output's levels
     for several inputs, the even inputs' in its lower half and the odd inputs' in its upper.
     """
 
@@ -55,7 +55,7 @@ class Panels(NamedTuple):
 
     @property
     def kind(self) -> str:
-        """The name of its storage format, such as `float16`, `int8` or `int4+offsets+nested`."""
+        """The name of the matrix's storage format, such as `float16`, `int8` or `int4+offsets+nested`."""
         if self.scales is None:
             return str(self.values.dtype).removeprefix("torch.")
         marks = "+offsets" * (self.offsets is not None) + "+nested" * (self.super_scales is not None)
@@ -146,7 +146,7 @@ def _unpaired(words: Tensor, bits: int) -> Tensor:
 
 
 def _group_size(bits: int, weights: int) -> int:
-    """How many inputs share a scale. Large models bear larger groups, and need the memory more."""
+    """The quantisation group size for a matrix of `weights` entries. Large models tolerate larger groups."""
     return 128 if bits == 8 else 64 if weights >= _LARGE_MATRIX else 32
 
 

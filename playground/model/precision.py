@@ -88,7 +88,7 @@ def suited_device(device: torch.device, asked: str, config: ModelConfig, stored:
 def choose_precision(
     name: str, asked: str, config: ModelConfig, stored: Stored, device: torch.device, free: int
 ) -> str:
-    """The precision for our own network, which must fit in `free` bytes. `auto` rounds no weight."""
+    """The precision for our own Transformer, which must fit in `free` bytes. `auto` never picks a lossy one."""
     usual = _own_half(config, stored.dtype, device) if config.parameters >= _LARGE_MODEL else "exact"
     needs = {precision: needed_bytes(config, precision, stored, device) for precision in PRECISIONS[1:]}
     return _fitting(name, usual if asked == "auto" else asked, needs, [usual, *QUANTISED_BITS], config, device, free)
@@ -141,7 +141,7 @@ def _fitting(
 
 
 def cache_slots(config: ModelConfig, slot: int, free: int) -> int:
-    """How many tokens to cache, given the bytes of one and the memory left beside the weights."""
+    """The KV cache's size in tokens, given `slot` bytes per token and `free` bytes left beside the weights."""
     for_guidance = 2 * min(config.context, _SHORTEST_CONTEXT)  # it keeps two sequences
     wanted = max(config.context * 5 // 4, for_guidance, min(32 * config.context, _CACHE_BYTES // slot))
     return max(min(config.context, _SHORTEST_CONTEXT), min(wanted, free // 2 // slot))

@@ -1,4 +1,4 @@
-"""A draft model's output matrix, cut down to the ids that are likely to be drawn.
+"""A draft model's unembedding (LM head), cut down to the token ids that are likely to be drawn.
 
 The whole matrix would be most of a small model's step. Tokenizers number common tokens first, and a rare token that is
 drawn has mostly occurred in the text.
@@ -75,7 +75,7 @@ class ShortHead:
 
     @property
     def ids(self) -> NDArray[np.int64]:
-        """The token id of each column of its logits."""
+        """The token id of each column of the reduced logits."""
         return self._matrix.ids
 
     def __call__(self, states: Tensor, texts: Sequence[Sequence[int]]) -> Tensor:

@@ -51,7 +51,7 @@ def without_dropout(model: torch.nn.Module) -> Iterator[None]:
 
 @contextmanager
 def one_torch_thread() -> Iterator[None]:
-    """Keeps this thread's PyTorch calls off OpenMP, whose threads and the kernels' would spin on each other's cores."""
+    """A context in which this thread's PyTorch calls are single-threaded, so OpenMP leaves our kernels the cores."""
     before = torch.get_num_threads()
     _openmp_setter()(1)
     try:

@@ -171,13 +171,13 @@ class Transformer(_Part):
         return x if self.positions is None else x + _rows(self.positions, positions).to(x.dtype)
 
     def through_blocks(self, x: Tensor, attention: Attention, edits: PassEdits = NO_EDITS) -> Tensor:
-        """The final hidden states for embeddings that have their positions."""
+        """Run all blocks and the final norm on embeddings that already include any learnt position embeddings."""
         return self.from_layer(
             0, self.embedding_norm.of(x) if self.config.block == "post_norm" else x, attention, edits
         )
 
     def from_layer(self, first: int, x: Tensor, attention: Attention, edits: PassEdits) -> Tensor:
-        """The final hidden states for the residual stream at this layer's input."""
+        """Run the blocks from layer `first` on, and the final norm. `x` is the residual stream entering that layer."""
         for layer, block in islice(enumerate(self.blocks), first, None):
             x = block(edits.apply(x, "resid", layer), attention, edits)
         return self.final_states(edits.apply(x, "resid", self.config.layers))

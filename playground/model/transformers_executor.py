@@ -24,7 +24,7 @@ _PROBE = (11, 7, 3, 12, 5, 9)  # token ids
 
 
 class TransformersExecutor(Executor):
-    """An executor that reads the whole sequence in each pass, which is right for any causal model."""
+    """Runs a transformers model without a KV cache, on the whole sequence in each pass. Any causal model works so."""
 
     note = "slower, through transformers and without a cache"
     slot_bytes = 1
@@ -83,7 +83,7 @@ class TransformersExecutor(Executor):
 
 
 class SlotExecutor(TransformersExecutor):
-    """An executor that keeps the keys and values in our slots, so that sequences share their cached prefixes."""
+    """Runs a transformers model on the engine's per-token KV cache, so that sequences share their cached prefixes."""
 
     note = "slower, through transformers"
 
@@ -115,7 +115,7 @@ class SlotExecutor(TransformersExecutor):
 
 
 class StateExecutor(TransformersExecutor):
-    """An executor for recurrent and hybrid models. Their state cannot be cut by tokens, so only the last is kept."""
+    """Runs a recurrent or hybrid model. Its state cannot be split by token, so only each sequence's latest is kept."""
 
     note = "slower, through transformers"
 
@@ -146,7 +146,7 @@ class StateExecutor(TransformersExecutor):
 
 @torch.inference_mode()
 def fastest_executor(model: Any, config: ModelConfig, name: str) -> TransformersExecutor:
-    """The fastest way to run a transformers model (shared KV cache, recurrent state or neither) that is right.
+    """The fastest executor (shared KV cache, recurrent state or no cache) that runs a transformers model correctly.
 
     Each is checked against the model's own logits on a short text. The executor has only a few cache slots.
     """

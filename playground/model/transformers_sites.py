@@ -86,7 +86,7 @@ class ModuleSites:
     def verified(self, run: Callable[[list[SiteEdit]], object]) -> tuple[frozenset[tuple[str, int]], int]:
         """The hook points that work in a trial pass, as (kind, layer), and the MLP's width if it is known.
 
-        Some families scale or normalise a module's output. Its site counts only if a change reaches the stream intact.
+        Some families rescale a module's output, so a head or MLP counts only if an edit reaches the residual intact.
         """
         last, seen = self._config.layers - 1, dict[Site, Tensor]()
 

@@ -65,7 +65,7 @@ class _Whole(Distribution):
 class _Summarised(_Whole):
     """A full-vocabulary distribution that answers from precomputed top tokens and softmax sums where it can.
 
-    It fetches its logits only if those fall short.
+    The full row of logits is fetched only when the top tokens and sums are not enough.
     """
 
     def __init__(self, row: Row) -> None:
@@ -222,7 +222,7 @@ class _Edited(_Deferred):
         return self._whole.mass_in(raw) - raw.mass_of(self._banned)
 
     def _find_contenders(self, k: int) -> Distribution:
-        """A few tokens that include the k likeliest: the shifted ones, and enough of the raw leaders."""
+        """A few tokens that include the k likeliest: all biased tokens, and enough of the unedited top tokens."""
         wanted = 2 * k
         while True:
             leaders = self._whole.contenders(wanted)

@@ -136,7 +136,7 @@ class Distribution:
         return self.reshaped(scaling(factor))
 
     def known_nucleus(self, mass: float) -> "Distribution | None":
-        """The fewest tokens whose probabilities reach `mass`, if a backend has found them already."""
+        """The top-p nucleus for p = `mass`, if the backend has already found it; else None."""
         return None
 
     def without(self, ids: Ids) -> "Distribution":
@@ -176,7 +176,7 @@ class Distribution:
         return self if bar == -math.inf else self.keep(self.logits >= bar)
 
     def bar_for(self, k: int) -> float:
-        """A lower bound on the k-th largest logit; of a long list, the k-th largest of the maxima of blocks."""
+        """A cheap lower bound on the k-th largest logit; -inf if there are too few tokens for filtering to pay."""
         if len(self.ids) <= max(SHORT, k):
             return -math.inf
         if len(self.ids) <= LONG or k > _BLOCKS // 2:

@@ -1,7 +1,7 @@
 """Counter-based random numbers for sampling: each is a hash of the seed, the sample, the step and its purpose.
 
-Other users' runs therefore cannot change a text, and two runs that differ in one knob meet the
-same luck at every step.
+Other users' runs therefore cannot change a text, and two runs that differ in one sampling parameter get the
+same noise at every step.
 """
 
 import hashlib

@@ -1,6 +1,6 @@
 """A row of logits with its top tokens, softmax sums and top-p nucleus, which a backend finds for a whole batch.
 
-The chain then works on short lists, and reads the logits themselves only if a stage needs them.
+The logits processors then work on short lists, and the full row is read only if one of them needs it.
 """
 
 from collections.abc import Callable
@@ -14,7 +14,7 @@ LEADERS = 128  # a summary lists at least so many of the likeliest tokens, and t
 
 
 class Cut(NamedTuple):
-    """A request for a top-p nucleus: the inverse temperature `scale`, and the top-p `mass`. At 1 there is none."""
+    """The top-p nucleus that a backend should find: inverse temperature `scale`, and p as `mass` (1 for none)."""
 
     scale: float = 1.0  # of the logits; the inverse of the temperature
     mass: float = 1.0

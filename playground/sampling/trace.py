@@ -72,7 +72,7 @@ class TokenPath:
 
 @dataclass(frozen=True, slots=True)
 class Rewind:
-    """A banned text that backtracking took back. Its first token stood at this position, and is now banned there."""
+    """A banned phrase that was generated and then backtracked over. Its first token is now banned at this position."""
 
     knob: str
     token_ids: tuple[int, ...]
@@ -260,7 +260,7 @@ def _thinned(ranks: Ids) -> Ids:
 
 
 def _ranges(ranks: Ids) -> list[tuple[int, int]]:
-    """Rising ranks as ranges. Of too many gaps, those that are narrowest on a log scale are closed."""
+    """Ascending ranks as inclusive ranges; if too many, the gaps that are narrowest on a log scale are closed."""
     gaps = np.flatnonzero(np.diff(ranks) > 1)
     gaps = np.sort(gaps[np.argsort(ranks[gaps] / ranks[gaps + 1])[: _MOST_RANGES - 1]])
     return list(zip(ranks[np.append(0, gaps + 1)].tolist(), ranks[np.append(gaps, -1)].tolist(), strict=True))
@@ -286,7 +286,7 @@ def _standings(live: Distribution, ids: Ids) -> list[tuple[float, int | None]]:
 
 
 def _demoted_by(outcome: Outcome, ranks: list[int | None]) -> str | None:
-    """The last logits processor that pushed a token below the cut that removed it, or a survivor out of first place."""
+    """The logits processor that last ranked a token too low to survive truncation, or a survivor out of first place."""
     alive = [rank for rank in ranks if rank is not None]
     if not alive:
         return None

@@ -1,1 +1,1 @@
-"""Decoding strategies. Each is a generator that yields model requests and is sent their answers."""
+"""Decoding loops (decoders): generators that yield requests to the model, as for logits, and are sent the answers."""

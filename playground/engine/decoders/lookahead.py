@@ -1,7 +1,7 @@
 """Backtracking for banned phrases (`rewind_bans`): tokens are held here until no ban can take them back.
 
-It is a depth-first search, in which a banned text bans its first token at that place. What it finds behind a settled
-text depends on that text alone, and never on the length limit, so Continue equals an unbroken run.
+The search is depth-first: a banned phrase bans its first token at that position. What follows the released tokens
+depends on them alone, and never on the length limit, so a resumed run equals an unbroken one.
 """
 
 from collections.abc import Generator, Sequence
@@ -81,7 +81,7 @@ class Lookahead:
         return self._draws - place.reached_at >= _MOST_DRAWS
 
     def _rewind(self, match: Match) -> None:
-        """Backtrack to the start of a banned text. If that is already released, only its last token is taken back."""
+        """Backtrack to the start of a banned phrase, or by one token if that start has already been streamed."""
         settled = len(self._sequence.generated)
         start = match.start if match.start >= settled else len(self.generated) - 1
         ids = self.generated[start:].tolist()
@@ -90,7 +90,7 @@ class Lookahead:
         self._places[-1].rewinds.append(Rewind(match.knob, tuple(ids), text.decode(errors="replace")))
 
     def _meet_dead_end(self) -> None:
-        """Handle a position with no allowed token: backtrack further if bans emptied it, or end the sequence."""
+        """Handle a position with no allowed token: backtrack further if bans are the cause, or end the sequence."""
         reason = self._plan.dead_end(self.generated, self._sequence.sample.noise_index)
         if reason == "banned" and len(self._places) > 1 and (rewinds := self._places[-1].rewinds):
             return self._rewind(Match(len(self.generated) - 1, rewinds[0].knob))
@@ -100,7 +100,7 @@ class Lookahead:
             self._sequence.finish(reason)
 
     def _has_stop_string(self) -> bool:
-        """Whether the newest token completes a stop string, behind which there is nothing to look at."""
+        """Whether the newest token completes a stop string."""
         if not (stops := [stop.encode() for stop in self._plan.settings.stop]):
             return False
         ids = self.generated[-1 - max(map(len, stops)) :]

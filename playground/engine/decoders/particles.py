@@ -1,7 +1,7 @@
-"""Sequential Monte Carlo: draw a text by its probability, to a power, among those that the constraints allow.
+"""Sequential Monte Carlo: sample a whole text in proportion to its probability ** `power`, under the constraints.
 
-A particle's weight is the probability of its tokens before the grammar and the bans, which only remove some. At each
-step all particles' next tokens compete for the places, so no two particles are the same.
+A particle (candidate text) is weighted by its probability before the grammar and the bans remove tokens. At each step
+all one-token extensions are resampled together without replacement, so no two particles are the same.
 """
 
 import math
@@ -55,7 +55,7 @@ def particle_filter(sequence: SequenceState) -> Decoder:
 
 
 class _Population:
-    """The particles (weighted candidate texts) of one sequential Monte Carlo sample, live and ended."""
+    """The particles (weighted candidate texts) of one sequential Monte Carlo sample, growing or ended."""
 
     def __init__(self, sequence: SequenceState) -> None:
         self._sequence, self._plan, self._settings = sequence, sequence.plan, sequence.plan.settings
@@ -74,7 +74,7 @@ class _Population:
         self._file(_Particle(plan.context.text_of(plan.written), state, key), has_stopped=False)
 
     def advance(self) -> Generator[Sequence[ModelRequest], list[Any], None]:
-        """Extend the live particles by one token, and resample them."""
+        """Extend the still growing particles by one token, and resample them."""
         plan, parents, steps = self._plan, self.live, []
         texts = [[*plan.written, *particle.tokens] for particle in parents]
         asked = list(map(plan.logits_requests, texts))
@@ -142,7 +142,7 @@ class _Population:
         return child, is_end or stops.found is not None
 
     def _file(self, particle: _Particle, has_stopped: bool) -> bool:
-        """Put a new particle among the live, the ended or the unfinished ones. Returns whether its text is over."""
+        """Store a new particle as growing, ended, or cut off in mid-grammar. Returns whether its text is over."""
         plan, grammar, settings = self._plan, self._grammar, self._settings
         text, key = [*plan.written, *particle.tokens], particle.grammar_state
         is_whole = has_stopped or not grammar or grammar.is_complete(text, key)
@@ -187,7 +187,7 @@ class _Population:
         self._notify("none left", f"No particle is left, as the constraints allowed none of them to go on; {remedy}.")
 
     def finish(self, interrupted: FinishReason | None) -> None:
-        """Draw one text by weight, and write it into the sequence."""
+        """Draw one particle by weight, and append its tokens to the output sequence."""
         plan, sample = self._plan, self._sequence.sample
         pool = _by_text(self._ended, self._settings.power) + self.live or self._unfinished or self._dead
         if not interrupted and self._has_weighed:
@@ -228,7 +228,7 @@ class _Population:
 
 
 def _by_text(ended: Sequence[_Particle], power: float) -> list[_Particle]:
-    """The particles, reweighted so that the power applies to a text's probability over all the spellings found."""
+    """The particles, reweighted so that `power` applies to a text's probability summed over its tokenizations."""
     spellings = defaultdict[str, list[float]](list)
     for particle in ended:
         spellings[particle.text].append(particle.logprob)

@@ -57,7 +57,7 @@ def sample(plan: Plan, sequence: SequenceState, guesser: Guesser | None = None) 
 
 
 def _guessed_answers(requests: list[LogitsRequest], asked: list[LogitsRequest], logits: list[Rows]) -> list[Rows]:
-    """The requests' logits, if the last pass computed them speculatively; else an empty list."""
+    """The logits for `requests`, if the last pass (`asked`, `logits`) computed them speculatively; else []."""
     answers = []
     for new, old, rows in zip(requests, asked, logits, strict=False):
         if (row := old.row_for(new)) is not None and has_finite_best(rows[row]):

@@ -20,7 +20,7 @@ class AccessRequest(UncachedRequest):
 
 
 def side_by_side(coroutines: Iterable[Coroutine[Result]], width: int, take: Callable[[Result], None]) -> Decoder:
-    """Run `width` coroutines at a time, and pass on their results in their own order, however they finish.
+    """Run `width` coroutines at a time, and call `take` with each result, in the order of `coroutines`.
 
     Equal requests for logits are made once.
     """

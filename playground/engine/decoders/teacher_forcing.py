@@ -33,9 +33,9 @@ class LogprobsRequest(CachedRequest):
 
 
 def passes_of(plans: Sequence[Plan], start: int = 0) -> Iterator[range]:
-    """Split a teacher-forced text's positions into ranges that each take one prefill, for all of these requests.
+    """Split a teacher-forced text's positions into ranges that each take one prefill under every one of `plans`.
 
-    The window slides as it does in generation, so a generated text scores its own log-probabilities.
+    The context window slides as in generation, so scoring a generated text reproduces its log-probabilities.
     """
     while left := len(plans[0].written) - start:
         count = min(_POSITIONS_AT_ONCE, left, *(plan.steps_with_same_context(start) for plan in plans))
@@ -45,7 +45,7 @@ def passes_of(plans: Sequence[Plan], start: int = 0) -> Iterator[range]:
 def teacher_force(plan: Plan, sequence: SequenceState) -> Generator[Sequence[CachedRequest], list[Any], ChainState]:
     """Teacher-force the tokens already written, and return the logits processors' state after them.
 
-    It publishes their steps if the request wants them. Rebuilding the state from the text lets a run continue with
+    With `echo`, each token's record is streamed. Rebuilding the state from the text lets a run be resumed with
     nothing stored.
     """
     written = plan.written

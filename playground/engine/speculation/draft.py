@@ -32,7 +32,7 @@ class Drafter:
 
     @property
     def seconds(self) -> float:
-        """The seconds that one guess takes; 0 until that is known."""
+        """The seconds that drafting one token takes; 0 until that has been measured."""
         return self._runner.draft_costs.seconds and self._runner.draft_costs.seconds + self._sampling_seconds
 
     def guess(

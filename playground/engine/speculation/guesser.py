@@ -35,7 +35,7 @@ class Lookup:
         self._text = self._text[1 - _KEPT_TOKENS :] + chr(token)
 
     def next_after(self, guesses: Sequence[int]) -> tuple[int, int] | None:
-        """The token that followed the longest match of the text plus `guesses`, and that match's length."""
+        """Look up the longest n-gram that ends the text plus `guesses`; return the token that followed it, and n."""
         text, found = self._text + "".join(map(chr, guesses)), None
         end = len(text) - 1
         for length in MATCH_LENGTHS:
@@ -56,7 +56,7 @@ def can_speculate(plan: Plan, runner: Runner) -> bool:
 
 
 class Acceptance:
-    """The acceptance rate of each kind of guess in one text, starting from a prior."""
+    """Running acceptance rates of speculative tokens, by kind: an n-gram's length, or a draft's confidence bucket."""
 
     def __init__(self, priors: Mapping[float, float]) -> None:
         self._priors = priors
@@ -82,7 +82,7 @@ class _Proposal(NamedTuple):
 class Guesser:
     """The proposer for speculative decoding: chooses one sequence's guesses, by prompt lookup or a draft model.
 
-    Its unit of time is a one-token pass.
+    Costs and savings are measured in one-token forward passes.
     """
 
     def __init__(self, plan: Plan, runner: Runner, draft: Runner | None, sample: int) -> None:

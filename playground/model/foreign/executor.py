@@ -77,7 +77,7 @@ class ForeignExecutor(Executor):
             return self.network.logits([text])[0]
 
     def _batches(self, texts: list[Text]) -> Iterator[list[Text]]:
-        """Batches of texts that are sorted by length. Padding takes less than half of each."""
+        """Split `texts`, which must be sorted by length, into batches that are less than half padding."""
         network = self.network
         most = min(_TOKENS_PER_CALL, _LOGITS_PER_CALL // network.vocab_size) if network.batches else 0
         while texts:

@@ -17,7 +17,7 @@ Ids = Sequence[int]
 
 @dataclass(frozen=True)
 class ForeignNetwork:
-    """A module or function from ids to logits. The defaults assume the least; `probe` finds what holds."""
+    """A user's module or function from ids to logits, with its input limits and abilities, which `probe` fills in."""
 
     function: Callable[[Any], Any]
     name: str
@@ -56,7 +56,7 @@ class ForeignNetwork:
 
     @full_float32()
     def output(self, rows: Sequence[Ids]) -> Any:
-        """The array of logits that it returns for texts of one length."""
+        """Call the user's function on texts of one length, and return its logits as whatever array type it gave."""
         ids = np.array(rows, np.int64)
         try:
             with without_dropout(self.function) if isinstance(self.function, nn.Module) else nullcontext():

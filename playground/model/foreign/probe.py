@@ -1,4 +1,4 @@
-"""Trial passes that find out what input a user's network takes, and which shortcuts leave its logits as they are."""
+"""Trial passes that find what input a user's network takes, and whether padding and batching change its logits."""
 
 import warnings
 from bisect import bisect_left

@@ -74,7 +74,7 @@ class SubmoduleSites:
             raise PlaygroundError(f"{odd} ran {calls[odd]} times on this text; name a submodule that runs once.")
 
     def _rows(self, x: Tensor, name: str, length: int) -> Tensor:
-        """A view of an output with its positions first, and without its batch axis or padding."""
+        """A view of submodule `name`'s output `x` with the position axis first, and no batch axis or padding."""
         axes = self.position_axes[name]
         for axis in axes:
             x = x.narrow(axis, 0, length)

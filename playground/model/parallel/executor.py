@@ -17,7 +17,7 @@ _NO_SITES = "A model on several devices has no activations, gradients or edits i
 
 
 class ShardedExecutor(Executor):
-    """Sends every pass to all ranks. Each keeps its own heads' keys and values in the slots that the runner chose."""
+    """The tensor-parallel executor: sends every pass to all ranks, each of which holds its own heads' KV cache."""
 
     def __init__(self, ranks: Ranks, config: ModelConfig, device: torch.device, slots: int, slot_bytes: int) -> None:
         self.ranks, self.config, self.device = ranks, config, device

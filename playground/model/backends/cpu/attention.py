@@ -1,6 +1,6 @@
-"""Rotary positions, the write to the KV cache, and attention for tiles of queries that share their keys.
+"""CPU kernels for RoPE, the KV cache write, and attention for small groups (tiles) of queries that share their keys.
 
-A score is summed as a tree, by halving, and a mix in the order of the positions, so neither depends on the tile.
+A score is summed as a binary tree, and the weighted values in order of position, so no result depends on the tiling.
 """
 
 import math
@@ -181,9 +181,9 @@ def scratch_floats(size: int, longest: int) -> int:
 def attention_kernels(size: int, score_scale: float) -> tuple[Any, Any]:
     """Compile two CPU kernels for this head size: one applies RoPE and writes the KV cache, and one then attends.
 
-    A token's row of `spans` says which part of `slots` it sees, the last being its own, and its row of
-    `turns` has its cosines, then its sines. A layer with a `window` takes a second such table, behind the first.
-    `slots` has `SPARE_SLOTS` spare entries. The second kernel needs as many tasks for each key head.
+    A token's row of `spans` is the start and length of the KV `slots` that it sees, its own last. Its row of
+    `turns` has RoPE's cosines, then sines. A layer with a sliding `window` reads a second `turns`, after the first.
+    `slots` has `SPARE_SLOTS` spare entries. The second kernel's task count must be a multiple of the KV heads.
     """
     scale, head_bytes = np.float32(score_scale), 4 * size
 

@@ -1,6 +1,6 @@
-"""Compile kernels with Numba, through a disk cache that can be trusted.
+"""Compile kernels with Numba, through a disk cache that detects stale and corrupt entries.
 
-Numba's own looks only at the file of the outermost function, so it misses an edit to a helper in another file. It
+Numba's cache looks only at the file of the outermost function, so it misses an edit to a helper in another file. It
 also runs whatever bytes it finds.
 """
 

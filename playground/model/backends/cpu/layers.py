@@ -30,7 +30,7 @@ _MOST_ATTENTION_PARTS = 8  # of a key head's tokens; each takes scratch memory
 
 
 def _padded(used: int, *arguments: int) -> tuple[int, ...]:
-    """A kernel launch's constant arguments, padded with zeros to full length. They follow `used` ones that vary."""
+    """A kernel launch's constant arguments, zero-padded so that with `used` earlier ones they number `ARGUMENTS`."""
     return arguments + (0,) * (ARGUMENTS - used - len(arguments))
 
 
@@ -74,7 +74,7 @@ class KernelLinear(PanelLinear):
 
 
 class KernelStackedLinear(StackedLinear):
-    """Stacked layers whose kernels write side by side into one buffer, each over the padding of the one before."""
+    """Linear layers on one input, whose CPU kernels write their concatenated outputs straight into one buffer."""
 
     def __init__(self, parts: Sequence[KernelLinear]) -> None:
         super().__init__(parts)
@@ -94,7 +94,7 @@ class KernelStackedLinear(StackedLinear):
 
 
 class _RowKernel:
-    """A kernel that works on each row alone, such as a norm, in place of its `reference`."""
+    """A row-wise CPU kernel, such as a norm. An input that needs a gradient goes to the PyTorch `reference`."""
 
     def __init__(
         self, reference: Rowwise, kernel: int, width: int, *arguments: int, keeps: object = None, is_heavy: bool = False

@@ -1,7 +1,7 @@
 """Matmul of float32 activations with packed weights, which are converted to float32 in the registers.
 
-It serves `exact`, and so the quantised weights of a GGUF file too. For many rows those are converted once, a block at
-a time, to the same floats for the same sums.
+It serves the precision `exact`, which includes a GGUF file's quantised weights. For many rows those are dequantised
+once, a block at a time, which gives bit-identical results.
 """
 
 import math
@@ -71,7 +71,7 @@ def _widest_pass(kind: str) -> int:
 
 
 def _narrow_levels(code: Vectors, kind: str, line: Any, column: int) -> Any:
-    """Emit IR that unpacks a vector of quantised weights of under 8 bits, each still shifted left by its `_excess`."""
+    """Emit IR that unpacks a vector of quantised weights of under 8 bits, each still shifted left by `_excess` bits."""
     build, integers, levels = code.ir, ir.VectorType(I32, LANES), None
     columns = range(column, column + LANES)
     for low, size in planes(_bits(kind)):

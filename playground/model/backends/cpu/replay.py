@@ -115,7 +115,7 @@ class _Recording(Launcher):
             return x.contiguous()
 
     def buffer(self, like: Tensor, rows: int, width: int, used: int | None = None) -> Tensor:
-        """A buffer that the pass has finished with, if there is one, as that is still in the processor's cache."""
+        """An output tensor, reusing if possible a buffer that the pass has finished with and the CPU still caches."""
         with self._watcher.paused():
             if self._watcher.obstacle:  # views that we do not know of may still point into the old buffers
                 return super().buffer(like, rows, width, used)

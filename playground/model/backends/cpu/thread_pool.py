@@ -82,7 +82,7 @@ def _call(_: Any, function: Any, task: Any, tasks: Any, arguments: Any) -> Any:
 
 @numba.njit
 def _run_tasks(queue: int, number: int) -> None:
-    """Run the tasks of this thread's range, and then those that are left of the others'."""
+    """Run the tasks assigned to thread `number`, and then steal the other threads' unclaimed tasks."""
     threads, launch, done = integers_at(queue + _THREADS, 1), integers_at(queue + _LAUNCH, 2), 0
     ranges = threads[0]
     for turn in range(ranges):
@@ -138,9 +138,9 @@ def _run_all(queue: int, launches: Any) -> None:
 
 
 class _Alarm:
-    """Wakes one worker, on another core than the caller's.
+    """An event that wakes one sleeping worker thread, on another core than the caller's.
 
-    In a virtual machine Linux often wakes it on the same one, and leaves both there long enough to look like
+    In a virtual machine Linux often wakes a thread on the caller's core, and leaves both there long enough to look like
     a busy computer.
     """
 

@@ -1,4 +1,4 @@
-"""Register tiling: the sums of a few rows and columns, which the matmuls and attention all accumulate in one way."""
+"""Register tiling for the CPU matmuls and attention: a few rows and columns (a tile) accumulate in SIMD registers."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -23,9 +23,9 @@ def panel_parts(rows: int, panels: int, tasks: int) -> int:
 def each_pass(
     code: Vectors, rows: Any, width: int, widest: int = 64, fewest: int = 1, lanes: int = LANES
 ) -> Iterator[tuple[int, range]]:
-    """Emit a branch for each number of rows, and split `width` columns into runs whose sums fit in the registers.
+    """Emit an IR branch for each possible row count, and split `width` columns into runs whose sums fit the registers.
 
-    It yields that number, and the first column of each of the run's vectors.
+    Yields, for each branch and run, the row count and the first column of each of the run's SIMD vectors.
     """
     for count in range(fewest, MOST_ROWS + 1):
         span = next(span for span in (widest, 32, 16) if count * span <= SUMS_IN_REGISTERS)

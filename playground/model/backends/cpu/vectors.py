@@ -71,7 +71,7 @@ class Vectors:
         return self.ir.shuffle_vector(first, second, ir.VectorType(I32, len(lanes))(list(lanes)))
 
     def opaque(self, constant: Any) -> Any:
-        """A vector of int32 that LLVM cannot see through, so that it is kept whole and not broadcast at each use."""
+        """Emit IR that hides a constant int32 vector from LLVM's optimiser, which would broadcast it at each use."""
         with self.ir.goto_entry_block():
             top_bit = self.ir.lshr(self.ir.ptrtoint(self.ir.function.args[0], I64), I64(63))  # 0 in a program's address
             return self.ir.xor(constant, self.splat(self.ir.trunc(top_bit, I32), constant.type.count))

@@ -55,9 +55,9 @@ def _mix(config: ModelConfig, queries: Tensor, keys: Tensor, values: Tensor, mas
 
 
 class SharedAttention:
-    """Attention for one text, or for samples of one prompt: all queries read one list of slots, under a mask.
+    """GPU attention for one text, or samples of one prompt: all queries read one list of KV slots, under a mask.
 
-    A shared key is read once. If the slots are consecutive, keys are read where they lie, and none is gathered.
+    A shared key is read once. If the KV cache slots are consecutive, keys are read in place, without a gather.
     """
 
     def __init__(self, cache: KVCache, spans: Sequence[Span], slots: Indices) -> None:
@@ -91,7 +91,7 @@ class SharedAttention:
 
 
 def _additive(hidden: Tensor, cache: KVCache) -> Tensor:
-    """A mask to add to the scores. PyTorch would convert a boolean one in every layer."""
+    """An additive attention mask, -inf where `hidden`. PyTorch would convert a boolean one in every layer."""
     return torch.zeros(hidden.shape, dtype=_score_dtype(cache), device=hidden.device).masked_fill_(hidden, -torch.inf)
 
 

@@ -1,4 +1,4 @@
-"""Copy whole rows of logits from the GPU to the host, where the top tokens will not do or the rows are very many."""
+"""Copy whole rows of logits from the GPU to the host, when sampling needs more than the top tokens or rows are many."""
 
 from collections.abc import Callable
 

@@ -1,4 +1,4 @@
-"""Lays a pass's sequences out as one batch of equal tiles, in a few fixed sizes.
+"""Lay out a pass's sequences for GPU attention as one batch of equal query chunks (tiles), in a few fixed sizes.
 
 A tile is some consecutive new tokens of one sequence, with the slots that they see. Padding repeats what the tile
 already has: any other slot may hold NaN, which a mask does not keep out, as zero times NaN is NaN.
@@ -75,7 +75,7 @@ def shared_slots(cache: KVCache, spans: Sequence[Span]) -> Indices | None:
 def lay_out(config: ModelConfig, spans: Sequence[Span], spare_slot: int | None = None) -> tuple[Shape, Indices]:
     """The padded shape of a GPU attention batch, and all its indices in one table, so that one copy moves them.
 
-    With a `spare_slot`, rows are added up to a power of two, and write to that slot.
+    With a `spare_slot`, the token rows are padded to a power of two, and the padding writes to that KV cache slot.
     The table holds each row's position, slot and index among the tiles' queries. For each call there follow its
     queries' rows, and for each window the tiles' slots and each query's own column among them.
     """
@@ -121,7 +121,7 @@ def _call_indices(config: ModelConfig, tiles: Sequence[_Tile], height: int, leng
 def _height(config: ModelConfig, spans: Sequence[Span]) -> int:
     """The cheapest number of queries per chunk (tile) of a GPU attention batch.
 
-    More pad short sequences, and fewer gather long ones' keys often.
+    Larger chunks waste more padding on short sequences, and smaller ones gather long sequences' keys more often.
     """
     length = _padded_length(max(len(span.slots) for span in spans))
     fitting = [height for height in _HEIGHTS if height == 1 or length * slot_bytes(config, height) <= CALL_BYTES]

@@ -1,6 +1,6 @@
 """The CPU kernel that finds each row of logits' softmax sums, likeliest tokens and top-p nucleus.
 
-It sorts nothing. A threshold (bar) is found by bisection, each step of which is a vectorised sum.
+It sorts nothing: a logit threshold (`bar`) is found by bisection, each step of which is a vectorised sum.
 """
 
 from typing import Any
