@@ -45,6 +45,7 @@ class Run(Drawable):
         weakref.finalize(self, self._job.cancel)
         self._written_text = plan.context.text_of(plan.written)
         self._request, self.tokenizer = plan.request, plan.tokenizer
+        self._label = plan.tokenizer.label  # bound once, and not for each token
         self._yielded: list[Step] = []
         self._iteration_ended = False
         self._warned: set[str] = set()
@@ -73,7 +74,7 @@ class Run(Drawable):
         if steps:
             step: Step = steps.popleft()
             if step.trace:
-                step.trace.describe(self.tokenizer.label, step.token_id)
+                step.trace.describe(self._label, step.token_id)
             self._yielded.append(step)
             return step
         self.wait()

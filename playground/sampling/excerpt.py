@@ -11,25 +11,27 @@ _MOST_IDS = 2 * SHORT  # beyond this, the finished trace is far smaller
 _OBJECT_BYTES, _TOKEN_BYTES = 600, 16
 _NO_IDS, _NO_LOGITS = np.zeros(0, np.int64), np.zeros(0)
 
+# The arguments of `_Excerpt`, or only those of a whole `Distribution`. The garbage collector stops tracking plain
+# tuples of arrays and numbers; a dozen objects for each token would set off a full collection every few thousand.
+Part = tuple[Ids, Floats] | tuple[Ids, Floats, int, float, float, float]
+
 
 class _Excerpt(Distribution):
-    """A few tokens of a distribution, with the size and probability mass of the whole, to explain a step later."""
+    """A few tokens of a distribution, with the size, raw probability mass and softmax sums of the whole."""
 
-    mass = 1.0  # in the model's own distribution
-
-    def __init__(self, ids: Ids, logits: Floats, size: int) -> None:
+    def __init__(self, ids: Ids, logits: Floats, size: int, mass: float, total: float, weighted_gaps: float) -> None:
         self.ids, self.logits, self.size = ids, logits, size
+        self._mass, self.total, self.weighted_gaps = mass, total, weighted_gaps
 
     def mass_in(self, raw: Distribution) -> float:
-        return self.mass
+        return self._mass
 
 
 class Excerpts(NamedTuple):
     """Small excerpts of the model's distribution and of each logits processor's output, without the full logits."""
 
-    raw: Distribution
-    after: list[Distribution]
-    logit: float  # the chosen token's raw one
+    parts: tuple[Part | None, ...]  # the model's first; None where a processor changed nothing
+    logprob: float  # the chosen token's raw one
     nbytes: int
 
 
@@ -54,28 +56,28 @@ def excerpts(raw: Distribution, after: Sequence[Distribution], count: int, token
         ids = np.concatenate([ids[:place], [token], ids[place:]])
         if not raw.holds(ids[place : place + 1])[0]:
             return None
-    first = _Excerpt(ids, raw.logits_of(ids), raw.size)
-    first.total, first.weighted_gaps = raw.total, raw.weighted_gaps
-    part: Distribution = first
-    parts, before, nbytes = [], raw, 4 * _OBJECT_BYTES + _TOKEN_BYTES * len(ids)
+    logits = raw.logits_of(ids)
+    parts: list[Part | None] = [(ids, logits, raw.size, 1.0, raw.total, raw.weighted_gaps)]
+    before, nbytes = raw, 4 * _OBJECT_BYTES + _TOKEN_BYTES * len(ids)
     for live in after:
-        if live is not before:
-            part = _excerpt(live, ids, live is final, raw if live.size < before.size else None)
-            before, nbytes = live, nbytes + _OBJECT_BYTES + _TOKEN_BYTES * len(part.ids)
+        part = None if live is before else _part(live, ids, live is final, raw if live.size < before.size else None)
+        before, nbytes = live, nbytes + (_OBJECT_BYTES + _TOKEN_BYTES * len(part[0]) if part else 0)
         parts.append(part)
-    return Excerpts(first, parts, float(first.logits[place]), nbytes)
+    return Excerpts(tuple(parts), float(logits[place]) - raw.log_total, nbytes)
 
 
-def _excerpt(live: Distribution, ids: Ids, is_final: bool, raw: Distribution | None) -> Distribution:
+def distributions(parts: Sequence[Part | None]) -> list[Distribution]:
+    """The excerpts of one step as distributions: the model's, and then each logits processor's output."""
+    found: list[Distribution] = []
+    for part in parts:
+        found.append(found[-1] if part is None else Distribution(*part) if len(part) == 2 else _Excerpt(*part))
+    return found
+
+
+def _part(live: Distribution, ids: Ids, is_final: bool, raw: Distribution | None) -> Part:
     """One logits processor's output, cut down to these ids. `raw` is given if the processor removed tokens."""
     if live.size <= SHORT:
-        return Distribution(live.ids, live.logits)
-    if raw is None and not is_final:
-        return _Excerpt(_NO_IDS, _NO_LOGITS, live.size)
-    ids = ids[live.holds(ids)]
-    part = _Excerpt(ids, live.logits_of(ids) if is_final else _NO_LOGITS, live.size)
-    if raw is not None:
-        part.mass = live.mass_in(raw)
-    if is_final:
-        part.total = live.total
-    return part
+        return live.ids, live.logits
+    ids = _NO_IDS if raw is None and not is_final else ids[live.holds(ids)]
+    logits, total = (live.logits_of(ids), live.total) if is_final else (_NO_LOGITS, 0.0)
+    return ids, logits, live.size, 1.0 if raw is None else live.mass_in(raw), total, 0.0

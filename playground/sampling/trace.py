@@ -10,7 +10,7 @@ import numpy as np
 
 from playground.results import Drawable, frame
 from playground.sampling.distribution import Distribution, Floats, Ids
-from playground.sampling.excerpt import excerpts
+from playground.sampling.excerpt import distributions, excerpts
 from playground.sampling.registry import Stage
 from playground.sampling.token_sets import as_ids
 
@@ -82,10 +82,11 @@ class Rewind:
 class _Described(Drawable):
     """Display data for a sampling step's record: token labels and the chosen token. Never compared, pickled or sent."""
 
-    __slots__ = ("_description", "_pending")  # the second is for `Outcome.lazy_trace`
+    __slots__ = ("_chosen", "_label", "_pending")  # the last is for `Outcome.lazy_trace`
 
     def describe(self, label: Callable[[int], str], chosen: int | None = None) -> None:
-        object.__setattr__(self, "_description", (label, chosen))
+        object.__setattr__(self, "_label", label)
+        object.__setattr__(self, "_chosen", chosen)
 
 
 @dataclass(frozen=True, slots=True)
@@ -107,7 +108,9 @@ class Trace(_Described):
             Threads that do so at once get equal values.
             """
             if name in self.__dataclass_fields__ and (pending := getattr(self, "_pending", None)):
-                outcome, count, token, _ = pending
+                parts, names, count, token, _ = pending
+                raw, *after = distributions(parts)
+                outcome = Outcome(raw, list(zip(names, after, strict=True)), ())
                 self.__init__(*outcome.trace_fields(count, [token]))
                 object.__setattr__(self, "_pending", None)
             return object.__getattribute__(self, name)
@@ -132,7 +135,7 @@ class Trace(_Described):
         return [dict(zip(_CANDIDATE_COLUMNS, row, strict=True)) for row in self._rows()]
 
     def _rows(self) -> list[tuple[Any, ...]]:
-        label, chosen = getattr(self, "_description", ("#{}".format, None))
+        label, chosen = getattr(self, "_label", "#{}".format), getattr(self, "_chosen", None)
         return [
             (
                 *(line.token_id, label(line.token_id), line.raw_logprob, math.exp(line.raw_logprob)),
@@ -194,10 +197,9 @@ class Outcome:
         """
         if not (found := excerpts(self.raw, [live for _, live in self.after], count, token)):
             return self.trace(count, [token]), float(self.raw_logprobs(as_ids([token]))[0])
-        short = Outcome(found.raw, [(name, live) for (name, _), live in zip(self.after, found.after, strict=True)], ())
-        trace = object.__new__(Trace)
-        object.__setattr__(trace, "_pending", (short, count, token, found.nbytes))
-        return trace, found.logit - found.raw.log_total
+        trace, names = object.__new__(Trace), tuple(name for name, _ in self.after)
+        object.__setattr__(trace, "_pending", (found.parts, names, count, token, found.nbytes))
+        return trace, found.logprob
 
     def _candidates(self, count: int, also: Sequence[int]) -> tuple[Candidate, ...]:
         # The likeliest at the end may be far down the raw list, after a bias or a penalty.

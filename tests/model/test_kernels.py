@@ -49,6 +49,17 @@ def test_matmuls_equal_pytorchs_whatever_the_batch(storage, rows, inputs, output
     assert layer(x)[-1:].equal(layer(x[-1:]))
 
 
+def test_a_large_output_takes_a_freed_ones_memory_but_not_while_a_view_of_that_lives():
+    from playground.model.backends.cpu.layers import KernelLinear
+
+    layer, x = KernelLinear(pack(torch.ones(9000, 8)), 9000, None), torch.ones(64, 8)
+    row = layer(x).numpy()[0]
+    address, other = row.ctypes.data, layer(2 * x)
+    assert (set(row), set(other.numpy()[0])) == ({8}, {16})
+    del row
+    assert layer(x).data_ptr() == address
+
+
 @pytest.mark.parametrize("bits", [8, 4])
 def test_integer_sums_bear_extremes_and_an_outlier_coarsens_only_its_own_group(bits):
     from playground.model.backends.cpu.layers import KernelLinear

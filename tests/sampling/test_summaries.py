@@ -138,3 +138,14 @@ def test_an_unread_trace_holds_no_row_and_knows_its_size(knobs):
     assert all(trace._pending for trace in kept)
     assert pickle.loads(pickle.dumps(kept[0])) == copy.copy(traces(1)[0]) == kept[0]
     assert not kept[0]._pending
+
+
+@pytest.mark.parametrize("knobs", [PRESET, {"temperature": 0.8, "top_k": 40, "top_p": 0.95}])
+def test_the_garbage_collector_has_nothing_to_walk_through_in_an_unread_trace(knobs):
+    chain, at, _ = prepared(knobs)
+    step = SamplingStep(chain, logits_of(0, 3)[0].numpy().copy(), at, 20)
+    trace = step.record(step.draw()).trace
+    for _ in range(3):  # one for each level of tuples
+        gc.collect()
+    assert trace._pending
+    assert not gc.is_tracked(trace._pending)

@@ -7,11 +7,13 @@ wait for the interpreter each time. Only launches are recorded, so a pass that d
 import logging
 import threading
 import weakref
+from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
@@ -20,6 +22,8 @@ from playground.model.transformer import Transformer
 
 _ROOM = 256  # rows, enough for any pass of a server; they take memory only once they are written
 _ROWS_PER_TASK = 8
+_LARGE = 2**19  # floats
+_FREED: deque[Any] = deque(maxlen=2)  # large arrays that no tensor uses any more
 _TASKS_COLUMN, _ROWS_COLUMN = 1, 3  # the second is of every launch but attention's
 # These read no element, and give the same answer in every pass of one batch size.
 _METADATA = {
@@ -38,7 +42,7 @@ class Launcher:
 
     def buffer(self, like: Tensor, rows: int, width: int, used: int | None = None) -> Tensor:
         """An uninitialised output tensor of `rows` x `used`, whose rows lie `width` apart in memory."""
-        memory = like.new_empty(rows, width)
+        memory = _recycled(like, rows, width) if rows * width >= _LARGE else like.new_empty(rows, width)
         return memory if used in (None, width) else memory[:, :used]
 
     def run(self, launch: tuple[int, ...]) -> None:
@@ -48,6 +52,21 @@ class Launcher:
         """Launch a kernel on the thread pool with `x`'s rows split into tasks; even a few rows into `few_tasks`."""
         rows = x.shape[0]
         self.run((kernel, row_tasks(rows, few_tasks), x.data_ptr(), rows, *arguments))
+
+
+def _recycled(like: Tensor, rows: int, width: int) -> Tensor:
+    """An uninitialised tensor, if possible in a freed one's memory.
+
+    malloc would give a batch's logits back to the system after each pass, and the next would fault them in again.
+    """
+    size, memory = rows * width, None
+    with suppress(IndexError):
+        memory = _FREED.pop()
+    if memory is None or not size <= len(memory) <= 2 * size:
+        memory = like.new_empty(size).numpy()
+    used = memory[:size].reshape(rows, width)
+    weakref.finalize(used, _FREED.append, memory)  # the tensor's storage holds `used`, and all views hold the storage
+    return torch.from_numpy(used)
 
 
 def row_tasks(rows: int, few_tasks: int) -> int:
