@@ -22,7 +22,10 @@ from playground.sampling.settings import Settings
 
 
 def settings_by_name(settings: object, common: Mapping[str, Any]) -> dict[str, Settings]:
-    """A study's `Settings` by name. A setting's own parameters override the `common` ones, which override a preset."""
+    """Validate the named sampler configurations that a study compares, each a dict of knobs or a preset's name.
+
+    A configuration's own knobs override the `common` ones, which override its preset.
+    """
     if not isinstance(settings, Mapping):
         raise PlaygroundError(f'settings must be like {{"greedy": {{"temperature": 0}}}}, not {brief(settings)}.')
     merged = {

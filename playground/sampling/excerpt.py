@@ -67,7 +67,7 @@ def excerpts(raw: Distribution, after: Sequence[Distribution], count: int, token
 
 
 def distributions(parts: Sequence[Part | None]) -> list[Distribution]:
-    """The excerpts of one step as distributions: the model's, and then each logits processor's output."""
+    """Rebuild a step's top-token distributions from stored tuples: the model's, then each logits processor's."""
     found: list[Distribution] = []
     for part in parts:
         found.append(found[-1] if part is None else Distribution(*part) if len(part) == 2 else _Excerpt(*part))
