@@ -1,5 +1,7 @@
 import json
 import re
+import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -174,3 +176,18 @@ def test_the_induction_head_needs_the_head_that_looks_back_one_token():
     assert intact["attention 3"][2, place].argmax() == place - 1
     without = model.activations(text, ["attention 5"], ablate=["head 3.2"])
     assert intact["attention 5"][0, -1, place] > 0.5 > without["attention 5"][0, -1, place]
+
+
+def test_lessons_with_links_can_be_read_at_once_by_a_server_that_has_just_started(monkeypatch):
+    source, usual = b"# A\n[look](#candidates)\n```step\ntext: a\n```", sys.getswitchinterval()
+    tables = {}
+    monkeypatch.setattr("mdurl._encode.encode_cache", tables)
+    sys.setswitchinterval(1e-6)
+    try:
+        with ThreadPoolExecutor(4) as pool:
+            for _ in range(150):
+                tables.clear()
+                first, *others = pool.map(parse_lesson, [source] * 4, ["a.md"] * 4)
+                assert others == [first] * 3
+    finally:
+        sys.setswitchinterval(usual)

@@ -1,6 +1,7 @@
 """Convert a lesson's Markdown to a JSON tree of text and a few tags, so that the browser never parses its HTML."""
 
 import re
+import threading
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, get_args
 
@@ -12,6 +13,7 @@ if TYPE_CHECKING:
 
 _DEEPEST = 20  # markdown-it drops what is nested deeper than its own limit
 _ADDRESS = re.compile(r"https?://|mailto:|#lesson=", re.IGNORECASE)
+_PARSING = threading.Lock()  # mdurl fills its table on first use, and a second thread would garble a link meanwhile
 
 
 class MistakeError(PlaygroundError):
@@ -26,7 +28,8 @@ def tokens_of(text: str) -> list["Token"]:
     """Parse CommonMark with tables into markdown-it's tokens. HTML stays plain text."""
     from markdown_it import MarkdownIt
 
-    return MarkdownIt("commonmark", {"html": False, "maxNesting": 2 * _DEEPEST}).enable("table").parse(text)
+    with _PARSING:
+        return MarkdownIt("commonmark", {"html": False, "maxNesting": 2 * _DEEPEST}).enable("table").parse(text)
 
 
 def line_of(token: "Token") -> int:
