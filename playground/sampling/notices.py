@@ -30,14 +30,19 @@ def network_knobs(settings: Settings) -> Settings:
     return Settings.of({name: getattr(settings, name) for name in knobs_in("network")})
 
 
-def network_knob_notices(settings: Settings, has_story: bool, has_messages: bool) -> list[str]:
-    """Warnings of the sampling parameters that have no effect on a call that only computes logits or activations.
+def drawing_knobs(settings: Settings, has_story: bool, has_messages: bool) -> list[str]:
+    """The sampling parameters that are set but bear only on the draw, and on neither the prompt nor the raw logits.
 
-    Token healing, and a story's length and seed, still shape its prompt.
+    Token healing, and a story's length and seed, shape the prompt.
     """
     used = (*knobs_in("network"), "token_healing", *(("max_new_tokens", "seed") if has_story else ()))
     used += ("chat_template_kwargs",) if has_messages else ()
-    unused = [name for name in settings.changed() if name not in used]
+    return [name for name in settings.changed() if name not in used]
+
+
+def network_knob_notices(settings: Settings, has_story: bool, has_messages: bool) -> list[str]:
+    """Warnings of the sampling parameters that have no effect on a call that only computes logits or activations."""
+    unused = drawing_knobs(settings, has_story, has_messages)
     return idle_knob_notices(network_knobs(settings)) + not_used("Nothing is drawn here", unused)
 
 

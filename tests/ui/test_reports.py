@@ -82,6 +82,7 @@ def test_a_run_shows_pythons_figures_and_its_text_stays_text(browser, tales, tmp
         if rows.token_id[3] != why.token_id:
             why = tales.why(why.token_ids, int(rows.token_id[3]))
         expect(page.locator(".gap b")).to_have_text(f"{abs(why.logit_difference):.2f}")
+        expect(page.locator(".why .notice")).to_have_count(0)
         page.locator(".grid button").first.click()
         expect(page.locator(".pointer").first).to_contain_text(f"{abs(why.contributions['head 0.0']):.2f}")
         assert_usable(page)

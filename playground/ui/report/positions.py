@@ -7,6 +7,7 @@ from typing import Any
 from playground.interpret.why import Why
 from playground.language_model import LanguageModel
 from playground.request import Request, Step
+from playground.sampling.notices import drawing_knobs
 from playground.sampling.position import ChainState
 from playground.sampling.settings import Settings
 from playground.sampling.trace import Trace
@@ -84,5 +85,7 @@ def answers_at(
         return []
     answers = [stored("inspect", inspection_message(trace, tokenizer) | {"drawn": None, "notices": []})]
     if model and inspection and has_inside:
-        answers.append(stored_why(model.why(request(), step.token_id)))
+        own = request()  # the chart shows the run's other knobs at work, so they must not be called unused
+        unused = dict.fromkeys(drawing_knobs(own.settings, bool(own.story), bool(own.messages)))
+        answers.append(stored_why(model.why(replace(own, settings=own.settings.but(**unused)), step.token_id)))
     return answers
