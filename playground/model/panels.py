@@ -14,6 +14,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from playground.model.switches import KernelActivity
+
 PANEL = 64
 SUPER_BLOCK = 256  # inputs that share a super scale
 WORDS = {8: torch.int16, 4: torch.int32}  # what holds paired levels of so many bits
@@ -190,11 +192,12 @@ def _in_steps(tables: Callable[[slice], Sequence[Tensor | None]], outputs: int, 
     count, step = -(-outputs // PANEL), max(1, _ELEMENTS_AT_ONCE // (PANEL * inputs))
     packed: list[Any] = []
     for start in range(0, count, step):
-        parts = tables(slice(start * PANEL, (start + step) * PANEL))
-        packed = packed or [None if part is None else _allocate((count, *part.shape[1:]), part) for part in parts]
-        for whole, part in zip(packed, parts, strict=True):
-            if whole is not None:
-                whole[start : start + step] = part
+        with KernelActivity.sparing_cores():
+            parts = tables(slice(start * PANEL, (start + step) * PANEL))
+            packed = packed or [None if part is None else _allocate((count, *part.shape[1:]), part) for part in parts]
+            for whole, part in zip(packed, parts, strict=True):
+                if whole is not None:
+                    whole[start : start + step] = part
     return Panels(*packed)
 
 

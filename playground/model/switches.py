@@ -1,6 +1,8 @@
 """Context managers that set PyTorch's global flags during a pass, and then restore the user's values."""
 
 import ctypes
+import math
+import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
@@ -8,6 +10,7 @@ from functools import cache
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+_BUSY_SECONDS = 1
 # PyTorch 2.8 has only the one setting for all backends.
 _MATMULS = [
     getattr(torch.backends, name).matmul for name in ("cuda", "mkldnn") if hasattr(torch.backends, "fp32_precision")
@@ -58,6 +61,17 @@ def one_torch_thread() -> Iterator[None]:
         yield
     finally:
         _openmp_setter()(before)
+
+
+class KernelActivity:
+    """When the CPU kernels last began a pass, so that work on other threads can keep out of their way."""
+
+    last_pass = -math.inf
+
+    @classmethod
+    def sparing_cores(cls) -> AbstractContextManager[None]:
+        """A context with one PyTorch thread if the kernels are in use, as while a server loads a second model."""
+        return one_torch_thread() if time.monotonic() - cls.last_pass < _BUSY_SECONDS else nullcontext()
 
 
 @cache

@@ -1,7 +1,9 @@
 """The thread count on a simulated computer, and the pool under a count that changes."""
 
+import math
 import random
 import re
+import sys
 import time
 from pathlib import Path
 from types import SimpleNamespace
@@ -11,7 +13,8 @@ import torch
 
 from playground.model.backends import cpu as kernels
 from playground.model.backends.cpu.thread_count import ThreadCount
-from playground.model.panels import pack
+from playground.model.panels import pack, pack_levels
+from playground.model.switches import KernelActivity
 
 PASS = 0.01  # seconds
 needs_kernels = pytest.mark.skipif(bool(kernels.why_unavailable()), reason="no kernels on this machine")
@@ -116,3 +119,23 @@ def test_numba_is_held_to_the_release_whose_internals_we_test():
     pinned, text = ((root / name).read_text() for name in ("constraints.txt", "requirements.txt"))
     major, minor = re.search(r"numba==(\d+)\.(\d+)", pinned).groups()
     assert re.search(rf"^numba>=.*,<{major}\.{int(minor) + 1}$", text, re.MULTILINE)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="OpenMP's setting is out of reach")
+def test_weights_are_packed_on_one_thread_only_while_the_kernels_are_in_use(byte_model, monkeypatch):
+    def threads_while_packing():
+        seen = []
+
+        def read(_):
+            seen.append(torch.get_num_threads())
+            return torch.zeros(64, 32, dtype=torch.int8), torch.ones(64, 1).half()
+
+        pack_levels(read, 8, 64, 32)
+        return seen
+
+    usual = torch.get_num_threads()
+    monkeypatch.setattr("playground.model.switches._BUSY_SECONDS", 1000)
+    monkeypatch.setattr(KernelActivity, "last_pass", -math.inf)
+    assert threads_while_packing() == [usual]
+    byte_model.next_logits("A text that no other test has cached")
+    assert (threads_while_packing(), torch.get_num_threads()) == ([1], usual)

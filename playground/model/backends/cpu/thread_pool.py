@@ -27,6 +27,7 @@ from numba.extending import intrinsic
 from playground.model.backends.cpu.compiling import entry_point
 from playground.model.backends.cpu.thread_count import ThreadCount
 from playground.model.backends.cpu.vectors import I32, I64, Vectors, address_of, integers_at
+from playground.model.switches import KernelActivity
 
 # Byte offsets in the work queue, which holds one launch at a time. Each counter has a cache line to itself.
 _DONE, _THREADS, _LAUNCH, _UNCLAIMED = 0, 128, 256, 512  # the last is a counter for each thread
@@ -197,7 +198,7 @@ class ThreadPool:
                 threading.Thread(target=self._serve, args=[number], name="playground-kernels", daemon=True).start()
 
     def begin_pass(self, rows: int) -> None:
-        self._is_pass_long = rows >= _LONG_PASS
+        self._is_pass_long, KernelActivity.last_pass = rows >= _LONG_PASS, time.monotonic()
 
     def run(self, launch: tuple[int, ...]) -> None:
         """Run one kernel on the pool's threads. `launch` is its address, its number of tasks and its arguments."""
