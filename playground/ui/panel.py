@@ -1,11 +1,11 @@
 """The page's panel of sampling controls: one Gradio control for each sampling parameter (knob)."""
 
-import hashlib
 from typing import Any
 
 import gradio as gr
 
 from playground.errors import PlaygroundError
+from playground.files import short_hash
 from playground.sampling.presets import INITIAL_PRESET, PRESETS
 from playground.sampling.registry import custom_stages
 from playground.sampling.settings import BASIC, CUSTOM, KNOBS, Knob, Settings
@@ -24,7 +24,7 @@ def knob_layout() -> str:
         for stage in custom_stages().values()
         for name, knob in stage.knobs.items()
     ]
-    return hashlib.sha256(repr(shown).encode()).hexdigest()[:16] if shown else ""
+    return short_hash(repr(shown).encode()) if shown else ""
 
 
 def build_panel(initial: Settings | None, hooks: list[str], soft_prompts: list[str], watches_samplers: bool) -> None:

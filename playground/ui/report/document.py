@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from playground.errors import PlaygroundError, brief
+from playground.files import short_hash
 from playground.records import to_json
 from playground.sampling.settings import KNOBS, Settings
 from playground.sampling.text_forms import panel_values
@@ -52,7 +53,7 @@ def document(title: str, sections: Sequence[Section], **more: Any) -> str:
     """The whole HTML of an offline report. The same sections give the same bytes."""
     declared = {name: {"title": knob.title, "scope": knob.scope} for name, knob in KNOBS.items()}
     knobs = {"declared": declared, "neutral": panel_values(Settings())}
-    name = hashlib.sha256(json.dumps(sections).encode()).hexdigest()[:16]
+    name = short_hash(json.dumps(sections).encode())
     report = {"format": FORMAT, "version": VERSION, "id": name, "title": title, "knobs": knobs, "sections": sections}
     inner = (each for section in sections for scene in section.get("scenes", ()) for each in scene)
     before, after = frame(section["view"] for section in (*sections, *inner))
